@@ -1,0 +1,237 @@
+/* A client and a server, each with its own view, joined by two FIFO channels.
+ *
+ * Each side is three processes. Its Reader and its Clock are treated fairly: a message that has
+ * been sent is read in the end, and a timer that is running fires in the end, though it may also
+ * fire at once. Its App promises nothing, and may fall silent for ever.
+ */
+
+#define V view[me]
+#include "protocol.pml"
+
+View view[2];
+
+chan wire[2] = [8] of { mtype, mtype, byte };           /* indexed by the sender */
+
+/* Several small scenes in place of one huge one. Spin searches all of them. */
+mtype = {
+  opening,      /* each kind of client meets each breed of server; one request in either era */
+  asking,       /* the client's request, with progress, cancellation, and endless logging */
+  both_ways,    /* a request in each direction */
+  rude          /* the client ignores every rule, under each policy */
+}
+mtype scene;
+
+/* History, for the properties alone. It is taken from what was sent and served, and the rules
+ * never read it. */
+mtype settled[2];       /* the first version that each side agreed to */
+byte answers[IDS];      /* answers sent for each id */
+bit heard_initialize, heard_initialized;
+bit hung_up[2];
+bit early, changed_mind, unadvertised, posthumous, accused;
+
+/* The latest event worth reaching. It lasts for one step, so it adds few states. */
+mtype = { served_handshake, served_modern, served_by_client, served_unconfirmed, refused_early,
+          refused_gate, refused_change, crossed_cancel, crossed_answer, crossed_progress,
+          crossed_shutdown, drained, timed_out }
+mtype seen;
+#define SEE(cond, name) seen = ((cond) -> name : seen)
+
+#define SERVED   (from != me && IS_REQUEST && (verdict == accepted || verdict == tolerated))
+#define HEARD(r) (from != me && (broken & r))
+
+inline judged() {
+  if
+  :: SERVED && me == SERVER && !arg && kind != ping ->
+     early = early || !heard_initialize || !heard_initialized && !tolerant && kind != set_level
+  :: else
+  fi;
+  WHEN(me == SERVER && from != me && kind == initialize, heard_initialize = 1);
+  WHEN(me == SERVER && from != me && kind == initialized, heard_initialized = heard_initialize);
+  /* The tolerant server's empty list uses no feature. */
+  WHEN(SERVED && WANTS_PROMPTS && len(outbox) == 0, unadvertised = 1);
+  WHEN(scene != rude && !V.closed && HEARD(~CROSSING), accused = 1);
+
+  seen = 0;
+  SEE(SERVED && kind == call && !arg, served_handshake);
+  SEE(SERVED && kind == call && arg, served_modern);
+  SEE(SERVED && kind == roots, served_by_client);
+  SEE(SERVED && HEARD(SEND_INITIALIZED), served_unconfirmed);
+  SEE(verdict == refused && broken == SEND_INITIALIZED, refused_early);
+  SEE(verdict == refused && broken == NEGOTIATED_ONLY, refused_gate);
+  SEE(verdict == refused && broken == AGREEMENT_STANDS, refused_change);
+  SEE(scene != rude && HEARD(CANCEL_RACE), crossed_cancel);
+  SEE(scene != rude && HEARD(CANCEL_STOP), crossed_answer);
+  SEE(scene != rude && HEARD(CANCEL_SILENCE), crossed_progress);
+  SEE(scene != rude && HEARD(SHUTTING_DOWN), crossed_shutdown);
+  SEE(kind == drain && len(outbox) > 0, drained);
+  SEE(kind == expire && id == A, timed_out)
+}
+
+inline put(k, a, i) {
+  assert(len(wire[me]) < 8);                            /* the bound never holds anyone back */
+  wire[me]!k, a, i
+}
+
+inline transmit() {
+  posthumous = posthumous || hung_up[me];
+  WHEN(IS_ANSWER && answers[id] < 2, answers[id]++);
+  WHEN(kind == sample || kind == prompts && (V.agreed || V.discovered), unadvertised = 1);
+  WHEN(!settled[me], settled[me] = V.agreed);
+  WHEN(V.agreed != settled[me], changed_mind = 1);
+  put(kind, arg, id)
+}
+
+inline hang_up() { hung_up[me] = 1; put(eof, 0, 0) }
+
+#include "endpoint.pml"
+
+#define DO(k, a, i) from = me; kind = k; arg = a; id = i
+#define UNUSED(i)   (!V.req[i].asked && !V.closed)
+#define HELD(i)     V.req[i].asked
+
+proctype Reader(byte me) {
+end:
+  do
+  :: atomic {
+#ifdef BUG_STOPS_READING
+       !V.stopping && !V.closed &&
+#endif
+       len(wire[1 - me]) > 0 -> wire[1 - me]?kind, arg, id; from = 1 - me; step()
+     }
+  od
+}
+
+proctype Clock(byte me) {
+end:
+  do
+  :: atomic {
+       if
+       :: me == CLIENT && AWAITED(V.req[P]) -> DO(expire, 0, P)
+       :: me == CLIENT && AWAITED(V.req[I]) && scene == opening -> DO(expire, 0, I)
+#ifndef BUG_NO_TIMEOUT
+       :: me == CLIENT && AWAITED(V.req[A]) -> DO(expire, 0, A)
+#endif
+       :: me == SERVER && AWAITED(V.req[S]) -> DO(expire, 0, S)
+#ifndef BUG_NO_DRAIN_LIMIT
+       :: V.stopping -> DO(drain, 0, 0)
+#endif
+       fi;
+       step()
+     }
+  od
+}
+
+/* The application tries things whether or not they are legal: its endpoint has to say no. */
+proctype App(byte me) {
+end:
+  do
+  :: atomic {
+       if
+       :: scene != rude && !V.stopping && !V.closed -> DO(stop, 0, 0)
+       :: me == CLIENT && scene != rude && UNUSED(A) ->
+          if
+          :: DO(call, (V.stateless -> modern : 0), A)
+          :: scene == opening -> DO(prompts, (V.stateless -> modern : 0), A)
+          fi
+       :: me == CLIENT && scene == asking && HELD(A) -> DO(cancel, 0, A)
+       :: me == SERVER && HELD(A) -> DO(result, 0, A)
+       :: me == SERVER && scene == asking && HELD(A) -> DO(progress, low, A)
+       :: me == SERVER && scene == asking && len(wire[me]) == 0 -> DO(log, 0, 0)
+       :: me == SERVER && scene == both_ways && UNUSED(S) ->
+          if :: DO(roots, 0, S) :: DO(sample, 0, S) fi
+       :: me == CLIENT && HELD(S) -> DO(result, 0, S)
+       fi;
+       step()
+     }
+  :: break
+  od
+}
+
+/* Any four messages, straight onto the wire, and then the end of its output. */
+proctype RudeClient(byte me) {
+  byte sent;
+  do
+  :: atomic {
+       sent < 4 ->
+       if
+       :: put(initialize, new, sent)  :: put(initialize, old, sent)  :: put(initialized, 0, 0)
+       :: put(call, 0, sent)  :: put(prompts, 0, sent)  :: put(set_level, 0, sent)
+       fi;
+       sent++
+     }
+     /* It reads nothing, and sends the next one when the server has read this one. */
+     atomic { len(wire[me]) == 0 -> do :: wire[SERVER]?_, _, _ :: empty(wire[SERVER]) -> break od }
+  :: atomic { put(eof, 0, 0); break }
+  od
+}
+
+init {
+  atomic {
+    if
+    :: scene = opening;
+       if :: probes = 1 :: skip fi;
+       if
+       :: breed = dual  :: breed = legacy  :: breed = mute
+       :: breed = hung  :: breed = alien   :: breed = only_modern
+       fi
+    :: scene = asking
+    :: scene = both_ways
+    :: scene = rude; if :: tolerant = 1 :: skip fi
+    fi;
+    run Reader(SERVER); run Clock(SERVER); run App(SERVER);
+    if
+    :: scene == rude -> run RudeClient(CLIENT)
+    :: else ->
+       run Reader(CLIENT); run Clock(CLIENT); run App(CLIENT);
+       byte me = CLIENT;
+       DO(start, 0, 0); step()
+    fi
+  }
+  /* no_deadlock: when nothing can move, nothing is left to do. Otherwise this line blocks, and
+   * Spin reports an invalid end state. */
+  timeout && len(wire[CLIENT]) == 0 && (scene == rude || len(wire[SERVER]) == 0) &&
+    !view[CLIENT].stopping && !view[SERVER].stopping && !IN_FLIGHT(view[CLIENT])
+}
+
+#define CV view[CLIENT]
+#define SV view[SERVER]
+
+/* Safety */
+ltl nothing_served_early { [] !early }
+ltl same_version         { [] (settled[CLIENT] == 0 || settled[CLIENT] == settled[SERVER]) }
+ltl agreement_is_final   { [] !changed_mind }
+ltl only_advertised      { [] !unadvertised }
+ltl at_most_one_answer   { [] (answers[P] < 2 && answers[I] < 2 && answers[A] < 2 &&
+                               answers[B] < 2 && answers[S] < 2) }
+ltl silent_after_close   { [] !posthumous }
+ltl no_false_accusation  { [] !accused }
+
+/* Liveness, under weak fairness */
+#define WAITING (AWAITED(CV.req[P]) || AWAITED(CV.req[I]) || AWAITED(CV.req[A]) || AWAITED(SV.req[S]))
+ltl requests_end  { [] (WAITING -> <> !WAITING) }
+ltl opening_ends  { <> (scene == rude || CV.confirmed || CV.stateless || CV.closed) }
+ltl shutdown_ends { [] ((CV.stopping || SV.stopping || CV.closed || SV.closed) ->
+                        <> (SV.closed && (CV.closed || scene == rude))) }
+
+/* Reachability: each of these says "never", and Spin has to refute it. */
+ltl can_agree               { [] !(CV.confirmed && SV.confirmed) }
+ltl can_counter_offer       { [] !(CV.offered == new && CV.agreed == old) }
+ltl can_reject_version      { [] !(breed == alien && settled[SERVER] && CV.closed) }
+ltl can_fall_back_on_error  { [] !(CV.req[P].answered && CV.confirmed && breed == legacy) }
+ltl can_fall_back_on_silence { [] !(CV.req[P].overdue && CV.confirmed && breed == mute) }
+ltl can_go_modern_late      { [] !(CV.stateless && CV.req[I].answered && breed == only_modern) }
+ltl can_mix_eras            { [] !(seen == served_modern && SV.confirmed) }
+ltl can_serve               { [] (seen != served_handshake) }
+ltl can_serve_the_server    { [] (seen != served_by_client) }
+ltl can_tolerate_early      { [] (seen != served_unconfirmed) }
+ltl can_refuse_early        { [] (seen != refused_early) }
+ltl can_refuse_unadvertised { [] (seen != refused_gate) }
+ltl can_refuse_new_terms    { [] (seen != refused_change) }
+ltl can_answer              { [] !(CV.req[A].answered && SV.req[S].answered) }
+ltl can_time_out            { [] (seen != timed_out) }
+ltl can_cross_cancel        { [] (seen != crossed_cancel) }
+ltl can_cross_answer        { [] (seen != crossed_answer) }
+ltl can_cross_progress      { [] (seen != crossed_progress) }
+ltl can_cross_shutdown      { [] (seen != crossed_shutdown) }
+ltl can_run_out_of_drain    { [] (seen != drained) }
+ltl can_close               { [] !(CV.closed && SV.closed) }
