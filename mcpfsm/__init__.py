@@ -1,1 +1,59 @@
+"""The Model Context Protocol's lifecycle as one explicit state machine.
+
+This namespace has the core, which does no I/O. `mcpfsm.aio` has the asyncio server and client,
+`mcpfsm.trace` reads and checks recordings, `mcpfsm.diagram` draws, and `mcpfsm.verify` tests.
+"""
+
+from .core.client import ClientDispatcher
+from .core.config import ClientConfig, ServerConfig
+from .core.connection import ConnectionState
+from .core.events import (
+    Agreement,
+    Cancelled,
+    Closed,
+    Event,
+    Failed,
+    LocalProtocolError,
+    Notification,
+    Ready,
+    Request,
+    Response,
+    Violation,
+)
+from .core.methods import Method
+from .core.observer import Observer
+from .core.outbox import Outgoing
+from .core.rules.base import Level
+from .core.server import ServerDispatcher
+from .core.snapshot import SnapshotError
+from .core.vocabulary import VERSIONS, Side
+from .core.wire import Limits
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "VERSIONS",
+    "Agreement",
+    "Cancelled",
+    "ClientConfig",
+    "ClientDispatcher",
+    "Closed",
+    "ConnectionState",
+    "Event",
+    "Failed",
+    "Level",
+    "Limits",
+    "LocalProtocolError",
+    "Method",
+    "Notification",
+    "Observer",
+    "Outgoing",
+    "Ready",
+    "Request",
+    "Response",
+    "ServerConfig",
+    "ServerDispatcher",
+    "Side",
+    "SnapshotError",
+    "Violation",
+]

@@ -1,0 +1,1 @@
+"""The protocol with no I/O, no asyncio and no clock of its own. Start at `table.py`."""

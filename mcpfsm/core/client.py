@@ -1,0 +1,247 @@
+"""The client's end of a connection."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from .classify import ACKNOWLEDGED, classify
+from .config import ClientConfig
+from .connection import ConnectionState
+from .dispatcher import Dispatcher, with_meta
+from .events import Agreement, Failed, Ready, Response
+from .ledger import Ending, Pending
+from .message import Kind, Message
+from .rules.base import UNKNOWN, Breach
+from .rules.capabilities import method_known, negotiated_only
+from .vocabulary import (
+    CLIENT,
+    META_CAPABILITIES,
+    META_CLIENT_INFO,
+    META_LOG_LEVEL,
+    META_SERVER_INFO,
+    META_VERSION,
+    MODERN,
+    SERVER,
+    UNSUPPORTED_VERSION,
+    Json,
+    RequestId,
+    member,
+)
+from .wire import quote
+
+
+class ClientDispatcher(Dispatcher[ClientConfig]):
+    """Opens the connection by itself: its first message is queued as soon as it exists.
+
+    It probes with `server/discover` and falls back to `initialize`. Opening ends in `Ready`, or
+    in `Closed` with the reason.
+    """
+
+    def __init__(
+        self,
+        config: ClientConfig,
+        *,
+        clock: Callable[[], float] = time.monotonic,
+        ids: Iterator[RequestId] | None = None,
+    ) -> None:
+        super().__init__(config, clock=clock, ids=ids)
+        self._agreement: Agreement | None = None
+        #: Our own requests, of which the caller hears nothing.
+        self._internal: set[RequestId] = set()
+        self._probe: Pending | None = None
+        self._probes_left = 2
+        self._offered = False
+        if MODERN in config.versions:
+            self._send_probe()
+        else:
+            self._send_initialize()
+
+    @property
+    def agreement(self) -> Agreement | None:
+        """What was settled in either era, once the connection is `Ready`."""
+        return self._agreement
+
+    def supports(self, method: str) -> bool:
+        """Whether the server's version and capabilities make it safe to send `method`."""
+        return self.why_not(method) is None
+
+    def why_not(self, method: str) -> str | None:
+        """Why `method` would be refused, or `None` if it is safe."""
+        if self._agreement is None:
+            return "The connection is not open yet."
+        if method == "initialize" and self._agreement.version != MODERN:
+            return "The connection is already initialized."
+        payload: Json = {"jsonrpc": "2.0", "method": method, "params": self._in_era(None)}
+        if not method.startswith("notifications/"):
+            payload["id"] = 0
+        message = classify(self._conn, CLIENT, payload)
+        message.revision = self._agreement.version
+        for rule in (method_known, negotiated_only):
+            fault = rule.guard(self._conn, message)
+            if fault is not None and fault is not UNKNOWN:
+                return fault.cause
+        return None
+
+    def request(
+        self,
+        method: str,
+        params: Json | None = None,
+        *,
+        timeout: float | None = None,
+        progress: bool = False,
+    ) -> RequestId:
+        """Send a request in the era that was agreed. It ends in a `Response` or in `Failed`."""
+        if method == "initialize":
+            raise ValueError("The dispatcher sends initialize by itself.")
+        return self._request(method, self._in_era(params), timeout, progress).id
+
+    def notify(self, method: str, params: Json | None = None) -> None:
+        self._notify(method, params)
+
+    def _in_era(self, params: Json | None) -> Json | None:
+        if self._agreement is None or self._agreement.version != MODERN:
+            return params
+        meta = self._modern_meta()
+        if self.config.log_level:
+            meta[META_LOG_LEVEL] = self.config.log_level
+        return with_meta(params, meta)
+
+    def _modern_meta(self) -> Json:
+        return {
+            META_VERSION: MODERN,
+            META_CAPABILITIES: self.config.capabilities_in(MODERN),
+            META_CLIENT_INFO: self.config.info,
+        }
+
+    # Opening.
+
+    def _send_probe(self) -> None:
+        may_fall_back = self.config.handshake_versions and not self._offered
+        timeout = self.config.probe_timeout if may_fall_back else None
+        self._probe = self._request("server/discover", {"_meta": self._modern_meta()}, timeout)
+        self._probes_left -= 1
+        self._internal.add(self._probe.id)
+
+    def _send_initialize(self) -> None:
+        version = self.config.handshake_versions[-1]
+        offer = {
+            "protocolVersion": version,
+            "capabilities": self.config.capabilities_in(version),
+            "clientInfo": self.config.info,
+        }
+        self._offered = True
+        self._internal.add(self._request("initialize", offer).id)
+
+    def _conclude(self, outcome: Response | Failed) -> None:
+        if outcome.id not in self._internal:
+            super()._conclude(outcome)
+            return
+        self._internal.remove(outcome.id)
+        if self._conn.state in (ConnectionState.SHUTDOWN, ConnectionState.CLOSED):
+            return
+        if outcome.method == "initialize":
+            self._after_initialize(outcome)
+        elif outcome.method == "server/discover" and self._agreement is None:
+            self._after_probe(outcome)
+
+    def _after_probe(self, outcome: Response | Failed) -> None:
+        result = (outcome.result if isinstance(outcome, Response) else None) or {}
+        offered = result.get("supportedVersions", _supported_by(outcome))
+        if isinstance(offered, list) and MODERN in offered and result:
+            info = member(member(result, "_meta"), META_SERVER_INFO)
+            ours = self.config.capabilities_in(MODERN), self.config.info
+            theirs = result["capabilities"], info
+            self._open(Agreement(MODERN, *ours, *theirs, result.get("instructions")))
+        elif isinstance(offered, list) and MODERN in offered and self._probes_left:
+            self._send_probe()
+        elif self._conn.state is ConnectionState.INITIALIZING:
+            return  # The fallback is already on its way.
+        elif isinstance(offered, list) and not any(
+            v in offered for v in self.config.handshake_versions
+        ):
+            versions = ", ".join(quote(version) for version in offered[:8])
+            self._leave(f"no usable version: the server offers {versions or 'none'}")
+        elif self.config.handshake_versions and not self._offered:
+            self._send_initialize()
+        else:
+            self._leave(f"server/discover failed: {_describe(outcome)}")
+
+    def _after_initialize(self, outcome: Response | Failed) -> None:
+        if isinstance(outcome, Response) and outcome.result is not None:
+            # Owed even if a late discover result has already made us modern.
+            self._notify("notifications/initialized", None)
+            if self._agreement is None:
+                agreement = super().agreement
+                assert agreement is not None
+                self._open(agreement)
+        elif self._agreement is not None:
+            return
+        elif MODERN in (_supported_by(outcome) or ()) and MODERN in self.config.versions:
+            # The first probe may still be answered, but nothing says that it will.
+            if self._probe is not None and self._probe.ending is None:
+                self._deadlines.start(self._probe, self._clock(), self.config.request_timeout, 0)
+            if self._probes_left:
+                self._send_probe()
+            elif self._probe is None or self._probe.ending is not None:
+                self._leave(f"initialize failed: {_describe(outcome)}")
+        else:
+            self._leave(f"initialize failed: {_describe(outcome)}")
+
+    def _open(self, agreement: Agreement) -> None:
+        self._agreement = agreement
+        self._events.append(Ready(agreement))
+        if self.config.log_level and self.supports("logging/setLevel"):
+            self._internal.add(self.request("logging/setLevel", {"level": self.config.log_level}))
+
+    def _leave(self, reason: str) -> None:
+        self._begin_shutdown(CLIENT, Kind.STOP, reason, 0)
+        self._abandon_work()
+
+    def _time_out(self, pending: Pending) -> None:
+        """Neither opening request is cancelled: one may not be, and the other may yet help."""
+        method = pending.message.method
+        if pending.id not in self._internal or method == "logging/setLevel":
+            super()._time_out(pending)
+        elif method != "initialize" and self.config.handshake_versions and not self._offered:
+            self._send_initialize()
+        else:
+            self._give_up(pending, "timeout", "the server did not answer in time")
+
+    def _on_notification(self, message: Message) -> None:
+        listen = message.request if message.kind is Kind.STREAMED else None
+        if listen and message.method == "notifications/cancelled":
+            self._forget(listen)
+            self._conclude(Response(listen.id, listen.message.method, {}, None))
+            return
+        if listen and message.method == ACKNOWLEDGED:
+            self._deadlines.stop(listen)
+        super()._on_notification(message)
+
+    def _refuse(self, pending: Pending, breach: Breach) -> None:
+        if breach.rule.id == "direction":  # The same rule bars us from answering.
+            self._conn.ledgers[SERVER].settle(pending, Ending.CANCELLED)
+            self._outbox.answer(pending, b"")
+        else:
+            super()._refuse(pending, breach)
+
+    def _wind_down(self) -> None:
+        ledger = self._conn.ledgers[CLIENT]
+        for pending in ledger:
+            if pending.id in self._internal or pending in ledger.listens:
+                self._give_up(pending, "closed", self._close_reason)
+
+
+def _supported_by(outcome: Response | Failed) -> list[object] | None:
+    """The versions that a -32022 error lists."""
+    error = outcome.error if isinstance(outcome, Response) else None
+    if error is None or error["code"] != UNSUPPORTED_VERSION:
+        return None
+    supported = member(error, "data").get("supported")
+    return supported if isinstance(supported, list) else None
+
+
+def _describe(outcome: Response | Failed) -> str:
+    if isinstance(outcome, Failed):
+        return outcome.detail
+    if outcome.error is None:
+        return "the result names no versions"
+    return f"error {outcome.error['code']}, {quote(outcome.error['message'])}"

@@ -1,0 +1,130 @@
+"""What an endpoint is, offers and accepts. One config serves any number of connections."""
+
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
+
+from attrs import Factory, field, frozen
+from attrs.validators import ge, gt, in_, optional
+
+from .methods import METHODS, Method
+from .vocabulary import (
+    CLIENT,
+    HANDSHAKE_VERSIONS,
+    LOG_LEVELS,
+    MODERN,
+    SERVER,
+    TASKS_VERSION,
+    VERSIONS,
+    Json,
+    Side,
+)
+from .wire import Limits, encode
+
+
+def _known_versions(versions: Iterable[str]) -> tuple[str, ...]:
+    chosen = {versions} if isinstance(versions, str) else set(versions)
+    if not chosen or not chosen <= set(VERSIONS):
+        raise ValueError(f"Versions are one or more of {', '.join(VERSIONS)}; got {chosen}.")
+    return tuple(sorted(chosen))
+
+
+def _as_tuple(methods: Iterable[Method]) -> tuple[Method, ...]:
+    return tuple(methods)
+
+
+@frozen(eq=False, kw_only=True)
+class Stance:
+    """What the rules need to know of whoever is judging. On its own it is an observer's."""
+
+    side: ClassVar[Side | None] = None
+
+    #: Serve the harmless forms of misbehaviour that strict mode refuses.
+    tolerant: bool = False
+    versions: tuple[str, ...] = field(default=VERSIONS, converter=_known_versions)
+    #: Methods beyond the specification's. One with a standard name replaces the standard one.
+    methods: tuple[Method, ...] = field(default=(), converter=_as_tuple)
+    limits: Limits = Factory(Limits)
+    _by_name: Mapping[str, Method] = field(init=False, repr=False)
+
+    @_by_name.default
+    def _index_methods(self) -> Mapping[str, Method]:
+        return {**METHODS, **{method.name: method for method in self.methods}}
+
+    def method(self, name: str) -> Method | None:
+        return self._by_name.get(name)
+
+    @property
+    def handshake_versions(self) -> tuple[str, ...]:
+        return tuple(version for version in self.versions if version in HANDSHAKE_VERSIONS)
+
+
+@frozen(eq=False)
+class Config(Stance):
+    """What servers and clients share. Times are in seconds."""
+
+    name: str
+    version: str
+    capabilities: Json = Factory(dict)
+    #: Further members of `serverInfo` or `clientInfo`, such as `title`.
+    about: Json = field(factory=dict, kw_only=True)
+    request_timeout: float = field(default=60, kw_only=True, validator=gt(0))
+    #: Progress restarts a request's timeout, but never takes it past this.
+    max_request_timeout: float = field(default=600, kw_only=True, validator=gt(0))
+    drain_timeout: float = field(default=5, kw_only=True, validator=ge(0))
+    info: Json = field(init=False, repr=False)
+
+    @info.default
+    def _identity(self) -> Json:
+        return {**self.about, "name": self.name, "version": self.version}
+
+    def __attrs_post_init__(self) -> None:
+        # Found here, a mistake cannot surface later inside `receive`.
+        if not (isinstance(self.name, str) and isinstance(self.version, str)):
+            raise TypeError("The name and the version are strings.")
+        if not isinstance(self.capabilities, dict):
+            raise TypeError('Capabilities are a dict, such as {"tools": {}}.')
+        encode([self.info, self.capabilities])
+
+    def capabilities_in(self, version: str) -> Json:
+        """The capabilities to declare in `version`. `tasks` exists in one revision only."""
+        if version == TASKS_VERSION or "tasks" not in self.capabilities:
+            return self.capabilities
+        return {key: value for key, value in self.capabilities.items() if key != "tasks"}
+
+
+@frozen(eq=False, kw_only=True)
+class ServerConfig(Config):
+    """`ServerConfig("weather", "1.0", {"tools": {}})`"""
+
+    side: ClassVar[Side] = SERVER
+
+    instructions: str | None = None
+    #: A capabilities object that every client has to declare, such as `{"roots": {}}`.
+    required_capabilities: Json = Factory(dict)
+    #: The cache hints of 2026-07-28 results that bring none of their own.
+    cache_ttl_ms: int = field(default=0, validator=ge(0))
+    cache_scope: str = field(default="private", validator=in_(("private", "public")))
+    discovery: Json = field(init=False, repr=False)
+
+    @discovery.default
+    def _discovery(self) -> Json:
+        return {"supportedVersions": [MODERN], **self.declaration(MODERN)}
+
+    def declaration(self, version: str) -> Json:
+        """What the initialize result and the discover result have in common."""
+        declared: Json = {"capabilities": self.capabilities_in(version)}
+        if self.instructions is not None:
+            declared["instructions"] = self.instructions
+        return declared
+
+
+@frozen(eq=False, kw_only=True)
+class ClientConfig(Config):
+    """`ClientConfig("host", "1.0", {"roots": {}})`. Narrow `versions` to pin an era."""
+
+    side: ClassVar[Side] = CLIENT
+
+    #: How long `server/discover` may go unanswered before `initialize` is tried too.
+    probe_timeout: float = field(default=3, validator=gt(0))
+    #: The least severe log level to ask the server for.
+    log_level: str | None = field(default=None, validator=optional(in_(LOG_LEVELS)))

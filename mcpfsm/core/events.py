@@ -1,0 +1,131 @@
+"""What a dispatcher tells its caller, and the errors that it raises."""
+
+from typing import Literal, TypeAlias
+
+from attrs import define, field, frozen
+
+from .ledger import Pending
+from .message import Message
+from .rules.base import Breach, Level
+from .vocabulary import Json, RequestId, Side
+
+
+@frozen
+class Agreement:
+    """What the two sides settled on, by a handshake or by `server/discover`."""
+
+    version: str
+    client_capabilities: Json
+    client_info: Json
+    server_capabilities: Json
+    server_info: Json
+    instructions: str | None = None
+
+
+@frozen
+class Ready:
+    """The connection is open for ordinary traffic."""
+
+    agreement: Agreement
+
+
+@define(eq=False)
+class Request:
+    """The peer asks for something. Answer it once, with `respond` or `fail`.
+
+    It carries the version and the peer's capabilities that apply to it, in either era.
+    """
+
+    id: RequestId
+    method: str
+    params: Json
+    version: str
+    peer_capabilities: Json
+    peer_info: Json
+    exchange: object
+    _pending: Pending = field(repr=False)
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has been answered or cancelled."""
+        return self._pending.ending is not None
+
+
+@frozen
+class Notification:
+    """The peer tells us something. `request_id` is our request, for progress and listens."""
+
+    method: str
+    params: Json
+    request_id: RequestId | None = None
+
+
+@frozen
+class Response:
+    """The peer answered our request, with either a result or an error."""
+
+    id: RequestId
+    method: str
+    result: Json | None
+    error: Json | None
+
+
+@frozen
+class Cancelled:
+    """Stop working on `request`: the peer withdrew it, or the connection is closing."""
+
+    request: Request
+    reason: str | None = None
+
+
+@frozen
+class Failed:
+    """Our request will get no answer."""
+
+    id: RequestId
+    method: str
+    reason: Literal["timeout", "closed", "invalid"]
+    detail: str
+
+
+@frozen
+class Violation:
+    """A rule was broken. If the message earned an error, that is already queued."""
+
+    rule: str
+    level: Level
+    by: Side
+    message: str
+    fix: str
+    #: A path under modelcontextprotocol.io, or empty for a rule of our own.
+    section: str
+    line: int | None = None
+
+
+@frozen
+class Closed:
+    """The last event of a connection."""
+
+    reason: str
+
+
+Event: TypeAlias = (
+    Ready | Request | Notification | Response | Cancelled | Failed | Violation | Closed
+)
+
+
+def violation_of(breach: Breach, message: Message) -> Violation:
+    rule, fault = breach.rule, breach.fault
+    line = (fault.culprit or message).line
+    section = rule.citation(message.revision)
+    return Violation(rule.id, breach.level, breach.by, fault.cause, rule.fix, section, line)
+
+
+class LocalProtocolError(Exception):
+    """The caller tried to send what the protocol forbids. Nothing was sent or changed."""
+
+    def __init__(self, violation: Violation, data: Json | None = None) -> None:
+        super().__init__(f"{violation.message} {violation.fix} [{violation.rule}]")
+        self.violation = violation
+        #: For a missing client capability, `{"requiredCapabilities": ...}`.
+        self.data = data or {}

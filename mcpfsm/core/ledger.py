@@ -1,0 +1,142 @@
+"""One side's requests: those in flight, and how recent ones ended."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import Any
+
+from attrs import Factory, define
+
+from .message import Message
+from .vocabulary import META_LOG_LEVEL, Json, RequestId, is_id
+
+
+class Ending(Enum):
+    ANSWERED = auto()
+    #: Answered outside any handshake session, so that its id may be used again.
+    ANSWERED_ALONE = auto()
+    CANCELLED = auto()
+    #: Only for tokens: the response may have started a task, which goes on reporting.
+    TASK = auto()
+
+
+@define(eq=False)
+class Pending:
+    """A request in the ledger."""
+
+    message: Message
+    id: RequestId
+    token: RequestId | None = None
+    #: It broke a rule, so all that it is owed is an error.
+    refused: bool = False
+    #: It shares its id or token with another, so what names it may mean the other.
+    ambiguous: bool = False
+    #: Its sender no longer waits for it, though no cancel took effect.
+    excused: bool = False
+    progress: float | None = None
+    #: For a listen, the filter that the server acknowledged.
+    granted: Json | None = None
+    ending: Ending | None = None
+
+
+@define(eq=False)
+class Memory:
+    """How ids or tokens ended: at least the last `size` of them, or all if that is `None`."""
+
+    size: int | None
+    #: Whether a key that is not here was never used.
+    complete: bool = True
+    _recent: dict[RequestId, Ending] = Factory(dict)
+    _older: dict[RequestId, Ending] = Factory(dict)
+
+    def get(self, key: RequestId) -> Ending | None:
+        return self._recent.get(key) or self._older.get(key)
+
+    def put(self, key: RequestId, ending: Ending) -> None:
+        if len(self._recent) == self.size:
+            self.complete = self.complete and not self._older
+            self._older, self._recent = self._recent, {}
+        self._recent[key] = ending
+
+
+_Index = dict[RequestId, list[Pending]]
+
+
+@define(eq=False)
+class Ledger:
+    """Every operation takes constant time, however many requests are in flight."""
+
+    ended: Memory
+    spent_tokens: Memory
+    count: int = 0
+    # Lists, because a faulty client, or any client over HTTP, can use one id twice at once.
+    by_id: _Index = Factory(dict)
+    by_token: _Index = Factory(dict)
+    # Dicts as ordered sets.
+    listens: dict[Pending, None] = Factory(dict)
+    wanting_logs: dict[Pending, None] = Factory(dict)
+    #: A request that asked for logs was cancelled, so a stray log may have crossed the cancel.
+    cancelled_logs: bool = False
+    #: A log hid the target of a cancel, so a request here may not be in flight at all.
+    blurred: bool = False
+    #: A log hid a request's params, and with them any token, log level or URI.
+    hidden: bool = False
+
+    def __iter__(self) -> Iterator[Pending]:
+        return iter([pending for sharing in self.by_id.values() for pending in sharing])
+
+    def lookalike(self, echoed: object) -> Pending | None:
+        """The request in flight whose id is `echoed` but for its type."""
+        key: Any = str(echoed) if type(echoed) is int else echoed
+        if isinstance(echoed, str) and echoed.removeprefix("-").isdecimal() and len(echoed) < 40:
+            key = int(echoed)
+        sharing = self.by_id.get(key) if is_id(key) or type(key) is float else None
+        return sharing[0] if sharing else None
+
+    def enter(self, message: Message, *, refused: bool = False) -> None:
+        assert message.id is not None
+        pending = message.request = Pending(message, message.id, None, refused)
+        self.count += 1
+        _add(self.by_id, pending.id, pending)
+        if message.meta:
+            token = message.meta.get("progressToken")
+            if token is not None and is_id(token):
+                pending.token = token
+                _add(self.by_token, token, pending)
+            if META_LOG_LEVEL in message.meta:
+                self.wanting_logs[pending] = None
+        if message.method == "subscriptions/listen":
+            self.listens[pending] = None
+        if message.opaque:
+            self.hidden = True
+
+    def settle(self, pending: Pending, ending: Ending) -> None:
+        pending.ending = ending
+        self.count -= 1
+        _remove(self.by_id, pending.id, pending)
+        self.ended.put(pending.id, ending)
+        if pending.token is not None:
+            _remove(self.by_token, pending.token, pending)
+            is_task = ending is not Ending.CANCELLED and "task" in pending.message.body
+            self.spent_tokens.put(pending.token, Ending.TASK if is_task else ending)
+        if pending in self.wanting_logs:
+            del self.wanting_logs[pending]
+            self.cancelled_logs |= ending is Ending.CANCELLED
+        self.listens.pop(pending, None)
+        pending.message.request = None  # Without the cycle, both are freed at once.
+
+
+def _add(index: _Index, key: RequestId, pending: Pending) -> None:
+    sharing = index.get(key)
+    if sharing is None:
+        index[key] = [pending]
+    else:
+        sharing[-1].ambiguous = pending.ambiguous = True
+        sharing.append(pending)
+
+
+def _remove(index: _Index, key: RequestId, pending: Pending) -> None:
+    sharing = index[key]
+    if len(sharing) == 1:
+        del index[key]
+    else:
+        sharing.remove(pending)

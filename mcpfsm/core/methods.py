@@ -1,0 +1,180 @@
+"""Every method: who sends it, in which revisions, and which capability it needs."""
+
+from collections.abc import Mapping
+
+from attrs import field, frozen
+
+from .vocabulary import (
+    CLIENT,
+    HANDSHAKE_VERSIONS,
+    MODERN,
+    PEER,
+    SERVER,
+    TASKS_VERSION,
+    VERSIONS,
+    Json,
+    Side,
+    member,
+    since,
+)
+
+Capability = tuple[str, ...]
+
+
+def _as_path(capability: Capability) -> Capability:
+    if isinstance(capability, str):
+        raise TypeError(f"A capability is a path such as ('experimental', {capability!r}).")
+    return tuple(capability)
+
+
+@frozen
+class Method:
+    """A request or, if its name starts with `notifications/`, a notification.
+
+    A request needs `capability` of its receiver, and a notification needs it of its sender:
+    `Method("acme/reindex", ("experimental", "acme"))`. A `sender` of `None` is either side.
+    """
+
+    name: str
+    capability: Capability = field(default=(), converter=_as_path)
+    sender: Side | None = CLIENT
+    versions: tuple[str, ...] = VERSIONS
+    #: The specification implies this gate without stating it, so a breach is only advice.
+    inferred: bool = field(default=False, kw_only=True)
+
+    def declarer(self, sender: Side) -> Side:
+        """The side that has to declare the capability."""
+        if self.name == "notifications/elicitation/complete":
+            return CLIENT
+        return sender if self.name.startswith("notifications/") else PEER[sender]
+
+    def needs(self, version: str | None) -> Capability:
+        """The capability needed in `version`, which is `None` where a log does not show it."""
+        if self.name == "completion/complete" and version in (VERSIONS[0], None):
+            return ()
+        return self.capability
+
+
+_HANDSHAKE, _TASKS = HANDSHAKE_VERSIONS, (TASKS_VERSION,)
+_SUBSCRIBE = ("resources", "subscribe")
+
+METHODS: Mapping[str, Method] = {
+    method.name: method
+    for method in (
+        Method("initialize", (), CLIENT, _HANDSHAKE),
+        Method("ping", (), None, _HANDSHAKE),
+        Method("server/discover", (), CLIENT, (MODERN,)),
+        Method("subscriptions/listen", (), CLIENT, (MODERN,)),
+        Method("tools/list", ("tools",)),
+        Method("tools/call", ("tools",)),
+        Method("prompts/list", ("prompts",)),
+        Method("prompts/get", ("prompts",)),
+        Method("resources/list", ("resources",)),
+        Method("resources/templates/list", ("resources",)),
+        Method("resources/read", ("resources",)),
+        Method("resources/subscribe", _SUBSCRIBE, CLIENT, _HANDSHAKE),
+        Method("resources/unsubscribe", _SUBSCRIBE, CLIENT, _HANDSHAKE, inferred=True),
+        Method("completion/complete", ("completions",)),
+        Method("logging/setLevel", ("logging",), CLIENT, _HANDSHAKE, inferred=True),
+        Method("roots/list", ("roots",), SERVER),
+        Method("sampling/createMessage", ("sampling",), SERVER),
+        Method("elicitation/create", ("elicitation",), SERVER, since("2025-06-18")),
+        Method("tasks/get", ("tasks",), None, _TASKS, inferred=True),
+        Method("tasks/result", ("tasks",), None, _TASKS, inferred=True),
+        Method("tasks/list", ("tasks", "list"), None, _TASKS),
+        Method("tasks/cancel", ("tasks", "cancel"), None, _TASKS),
+        Method("notifications/initialized", (), CLIENT, _HANDSHAKE),
+        Method("notifications/cancelled", (), None),
+        Method("notifications/progress", (), None),
+        Method("notifications/message", ("logging",), SERVER),
+        Method("notifications/tools/list_changed", ("tools", "listChanged"), SERVER),
+        Method("notifications/prompts/list_changed", ("prompts", "listChanged"), SERVER),
+        Method("notifications/resources/list_changed", ("resources", "listChanged"), SERVER),
+        Method("notifications/resources/updated", _SUBSCRIBE, SERVER),
+        Method("notifications/roots/list_changed", ("roots", "listChanged"), CLIENT, _HANDSHAKE),
+        Method(
+            "notifications/elicitation/complete",
+            ("elicitation", "url"),
+            SERVER,
+            _TASKS,
+            inferred=True,
+        ),
+        Method("notifications/tasks/status", ("tasks",), None, _TASKS, inferred=True),
+        Method("notifications/subscriptions/acknowledged", (), SERVER, (MODERN,)),
+    )
+}
+
+RESOURCE_UPDATED = "notifications/resources/updated"
+#: The notifications that announce a change, and the `subscriptions/listen` filter of each.
+LISTEN_FILTERS: Mapping[str, str] = {
+    "notifications/tools/list_changed": "toolsListChanged",
+    "notifications/prompts/list_changed": "promptsListChanged",
+    "notifications/resources/list_changed": "resourcesListChanged",
+    RESOURCE_UPDATED: "resourceSubscriptions",
+}
+#: The list methods, and the key that holds each one's items.
+LIST_KEYS: Mapping[str, str] = {
+    "tools/list": "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+    "tasks/list": "tasks",
+}
+CACHEABLE = frozenset({"server/discover", "resources/read", *LIST_KEYS} - {"tasks/list"})
+MAY_NEED_INPUT = ("tools/call", "prompts/get", "resources/read")
+INPUT_METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
+
+
+def declares(capabilities: Json, path: Capability) -> bool:
+    """Whether `path` is declared. `{}` declares, though Python takes it for false."""
+    value: object = capabilities
+    for key in path:
+        if not isinstance(value, dict):
+            return False
+        value = value.get(key)
+    return value is not None and value is not False
+
+
+def lacking(capabilities: Json, required: Json) -> Json:
+    """The part of the capabilities object `required` that `capabilities` does not declare."""
+    missing: Json = {}
+    for key, inner in required.items():
+        if not declares(capabilities, (key,)):
+            missing[key] = inner
+        elif isinstance(inner, dict) and (deeper := lacking(member(capabilities, key), inner)):
+            missing[key] = deeper
+    return missing
+
+
+def lacking_for_input(capabilities: Json, method: str, params: Json) -> Capability:
+    """The client capability, if any, that is missing for a sampling, roots or elicitation."""
+    path = METHODS[method].capability
+    if not declares(capabilities, path):
+        return path
+    if method == "elicitation/create":
+        mode = "url" if params.get("mode") == "url" else "form"
+        # A client that names no mode takes forms.
+        if mode == "url" or declares(capabilities, (*path, "url")):
+            path = (*path, mode)
+    elif method == "sampling/createMessage" and ("tools" in params or "toolChoice" in params):
+        path = (*path, "tools")
+    return () if declares(capabilities, path) else path
+
+
+def lacks_context(capabilities: Json, method: str, params: Json) -> bool:
+    """Whether this is a sampling request that asks for context the client does not offer."""
+    return (
+        method == "sampling/createMessage"
+        and params.get("includeContext", "none") != "none"
+        and not declares(capabilities, ("sampling", "context"))
+    )
+
+
+def covers(subscribed: object, uri: object) -> bool:
+    """Whether `uri` is one of the `subscribed` URIs, or lies under one."""
+    if not isinstance(uri, str) or not isinstance(subscribed, list | set):
+        return False
+    return uri in subscribed or any(
+        isinstance(parent, str) and uri.startswith(parent.removesuffix("/") + "/")
+        for parent in subscribed
+    )

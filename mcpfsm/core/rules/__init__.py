@@ -1,0 +1,1 @@
+"""The guards, grouped by subject. `table.py` says which of them stand on which edge."""

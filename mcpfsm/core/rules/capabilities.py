@@ -1,0 +1,296 @@
+"""Rules that keep each side within the revision and the capabilities that were declared."""
+
+from ..connection import Connection
+from ..message import Message
+from ..methods import (
+    INPUT_METHODS,
+    LIST_KEYS,
+    Capability,
+    Method,
+    covers,
+    declares,
+    lacking_for_input,
+    lacks_context,
+)
+from ..vocabulary import (
+    CLIENT,
+    HANDSHAKE_VERSIONS,
+    INVALID_PARAMS,
+    LOG_LEVELS,
+    META_LOG_LEVEL,
+    METHOD_NOT_FOUND,
+    MODERN,
+    PEER,
+    TASKS_VERSION,
+    VERSIONS,
+    Json,
+    Side,
+    reaches,
+    since,
+)
+from ..wire import quote
+from .base import UNKNOWN, Fault, Reaction, Verdict, rule
+
+_SUB_CAPABILITIES = since("2025-11-25")
+_MAY_BE_TASKS = ("tools/call", "sampling/createMessage", "elicitation/create")
+
+
+def undeclared(what: str, side: Side, path: Capability, *, open: bool = False) -> Fault:
+    """The fault of using `what` although `side` did not declare `path`."""
+    required: Json = {}
+    for key in reversed(path):
+        required = {key: required}
+    cause = f"{what} needs the capability {'.'.join(path)}, which the {side} did not declare."
+    data = {"requiredCapabilities": required} if side is CLIENT else None
+    return Fault(cause, open=open, data=data)
+
+
+def _gate(conn: Connection, message: Message, method: Method, side: Side, depth: int) -> Verdict:
+    path = method.needs(message.revision)[:depth]
+    if not path:
+        return None
+    capabilities = conn.capabilities(side, message)
+    if capabilities is None:
+        return UNKNOWN
+    if declares(capabilities, path):
+        return None
+    return undeclared(method.name, side, path, open=method.inferred)
+
+
+@rule(
+    "",
+    "Check the name, or declare the method in the configuration of both sides.",
+    advice=VERSIONS,
+    code=METHOD_NOT_FOUND,
+)
+def method_known(conn: Connection, message: Message) -> Verdict:
+    """A method exists in the era in use, for its sender, as a request or a notification."""
+    method = conn.stance.method(message.method)
+    if method is None:
+        # To an observer it may be an extension that both sides know.
+        return Fault(f"{quote(message.method)} is no known method.") if conn.stance.side else None
+    if method.sender is not message.sender and method.sender is not None:
+        return Fault(f"{method.name} is for the {method.sender} to send.")
+    if (message.id is None) != method.name.startswith("notifications/"):
+        return Fault(f"{method.name} {'needs an' if message.id is None else 'takes no'} id.")
+    if message.revision == MODERN and MODERN not in method.versions:
+        return Fault(f"{method.name} does not exist in {MODERN}.")
+    if message.revision != MODERN and method.versions == (MODERN,):
+        return Fault(f"{method.name} exists only in {MODERN}.")
+    return None
+
+
+@rule(
+    "basic/lifecycle#operation",
+    "Use only what the agreed revision has and the capabilities declare.",
+    should=HANDSHAKE_VERSIONS[:2],
+    must=HANDSHAKE_VERSIONS[2:],
+    advice=(MODERN,),
+    code=METHOD_NOT_FOUND,
+)
+def negotiated_only(conn: Connection, message: Message) -> Verdict:
+    """Each side stays within the agreed revision and the declared capabilities."""
+    method = conn.stance.method(message.method)
+    if method is None:
+        return None
+    if message.revision is not None and message.revision not in method.versions:
+        return Fault(f"{method.name} does not exist in {message.revision}.")
+    return _gate(conn, message, method, method.declarer(message.sender), len(method.capability))
+
+
+@rule(
+    "server/tools#capabilities",
+    "Declare the capability, or stop offering the feature.",
+    must=VERSIONS,
+    reaction=Reaction.SERVE,
+)
+def declare_capability(conn: Connection, message: Message) -> Verdict:
+    """A side declares each feature that it notifies about or serves."""
+    method = conn.stance.method(message.method)
+    if method is None or message.error is not None:
+        return None
+    if not message.is_response and method.declarer(message.sender) is not message.sender:
+        return None
+    fault = _gate(conn, message, method, message.sender, 1)
+    if fault is None or fault is UNKNOWN:
+        return fault
+    if not message.is_response:
+        return fault
+    if message.opaque:
+        return UNKNOWN
+    if message.method in LIST_KEYS:
+        offered = bool(message.body.get(LIST_KEYS[message.method]))
+        return Fault(f"Served it, yet {fault.cause}", open=fault.open) if offered else None
+    # An empty completion or a failed call may be no more than a polite refusal.
+    unclear = message.method == "completion/complete" or bool(message.body.get("isError"))
+    return Fault(f"Served it, yet {fault.cause}", open=fault.open or unclear)
+
+
+@rule(
+    "server/tools#capabilities",
+    "Serve the list, even if it is empty, or do not declare the capability.",
+    must=(MODERN,),
+    advice=HANDSHAKE_VERSIONS,
+    reaction=Reaction.SERVE,
+)
+def stable_lists(conn: Connection, message: Message) -> Verdict:
+    """A side serves the lists that it declares."""
+    if message.error is None or message.error["code"] != METHOD_NOT_FOUND:
+        return None
+    if message.method not in ("tools/list", "prompts/list", "resources/list", "roots/list"):
+        return None
+    if message.request is None or message.request.refused:
+        return None
+    feature = message.method.partition("/")[0]
+    capabilities = conn.capabilities(message.sender, message)
+    if capabilities is None or message.request.ambiguous:
+        return UNKNOWN
+    if declares(capabilities, (feature,)):
+        return Fault(f"Declared {feature}, yet answered {message.method} with -32601.")
+    return None
+
+
+def _sub_capability(conn: Connection, message: Message, name: str) -> Verdict:
+    if message.method != name:
+        return None
+    capabilities = conn.capabilities(CLIENT, message)
+    if capabilities is None or message.opaque:
+        return UNKNOWN
+    path = lacking_for_input(capabilities, name, message.body)
+    return undeclared(f"This {name}", CLIENT, path) if path else None
+
+
+@rule(
+    "client/sampling#tools-in-sampling",
+    "Leave out tools and toolChoice.",
+    must=_SUB_CAPABILITIES,
+    code=INVALID_PARAMS,
+)
+def sampling_tools(conn: Connection, message: Message) -> Verdict:
+    """Sampling with tools needs `sampling.tools`."""
+    return _sub_capability(conn, message, "sampling/createMessage")
+
+
+@rule(
+    "client/elicitation#capabilities",
+    "Use a mode that the client declared.",
+    must=_SUB_CAPABILITIES,
+    code=INVALID_PARAMS,
+)
+def elicitation_mode(conn: Connection, message: Message) -> Verdict:
+    """An elicitation uses a declared mode."""
+    return _sub_capability(conn, message, "elicitation/create")
+
+
+@rule(
+    "client/sampling#capabilities",
+    "Leave out includeContext.",
+    should=_SUB_CAPABILITIES,
+    reaction=Reaction.SERVE,
+)
+def sampling_context(conn: Connection, message: Message) -> Verdict:
+    """Sampling with context needs `sampling.context`."""
+    capabilities = conn.capabilities(CLIENT, message)
+    if capabilities is None:
+        return None
+    asks = [(message.method, message.body)]
+    if message.is_response:
+        asks = input_requests(message)
+    if any(lacks_context(capabilities, method, params) for method, params in asks):
+        return undeclared("includeContext", CLIENT, ("sampling", "context"))
+    return None
+
+
+def input_requests(message: Message) -> list[tuple[str, Json]]:
+    """The well-formed requests inside an `input_required` result, as method and params."""
+    if message.body.get("resultType") != "input_required":
+        return []
+    requests = message.body.get("inputRequests")
+    return [
+        (request["method"], request["params"] if isinstance(request.get("params"), dict) else {})
+        for request in (requests.values() if isinstance(requests, dict) else ())
+        if isinstance(request, dict) and request.get("method") in INPUT_METHODS
+    ]
+
+
+@rule(
+    "basic/utilities/tasks#capabilities",
+    "Leave out params.task.",
+    should=(TASKS_VERSION,),
+    reaction=Reaction.SERVE,
+)
+def task_gate(conn: Connection, message: Message) -> Verdict:
+    """A request asks for a task only where the receiver declared that. It is served plainly."""
+    if "task" not in message.body or message.method not in _MAY_BE_TASKS:
+        return None
+    receiver = PEER[message.sender]
+    capabilities = conn.capabilities(receiver, message)
+    if capabilities is None:
+        return UNKNOWN
+    path = ("tasks", "requests", *message.method.split("/"))
+    return None if declares(capabilities, path) else undeclared("params.task", receiver, path)
+
+
+@rule(
+    "server/utilities/logging#log-levels",
+    f"Use one of {', '.join(LOG_LEVELS)}.",
+    advice=VERSIONS,
+    code=INVALID_PARAMS,
+)
+def log_bad_level(conn: Connection, message: Message) -> Verdict:
+    """A log level is one of the eight."""
+    if message.method in ("logging/setLevel", "notifications/message"):
+        level = message.body.get("level")
+    elif message.revision == MODERN and META_LOG_LEVEL in message.meta:
+        level = message.meta[META_LOG_LEVEL]
+    else:
+        return None
+    if message.opaque:
+        return UNKNOWN
+    return None if level in LOG_LEVELS else Fault(f"{quote(level)} is no log level.")
+
+
+def _in_flight(conn: Connection, method: str) -> bool:
+    return any(pending.message.method == method for pending in conn.ledgers[CLIENT])
+
+
+@rule(
+    "server/utilities/logging#setting-log-level",
+    "Send only the level that was set, and those above it.",
+    advice=HANDSHAKE_VERSIONS,
+    reaction=Reaction.SERVE,
+)
+def log_threshold(conn: Connection, message: Message) -> Verdict:
+    """After `logging/setLevel`, less severe logs stop."""
+    level = message.body.get("level")
+    if conn.log_level is None or reaches(level, conn.log_level):
+        return None
+    if (
+        message.opaque
+        or conn.ledgers[CLIENT].cancelled_logs
+        or _in_flight(conn, "logging/setLevel")
+    ):
+        return UNKNOWN
+    return Fault(f"Logged at {quote(level)} after the level was set to {conn.log_level}.")
+
+
+@rule(
+    "server/resources#subscriptions",
+    "Announce only the resources that the client has subscribed to.",
+    advice=HANDSHAKE_VERSIONS,
+    reaction=Reaction.SERVE,
+)
+def updated_subscribed(conn: Connection, message: Message) -> Verdict:
+    """An update is for a subscribed resource."""
+    uri = message.body.get("uri")
+    if message.method != "notifications/resources/updated" or covers(conn.subscriptions, uri):
+        return None
+    if (
+        # Only the server knows which URIs are parts of which.
+        conn.subscriptions
+        or conn.ledgers[CLIENT].hidden
+        or conn.midway
+        or _in_flight(conn, "resources/subscribe")
+    ):
+        return UNKNOWN
+    return Fault(f"Announced an update of {quote(uri)}, to which nobody subscribed.")

@@ -1,0 +1,326 @@
+"""Rules of 2026-07-28, where each request carries its own version and capabilities."""
+
+from ..classify import ACKNOWLEDGED
+from ..connection import Connection
+from ..message import Message
+from ..methods import (
+    CACHEABLE,
+    LISTEN_FILTERS,
+    MAY_NEED_INPUT,
+    lacking_for_input,
+)
+from ..vocabulary import (
+    CLIENT,
+    HANDSHAKE_VERSIONS,
+    HEADER_MISMATCH,
+    INVALID_PARAMS,
+    META_CAPABILITIES,
+    META_CLIENT_INFO,
+    META_LOG_LEVEL,
+    META_SERVER_INFO,
+    META_SUBSCRIPTION,
+    META_VERSION,
+    METHOD_NOT_FOUND,
+    MODERN,
+    RESOURCE_NOT_FOUND,
+    SERVER,
+    UNSUPPORTED_VERSION,
+    VERSIONS,
+    Json,
+    member,
+    never_published,
+    reaches,
+)
+from ..wire import quote
+from .base import UNKNOWN, Fault, Reaction, Verdict, rule
+from .capabilities import input_requests, undeclared
+from .requests import ending
+
+_ONLY = (MODERN,)
+_META = "basic/index#meta"
+_ROUND_TRIPS = "basic/patterns/mrtr#server-requirements-basic-workflow"
+
+
+@rule(
+    _META,
+    f"Put {META_VERSION} and {META_CAPABILITIES} in params._meta.",
+    must=_ONLY,
+    code=INVALID_PARAMS,
+)
+def request_meta(conn: Connection, message: Message) -> Verdict:
+    """Each request names its version and the client's capabilities."""
+    if message.opaque:
+        return UNKNOWN
+    if not isinstance(message.meta.get(META_VERSION), str):
+        return Fault(f"{quote(message.method)} names no protocol version.")
+    if not isinstance(message.meta.get(META_CAPABILITIES), dict):
+        return Fault(f"{quote(message.method)} names no client capabilities.")
+    return None
+
+
+@rule(_META, f"Put {META_CLIENT_INFO} in params._meta.", should=_ONLY, reaction=Reaction.SERVE)
+def client_info(conn: Connection, message: Message) -> Verdict:
+    """Each request says who the client is."""
+    if META_CLIENT_INFO in message.meta:
+        return None
+    return UNKNOWN if message.opaque else Fault("The request does not identify the client.")
+
+
+@rule(
+    "basic/versioning#protocol-version-negotiation",
+    "A server refuses such a request with -32022, and the client picks from data.supported.",
+    must=_ONLY,
+    code=UNSUPPORTED_VERSION,
+)
+def version_reject(conn: Connection, message: Message) -> Verdict:
+    """A request in a version that the server does not support is refused."""
+    asked = message.request.message if message.request else message
+    version = asked.meta.get(META_VERSION)
+    if message.is_response:
+        if version == MODERN or not isinstance(version, str) or "resultType" not in message.body:
+            return None
+        listed = (conn.discovery or message.body).get("supportedVersions")
+        unsupported = version not in listed if isinstance(listed, list) else None
+        if not (unsupported or never_published(version)):
+            return UNKNOWN
+        cause = f"Served a request in {quote(version)}, which it does not support."
+        return Fault(cause, open=version in HANDSHAKE_VERSIONS)
+    stance = conn.stance
+    if stance.side is not SERVER or (version == MODERN and MODERN in stance.versions):
+        return None
+    supported = [MODERN] if MODERN in stance.versions else list(stance.versions)
+    # Clients take -32022 to a probe for a modern server, and would not fall back.
+    is_legacy_probe = MODERN not in supported and message.method == "server/discover"
+    return Fault(
+        f"This server does not serve {quote(version)} without a handshake.",
+        open=True,  # Trying a version is how a client negotiates.
+        code=METHOD_NOT_FOUND if is_legacy_probe else None,
+        data={"supported": supported, "requested": version},
+    )
+
+
+@rule(
+    "basic/transports/stdio#sending-messages",
+    "Ask for input with an input_required result.",
+    must=VERSIONS,
+)
+def direction(conn: Connection, message: Message) -> Verdict:
+    """With no handshake, the server sends no requests."""
+    if conn.modern_only:
+        return Fault(f"Sent the request {quote(message.method)}, which {MODERN} does not allow.")
+    return None
+
+
+def _result(conn: Connection, message: Message) -> Json | None:
+    """The result, if it is one that this revision governs.
+
+    A handshake-era server may serve a modern request while ignoring its `_meta`. That is no fault.
+    """
+    request = message.request
+    if message.error is not None or request is None or message.opaque:
+        return None
+    if request.message.meta.get(META_VERSION) != MODERN:
+        return None
+    body = message.body
+    return (
+        body if conn.speaks_modern or "resultType" in body or "supportedVersions" in body else None
+    )
+
+
+def _no_result(message: Message) -> Verdict:
+    return UNKNOWN if message.opaque and message.error is None else None
+
+
+@rule("server/discover#response", "Answer with supportedVersions and capabilities.", must=_ONLY)
+def discover(conn: Connection, message: Message) -> Verdict:
+    """The discover result is complete."""
+    if message.method != "server/discover":
+        return None
+    result = _result(conn, message)
+    if result is None:
+        return _no_result(message)
+    for key, kind in (("supportedVersions", list), ("capabilities", dict)):
+        if not isinstance(result.get(key), kind):
+            return Fault(f"The discover result lacks a valid {key}.")
+    return None
+
+
+@rule(
+    "basic/index#result-responses",
+    'Set resultType to "complete" or "input_required".',
+    must=_ONLY,
+)
+def result_type(conn: Connection, message: Message) -> Verdict:
+    """A result says which type it is. One that does not is read as complete."""
+    kind = message.body.get("resultType")
+    if kind in ("complete", "input_required"):
+        return None
+    if _result(conn, message) is None:
+        return _no_result(message)
+    if kind is None:
+        return Fault(f"The result of {quote(message.method)} has no resultType.", harmless=True)
+    capabilities = conn.capabilities(SERVER, message)
+    if capabilities is None or capabilities.get("extensions"):
+        return UNKNOWN
+    return Fault(f"The resultType {quote(kind)} belongs to no declared extension.")
+
+
+@rule(
+    _META, f"Put {META_SERVER_INFO} in each result's _meta.", advice=_ONLY, reaction=Reaction.SERVE
+)
+def server_info(conn: Connection, message: Message) -> Verdict:
+    """A result says who the server is. Since a server may be set not to, this is advice."""
+    if META_SERVER_INFO in member(message.body, "_meta"):
+        return None
+    if _result(conn, message) is None:
+        return _no_result(message)
+    return Fault("The result does not identify the server.")
+
+
+@rule(
+    "server/utilities/caching#cacheable-results",
+    'Add ttlMs, an integer from 0, and cacheScope, "public" or "private".',
+    must=_ONLY,
+    reaction=Reaction.SERVE,
+)
+def cache_hints(conn: Connection, message: Message) -> Verdict:
+    """Discovery, lists and reads say how they may be cached."""
+    if message.method not in CACHEABLE:
+        return None
+    result = _result(conn, message)
+    if result is None:
+        return _no_result(message)
+    if result.get("resultType", "complete") != "complete":
+        return None
+    ttl = result.get("ttlMs")
+    if type(ttl) is int and ttl >= 0 and result.get("cacheScope") in ("public", "private"):
+        return None
+    return Fault(f"The result of {message.method} lacks a valid ttlMs or cacheScope.")
+
+
+@rule(
+    "basic/index#error-codes",
+    "Use -32602 for an unknown resource, and codes outside -32768 to -32000 for your own errors.",
+    must=_ONLY,
+    reaction=Reaction.SERVE,
+)
+def error_code(conn: Connection, message: Message) -> Verdict:
+    """No retired or reserved error code is sent."""
+    if message.error is None:
+        return None
+    code = message.error["code"]
+    reserved = -32099 <= code <= HEADER_MISMATCH and code < UNSUPPORTED_VERSION
+    if not (reserved or code == RESOURCE_NOT_FOUND):
+        return None
+    if message.opaque or not (conn.speaks_modern or conn.discovery):
+        return UNKNOWN
+    return Fault(f"The error code {code} is retired or reserved in {MODERN}.")
+
+
+@rule(
+    "basic/patterns/mrtr#supported-requests",
+    f"Ask for input only in {', '.join(MAY_NEED_INPUT)}.",
+    must=_ONLY,
+)
+def mrtr_methods(conn: Connection, message: Message) -> Verdict:
+    """Only three methods may end in `input_required`."""
+    if message.body.get("resultType") != "input_required" or message.method in MAY_NEED_INPUT:
+        return None
+    return UNKNOWN if message.opaque else Fault(f"{quote(message.method)} asked for input.")
+
+
+@rule(
+    _ROUND_TRIPS,
+    "Give inputRequests (elicitation, sampling or roots), a requestState string, or both.",
+    must=_ONLY,
+)
+def mrtr_shape(conn: Connection, message: Message) -> Verdict:
+    """An `input_required` result says what it wants."""
+    body = message.body
+    if body.get("resultType") != "input_required":
+        return None
+    requests = body.get("inputRequests", {})
+    if "inputRequests" not in body and "requestState" not in body:
+        return Fault("The input_required result has neither inputRequests nor requestState.")
+    if not isinstance(body.get("requestState", ""), str):
+        return Fault("The requestState is not a string.")
+    if not isinstance(requests, dict) or len(input_requests(message)) != len(requests):
+        return Fault("inputRequests holds something that a client cannot be asked for.")
+    return None
+
+
+@rule(_ROUND_TRIPS, "Ask only for what the request's capabilities declare.", must=_ONLY)
+def mrtr_declared(conn: Connection, message: Message) -> Verdict:
+    """An `input_required` result asks only for what the client declared."""
+    for method, params in input_requests(message):
+        capabilities = conn.capabilities(CLIENT, message)
+        if capabilities is None or message.opaque:
+            return UNKNOWN
+        if path := lacking_for_input(capabilities, method, params):
+            return undeclared(method, CLIENT, path)
+    return None
+
+
+@rule(
+    "server/utilities/logging#per-request-log-level",
+    f"Log only during a request that set {META_LOG_LEVEL}, at that level or above.",
+    must=_ONLY,
+)
+def log_opt_in(conn: Connection, message: Message) -> Verdict:
+    """A server logs only for a request in flight that asked for it."""
+    request, level = message.request, message.body.get("level")
+    if request and not request.ending and reaches(level, request.message.meta.get(META_LOG_LEVEL)):
+        return None
+    if message.opaque or conn.ledgers[CLIENT].hidden:
+        return UNKNOWN
+    return Fault(f"Logged at {quote(level)}, which no request in flight had asked for.")
+
+
+@rule(
+    "basic/patterns/subscriptions#receiving-notifications",
+    f"Send it on an open subscriptions/listen, with that request's id as {META_SUBSCRIPTION}.",
+    must=_ONLY,
+)
+def listen_id(conn: Connection, message: Message) -> Verdict:
+    """A change, an acknowledgement or a server's cancel names an open listen."""
+    ledger = conn.ledgers[CLIENT]
+    if message.request in ledger.listens:
+        return None
+    if message.opaque or (message.reference is not None and not ledger.ended.complete):
+        return UNKNOWN
+    # A server may end a listen with a result, a cancel, or both.
+    if message.method == "notifications/cancelled" and ending(ledger.ended, message):
+        return None
+    return Fault(f"{quote(message.method)} names no open listen.")
+
+
+@rule(
+    "basic/patterns/subscriptions#acknowledgment",
+    f"Begin each listen with {ACKNOWLEDGED}.",
+    must=_ONLY,
+)
+def listen_ack_first(conn: Connection, message: Message) -> Verdict:
+    """The acknowledgement leads each listen."""
+    listen = message.request
+    if listen is None or listen.granted is not None or message.method not in LISTEN_FILTERS:
+        return None
+    if message.opaque or conn.ledgers[CLIENT].hidden:
+        return UNKNOWN
+    return Fault(f"{message.method} came before the listen was acknowledged.")
+
+
+@rule(
+    "basic/patterns/subscriptions#opening-a-stream",
+    "Send only the types that the listen asked for.",
+    must=_ONLY,
+)
+def listen_filter(conn: Connection, message: Message) -> Verdict:
+    """A listen carries only the notifications that it asked for."""
+    listen = message.request
+    if listen is None or message.method not in LISTEN_FILTERS:
+        return None
+    if message.opaque or listen.message.opaque:
+        return UNKNOWN
+    if member(listen.message.body, "notifications").get(LISTEN_FILTERS[message.method]):
+        return None
+    return Fault(f"Sent {message.method} on a listen that did not ask for it.")

@@ -1,0 +1,245 @@
+"""Rules that read the ledger: ids, answers, cancellation and progress."""
+
+from ..connection import Connection
+from ..ledger import Ending, Memory
+from ..message import Kind, Message
+from ..vocabulary import (
+    CLIENT,
+    HANDSHAKE_VERSIONS,
+    INTERNAL_ERROR,
+    MODERN,
+    PARSE_ERROR,
+    PEER,
+    VERSIONS,
+    is_id,
+)
+from ..wire import quote
+from .base import UNKNOWN, Fault, Reaction, Verdict, rule
+
+_CANCELLING = "basic/utilities/cancellation#behavior-requirements"
+_PROGRESS = "basic/utilities/progress#behavior-requirements"
+
+
+def ending(memory: Memory, message: Message) -> Ending | None:
+    """How the request that `message` names has ended, if it has and that is remembered."""
+    if message.request is not None:
+        return message.request.ending
+    return memory.get(message.reference) if is_id(message.reference) else None
+
+
+def _id_in_flight(conn: Connection, message: Message) -> Verdict:
+    assert message.id is not None
+    sharing = conn.ledgers[message.sender].by_id.get(message.id)
+    if sharing is None or sharing[-1].excused:
+        return None
+    # On separate HTTP exchanges, each answer still finds its caller.
+    apart = sharing[-1].message.exchange != message.exchange
+    return Fault(f"The id {quote(message.id)} is still in flight.", harmless=apart)
+
+
+@rule("basic/index#requests", "Give each request an id of its own.", must=HANDSHAKE_VERSIONS)
+def id_fresh(conn: Connection, message: Message) -> Verdict:
+    """No id is used twice in a session. If the first was answered, the second is served."""
+    assert message.id is not None
+    ledger = conn.ledgers[message.sender]
+    if message.id in ledger.by_id:
+        return _id_in_flight(conn, message)
+    earlier = ledger.ended.get(message.id)
+    if earlier is None or earlier is Ending.ANSWERED_ALONE or message.kind is Kind.INITIALIZE:
+        return None
+    return Fault(f"The id {quote(message.id)} was used before in this session.", harmless=True)
+
+
+@rule("basic/index#requests", "Use an id that is not in flight.", must=(MODERN,))
+def id_not_pending(conn: Connection, message: Message) -> Verdict:
+    """No id is used again while its request is in flight."""
+    return _id_in_flight(conn, message)
+
+
+@rule("", "Let some of them end, then try again.", advice=VERSIONS, code=INTERNAL_ERROR)
+def in_flight_limit(conn: Connection, message: Message) -> Verdict:
+    """A peer keeps within the receiver's limits of requests in flight and of subscriptions."""
+    if conn.stance.side is not PEER[message.sender]:
+        return None
+    limits = conn.stance.limits
+    if conn.ledgers[message.sender].count >= limits.in_flight:
+        return Fault(f"{limits.in_flight} requests are in flight already.")
+    if message.method == "resources/subscribe" and len(conn.subscriptions) >= limits.subscriptions:
+        return Fault(f"{limits.subscriptions} subscriptions are open already.")
+    return None
+
+
+@rule("basic/index#responses", "Echo the request's id exactly, type included.", must=VERSIONS)
+def response_id(conn: Connection, message: Message) -> Verdict:
+    """A response carries the id of a request."""
+    if message.request is not None:
+        return None
+    ledger, answered = conn.ledgers[PEER[message.sender]], message.reference
+    if ending(ledger.ended, message):
+        return None
+    if lookalike := ledger.lookalike(answered):
+        return Fault(f"Answered the id {quote(lookalike.id)} as {quote(answered)}.")
+    if not ledger.ended.complete:
+        return UNKNOWN
+    return Fault(f"Answered the id {quote(answered)}, which no request has.")
+
+
+@rule("basic/index#responses", "Answer each request once.", must=VERSIONS)
+def answer_once(conn: Connection, message: Message) -> Verdict:
+    """A request has at most one answer."""
+    ended = ending(conn.ledgers[PEER[message.sender]].ended, message)
+    if ended is None or ended is Ending.CANCELLED:
+        return None
+    return Fault(f"Answered the id {quote(message.reference)} a second time.")
+
+
+@rule(
+    "basic/index#notifications",
+    "Send nothing in reply to a message that has no id.",
+    must=VERSIONS,
+    reaction=Reaction.SERVE,
+)
+def notification_one_way(conn: Connection, message: Message) -> Verdict:
+    """Nothing answers a notification. Only unreadable input earns an error with no id."""
+    peer = PEER[message.sender]
+    if message.error is not None and peer in conn.garbled:
+        return None
+    if conn.midway:
+        return UNKNOWN
+    if peer not in conn.notified:
+        return Fault("Sent a response with no id.", open=message.error is not None)
+    # The sender may have been unable to read a request that is sound to us.
+    unread = message.error is not None and (
+        message.error["code"] == PARSE_ERROR or "message-limit" in str(message.error.get("data"))
+    )
+    cause = f"Sent a response with no id after the notification {quote(conn.notified[peer])}."
+    return Fault(cause, open=unread and conn.ledgers[peer].count > 0)
+
+
+@rule(
+    _CANCELLING,
+    "Never cancel initialize: wait longer, or close the connection.",
+    must=HANDSHAKE_VERSIONS,
+)
+def cancel_not_initialize(conn: Connection, message: Message) -> Verdict:
+    """`initialize` is never cancelled."""
+    opening = conn.opening
+    target = message.request
+    if target is None and opening and message.sender is CLIENT:
+        target = opening if opening.id == message.reference else None
+    if target is None or target.message.kind is not Kind.INITIALIZE:
+        return None
+    asked = target.message.time
+    if target.ending or asked is None or message.time is None or message.time < asked:
+        return Fault("Cancelled initialize.")
+    return Fault(
+        f"Cancelled initialize after the server had been silent for {message.time - asked:.0f} s. "
+        "The server's slow start is the cause."
+    )
+
+
+@rule(_CANCELLING, "Cancel only your own requests, by their exact id.", must=VERSIONS)
+def cancel_target(conn: Connection, message: Message) -> Verdict:
+    """A cancel names a request that its sender made."""
+    memory = conn.ledgers[message.sender].ended
+    if message.request or ending(memory, message):
+        return None
+    if message.opaque or not memory.complete:
+        return UNKNOWN
+    # A 2026-07-28 listen that has ended is no longer known to have been a listen.
+    if conn.speaks_modern and ending(conn.ledgers[CLIENT].ended, message):
+        return UNKNOWN
+    return Fault(f"Cancelled the id {quote(message.reference)}, which it never used.")
+
+
+@rule(_CANCELLING, "Cancel only what is still in flight.", advice=VERSIONS, crosses=True)
+def cancel_race(conn: Connection, message: Message) -> Verdict:
+    """A cancel names a request that is still in flight."""
+    if ending(conn.ledgers[message.sender].ended, message):
+        return Fault(f"Cancelled the id {quote(message.reference)}, which had already ended.")
+    return None
+
+
+@rule(_CANCELLING, "Send no response after a cancel.", should=VERSIONS, crosses=True)
+def cancel_stop(conn: Connection, message: Message) -> Verdict:
+    """A cancelled request gets no answer."""
+    if ending(conn.ledgers[PEER[message.sender]].ended, message) is Ending.CANCELLED:
+        return Fault(f"Answered the id {quote(message.reference)} after it was cancelled.")
+    return None
+
+
+@rule(
+    _CANCELLING,
+    "Send nothing more for a request once it is cancelled.",
+    must=(MODERN,),
+    advice=HANDSHAKE_VERSIONS,
+    crosses=True,
+)
+def cancel_silence(conn: Connection, message: Message) -> Verdict:
+    """No progress, log or notification follows a cancel."""
+    ledger = conn.ledgers[PEER[message.sender]]
+    if message.kind is Kind.MODERN_LOG and message.request is None:
+        cancelled = ledger.cancelled_logs
+    else:
+        memory = ledger.spent_tokens if message.kind is Kind.PROGRESS else ledger.ended
+        cancelled = ending(memory, message) is Ending.CANCELLED
+    return Fault(f"Sent {quote(message.method)} for a cancelled request.") if cancelled else None
+
+
+@rule(
+    "basic/utilities/progress#progress-flow",
+    "Give each request a string or an integer of its own as progressToken.",
+    must=VERSIONS,
+    reaction=Reaction.SERVE,
+)
+def progress_token(conn: Connection, message: Message) -> Verdict:
+    """A progress token is a string or an integer, unique among requests in flight."""
+    token = message.meta.get("progressToken")
+    if token is None:
+        return None
+    if not is_id(token):
+        return Fault(f"The progress token is {quote(token)}.")
+    if token in conn.ledgers[message.sender].by_token:
+        return Fault(f"The progress token {quote(token)} is in use.")
+    return None
+
+
+@rule(_PROGRESS, "Report progress only under the token that the request gave.", must=VERSIONS)
+def progress_live(conn: Connection, message: Message) -> Verdict:
+    """Progress carries the token of a request."""
+    ledger = conn.ledgers[PEER[message.sender]]
+    if message.request or ending(ledger.spent_tokens, message):
+        return None
+    if message.opaque or ledger.hidden or not ledger.spent_tokens.complete:
+        return UNKNOWN
+    return Fault(f"Reported progress for the token {quote(message.reference)}, which nobody gave.")
+
+
+@rule(_PROGRESS, "Send the last progress before the response.", must=VERSIONS)
+def progress_stops(conn: Connection, message: Message) -> Verdict:
+    """No progress follows the response."""
+    ledger = conn.ledgers[PEER[message.sender]]
+    ended = ending(ledger.spent_tokens, message)
+    if ended is None or ended is Ending.CANCELLED:
+        return None
+    if ended is Ending.TASK or ledger.hidden:
+        return UNKNOWN
+    return Fault(f"Reported progress for {quote(message.reference)} after the response.")
+
+
+@rule(
+    "basic/utilities/progress#progress-flow",
+    "Make each progress value greater than the last.",
+    must=VERSIONS,
+)
+def progress_increases(conn: Connection, message: Message) -> Verdict:
+    """Progress is a number that rises."""
+    if message.opaque:
+        return UNKNOWN
+    value = message.body.get("progress")
+    last = message.request.progress if message.request else None
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        return Fault(f"The progress is {quote(value)}, not a number.")
+    if last is not None and value <= last:
+        return Fault(f"Progress went from {quote(last)} to {quote(value)}.")
+    return None

@@ -1,0 +1,74 @@
+"""The stored form of a negotiated session. Every format that was ever released has to open."""
+
+import json
+from typing import Any
+
+from .connection import Connection, ConnectionState
+from .vocabulary import LOG_LEVELS, Json, RequestId, member
+from .wire import encode, quote
+
+FORMAT = 1
+
+
+class SnapshotError(ValueError):
+    """The text is not a snapshot that this server can take up."""
+
+
+def dump(conn: Connection, last_id: RequestId | None) -> str:
+    stored = {
+        "format": FORMAT,
+        "state": conn.state.value,
+        "offer": conn.offer,
+        "answer": conn.answer,
+        "logLevel": conn.log_level,
+        "subscriptions": sorted(conn.subscriptions),
+        "lastId": last_id,
+    }
+    return encode(stored).decode()
+
+
+def load(text: str | bytes, conn: Connection) -> tuple[Connection, int]:
+    """A connection like the new `conn` with the session in `text`, and the last id it used."""
+    try:
+        stored = json.loads(text.encode(errors="replace") if isinstance(text, str) else text)
+        encode(stored)
+    except (ValueError, RecursionError) as error:
+        raise SnapshotError(f"The snapshot is not JSON: {error}") from None
+    if not isinstance(stored, dict) or "format" not in stored:
+        raise SnapshotError("This is not a snapshot: it names no format.")
+    if stored["format"] != FORMAT:
+        raise SnapshotError(
+            f"The snapshot has format {quote(stored['format'])}; this release reads {FORMAT}."
+        )
+    _require(stored.get("state") in list(ConnectionState), "state")
+    state = ConnectionState(stored["state"])
+    level, uris = stored.get("logLevel"), stored.get("subscriptions")
+    _require(level is None or level in LOG_LEVELS, "logLevel")
+    _require(isinstance(uris, list) and all(isinstance(uri, str) for uri in uris), "subscriptions")
+    restored = Connection(conn.stance, state, log_level=level, subscriptions=set(uris or ()))
+    restored.discovery = conn.discovery
+    if stored.get("answer") is not None or state.name in ("INITIALIZING", "READY"):
+        _require(state is not ConnectionState.DISCONNECTED, "state")
+        restored.offer = _opening(stored, "offer", "clientInfo")
+        restored.answer = _opening(stored, "answer", "serverInfo")
+        restored.revision = restored.answer["protocolVersion"]
+        if restored.revision not in conn.stance.handshake_versions:
+            version = quote(restored.revision)
+            raise SnapshotError(f"The snapshot agreed on {version}, which is not served here.")
+    for ledger in restored.ledgers.values():
+        ledger.ended.complete = ledger.spent_tokens.complete = False
+    last_id: Any = stored.get("lastId")
+    return restored, last_id if type(last_id) is int else 0
+
+
+def _opening(stored: Json, key: str, identity: str) -> Json:
+    body = member(stored, key)
+    _require(isinstance(body.get("protocolVersion"), str), f"{key}.protocolVersion")
+    for name in ("capabilities", identity):
+        _require(isinstance(body.get(name), dict), f"{key}.{name}")
+    return body
+
+
+def _require(holds: bool, field: str) -> None:
+    if not holds:
+        raise SnapshotError(f"The snapshot is damaged: its {field} is missing or invalid.")

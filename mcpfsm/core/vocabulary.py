@@ -1,0 +1,73 @@
+"""The protocol's fixed words: sides, revisions, `_meta` keys, log levels and error codes."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+RequestId: TypeAlias = int | str
+
+
+class Side(StrEnum):
+    """One end of a connection."""
+
+    CLIENT = "client"
+    SERVER = "server"
+
+
+CLIENT, SERVER = Side.CLIENT, Side.SERVER
+PEER: Mapping[Side, Side] = {CLIENT: SERVER, SERVER: CLIENT}
+
+MODERN = "2026-07-28"
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+VERSIONS = (*HANDSHAKE_VERSIONS, MODERN)
+BATCHING_VERSION = "2025-03-26"
+TASKS_VERSION = "2025-11-25"
+
+META_VERSION = "io.modelcontextprotocol/protocolVersion"
+META_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+META_CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+META_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+META_LOG_LEVEL = "io.modelcontextprotocol/logLevel"
+META_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+
+
+def since(version: str) -> tuple[str, ...]:
+    """`version` and every later revision."""
+    return VERSIONS[VERSIONS.index(version) :]
+
+
+def never_published(version: str) -> bool:
+    """Whether no server can support `version`. A later date may be a revision new to us."""
+    # The TypeScript SDK still speaks the 2024-10-07 draft.
+    if version in VERSIONS or version == "2024-10-07":
+        return False
+    return version < MODERN or not version[:4].isdigit()
+
+
+def is_id(value: object) -> bool:
+    """Whether `value` can be a request id or a progress token. `True` and `1.0` cannot."""
+    return type(value) is int or type(value) is str
+
+
+def reaches(level: object, threshold: object) -> bool:
+    """Whether both are log levels, and `level` is at least as severe as `threshold`."""
+    return threshold in LOG_LEVELS and level in LOG_LEVELS[LOG_LEVELS.index(threshold) :]
+
+
+def member(holder: Json, key: str) -> Json:
+    """The object at `key`, or an empty one where a peer put none or something else."""
+    value = holder.get(key)
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,163 @@
+"""Bytes to JSON values and back, within limits."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from attrs import Factory, define, field, frozen
+from attrs.validators import gt, le
+
+from .vocabulary import Json
+
+
+@frozen(kw_only=True)
+class Limits:
+    """What one connection accepts. Past a limit, that one message is refused."""
+
+    message_bytes: int = field(default=32 * 1024 * 1024, validator=gt(0))
+    #: Also the most messages in one batch.
+    in_flight: int = field(default=1024, validator=gt(0))
+    subscriptions: int = field(default=1024, validator=gt(0))
+    # The ceiling keeps clear of the recursion limit, which the json module shares with its caller.
+    nesting: int = field(default=128, validator=[gt(0), le(512)])
+
+
+@frozen
+class Flaw:
+    """Why some input is no JSON-RPC message, and which top-level members were still readable."""
+
+    rule: str
+    cause: str
+    readable: Json = Factory(dict)
+
+
+def _reject_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+_decoder = json.JSONDecoder(parse_constant=_reject_constant)
+# ASCII output carries half a surrogate pair and U+2028 safely.
+_encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
+_MEMBER_NAME = re.compile(r'\s*[{,]\s*"(\w+)"\s*:\s*')
+_LAST_ID = re.compile(r'[{,]\s*"id"\s*:\s*(-?\d{1,40}|"[^"\\]*")\s*}\s*$')
+_SALVAGE_BYTES = 4096
+
+
+def encode(value: object) -> bytes:
+    """One line's worth of JSON. Raises `ValueError` or `TypeError` for what JSON cannot hold."""
+    try:
+        return _encoder.encode(value).encode()
+    except RecursionError:
+        raise ValueError("The value is circular, or nested too deeply for JSON.") from None
+
+
+def quote(value: object) -> str:
+    """A peer's value, short and free of control characters, to go inside a sentence."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "an array"
+    text = json.dumps(value[:100] if isinstance(value, str) else value, default=repr)
+    text = text.replace("\x7f", "\\u007f")
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def printable(text: str) -> str:
+    """`text` with whatever could steer a terminal, or break a line, spelled out as an escape."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def decode(data: bytes, limits: Limits) -> Any:
+    """The JSON value in one whole message, or a `Flaw`."""
+    if len(data) > limits.message_bytes:
+        return _past_limit(data, f"The message is over {limits.message_bytes} bytes.")
+    try:
+        text = data.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        return Flaw("utf8", f"Byte {error.start} of the message is not UTF-8.")
+    try:
+        value = _decoder.decode(text)
+    except ValueError:
+        return not_json(text)
+    except RecursionError:
+        pass
+    else:
+        if len(data) <= 2 * limits.nesting or not _too_deep(data, value, limits.nesting):
+            return value
+    return _past_limit(data, f"The message is nested over {limits.nesting} deep.")
+
+
+def not_json(text: str) -> Flaw:
+    return Flaw("stdio-lines", f"Sent text that is not JSON: {quote(text.strip())}.")
+
+
+def _too_deep(data: bytes, value: object, limit: int) -> bool:
+    if data.count(b"{") + data.count(b"[") <= limit:
+        return False
+    level: list[Any] = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
+
+
+def _past_limit(data: bytes, cause: str) -> Flaw:
+    head, tail = (
+        part.decode("utf-8-sig", "replace")
+        for part in (data[:_SALVAGE_BYTES], data[-_SALVAGE_BYTES:])
+    )
+    return Flaw("message-limit", cause, salvage(head, tail))
+
+
+def salvage(head: str, tail: str = "") -> Json:
+    """The top-level members readable at the two ends of an object. A cut value becomes `{}`."""
+    members: Json = {}
+    position = 0
+    while name := _MEMBER_NAME.match(head, position):
+        members[name[1]] = {}
+        try:
+            value, position = _decoder.raw_decode(head, name.end())
+        except (ValueError, RecursionError):
+            break
+        if position < len(head):  # A number at the very end may have lost digits.
+            members[name[1]] = value
+    if last_id := _LAST_ID.search(tail):
+        with suppress(ValueError):
+            members["id"] = json.loads(last_id[1])
+    return members
+
+
+@define
+class LineSplitter:
+    """Cuts a byte stream into lines, in linear time and bounded memory.
+
+    A line that passes `limit` is handed over at once, as far as it has come, so that `decode`
+    refuses it. Its remainder is skipped.
+    """
+
+    limit: int
+    _partial: bytearray = field(init=False, factory=bytearray)
+    _skipping: bool = field(init=False, default=False)
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes, blank ones left out."""
+        *lines, rest = data.split(b"\n")
+        if lines and self._skipping:
+            self._skipping = False
+            del lines[0]
+        elif lines and self._partial:
+            lines[0] = self._take() + lines[0]
+        if rest and not self._skipping:
+            self._partial += rest
+            if len(self._partial) > self.limit:
+                self._skipping = True
+                lines.append(self._take())
+        return [line for line in lines if line.lstrip(b" \t\r\xef\xbb\xbf")]
+
+    def _take(self) -> bytes:
+        line = bytes(self._partial)
+        self._partial.clear()
+        return line
