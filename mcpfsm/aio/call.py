@@ -1,0 +1,132 @@
+"""What a server's handler is given."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ..core.events import LocalProtocolError, Request
+from ..core.methods import INPUT_METHODS, lacking_for_input
+from ..core.rules.capabilities import undeclared
+from ..core.vocabulary import (
+    CLIENT,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    MISSING_CAPABILITY,
+    MODERN,
+    Json,
+    member,
+)
+from .errors import ConnectionClosed, RequestTimeout, RpcError
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+class InputRequired(BaseException):
+    """Unwinds a 2026-07-28 handler that lacks an answer. `except Exception` lets it pass."""
+
+    def __init__(self, result: Json) -> None:
+        self.result = result
+
+
+class Call:
+    """One request, and the means to talk to its client meanwhile. It is the same in both eras."""
+
+    __slots__ = ("_answers", "_request", "_session", "method", "params")
+
+    def __init__(self, session: Session, request: Request) -> None:
+        self._session, self._request = session, request
+        self._answers: Json | None = None
+        self.method: str = request.method
+        self.params: Json = request.params
+
+    @property
+    def version(self) -> str:
+        return self._request.version
+
+    @property
+    def client_capabilities(self) -> Json:
+        return self._request.peer_capabilities
+
+    @property
+    def client_info(self) -> Json:
+        return self._request.peer_info
+
+    @property
+    def principal(self) -> str | None:
+        """Who the host application says is calling. On stdio, `None`."""
+        return self._session.principal
+
+    async def progress(
+        self, progress: float, total: float | None = None, message: str | None = None
+    ) -> None:
+        """Report progress, if the client asked for it. Each value has to exceed the last."""
+        if not self._request.finished:
+            self._session.dispatcher.progress(self._request, progress, total, message)
+            await self._session.sent(self._request)
+
+    async def log(self, level: str, data: object, *, logger: str | None = None) -> None:
+        """Log to the client, if it wants this level. The server needs `logging=True`."""
+        self._session.dispatcher.log(level, data, logger=logger, related=self._request)
+        await self._session.sent(self._request)
+
+    async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
+        """Ask the client for elicitations, samplings or roots, and get its results by name.
+
+            answers = await call.ask({"where": {"method": "roots/list"}})
+
+        In 2026-07-28 the client answers by calling again, so the handler then runs again from
+        the top, and each `ask` that has been answered returns at once. So ask before you act, and
+        give each input of a call its own name. Raises `RpcError` if the client cannot answer.
+        """
+        for name, wanted in inputs.items():
+            if wanted.get("method") not in INPUT_METHODS:
+                raise ValueError(f"The method of {name!r} is not one of {INPUT_METHODS}.")
+            method, params = wanted["method"], member(wanted, "params")
+            if path := lacking_for_input(self.client_capabilities, method, params):
+                fault = undeclared(method, CLIENT, path)
+                raise RpcError(MISSING_CAPABILITY, fault.cause, fault.data)
+        if self.version == MODERN:
+            return self._ask_by_result(inputs)
+        return await self._ask_by_request(inputs)
+
+    def _ask_by_result(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
+        signer, given = self._session.server.signer, self.params.get("inputResponses", {})
+        if not isinstance(given, dict):
+            raise RpcError(INVALID_PARAMS, "inputResponses is not an object.")
+        if self._answers is None:
+            state = self.params.get("requestState")
+            self._answers = (
+                {} if state is None else signer.open(state, self._request, self.principal)
+            )
+        answers = self._answers
+        for name in inputs:
+            if isinstance(given.get(name), dict):
+                answers.setdefault(name, given[name])
+        if missing := {name: wanted for name, wanted in inputs.items() if name not in answers}:
+            state = signer.seal(answers, self._request, self.principal)
+            raise InputRequired(
+                {"resultType": "input_required", "inputRequests": missing, "requestState": state}
+            )
+        return {name: answers[name] for name in inputs}
+
+    async def _ask_by_request(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
+        session, waiting = self._session, {}
+        try:
+            for name, wanted in inputs.items():
+                request_id = session.dispatcher.request(
+                    wanted["method"], wanted.get("params"), related=self._request
+                )
+                waiting[name] = request_id, session.expect(request_id)
+            results = await asyncio.gather(*(session.unwrap(*each) for each in waiting.values()))
+        except (RpcError, RequestTimeout, ConnectionClosed, LocalProtocolError) as error:
+            # The client's own code would read as if it were about the client's request.
+            raise RpcError(
+                INTERNAL_ERROR, f"Asking the client for input failed: {error}"
+            ) from error
+        finally:
+            for request_id, _ in waiting.values():
+                session.withdraw(request_id)
+        return dict(zip(waiting, results, strict=True))

@@ -1,0 +1,144 @@
+"""One connection of a `Client`, and the stdio transport that can carry it."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+
+from attrs import frozen
+
+from ..core.client import ClientDispatcher
+from ..core.config import ClientConfig
+from ..core.events import Notification, Ready, Request, Violation
+from ..core.vocabulary import METHOD_NOT_FOUND, Json, RequestId
+from .driver import Driver, first_of, logger
+from .errors import ConnectionClosed, RpcError
+from .process import ServerProcess
+
+InputHandler = Callable[[Json], Awaitable[Json]]
+
+
+@frozen
+class Callbacks:
+    handlers: Mapping[str, InputHandler]
+    on_notification: Callable[[Notification], object] | None
+    on_violation: Callable[[Violation], object] | None
+
+    async def answer(self, method: str, params: Json) -> Json:
+        if method not in self.handlers:
+            raise RpcError(METHOD_NOT_FOUND, f"This client has no handler for {method}.")
+        return await self.handlers[method](params)
+
+
+class ClientLink(Driver[ClientDispatcher]):
+    """A transport fills in `connect`, `flush` and `disconnect`."""
+
+    def __init__(self, config: ClientConfig, callbacks: Callbacks) -> None:
+        clock = asyncio.get_running_loop().time
+        super().__init__(ClientDispatcher(config, clock=clock), self.flush)
+        self._callbacks = callbacks
+        self.ready: asyncio.Future[None] = self._loop.create_future()
+        #: Who hears the progress or the acknowledgement of each request.
+        self.watchers: dict[RequestId, Callable[[Json], object]] = {}
+
+    async def connect(self) -> None:
+        raise NotImplementedError
+
+    def flush(self) -> None:
+        raise NotImplementedError
+
+    async def disconnect(self) -> None:
+        raise NotImplementedError
+
+    def ended_on_probe(self) -> bool:
+        """Whether a new connection that goes straight to `initialize` might fare better."""
+        return False
+
+    async def open(self) -> None:
+        await self.connect()
+        self.wake()
+        await first_of(self.ready, self.closed)
+        if not self.ready.done():
+            raise self.closed_error(self.closed.result())
+
+    async def close(self) -> None:
+        self.feed(self.dispatcher.shutdown("the client was closed"))
+        self.flush()
+        try:
+            await self.disconnect()
+        finally:
+            self.feed(self.dispatcher.shutdown(drain=0))
+            await self.stop_handlers()
+
+    async def handle(self, request: Request) -> Json:
+        return await self._callbacks.answer(request.method, request.params)
+
+    def on_ready(self, event: Ready) -> None:
+        self.ready.set_result(None)
+
+    def on_notification(self, event: Notification) -> None:
+        watcher = None if event.request_id is None else self.watchers.get(event.request_id)
+        if watcher and event.method.endswith(("/progress", "/acknowledged")):
+            self._tell(lambda: watcher(event.params))
+        elif listener := self._callbacks.on_notification:
+            self._tell(lambda: listener(event))
+
+    def on_violation(self, event: Violation) -> None:
+        super().on_violation(event)
+        if listener := self._callbacks.on_violation:
+            self._tell(lambda: listener(event))
+
+    def _tell(self, callback: Callable[[], object]) -> None:
+        """A callback's failure must not lose the events that came with it."""
+        try:
+            if asyncio.iscoroutine(outcome := callback()):
+                self.spawn(outcome)
+        except Exception:
+            logger.exception("A callback failed.")
+
+
+@frozen
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str] | None
+    cwd: str | os.PathLike[str] | None
+    exit_timeout: float
+
+
+class StdioLink(ClientLink):
+    def __init__(self, config: ClientConfig, callbacks: Callbacks, command: Command) -> None:
+        super().__init__(config, callbacks)
+        self._command = command
+        self._process: ServerProcess | None = None
+        self._server_left = False
+
+    async def connect(self) -> None:
+        argv, env, cwd = self._command.argv, self._command.env, self._command.cwd
+        try:
+            self._process = await ServerProcess.start(
+                argv, self._on_output, self._on_end, env=env, cwd=cwd
+            )
+        except OSError as error:
+            raise ConnectionClosed(f"cannot start {argv[0]}: {error.strerror}") from error
+
+    def flush(self) -> None:
+        if self._process is not None:
+            self._process.write(self.dispatcher.data_to_send())
+
+    async def disconnect(self) -> None:
+        if self._process is not None:
+            await self._process.stop(self._command.exit_timeout)
+
+    def ended_on_probe(self) -> bool:
+        return self._server_left
+
+    def closed_error(self, reason: str) -> ConnectionClosed:
+        if self._process is None:
+            return ConnectionClosed(reason)
+        return ConnectionClosed(reason, self._process.exit_status, self._process.stderr)
+
+    def _on_output(self, data: bytes) -> None:
+        self.feed(self.dispatcher.receive(data))
+
+    def _on_end(self) -> None:
+        self._server_left |= not self.closed.done()
+        self.feed(self.dispatcher.receive_eof())

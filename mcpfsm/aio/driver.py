@@ -1,0 +1,209 @@
+"""The part of an asyncio endpoint that has no side: feed, flush, and keep one timer armed."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Generic, TypeVar
+
+from ..core.dispatcher import Dispatcher
+from ..core.events import (
+    Cancelled,
+    Closed,
+    Event,
+    Failed,
+    Notification,
+    Ready,
+    Request,
+    Response,
+    Violation,
+)
+from ..core.vocabulary import INTERNAL_ERROR, Json, RequestId
+from .errors import ConnectionClosed, RequestTimeout, RpcError
+
+logger = logging.getLogger("mcpfsm")
+DispatcherT = TypeVar("DispatcherT", bound=Dispatcher[Any])
+
+#: How long a cancelled handler gets to clean up when the connection closes, in seconds.
+CANCEL_GRACE = 1.0
+
+
+async def first_of(*futures: "asyncio.Future[Any]") -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+
+class Driver(Generic[DispatcherT]):
+    """Turns a dispatcher's events into tasks and futures.
+
+    `flush` takes the dispatcher's output. It runs at most once for each turn of the loop, so that
+    answers which are ready together are written together.
+    """
+
+    def __init__(self, dispatcher: DispatcherT, flush: Callable[[], None]) -> None:
+        self.dispatcher = dispatcher
+        self._flush = flush
+        self._loop = asyncio.get_running_loop()
+        self._flush_is_due = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due: float | None = None
+        self._tasks: dict[object, asyncio.Task[None]] = {}
+        self._answers: dict[RequestId, asyncio.Future[Response | Failed]] = {}
+        #: Resolves to the reason, once the last output has been flushed.
+        self.closed: asyncio.Future[str] = self._loop.create_future()
+
+    def feed(self, events: Iterable[Event]) -> None:
+        """Act on what a call to the dispatcher returned."""
+        for event in events:
+            if isinstance(event, Request):
+                self._start(event)
+            elif isinstance(event, Cancelled):
+                self._cancel(event.request)
+            elif isinstance(event, Response | Failed):
+                answer = self._answers.pop(event.id, None)
+                if answer is not None and not answer.done():
+                    answer.set_result(event)
+            elif isinstance(event, Notification):
+                self.on_notification(event)
+            elif isinstance(event, Violation):
+                self.on_violation(event)
+            elif isinstance(event, Ready):
+                self.on_ready(event)
+            elif isinstance(event, Closed):
+                self._flush()
+                if not self.closed.done():
+                    self.closed.set_result(event.reason)
+        self.wake()
+
+    def wake(self) -> None:
+        """Call this after anything that may have queued output or moved the deadline."""
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon(self._flush_and_arm)
+
+    async def result_of(self, request_id: RequestId) -> Json:
+        """Wait for our request. Cancelling the wait cancels the request."""
+        return await self.unwrap(request_id, self.expect(request_id))
+
+    def expect(self, request_id: RequestId) -> "asyncio.Future[Response | Failed]":
+        answer = self._answers[request_id] = self._loop.create_future()
+        self.wake()
+        return answer
+
+    def withdraw(self, request_id: RequestId) -> None:
+        self._answers.pop(request_id, None)
+        self.dispatcher.cancel(request_id, "no longer wanted")
+        self.wake()
+
+    async def unwrap(
+        self, request_id: RequestId, answer: "asyncio.Future[Response | Failed]"
+    ) -> Json:
+        try:
+            outcome = await answer
+        except asyncio.CancelledError:
+            self.withdraw(request_id)
+            raise
+        if isinstance(outcome, Response):
+            if error := outcome.error:
+                raise RpcError(error["code"], error["message"], error.get("data"))
+            return outcome.result or {}
+        if outcome.reason == "timeout":
+            raise RequestTimeout(f"{outcome.method}: {outcome.detail}")
+        if outcome.reason == "closed":
+            raise self.closed_error(outcome.detail)
+        raise RpcError(
+            INTERNAL_ERROR, f"The answer to {outcome.method} is invalid. {outcome.detail}"
+        )
+
+    async def stop_handlers(self) -> None:
+        """Cancel whatever still runs, and leave behind whatever ignores that."""
+        tasks = list(self._tasks.values())
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        if tasks:
+            _, stuck = await asyncio.wait(tasks, timeout=CANCEL_GRACE)
+            if stuck:
+                logger.warning("%d handlers ignored their cancellation.", len(stuck))
+
+    # For the two sides to fill in.
+
+    def handle(self, request: Request) -> Coroutine[Any, Any, Json]:
+        raise NotImplementedError
+
+    def on_notification(self, event: Notification) -> None:
+        raise NotImplementedError
+
+    def on_violation(self, event: Violation) -> None:
+        logger.info("%s broke %s (%s): %s", event.by, event.rule, event.level, event.message)
+
+    def on_ready(self, event: Ready) -> None:
+        logger.info("Agreed on %s.", event.agreement.version)
+
+    def closed_error(self, reason: str) -> ConnectionClosed:
+        return ConnectionClosed(reason)
+
+    # Handlers.
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run a handler that answers nothing. Past the limit, it is dropped."""
+        if self._overloaded():
+            work.close()
+            logger.warning("Dropped a notification: too many handlers are running.")
+            return
+        task = self._tasks[work] = self._loop.create_task(work)
+        task.add_done_callback(lambda _: self._reap(work))
+
+    def _overloaded(self) -> bool:
+        # Handlers that ignore a cancel have left the ledger, but still take up memory.
+        limit: int = self.dispatcher.config.limits.in_flight
+        return len(self._tasks) >= 4 * limit
+
+    def _reap(self, key: object) -> None:
+        task = self._tasks.pop(key, None)
+        if task and not task.cancelled() and task.exception():
+            logger.error("A handler failed.", exc_info=task.exception())
+
+    def _start(self, request: Request) -> None:
+        if request.finished:  # Its cancel came in the same read.
+            return
+        if self._overloaded():
+            self.dispatcher.fail(request, INTERNAL_ERROR, "Too many handlers are still running.")
+        else:
+            self._tasks[request] = self._loop.create_task(self._serve(request))
+
+    def _cancel(self, request: Request) -> None:
+        if task := self._tasks.get(request):
+            task.cancel()
+            task.add_done_callback(lambda _: self._reap(request))  # It may never have started.
+
+    async def _serve(self, request: Request) -> None:
+        dispatcher = self.dispatcher
+        try:
+            try:
+                dispatcher.respond(request, await self.handle(request))
+            except RpcError as error:
+                dispatcher.fail(request, error.code, error.message, error.data)
+        except (Exception, asyncio.CancelledError) as error:
+            # A cancellation that is not the peer's must not leave the request unanswered.
+            if not (request.finished and isinstance(error, asyncio.CancelledError)):
+                logger.exception("The handler for %s failed.", request.method)
+            if not request.finished:
+                dispatcher.fail(request, INTERNAL_ERROR, "Internal error.")
+        finally:
+            del self._tasks[request]
+            self.wake()
+
+    # Time.
+
+    def _flush_and_arm(self) -> None:
+        self._flush_is_due = False
+        self._flush()
+        due = self.dispatcher.deadline
+        if due != self._timer_due:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_due = due
+            self._timer = None if due is None else self._loop.call_at(due, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = self._timer_due = None
+        self.feed(self.dispatcher.tick())
