@@ -1,0 +1,68 @@
+"""One line of a trace, which is also what every log is read into."""
+
+from typing import Any, Literal
+
+from attrs import define
+
+from ..core.vocabulary import Json, Side, is_id
+
+
+class TraceError(ValueError):
+    """The file cannot be read as a trace or a log."""
+
+
+@define
+class Record:
+    """A message, the start of a connection, or the end of one side's output."""
+
+    kind: Literal["message", "open", "eof"]
+    #: `None` only for "open".
+    sender: Side | None = None
+    #: A decoded object or batch, or a `str` of text that was not JSON.
+    message: Any = None
+    #: Seconds from any fixed moment.
+    time: float | None = None
+    #: Tells apart the servers or HTTP sessions that share a file.
+    session: str | None = None
+    #: Pairs an HTTP request with what was sent in reply.
+    exchange: int | str | None = None
+    #: In the user's file, from 1.
+    line: int | None = None
+    #: A log cut or summarised the message's params or result.
+    partial: bool = False
+    #: A header or a log says that the message belongs to 2026-07-28.
+    modern: bool = False
+
+    def to_json(self) -> Json:
+        stored: Json = {} if self.time is None else {"t": round(self.time, 4)}
+        if self.sender is not None:
+            stored["from"] = self.sender.value
+        if self.kind != "message":
+            stored[self.kind] = True
+        else:
+            stored["raw" if isinstance(self.message, str) else "message"] = self.message
+        extras = {"session": self.session, "exchange": self.exchange}
+        stored |= {key: value for key, value in extras.items() if value is not None}
+        flags = {"partial": self.partial, "modern": self.modern}
+        return stored | {key: True for key, value in flags.items() if value}
+
+    @classmethod
+    def from_json(cls, stored: Json, line: int | None = None) -> "Record":
+        """Unknown keys are ignored, so that traces of later releases still open."""
+        if stored.get("open") is True:
+            record = cls("open")
+        elif stored.get("from") not in ("client", "server"):
+            raise TraceError('a record needs "from": "client" or "server"')
+        elif stored.get("eof") is True:
+            record = cls("eof", Side(stored["from"]))
+        elif "message" in stored or isinstance(stored.get("raw"), str):
+            record = cls("message", Side(stored["from"]), stored.get("message", stored.get("raw")))
+        else:
+            raise TraceError('a record needs "message", "raw", "eof" or "open"')
+        time, session, exchange = stored.get("t"), stored.get("session"), stored.get("exchange")
+        record.time = time if isinstance(time, int | float) and abs(time) < 1e18 else None
+        record.session = str(session) if is_id(session) else None
+        record.exchange = exchange if is_id(exchange) else None
+        record.partial, record.modern = stored.get("partial") is True, stored.get("modern") is True
+        record.line = line
+        return record
