@@ -33,6 +33,8 @@ class Connection:
     midway: bool = False
     #: The same peers had a connection before this one.
     reconnected: bool = False
+    #: A log has said that it is of the handshake era, so hidden params hide no `_meta`.
+    told_handshake: bool = False
 
     # The handshake. A body that a log did not show is `{}`.
     opening: Pending | None = None

@@ -13,7 +13,7 @@ from .machine import judge
 from .message import Kind, Message
 from .methods import Method
 from .table import Edge
-from .vocabulary import CLIENT, MODERN, SERVER, Side
+from .vocabulary import CLIENT, MODERN, PEER, SERVER, Side
 from .wire import Limits, decode, not_json
 
 _ORDER = ("client-waits", "send-initialized", "server-waits", "initialized-order")
@@ -66,14 +66,19 @@ class Observer:
         line: int | None = None,
         exchange: object = None,
         partial: bool = False,
-        modern: bool = False,
+        modern: bool | None = None,
     ) -> list[Violation]:
         """Judge one message: decoded, or as bytes, or a `str` of text that was not JSON.
 
         `line` is passed through to the violations. `partial` says that `params` or `result` is
-        incomplete, and `modern` that something outside the message puts it in 2026-07-28.
+        incomplete or, with a `message` of `None`, that a message was lost. `modern` is the era,
+        where something outside the message tells it.
         """
         side = Side(sender)
+        if partial and message is None:
+            self._miss_message(side)
+            return []
+        self._conn.told_handshake |= modern is False
         if isinstance(message, bytes):
             message = decode(message, _LIMITS)
         elif isinstance(message, str):
@@ -83,7 +88,7 @@ class Observer:
         for index, value in enumerate(values):
             if index and isinstance(value, list):
                 value = None  # A batch inside a batch is an invalid request like any other.
-            seen = self._read(side, value, exchange, partial, modern)
+            seen = self._read(side, value, exchange, partial, bool(modern))
             seen.time, seen.line = time, line
             found += self._judge(seen)
             # Even a forbidden batch may be served, so its members have to enter the ledger.
@@ -170,7 +175,18 @@ class Observer:
             if taken and message.kind is Kind.AGREEMENT:
                 return
             # The peers have agreed on something, by a route that the table does not have.
-            state = conn.state if conn.ended else ConnectionState.READY
-            self._conn = evolve(
-                conn, state=state, midway=True, offer={}, answer={}, revision=None, hasty=None
-            )
+            self._lose_track()
+
+    def _miss_message(self, side: Side) -> None:
+        own, theirs = self._conn.ledgers[side], self._conn.ledgers[PEER[side]]
+        own.ended.complete = False
+        own.hidden = theirs.blurred = True
+        if self._conn.state is ConnectionState.INITIALIZING or not self.version:
+            self._lose_track()
+
+    def _lose_track(self) -> None:
+        conn = self._conn
+        state = conn.state if conn.ended else ConnectionState.READY
+        self._conn = evolve(
+            conn, state=state, midway=True, offer={}, answer={}, revision=None, hasty=None
+        )

@@ -56,9 +56,10 @@ def quote(value: object) -> str:
     """A peer's value, short and free of control characters, to go inside a sentence."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "an array"
-    text = json.dumps(value[:100] if isinstance(value, str) else value, default=repr)
-    text = text.replace("\x7f", "\\u007f")
-    return text if len(text) <= 80 else text[:77] + "..."
+    if isinstance(value, str):
+        short = value if len(value) <= 80 else value[:77] + "..."
+        return json.dumps(short).replace("\x7f", "\\u007f")
+    return json.dumps(value, default=repr)[:80]
 
 
 def printable(text: str) -> str:

@@ -1,1 +1,7 @@
-"""Traces and logs."""
+"""Recorded traffic: the trace format, the logs that hosts write, and the checker."""
+
+from .checker import Finding, Report, check
+from .reader import read
+from .record import Record, TraceError
+
+__all__ = ["Finding", "Record", "Report", "TraceError", "check", "read"]

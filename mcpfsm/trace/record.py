@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from attrs import define
 
+from ..core.events import Violation
+from ..core.observer import Observer
 from ..core.vocabulary import Json, Side, is_id
 
 
@@ -22,16 +24,33 @@ class Record:
     message: Any = None
     #: Seconds from any fixed moment.
     time: float | None = None
-    #: Tells apart the servers or HTTP sessions that share a file.
+    #: Tells apart the HTTP sessions that share a trace.
     session: str | None = None
     #: Pairs an HTTP request with what was sent in reply.
     exchange: int | str | None = None
     #: In the user's file, from 1.
     line: int | None = None
-    #: A log cut or summarised the message's params or result.
+    #: A log cut or summarised the message's params or result. With no `message`, it lost all.
     partial: bool = False
-    #: A header or a log says that the message belongs to 2026-07-28.
-    modern: bool = False
+    #: Whether it belongs to 2026-07-28, if a header or a log says so.
+    modern: bool | None = None
+    #: Only in a host's log: the server's name there, or "" if it gives none.
+    server: str | None = None
+
+    def show_to(self, observer: Observer) -> list[Violation]:
+        if self.sender is None:
+            return []
+        if self.kind == "eof":
+            return observer.observe_eof(self.sender, line=self.line)
+        return observer.observe(
+            self.sender,
+            self.message,
+            time=self.time,
+            line=self.line,
+            exchange=self.exchange,
+            partial=self.partial,
+            modern=self.modern,
+        )
 
     def to_json(self) -> Json:
         stored: Json = {} if self.time is None else {"t": round(self.time, 4)}
@@ -63,6 +82,7 @@ class Record:
         record.time = time if isinstance(time, int | float) and abs(time) < 1e18 else None
         record.session = str(session) if is_id(session) else None
         record.exchange = exchange if is_id(exchange) else None
-        record.partial, record.modern = stored.get("partial") is True, stored.get("modern") is True
+        record.partial = stored.get("partial") is True
+        record.modern = stored.get("modern") is True or None
         record.line = line
         return record

@@ -43,7 +43,7 @@ def initialize_first(conn: Connection, message: Message) -> Verdict:
     """A client opens with a complete `initialize`. Only `ping` may come sooner."""
     if message.method == "ping":
         return None
-    if message.opaque:
+    if message.opaque and (message.kind is Kind.INITIALIZE or not conn.told_handshake):
         return UNKNOWN
     if message.kind is Kind.INITIALIZE:
         missing = _lacking_members(message.body, "clientInfo")

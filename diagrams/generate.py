@@ -1,0 +1,92 @@
+"""Writes the diagrams here and the rule reference in docs/. `make diagrams` runs it."""
+
+from itertools import groupby
+from pathlib import Path
+
+from mcpfsm import VERSIONS
+from mcpfsm.core.rules.base import Rule
+from mcpfsm.core.table import RULES
+from mcpfsm.diagram import render, state_diagram
+
+ROOT = Path(__file__).parent.parent
+
+_INTRODUCTION = """\
+# Rules
+
+<!-- Written by `make diagrams` from mcpfsm/core/rules/. -->
+
+These are the guards of the machine. A rule's id appears in `error.data.rule`, in `Violation.rule`
+and in findings, and it is what `--ignore` takes. [Verifying](verify.md) lists the further rules that
+take a live server to judge.
+
+- **Level.** `must` and `should` are the specification's, by revision. `advice` is ours. A case that
+  the specification leaves open is reported as `advice`, whatever the rule's level.
+- **Received** is what a dispatcher does with a peer's message that breaks the rule. A refused
+  request gets the error code shown, and anything else that is refused is dropped. No dispatcher
+  sends a message that breaks any rule.
+- **Can cross** marks a rule of the form "not after receiving X". Only the sender knows whether it
+  had received X, so a receiver reports nothing, and an observer reports `advice` at most.
+"""
+_SUBJECTS = {
+    "framing": "Framing",
+    "handshake": "Opening and closing",
+    "capabilities": "Capabilities",
+    "requests": "Ids, answers, cancellation and progress",
+    "modern": "2026-07-28",
+}
+
+
+def rule_reference() -> str:
+    lines = [_INTRODUCTION]
+    for module, subject in _SUBJECTS.items():
+        lines += [
+            f"## {subject}\n",
+            "| Rule | Says | Level | Received | Fix |",
+            "|---|---|---|---|---|",
+        ]
+        lines += (_row(rule) for rule in RULES.values() if rule.guard.__module__.endswith(module))
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _row(rule: Rule) -> str:
+    name = f"`{rule.id}`"
+    if rule.section:
+        name = f"[{name}](https://modelcontextprotocol.io/{rule.citation(None)})"
+    received = rule.reaction.value
+    received += "" if received == "served" else f", {rule.code}"
+    received += "; can cross" if rule.crosses else ""
+    return f"| {name} | {rule.summary} | {_levels(rule)} | {received} | {rule.fix} |"
+
+
+def _levels(rule: Rule) -> str:
+    spans = []
+    for level, group in groupby(VERSIONS, rule.levels.get):
+        first, *rest = group
+        if level and len(rest) == len(VERSIONS) - 1:
+            return level
+        if level:
+            spans.append(f"{level} in {first}" + (f" to {rest[-1]}" if rest else ""))
+    return "; ".join(spans)
+
+
+def text_files() -> dict[Path, str]:
+    """Every generated file but the pictures, whose bytes depend on the version of Graphviz."""
+    views: dict[str, tuple[bool, str | None]] = {
+        "overview": (False, None),
+        "detailed": (True, None),
+    }
+    views |= {f"detailed-{revision}": (True, revision) for revision in VERSIONS}
+    files = {ROOT / "docs/rules.md": rule_reference()}
+    for name, (detailed, revision) in views.items():
+        path = ROOT / "diagrams" / name
+        files[path.with_suffix(".dot")] = state_diagram("dot", detailed=detailed, revision=revision)
+        files[path.with_suffix(".mmd")] = state_diagram(detailed=detailed, revision=revision)
+    return files
+
+
+if __name__ == "__main__":
+    for path, text in text_files().items():
+        path.write_text(text)
+        if path.suffix == ".dot":
+            path.with_suffix(".svg").write_bytes(render(text))

@@ -1,0 +1,17 @@
+"""Reading the user's traces and logs."""
+
+import sys
+from collections.abc import Iterator
+
+from ..trace import Record, TraceError, read
+from .common import UsageError
+
+
+def records_in(path: str) -> Iterator[Record]:
+    """The records of a file, or of stdin for `-`."""
+    try:
+        yield from read(sys.stdin.buffer if path == "-" else path)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except TraceError as error:
+        raise UsageError(f"{path}: {error}") from None

@@ -1,0 +1,93 @@
+"""Connect to a server and show what was negotiated, and which methods are safe to call.
+
+It calls no tool.
+"""
+
+import argparse
+import asyncio
+import json
+import signal
+
+from ..aio import Client, ConnectionClosed
+from ..core.events import Violation
+from ..core.methods import METHODS
+from ..core.vocabulary import SERVER, VERSIONS, Json
+from ..core.wire import printable
+from .common import CLEAN, UsageError, complain, seconds
+
+EXAMPLES = """\
+  mcpfsm inspect -- node server.js
+  mcpfsm inspect --json --revision 2025-06-18 -- mcpfsm serve"""
+
+_CALLABLE = [
+    name
+    for name, method in METHODS.items()
+    if method.sender is not SERVER
+    and name != "initialize"
+    and not name.startswith("notifications/")
+]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("command", nargs="*", metavar="COMMAND", help="the server's, after --")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--revision", choices=VERSIONS, help="speak this revision only")
+    parser.add_argument(
+        "--timeout", type=seconds, default=60, help="seconds to wait for an answer (default: 60)"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    if not options.command:
+        raise UsageError("give the server's command after --, as in: -- node server.js")
+    mistakes: dict[str, Violation] = {}
+    client = Client(
+        options.command,
+        versions=[options.revision] if options.revision else VERSIONS,
+        request_timeout=options.timeout,
+        on_violation=lambda violation: mistakes.setdefault(violation.rule, violation),
+    )
+    try:
+        report = asyncio.run(_inspect(client))
+    except ConnectionClosed as error:
+        raise UsageError(f"could not open the connection: {error}") from None
+    except asyncio.CancelledError:
+        return 128 + signal.SIGTERM
+    finally:
+        for mistake in mistakes.values():
+            complain(f"inspect: {mistake.level} [{mistake.rule}] server: {mistake.message}")
+    print(json.dumps(report, indent=2) if options.json else _as_text(report))
+    return CLEAN
+
+
+async def _inspect(client: Client) -> Json:
+    task = asyncio.current_task()
+    assert task is not None
+    # So that the server is stopped, as it is after Ctrl-C.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    async with client:
+        agreement = client.agreement
+        reasons = {method: client.why_not(method) for method in _CALLABLE}
+    return {
+        "version": agreement.version,
+        "server": agreement.server_info,
+        "instructions": agreement.instructions,
+        "capabilities": agreement.server_capabilities,
+        "safe": [method for method, reason in reasons.items() if reason is None],
+        "refused": {method: reason for method, reason in reasons.items() if reason},
+    }
+
+
+def _as_text(report: Json) -> str:
+    server = report["server"]
+    lines = [
+        f"server:       {server.get('name', '(no name given)')} {server.get('version', '')}",
+        f"version:      {report['version']}",
+        f"capabilities: {json.dumps(report['capabilities'])}",
+    ]
+    if report["instructions"]:
+        text = str(report["instructions"])
+        lines.append(f"instructions: {text[:200]}{'...' if len(text) > 200 else ''}")
+    lines += ["safe to call:", *(f"  {method}" for method in report["safe"])]
+    lines += ["would be refused:", *(f"  {reason}" for reason in report["refused"].values())]
+    return "\n".join(map(printable, lines))

@@ -1,0 +1,93 @@
+"""Recorded traffic as a Mermaid sequence diagram."""
+
+import re
+import textwrap
+from collections.abc import Iterable
+
+from attrs import Factory, define
+
+from ..core.connection import ConnectionState
+from ..core.vocabulary import CLIENT, member
+from ..core.wire import printable, quote
+from ..trace.connections import Observed, Step, observe_all
+from ..trace.record import Record
+
+_BANDS = {
+    ConnectionState.DISCONNECTED: "rgb(238, 238, 238)",
+    ConnectionState.INITIALIZING: "rgb(255, 243, 214)",
+    ConnectionState.READY: "rgb(226, 244, 228)",
+    ConnectionState.SHUTDOWN: "rgb(232, 228, 246)",
+    ConnectionState.CLOSED: "rgb(220, 220, 226)",
+    None: "rgb(247, 247, 247)",
+}
+_FINDING_BAND = "rgb(255, 205, 205)"
+# Anything else could be syntax to Mermaid, to HTML, to KaTeX or to a Markdown fence.
+_UNSAFE = re.compile(r"[^A-Za-z0-9 /.,()_=-]")
+
+
+def sequence_diagram(records: Iterable[Record], *, limit: int = 200) -> str:
+    """Draw the first `limit` records, with the states as bands and the findings marked."""
+    drawings: dict[Observed, _Drawing] = {}
+    drawn = left_out = findings_left_out = 0
+    for step in observe_all(records):
+        if step.record is None:
+            continue
+        if drawn < limit:
+            drawn += 1
+            drawings.setdefault(step.connection, _Drawing()).add(step, step.record)
+        else:
+            left_out += 1
+            findings_left_out += len(step.violations)
+    lines = ["sequenceDiagram", "participant C as Client", "participant S as Server"]
+    for number, (connection, drawing) in enumerate(drawings.items(), 1):
+        name = connection.server or connection.session
+        if name or len(drawings) > 1:
+            title = f"Connection {number}" + (f" ({name[:60]})" if name else "")
+            lines.append(f"Note over C,S: {_label(title)}")
+        lines += [*drawing.lines, "end"]
+    if left_out:
+        lines.append(f"Note over C,S: {left_out} more records, with {findings_left_out} violations")
+    return "\n    ".join(lines) + "\n"
+
+
+@define
+class _Drawing:
+    lines: list[str] = Factory(list)
+    state: ConnectionState | None = None
+
+    def add(self, step: Step, record: Record) -> None:
+        """A message is drawn in the band of the state that it leads to."""
+        state = step.connection.observer.state
+        if not self.lines or state is not self.state:
+            self.lines += ["end"] if self.lines else []
+            self.lines += [f"rect {_BANDS[state]}", f"Note left of C: {state or 'state unknown'}"]
+            self.state = state
+        sender, receiver = "CS" if record.sender is CLIENT else "SC"
+        arrow, text = _describe(record)
+        lines = [f"{sender}{arrow}{receiver}: {_label(text)}"]
+        for found in step.violations:
+            text = f"{found.level.upper()} {found.rule}, by the {found.by}. {found.message}"
+            lines.append(f"Note over C,S: {'<br>'.join(map(_label, textwrap.wrap(text, 48)))}")
+        self.lines += [f"rect {_FINDING_BAND}", *lines, "end"] if step.violations else lines
+
+
+def _describe(record: Record) -> tuple[str, str]:
+    message = record.message
+    if record.kind == "eof":
+        return "--x", "end of output"
+    if isinstance(message, list):
+        return "->>", f"batch of {len(message)}"
+    if not isinstance(message, dict):
+        return "-x", "unreadable in the log" if message is None else f"text {quote(message)}"
+    suffix = f" (id {quote(message['id'])})" if "id" in message else ""
+    if "method" in message:
+        name = message["method"]
+        name = name[:60] if isinstance(name, str) and name else quote(name)
+        return "->>" if suffix else "-)", name + suffix
+    if "error" in message:
+        return "-->>", f"error {quote(member(message, 'error').get('code'))}{suffix}"
+    return "-->>", "result" + suffix
+
+
+def _label(text: str) -> str:
+    return _UNSAFE.sub(lambda unsafe: f"#{ord(unsafe[0])};", printable(text))
