@@ -17,6 +17,7 @@ from .session import Session
 
 if TYPE_CHECKING:
     from .server import Server
+    from .tracing import StreamTracer
 
 # Small enough that one read of a piped file cannot hold more requests than may be in flight.
 _READ_BYTES = 32 * 1024
@@ -40,11 +41,11 @@ def claim_streams() -> tuple[int, int]:
     return streams
 
 
-def run(server: Server) -> None:
+def run(server: Server, tracer: StreamTracer | None = None) -> None:
     # `asyncio.run` would wait for ever for a handler that ignores its cancellation.
     loop = asyncio.new_event_loop()
     try:
-        loop.run_until_complete(serve(server))
+        loop.run_until_complete(serve(server, tracer))
     finally:
         # A client may follow one signal with another, which must not undo a clean exit.
         for number in _SIGNALS:
@@ -53,9 +54,9 @@ def run(server: Server) -> None:
         loop.close()
 
 
-async def serve(server: Server) -> None:
+async def serve(server: Server, tracer: StreamTracer | None = None) -> None:
     loop = asyncio.get_running_loop()
-    link = _Link(server, *claim_streams())
+    link = _Link(server, *claim_streams(), tracer)
     for number in _SIGNALS:
         loop.add_signal_handler(number, link.stop, number.name)
     async with server.running():
@@ -67,9 +68,9 @@ async def serve(server: Server) -> None:
 
 
 class _Link:
-    def __init__(self, server: Server, source: int, sink: int) -> None:
+    def __init__(self, server: Server, source: int, sink: int, tracer: StreamTracer | None) -> None:
         self._loop = asyncio.get_running_loop()
-        self._source, self._sink = source, sink
+        self._source, self._sink, self._tracer = source, sink, tracer
         self._dispatcher = ServerDispatcher(server.config, clock=self._loop.time)
         self._session = Session(server, self._dispatcher, self._flush, self._wait_for_room)
         self._unsent = bytearray()
@@ -135,6 +136,8 @@ class _Link:
             return
         except OSError:  # A terminal that hung up, or a socket that was reset.
             data = b""
+        if self._tracer:
+            self._tracer.read(data)
         if data:
             self._session.feed(self._dispatcher.receive(data))
             return
@@ -146,6 +149,8 @@ class _Link:
         data = self._dispatcher.data_to_send()
         if not data or self._sink_is_gone:
             return
+        if self._tracer:
+            self._tracer.wrote(data)
         if not self._unsent:
             data = data[self._write(data) :]
             if not data:

@@ -54,6 +54,8 @@ def initialize_first(conn: Connection, message: Message) -> Verdict:
         why = "the client reconnected without a new handshake"
     else:
         why = "initialize was never sent"
+    if message.exchange is not None:
+        why += ", or this POST lacks its Mcp-Session-Id header"
     return Fault(f"{quote(message.method)} came before initialization: {why}.")
 
 
@@ -118,7 +120,7 @@ def agreement_stands(conn: Connection, message: Message) -> Verdict:
     first = conn.offer if message.sender is CLIENT else conn.answer
     if first is None:
         return None
-    if message.opaque or not first:
+    if message.opaque or not first.keys() & {"clientInfo", "serverInfo"}:
         return UNKNOWN
     for key in ("protocolVersion", "capabilities", "clientInfo", "serverInfo"):
         if first.get(key) != message.body.get(key):

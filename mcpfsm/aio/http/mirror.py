@@ -1,0 +1,145 @@
+"""The headers in which 2026-07-28 repeats parts of a request, for proxies to route by.
+
+`mirrored` says what they hold. A client sends that, and a server compares with it.
+"""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+from ...core.vocabulary import HEADER_MISMATCH, META_VERSION, Json, member
+from ...core.wire import quote
+from .asgi import Headers, Refusal
+
+VERSION, METHOD, NAME = "MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"
+TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+#: For each of a tool's `Mcp-Param-` headers, the path to its argument.
+Annotations: TypeAlias = Mapping[str, tuple[str, ...]]
+
+_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NEVER_ENCODED = (VERSION, METHOD)
+_ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_MARK = "x-mcp-header"
+_PRIMITIVES = ("string", "integer", "boolean")
+_HOLD_DATA = ("const", "default", "enum", "examples")
+_HOLD_NAMED_SCHEMAS = (
+    "properties",
+    "patternProperties",
+    "dependentSchemas",
+    "$defs",
+    "definitions",
+)
+
+
+def annotations_of(tool: Json) -> Annotations:
+    """What `tool` wants mirrored. Raises `ValueError` where the specification forbids that."""
+    found: dict[str, tuple[str, ...]] = {}
+    for schema, path in _marked(tool.get("inputSchema"), ()):
+        name, kind = schema[_MARK], schema.get("type")
+        kinds = [each for each in kind if each != "null"] if isinstance(kind, list) else [kind]
+        if not isinstance(name, str) or not TOKEN.fullmatch(name):
+            raise ValueError(f"{_MARK} {quote(name)} is no header name")
+        if not path:
+            raise ValueError(f"{_MARK} {quote(name)} is not reached through properties alone")
+        if not kinds or any(each not in _PRIMITIVES for each in kinds):
+            raise ValueError(f"{_MARK} {quote(name)} is not on a string, integer or boolean")
+        header = f"Mcp-Param-{name}"
+        if header.lower() in map(str.lower, found):
+            raise ValueError(f"{_MARK} {quote(name)} is used twice")
+        found[header] = path
+    return found
+
+
+def _marked(
+    schema: object, path: tuple[str, ...] | None
+) -> Iterator[tuple[Json, tuple[str, ...] | None]]:
+    """Each marked schema, with its path if nothing but `properties` leads to it."""
+    if isinstance(schema, list):
+        for each in schema:
+            yield from _marked(each, None)
+    elif isinstance(schema, dict):
+        for keyword, value in schema.items():
+            if keyword == _MARK:
+                yield schema, path
+            elif keyword in _HOLD_NAMED_SCHEMAS:
+                for name, inner in member(schema, keyword).items():
+                    direct = path is not None and keyword == "properties"
+                    yield from _marked(inner, (*(path or ()), name) if direct else None)
+            elif keyword not in _HOLD_DATA:
+                yield from _marked(value, None)
+
+
+def mirrored(method: str, params: Json, annotations: Annotations) -> dict[str, Any]:
+    """The body's value for each header. `None` means that the header is left out."""
+    values = {VERSION: member(params, "_meta").get(META_VERSION), METHOD: method}
+    if method in _NAMED_BY:
+        values[NAME] = params.get(_NAMED_BY[method])
+    for header, path in annotations.items():
+        value = params.get("arguments")
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        values[header] = value
+    return values
+
+
+def headers_for(values: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        header: _encode(_as_text(value))
+        for header, value in values.items()
+        if isinstance(value, str | int | float)
+    }
+
+
+def check(values: Mapping[str, Any], headers: Headers) -> None:
+    """Raise the `Refusal` that the first header which differs from `values` earns."""
+    for header, value in values.items():
+        sent = headers.get(header.lower().encode())
+        if not isinstance(value, str | int | float):
+            # A body with no version or name is at fault itself, which the dispatcher will say.
+            if sent is not None and header not in (VERSION, NAME):
+                raise _mismatch(f"{header} is set, but the body has no such value.")
+        elif sent is None:
+            raise _mismatch(f"{header} is missing. The body has {quote(value)}.")
+        elif not _equal(text := _decode(header, sent), value):
+            raise _mismatch(f"{header} is {quote(text)}, but the body has {quote(value)}.")
+
+
+def _as_text(value: str | float) -> str:
+    if isinstance(value, str):
+        return value
+    return str(value).lower() if isinstance(value, bool) else format(Decimal(str(value)), "f")
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.replace("\t", " ").isprintable()
+
+
+def _encode(text: str) -> str:
+    if _is_plain(text) and "\t" not in text and text == text.strip() and not _ENCODED.match(text):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode(errors='surrogatepass')).decode()}?="
+
+
+def _decode(header: str, sent: bytes) -> str:
+    text = sent.decode("latin-1").strip(" \t")
+    if not _is_plain(text):
+        raise _mismatch(f"{header} has characters that need the =?base64?...?= form.")
+    if header in _NEVER_ENCODED or not (encoded := _ENCODED.fullmatch(text)):
+        return text
+    try:
+        return base64.b64decode(encoded[1], validate=True).decode(errors="surrogatepass")
+    except ValueError:
+        raise _mismatch(f"{header} is not valid Base64 of UTF-8.") from None
+
+
+def _equal(text: str, value: str | float) -> bool:
+    if isinstance(value, str | bool):
+        return text == _as_text(value)
+    return bool(_NUMBER.fullmatch(text)) and Decimal(text) == Decimal(str(value))
+
+
+def _mismatch(text: str) -> Refusal:
+    return Refusal(400, f"Header mismatch: {text}", HEADER_MISMATCH)
