@@ -4,23 +4,28 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from attrs import evolve
 
 from .. import __version__
 from ..core.config import ClientConfig
-from ..core.events import Agreement, Notification, Violation
+from ..core.events import Agreement, LocalProtocolError, Notification, Violation
 from ..core.methods import LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, Method
-from ..core.vocabulary import INTERNAL_ERROR, MODERN, Json, member
+from ..core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, MODERN, Json, member
 from ..core.wire import Limits
 from .client_link import Callbacks, ClientLink, Command, InputHandler, StdioLink
 from .driver import first_of
-from .errors import ConnectionClosed, RpcError
+from .errors import ConnectionClosed, RequestTimeout, RpcError, SessionExpired
 from .offering import declare
+
+if TYPE_CHECKING:
+    from .http.remote import Remote
 
 #: A server may ask for input again and again. One that never stops is given up on.
 _MAX_ROUNDS = 32
+_MAX_PAGES = 1000
+_LISTEN_AGAIN_SECONDS = 1.0
 
 
 class _Options(TypedDict, total=False):
@@ -40,6 +45,7 @@ class _Options(TypedDict, total=False):
 class Client:
     """`async with Client(["python", "server.py"]) as client: await client.request("tools/list")`
 
+    `server` is a command, or the URL of a Streamable HTTP server, which is sent `headers`.
     `handlers` maps "elicitation/create", "sampling/createMessage" or "roots/list" to an
     `async def handle(params) -> result`, and the capabilities follow; `capabilities` adds detail,
     such as `{"sampling": {"tools": {}}}`. Logs and changes go to `on_notification`, and the
@@ -49,8 +55,9 @@ class Client:
 
     def __init__(
         self,
-        server: Sequence[str],
+        server: Sequence[str] | str,
         *,
+        headers: Mapping[str, str] | None = None,
         name: str = "mcpfsm",
         version: str = __version__,
         handlers: Mapping[str, InputHandler] | None = None,
@@ -62,15 +69,23 @@ class Client:
         exit_timeout: float = 2,
         **options: Unpack[_Options],
     ) -> None:
-        if isinstance(server, str) or not server:
-            raise TypeError('Give the command as a list, such as ["python", "server.py"].')
+        self._server: Command | Remote
+        if isinstance(server, str) and "://" in server:
+            self._server = _remote(server, headers or {})
+        elif isinstance(server, str) or not server:
+            raise TypeError('Give a URL, or the command as a list: ["python", "server.py"].')
+        elif headers:
+            raise TypeError("Headers go with a URL, not with a command.")
+        else:
+            self._server = Command(server, env, cwd, exit_timeout)
         declared: Json = {}
         for method in handlers or ():
             declare(declared, METHODS[method].capability if method in METHODS else ())
         self._config = ClientConfig(name, version, declared | (capabilities or {}), **options)
         self._callbacks = Callbacks(handlers or {}, on_notification, on_violation)
-        self._command = Command(server, env, cwd, exit_timeout)
         self._open_link: ClientLink | None = None
+        self._renewing = asyncio.Lock()
+        self._subscribed: list[str] = []
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -145,11 +160,15 @@ class Client:
         """While inside, changes to the server's lists and to `uris` reach `on_notification`."""
         async with AsyncExitStack() as stack:
             if self.agreement.version == MODERN:
-                await self._listen(uris, stack)
+                ended = await self._listen(uris, stack)
+                if not isinstance(self._server, Command):
+                    stack.callback(asyncio.create_task(self._listen_again(uris, ended)).cancel)
             else:
                 for uri in uris:
                     await self.request("resources/subscribe", {"uri": uri})
+                    self._subscribed.append(uri)
                     stack.push_async_callback(self._unsubscribe, uri)
+                    stack.callback(self._subscribed.remove, uri)
             yield
 
     @property
@@ -164,15 +183,69 @@ class Client:
             raise link.closed_error(link.closed.result())
         return link
 
+    def _new_link(self, config: ClientConfig) -> ClientLink:
+        if isinstance(self._server, Command):
+            return StdioLink(config, self._callbacks, self._server)
+        from .http.link import HttpLink
+
+        return HttpLink(config, self._callbacks, self._server, self._renew)
+
     async def _open(self, config: ClientConfig) -> None:
-        link = self._open_link = StdioLink(config, self._callbacks, self._command)
+        link = self._open_link = self._new_link(config)
         try:
             await link.open()
         except BaseException:
             await link.close()
             raise
 
+    async def _renew(self) -> None:
+        """Replace an expired session, subscriptions and all. On failure, the next request tries."""
+        async with self._renewing:
+            old = self._live_link()
+            if not old.expired:
+                return
+            new = self._new_link(evolve(self._config, versions=self._config.handshake_versions))
+            try:
+                await new.open()
+                for uri in self._subscribed[:]:
+                    with suppress(RpcError, LocalProtocolError):
+                        subscribe = new.dispatcher.request("resources/subscribe", {"uri": uri})
+                        await new.result_of(subscribe)
+                self._live_link()  # The client may have been closed meanwhile.
+            except BaseException:
+                await new.close()
+                raise
+            self._open_link = new
+            new.spawn(old.close())
+
     async def _round(
+        self,
+        method: str,
+        params: Json | None,
+        timeout: float | None,
+        on_progress: Callable[[Json], object] | None,
+    ) -> Json:
+        """Two of HTTP's refusals say that nothing was done, and how to do better."""
+        try:
+            return await self._attempt(method, params, timeout, on_progress)
+        except SessionExpired:
+            await self._renew()
+        except RpcError as error:
+            if error.code != HEADER_MISMATCH or method != "tools/call":
+                raise
+            await self._list_tools(timeout)
+        return await self._attempt(method, params, timeout, on_progress)
+
+    async def _list_tools(self, timeout: float | None) -> None:
+        """The link learns from the pages which arguments each tool wants in headers."""
+        params = None
+        for _ in range(_MAX_PAGES):
+            cursor = (await self._attempt("tools/list", params, timeout, None)).get("nextCursor")
+            if cursor is None:
+                return
+            params = {"cursor": cursor}
+
+    async def _attempt(
         self,
         method: str,
         params: Json | None,
@@ -198,7 +271,8 @@ class Client:
             }
         return retry
 
-    async def _listen(self, uris: Sequence[str], stack: AsyncExitStack) -> None:
+    async def _listen(self, uris: Sequence[str], stack: AsyncExitStack) -> "asyncio.Future[Any]":
+        """Open a listen, and return the future of its end."""
         link = self._live_link()
         wanted: Json = {
             key: True for name, key in LISTEN_FILTERS.items() if name != RESOURCE_UPDATED
@@ -216,7 +290,26 @@ class Client:
             await link.unwrap(request_id, ended)
         elif uris and not member(granted.result(), "notifications").get("resourceSubscriptions"):
             raise RpcError(INTERNAL_ERROR, "The server did not grant resource subscriptions.")
+        return ended
+
+    async def _listen_again(self, uris: Sequence[str], ended: "asyncio.Future[Any]") -> None:
+        """Over HTTP, a listen ends with the worker that held it, and another can take it on."""
+        link = self._link
+        await first_of(ended)
+        while not link.closed.done():
+            await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
+            with suppress(ConnectionClosed, RequestTimeout, RpcError, LocalProtocolError):
+                async with AsyncExitStack() as stack:
+                    await first_of(await self._listen(uris, stack))
 
     async def _unsubscribe(self, uri: str) -> None:
         with suppress(ConnectionClosed):
             await self.request("resources/unsubscribe", {"uri": uri})
+
+
+def _remote(url: str, headers: Mapping[str, str]) -> "Remote":
+    try:
+        from .http.remote import Remote
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError("A URL needs mcpfsm's 'http' extra.", name=error.name) from error
+    return Remote.parse(url, headers)

@@ -37,6 +37,8 @@ class ClientLink(Driver[ClientDispatcher]):
         super().__init__(ClientDispatcher(config, clock=clock), self.flush)
         self._callbacks = callbacks
         self.ready: asyncio.Future[None] = self._loop.create_future()
+        #: The server has forgotten the session, so only a new link can go on.
+        self.expired = False
         #: Who hears the progress or the acknowledgement of each request.
         self.watchers: dict[RequestId, Callable[[Json], object]] = {}
 

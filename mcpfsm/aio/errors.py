@@ -34,3 +34,7 @@ class ConnectionClosed(ConnectionError):
         if self.stderr.strip():
             text += f". The end of its stderr:\n{self.stderr.rstrip()}"
         return text
+
+
+class SessionExpired(ConnectionClosed):
+    """An HTTP server has forgotten the session, so it did not act on the request."""

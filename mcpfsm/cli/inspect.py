@@ -13,11 +13,12 @@ from ..core.events import Violation
 from ..core.methods import METHODS
 from ..core.vocabulary import SERVER, VERSIONS, Json
 from ..core.wire import printable
-from .common import CLEAN, UsageError, complain, seconds
+from .common import CLEAN, UsageError, complain, require_extra, seconds
 
 EXAMPLES = """\
   mcpfsm inspect -- node server.js
-  mcpfsm inspect --json --revision 2025-06-18 -- mcpfsm serve"""
+  mcpfsm inspect --json --revision 2025-06-18 -- mcpfsm serve
+  mcpfsm inspect --url https://example.com/mcp --header 'Authorization: Bearer TOKEN'"""
 
 _CALLABLE = [
     name
@@ -30,6 +31,10 @@ _CALLABLE = [
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs="*", metavar="COMMAND", help="the server's, after --")
+    parser.add_argument("--url", help="a Streamable HTTP server, in place of a command")
+    parser.add_argument(
+        "--header", action="append", default=[], metavar="'NAME: VALUE'", help="send it; repeatable"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--revision", choices=VERSIONS, help="speak this revision only")
     parser.add_argument(
@@ -38,15 +43,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if not options.command:
-        raise UsageError("give the server's command after --, as in: -- node server.js")
+    server, headers = _server_in(options), _headers_in(options)
     mistakes: dict[str, Violation] = {}
-    client = Client(
-        options.command,
-        versions=[options.revision] if options.revision else VERSIONS,
-        request_timeout=options.timeout,
-        on_violation=lambda violation: mistakes.setdefault(violation.rule, violation),
-    )
+    try:
+        client = Client(
+            server,
+            headers=headers,
+            versions=[options.revision] if options.revision else VERSIONS,
+            request_timeout=options.timeout,
+            on_violation=lambda violation: mistakes.setdefault(violation.rule, violation),
+        )
+    except ValueError as error:
+        raise UsageError(str(error)) from None
     try:
         report = asyncio.run(_inspect(client))
     except ConnectionClosed as error:
@@ -58,6 +66,25 @@ def run(options: argparse.Namespace) -> int:
             complain(f"inspect: {mistake.level} [{mistake.rule}] server: {mistake.message}")
     print(json.dumps(report, indent=2) if options.json else _as_text(report))
     return CLEAN
+
+
+def _server_in(options: argparse.Namespace) -> str | list[str]:
+    if bool(options.command) == (options.url is not None):
+        raise UsageError("give the server's command after --, as in: -- node server.js, or --url")
+    if options.command:
+        return list(options.command)
+    if "://" not in options.url:
+        raise UsageError("give a URL such as http://127.0.0.1:8000/mcp")
+    require_extra("http", "httpx2")
+    return str(options.url)
+
+
+def _headers_in(options: argparse.Namespace) -> dict[str, str]:
+    if options.header and options.url is None:
+        raise UsageError("--header needs --url")
+    if not all(":" in header for header in options.header):
+        raise UsageError("give each header as 'NAME: VALUE'")
+    return dict(header.split(":", 1) for header in options.header)
 
 
 async def _inspect(client: Client) -> Json:

@@ -7,7 +7,7 @@ from .classify import ACKNOWLEDGED, classify
 from .config import ClientConfig
 from .connection import ConnectionState
 from .dispatcher import Dispatcher, with_meta
-from .events import Agreement, Failed, Ready, Response
+from .events import Agreement, Event, Failed, Ready, Response
 from .ledger import Ending, Pending
 from .message import Kind, Message
 from .rules.base import UNKNOWN, Breach
@@ -97,6 +97,12 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
     def notify(self, method: str, params: Json | None = None) -> None:
         self._notify(method, params)
 
+    def lose(self, request_id: RequestId, reason: str) -> list[Event]:
+        """The exchange that was to carry an answer is over. If the answer came, nothing happens."""
+        for pending in self._conn.ledgers[CLIENT].by_id.get(request_id, [])[:1]:
+            self._give_up(pending, "closed", reason)
+        return self._take_events()
+
     def _in_era(self, params: Json | None) -> Json | None:
         if self._agreement is None or self._agreement.version != MODERN:
             return params
@@ -176,12 +182,12 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         elif self._agreement is not None:
             return
         elif MODERN in (_supported_by(outcome) or ()) and MODERN in self.config.versions:
-            # The first probe may still be answered, but nothing says that it will.
-            if self._probe is not None and self._probe.ending is None:
-                self._deadlines.start(self._probe, self._clock(), self.config.request_timeout, 0)
+            # An earlier probe may still be answered, but nothing says that it will.
             if self._probes_left:
                 self._send_probe()
-            elif self._probe is None or self._probe.ending is not None:
+            elif self._probe is not None and self._probe.ending is None:
+                self._deadlines.start(self._probe, self._clock(), self.config.request_timeout, 0)
+            else:
                 self._leave(f"initialize failed: {_describe(outcome)}")
         else:
             self._leave(f"initialize failed: {_describe(outcome)}")

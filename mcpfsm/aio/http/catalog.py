@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING
 
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import META_CAPABILITIES, META_CLIENT_INFO, META_VERSION, Json
-from ...core.wire import quote
-from ..driver import logger
 from ..session import Session
-from .mirror import Annotations, annotations_of
+from .mirror import Annotations, annotated_tools
 
 if TYPE_CHECKING:
     from ..server import Server
@@ -79,15 +77,3 @@ class Catalog:
         session.feed(dispatcher.shutdown(drain=config.request_timeout))
         page: Json | None = (await answer).get("result")
         return page
-
-
-def annotated_tools(page: Json) -> dict[str, Annotations]:
-    """The tools on a page of `tools/list` by name, without those that clients have to reject."""
-    tools, listed = {}, page.get("tools")
-    for tool in listed if isinstance(listed, list) else ():
-        if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
-            try:
-                tools[name] = annotations_of(tool)
-            except ValueError as error:
-                logger.warning("The tool %s cannot be used over HTTP: %s.", quote(name), error)
-    return tools

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from ...core.vocabulary import HEADER_MISMATCH, META_VERSION, Json, member
 from ...core.wire import quote
+from ..driver import logger
 from .asgi import Headers, Refusal
 
 VERSION, METHOD, NAME = "MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"
@@ -32,6 +33,18 @@ _HOLD_NAMED_SCHEMAS = (
     "$defs",
     "definitions",
 )
+
+
+def annotated_tools(page: Json) -> dict[str, Annotations]:
+    """The tools on a page of `tools/list` by name, without those that clients have to reject."""
+    tools, listed = {}, page.get("tools")
+    for tool in listed if isinstance(listed, list) else ():
+        if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
+            try:
+                tools[name] = annotations_of(tool)
+            except ValueError as error:
+                logger.warning("The tool %s cannot be used over HTTP: %s.", quote(name), error)
+    return tools
 
 
 def annotations_of(tool: Json) -> Annotations:
