@@ -16,8 +16,8 @@ _INTRODUCTION = """\
 <!-- Written by `make diagrams` from mcpfsm/core/rules/. -->
 
 These are the guards of the machine. A rule's id appears in `error.data.rule`, in `Violation.rule`
-and in findings, and it is what `--ignore` takes. [Verifying](verify.md) lists the further rules that
-take a live server to judge.
+and in findings, and it is what `--ignore` takes. [Verifying](verify.md) lists the further rules
+that take a live server to judge.
 
 - **Level.** `must` and `should` are the specification's, by revision. `advice` is ours. A case that
   the specification leaves open is reported as `advice`, whatever the rule's level.

@@ -36,12 +36,14 @@ class Connection:
     #: A log has said that it is of the handshake era, so hidden params hide no `_meta`.
     told_handshake: bool = False
 
-    # The handshake. A body that a log did not show is `{}`.
+    # The handshake. In a log, the offer and the answer may lack members.
     opening: Pending | None = None
     offer: Json | None = None
     answer: Json | None = None
     revision: str | None = None
     rejected: bool = False
+    #: `notifications/initialized` has come, which SHUTDOWN no longer shows.
+    confirmed: bool = False
     #: The first request that did not wait for `notifications/initialized`, until that comes.
     hasty: Message | None = None
     log_level: str | None = None

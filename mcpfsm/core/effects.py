@@ -35,11 +35,11 @@ def record_offer(conn: Connection, message: Message) -> None:
         # Falling back to `initialize` is giving up on the probe.
         pending.excused |= pending.message.method == "server/discover"
     enter_request(conn, message)
-    conn.opening, conn.offer = message.request, {} if message.opaque else message.body
+    conn.opening, conn.offer = message.request, message.body
 
 
 def record_agreement(conn: Connection, message: Message) -> None:
-    conn.answer = {} if message.opaque else message.body
+    conn.answer = message.body
     version = conn.answer.get("protocolVersion")
     conn.revision = version if version in HANDSHAKE_VERSIONS else None
     _settle(conn, message)
@@ -49,10 +49,11 @@ def forget_offer(conn: Connection, message: Message) -> None:
     _settle(conn, message)
     conn.opening = conn.offer = None
     conn.rejected = True
+    _note_supported(conn, message)
 
 
 def confirm(conn: Connection, message: Message) -> None:
-    conn.hasty = None
+    conn.confirmed, conn.hasty = True, None
     note_notification(conn, message)
 
 
@@ -78,7 +79,12 @@ def settle_modern_request(conn: Connection, message: Message) -> None:
         conn.discovery, conn.speaks_modern = message.body, True
     elif message.error is None:
         conn.speaks_modern |= "resultType" in message.body
-    elif message.error["code"] == UNSUPPORTED_VERSION:
+    else:
+        _note_supported(conn, message)
+
+
+def _note_supported(conn: Connection, message: Message) -> None:
+    if message.error is not None and message.error["code"] == UNSUPPORTED_VERSION:
         supported = member(message.error, "data").get("supported")
         conn.speaks_modern |= isinstance(supported, list) and MODERN in supported
 
@@ -140,7 +146,7 @@ def refuse(conn: Connection, message: Message) -> None:
     elif message.id is not None:
         # Without an entry, the error that it earns would look unsolicited.
         conn.ledgers[message.sender].enter(message, refused=True)
-        if message.breaches[-1].rule.id == "send-initialized":
+        if any(breach.rule.id == "send-initialized" for breach in message.breaches):
             conn.hasty = conn.hasty or message
     elif earns_anonymous_error(message):
         conn.garbled = tuple({*conn.garbled, message.sender})

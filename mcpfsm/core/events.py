@@ -117,7 +117,7 @@ Event: TypeAlias = (
 def violation_of(breach: Breach, message: Message) -> Violation:
     rule, fault = breach.rule, breach.fault
     line = (fault.culprit or message).line
-    section = rule.citation(message.revision)
+    section = rule.citation(message.revision, fault.section)
     return Violation(rule.id, breach.level, breach.by, fault.cause, rule.fix, section, line)
 
 

@@ -13,7 +13,7 @@ from .machine import judge
 from .message import Kind, Message
 from .methods import Method
 from .table import Edge
-from .vocabulary import CLIENT, MODERN, PEER, SERVER, Side
+from .vocabulary import CLIENT, MODERN, PEER, SERVER, Json, Side, is_id
 from .wire import Limits, decode, not_json
 
 _ORDER = ("client-waits", "send-initialized", "server-waits", "initialized-order")
@@ -75,6 +75,8 @@ class Observer:
         where something outside the message tells it.
         """
         side = Side(sender)
+        if partial and isinstance(message, dict) and "method" not in message:
+            message = self._with_id(side, message)
         if partial and message is None:
             self._miss_message(side)
             return []
@@ -176,6 +178,15 @@ class Observer:
                 return
             # The peers have agreed on something, by a route that the table does not have.
             self._lose_track()
+
+    def _with_id(self, side: Side, response: Json) -> Json | None:
+        """A response whose id was cut off can only be placed if one request is waiting."""
+        if is_id(response.get("id")):
+            return response
+        ledger = self._conn.ledgers[PEER[side]]
+        if ledger.count == 1 and ledger.ended.complete and not ledger.blurred:
+            return {**response, "id": next(iter(ledger)).id}
+        return None
 
     def _miss_message(self, side: Side) -> None:
         own, theirs = self._conn.ledgers[side], self._conn.ledgers[PEER[side]]

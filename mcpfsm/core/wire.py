@@ -113,18 +113,22 @@ def _past_limit(data: bytes, cause: str) -> Flaw:
     return Flaw("message-limit", cause, salvage(head, tail))
 
 
-def salvage(head: str, tail: str = "") -> Json:
-    """The top-level members readable at the two ends of an object. A cut value becomes `{}`."""
+def salvage(head: str, tail: str = "", *, inner: bool = False) -> Json:
+    """The members readable at the two ends of an object.
+
+    The one that was cut becomes an object of those of its own members that are whole.
+    """
     members: Json = {}
     position = 0
     while name := _MEMBER_NAME.match(head, position):
-        members[name[1]] = {}
         try:
             value, position = _decoder.raw_decode(head, name.end())
         except (ValueError, RecursionError):
-            break
+            position = len(head)
         if position < len(head):  # A number at the very end may have lost digits.
             members[name[1]] = value
+        elif not inner:
+            members[name[1]] = salvage(head[name.end() :], inner=True)
     if last_id := _LAST_ID.search(tail):
         with suppress(ValueError):
             members["id"] = json.loads(last_id[1])

@@ -9,6 +9,7 @@ from attrs import Factory, define
 from ..core.connection import ConnectionState
 from ..core.vocabulary import CLIENT, member
 from ..core.wire import printable, quote
+from ..trace.checker import likeness
 from ..trace.connections import Observed, Step, observe_all
 from ..trace.record import Record
 
@@ -54,6 +55,8 @@ def sequence_diagram(records: Iterable[Record], *, limit: int = 200) -> str:
 class _Drawing:
     lines: list[str] = Factory(list)
     state: ConnectionState | None = None
+    #: A repeat is only coloured.
+    explained: set[object] = Factory(set)
 
     def add(self, step: Step, record: Record) -> None:
         """A message is drawn in the band of the state that it leads to."""
@@ -66,8 +69,11 @@ class _Drawing:
         arrow, text = _describe(record)
         lines = [f"{sender}{arrow}{receiver}: {_label(text)}"]
         for found in step.violations:
+            if likeness(found) in self.explained:
+                continue
+            self.explained.add(likeness(found))
             text = f"{found.level.upper()} {found.rule}, by the {found.by}. {found.message}"
-            lines.append(f"Note over C,S: {'<br>'.join(map(_label, textwrap.wrap(text, 48)))}")
+            lines.append(f"Note over C,S: {'<br>'.join(map(_label, textwrap.wrap(text, 34)))}")
         self.lines += [f"rect {_FINDING_BAND}", *lines, "end"] if step.violations else lines
 
 

@@ -75,7 +75,7 @@ def _dot(layout: Layout, highlight: ConnectionState | None) -> Iterator[str]:
     font = 'fontname="Helvetica", fontsize=11'
     open_states = [state for state in layout.states if state in OPEN]
     yield "digraph lifecycle {"
-    yield f"  graph [rankdir={'TB' if layout.shared else 'LR'}, compound=true, pad=0.2, {font}]"
+    yield f"  graph [rankdir={'TB' if layout.shared else 'LR'}, compound=true, nodesep=0.6, {font}]"
     yield f'  node [shape=box, style="rounded,filled", margin="0.2,0.1", {font}]'
     yield f"  edge [{font}]"
     yield "  start [shape=point, width=0.15]"
@@ -102,9 +102,9 @@ def _dot(layout: Layout, highlight: ConnectionState | None) -> Iterator[str]:
 def _dot_label(heading: str, rows: Iterable[Row]) -> str:
     cells = [f"<tr><td><b>{heading}</b></td></tr>"]
     for row in rows:
-        lines = [row.title]
+        lines = [f"  {row.title}  "]  # The spaces keep a label off its arrow.
         lines += (
-            f'<font color="{_GUARD_COLOUR}">    {line}</font>' for line in _guard_lines(row, 56)
+            f'<font color="{_GUARD_COLOUR}">      {line}  </font>' for line in _guard_lines(row, 56)
         )
         cells += (f'<tr><td align="left">{line}</td></tr>' for line in lines)
-    return f'<<table border="0" cellspacing="0" cellpadding="1">{"".join(cells)}</table>>'
+    return f'<<table border="0" cellspacing="0" cellpadding="2">{"".join(cells)}</table>>'

@@ -116,7 +116,7 @@ def _message(sender: Side, text: str) -> Record:
         with suppress(ValueError, RecursionError):
             return Record("message", sender, json.loads(text))
     if cut:
-        members = salvage(text[: cut.start()], text[cut.end() :][-200:])
+        members = salvage(text[: cut.start()].removesuffix("..."), text[cut.end() :][-200:])
     else:
         members = salvage(text) if text.startswith("{") else _summarised(text)
     if "error" in members:
@@ -126,7 +126,7 @@ def _message(sender: Side, text: str) -> Record:
     if isinstance(method, str):
         usable = is_id(members.get("id")) or method.startswith("notifications/")
     else:
-        usable = is_id(members.get("id")) and bool(members.keys() & {"result", "error"})
+        usable = bool(members.keys() & {"result", "error"})
     if not usable:
         return Record("message", sender, None, partial=True)
     is_whole = not text.startswith("{") and not members.keys() & {"params", "result", "error"}

@@ -43,6 +43,8 @@ class Fault:
     harmless: bool = field(default=False, kw_only=True)
     code: int | None = field(default=None, kw_only=True)
     data: Json | None = field(default=None, kw_only=True)
+    #: A section that fits this case better than the rule's own.
+    section: str | None = field(default=None, kw_only=True)
     #: The earlier message at fault, where this one only brought it to light.
     culprit: Message | None = field(default=None, kw_only=True)
 
@@ -78,14 +80,14 @@ class Rule:
             return None
         return min((self.levels[v] for v in HANDSHAKE_VERSIONS), key=lambda level: level.rank)
 
-    def citation(self, revision: str | None) -> str:
+    def citation(self, revision: str | None, section: str | None = None) -> str:
         """Where the specification says it, as a path under modelcontextprotocol.io."""
         if not self.section:
             return ""
         if revision not in self.levels:
             older = [version for version in self.levels if version != MODERN]
             revision = max(older or self.levels)
-        section = self.section
+        section = section or self.section
         for old, new in _MOVED_PAGES.get(revision or "", ()):
             section = section.replace(old, new)
         return f"specification/{revision}/{section}"

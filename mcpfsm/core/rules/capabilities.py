@@ -32,6 +32,13 @@ from ..wire import quote
 from .base import UNKNOWN, Fault, Reaction, Verdict, rule
 
 _SUB_CAPABILITIES = since("2025-11-25")
+_FEATURE_PAGES = {
+    **{name: f"server/{name}" for name in ("tools", "prompts", "resources")},
+    **{name: f"client/{name}" for name in ("roots", "sampling", "elicitation")},
+    "logging": "server/utilities/logging",
+    "completions": "server/utilities/completion",
+    "tasks": "basic/utilities/tasks",
+}
 _MAY_BE_TASKS = ("tools/call", "sampling/createMessage", "elicitation/create")
 
 
@@ -114,16 +121,17 @@ def declare_capability(conn: Connection, message: Message) -> Verdict:
     fault = _gate(conn, message, method, message.sender, 1)
     if fault is None or fault is UNKNOWN:
         return fault
+    page = _FEATURE_PAGES.get(method.capability[0])
+    section = page and f"{page}#capabilities"
     if not message.is_response:
-        return fault
+        return Fault(fault.cause, open=fault.open, section=section)
     if message.opaque:
         return UNKNOWN
-    if message.method in LIST_KEYS:
-        offered = bool(message.body.get(LIST_KEYS[message.method]))
-        return Fault(f"Served it, yet {fault.cause}", open=fault.open) if offered else None
+    if message.method in LIST_KEYS and not message.body.get(LIST_KEYS[message.method]):
+        return None
     # An empty completion or a failed call may be no more than a polite refusal.
     unclear = message.method == "completion/complete" or bool(message.body.get("isError"))
-    return Fault(f"Served it, yet {fault.cause}", open=fault.open or unclear)
+    return Fault(f"Served it, yet {fault.cause}", open=fault.open or unclear, section=section)
 
 
 @rule(

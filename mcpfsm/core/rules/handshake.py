@@ -98,7 +98,7 @@ def initialized_order(conn: Connection, message: Message) -> Verdict:
         return UNKNOWN
     if conn.answer is None:
         return Fault("notifications/initialized came before any initialize result.")
-    if conn.state is ConnectionState.READY:
+    if conn.confirmed or conn.state is ConnectionState.READY:
         return Fault("notifications/initialized came a second time.")
     return None
 

@@ -48,7 +48,15 @@ _ROUND_TRIPS = "basic/patterns/mrtr#server-requirements-basic-workflow"
     code=INVALID_PARAMS,
 )
 def request_meta(conn: Connection, message: Message) -> Verdict:
-    """Each request names its version and the client's capabilities."""
+    """Each request names its version and the client's capabilities, or is refused."""
+    if message.is_response:
+        request = message.request
+        if request is None or not request.refused or "resultType" not in message.body:
+            return None
+        fault = request_meta.guard(conn, request.message)
+        if fault is None or fault is UNKNOWN:
+            return fault
+        return Fault(f"Served it, yet {fault.cause}", harmless=True)
     if message.opaque:
         return UNKNOWN
     if not isinstance(message.meta.get(META_VERSION), str):
@@ -302,11 +310,15 @@ def listen_id(conn: Connection, message: Message) -> Verdict:
 def listen_ack_first(conn: Connection, message: Message) -> Verdict:
     """The acknowledgement leads each listen."""
     listen = message.request
-    if listen is None or listen.granted is not None or message.method not in LISTEN_FILTERS:
+    closes = message.method == "subscriptions/listen" and "resultType" in message.body
+    if not (closes or message.method in LISTEN_FILTERS):
+        return None
+    if listen is None or listen.granted is not None:
         return None
     if message.opaque or conn.ledgers[CLIENT].hidden:
         return UNKNOWN
-    return Fault(f"{message.method} came before the listen was acknowledged.")
+    what = "The result" if closes else message.method
+    return Fault(f"{what} came before the listen was acknowledged.", harmless=closes)
 
 
 @rule(
