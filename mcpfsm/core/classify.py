@@ -138,7 +138,8 @@ def _read_response(
         if message.error is None:
             message.kind = Kind.AGREEMENT
         elif request is conn.opening and conn.state is ConnectionState.INITIALIZING:
-            message.kind = Kind.REJECTION
+            # If a repeated `initialize` was answered first, that agreement stands.
+            message.kind = Kind.REJECTION if conn.answer is None else Kind.RESPONSE
 
 
 def _read_notification(conn: Connection, message: Message, request: Pending | None) -> None:
@@ -208,6 +209,8 @@ def _find(
                 if pending.message.exchange == message.exchange:
                     return pending
         message.opaque = message.kind is not Kind.CANCEL
+        if message.error is not None:  # A duplicate is refused at once, while the first runs on.
+            return next((pending for pending in sharing if pending.refused), sharing[0])
     return sharing[0]
 
 

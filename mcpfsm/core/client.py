@@ -209,6 +209,8 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             super()._time_out(pending)
         elif method != "initialize" and self.config.handshake_versions and not self._offered:
             self._send_initialize()
+        elif method == "initialize" and self._agreement is not None:
+            return  # We went modern meanwhile, but a late result is still owed its confirmation.
         else:
             self._give_up(pending, "timeout", "the server did not answer in time")
 

@@ -153,7 +153,8 @@ class Dispatcher(Generic[ConfigT]):
         """Act on the deadlines that have passed. Calling it early does no harm."""
         now = self._clock()
         while pending := self._deadlines.pop_expired(now):
-            self._time_out(pending)
+            if pending.ending is None:  # The caller may have sent its own cancel, with `notify`.
+                self._time_out(pending)
         if self._conn.state is _SHUTDOWN and now >= self._drain_until:
             self._abandon_work()
         return self._take_events()
@@ -197,11 +198,15 @@ class Dispatcher(Generic[ConfigT]):
 
     def cancel(self, request_id: RequestId, reason: str | None = None) -> None:
         """Withdraw one of our requests. If it has ended meanwhile, nothing happens."""
-        for pending in self._conn.ledgers[self._side].by_id.get(request_id, [])[:1]:
-            params = {"requestId": request_id, **({"reason": reason} if reason else {})}
+        ledger = self._conn.ledgers[self._side]
+        params = {"requestId": request_id, **({"reason": reason} if reason else {})}
+        if sharing := ledger.by_id.get(request_id):
+            pending = sharing[0]
             self._notify("notifications/cancelled", params, pending)
             self._deadlines.stop(pending)
             self._close_if_drained()
+        elif ledger.ended.complete and not ledger.ended.get(request_id) and self.state != _CLOSED:
+            self._notify("notifications/cancelled", params)  # No request had this id, so it raises.
 
     # Sending.
 

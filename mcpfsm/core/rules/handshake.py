@@ -2,6 +2,7 @@
 
 from ..config import ServerConfig
 from ..connection import Connection, ConnectionState
+from ..ledger import Ending
 from ..message import Kind, Message
 from ..methods import lacking
 from ..vocabulary import (
@@ -207,7 +208,9 @@ def server_waits(conn: Connection, message: Message) -> Verdict:
         return None
     if message.id is not None:
         return Fault(f"{quote(message.method)} came before notifications/initialized.")
-    if conn.answer is None and not conn.midway:
+    # A client that has given up on `initialize` does not read the result.
+    given_up = conn.opening is not None and conn.opening.ending is Ending.CANCELLED
+    if conn.answer is None and not conn.midway and not given_up:
         return Fault(f"{quote(message.method)} came before the initialize result.", open=True)
     return None
 

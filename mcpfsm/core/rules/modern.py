@@ -114,7 +114,7 @@ def version_reject(conn: Connection, message: Message) -> Verdict:
 )
 def direction(conn: Connection, message: Message) -> Verdict:
     """With no handshake, the server sends no requests."""
-    if conn.modern_only:
+    if conn.modern_only or (conn.stance.side is SERVER and not conn.stance.handshake_versions):
         return Fault(f"Sent the request {quote(message.method)}, which {MODERN} does not allow.")
     return None
 
