@@ -173,12 +173,14 @@ class Dispatcher(Generic[ConfigT]):
 
     def respond(self, request: Request, result: Json) -> None:
         """Answer `request`. If it was cancelled meanwhile, nothing happens."""
-        self._answer(request._pending, "result", result)
+        if request.version != MODERN and isinstance(result, dict) and "inputRequests" in result:
+            raise ValueError(f"Only {MODERN} has input_required. Ask with a request instead.")
+        self._answer(self._ours(request), "result", result)
 
     def fail(self, request: Request, code: int, message: str, data: object = None) -> None:
         """Answer `request` with an error. If it was cancelled meanwhile, nothing happens."""
         error = {"code": code, "message": message}
-        self._answer(request._pending, "error", error if data is None else {**error, "data": data})
+        self._answer(self._ours(request), "error", error if data is None else {**error, "data": data})
 
     def progress(
         self,
@@ -188,7 +190,7 @@ class Dispatcher(Generic[ConfigT]):
         message: str | None = None,
     ) -> None:
         """Report progress on `request`, if it asked for that and is still wanted."""
-        pending = request._pending
+        pending = self._ours(request)
         if pending.token is not None and pending.ending is not Ending.CANCELLED:
             params = {"progress": progress, "total": total, "message": message}
             given = {key: value for key, value in params.items() if value is not None}
@@ -209,6 +211,12 @@ class Dispatcher(Generic[ConfigT]):
             self._notify("notifications/cancelled", params)  # No request had this id, so it raises.
 
     # Sending.
+
+    def _ours(self, request: Request) -> Pending:
+        pending = request._pending
+        if pending not in self._served and pending.ending is None:
+            raise ValueError("The request belongs to another connection.")
+        return pending
 
     def _send(self, payload: Json, about: Pending | None) -> tuple[Message, bytes]:
         data = encode(payload)  # First, since it can raise.

@@ -96,7 +96,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         """Ask a handshake-era client for something. It ends in a `Response` or in `Failed`."""
         if related is not None and related.version == MODERN:
             raise ValueError(f"In {MODERN}, ask for input with an input_required result.")
-        about = related._pending if related else None
+        about = self._ours(related) if related else None
         self._last_id = self._request(method, params, timeout, progress, about).id
         return self._last_id
 
@@ -131,7 +131,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         params = {"level": level, "data": data, **({"logger": logger} if logger else {})}
         if related is None or related.version != MODERN:
             encode(params)
-            self._notify_session(_LOG, params, related._pending if related else None)
+            self._notify_session(_LOG, params, self._ours(related) if related else None)
         elif not related.finished and reaches(
             level, related._pending.message.meta.get(META_LOG_LEVEL)
         ):

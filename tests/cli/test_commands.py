@@ -1,0 +1,115 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.wire import INITIALIZED, MCPFSM, R3, R5, ROOT, agreed, initialize, lines, log, request
+
+STEPS = [("client", initialize()), ("server", agreed()), ("client", INITIALIZED)]
+CLEAN = lines(*({"from": sender, "message": message} for sender, message in STEPS))
+FAULTY = CLEAN + lines({"from": "server", "message": log("info")})
+AWKWARD = [sys.executable, str(ROOT / "tests/aio/awkward_server.py")]
+
+
+def mcpfsm(*words, stdin=b"", **options):
+    done = subprocess.run([*MCPFSM, *map(str, words)], input=stdin, capture_output=True, **options)
+    assert b"Traceback" not in done.stderr
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+@pytest.mark.parametrize("command", ["serve", "inspect", "tap", "check", "diagram", "verify"])
+def test_help_has_an_example(command):
+    status, out, _ = mcpfsm(command, "--help")
+    assert status == 0
+    assert f"mcpfsm {command}" in out.partition("examples:")[2]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["serve", "no_such_module:server"], "no_such_module"),
+        (["serve", "missing.py:server"], "no file"),
+        (["serve", ROOT / "examples/mcp_core.py:app"], "mcp_core.py:server"),
+        (["serve", "broken.py"], "ZeroDivisionError: division by zero (line 2"),
+        (["check", "missing.log"], "No such file"),
+        (["check", "."], "directory"),
+        (["check", "-"], "mcpfsm tap"),
+        (["check", "--ignore", "nope", "-"], "no rule 'nope'"),
+        (["diagram", "-o", "missing/a.mmd"], "cannot write"),
+        (["diagram", "broken.py", "-o", "broken.py"], "overwrite"),
+        (["diagram", "-", "--format", "svg"], "Mermaid"),
+        (["inspect"], "command"),
+        (["inspect", "--", "no-such-program"], "cannot start"),
+        (["inspect", "--", "sh", "-c", "echo oops >&2; exit 4"], "oops"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value[0],
+)
+def test_a_users_mistake_is_explained(words, cause, tmp_path):
+    (tmp_path / "broken.py").write_text("\n1 / 0\n")
+    status, _, err = mcpfsm(*words, cwd=tmp_path)
+    assert status == 2
+    assert cause in err
+
+
+def test_serve_can_be_tolerant_and_verbose():
+    early = lines(initialize(), request(1, "tools/list"))
+    assert "send-initialized" in mcpfsm("serve", stdin=early)[1]
+    _, out, err = mcpfsm("serve", "--tolerant", "-v", stdin=early)
+    assert '"echo"' in out
+    assert "DISCONNECTED --initialize--> INITIALIZING" in err
+
+
+@pytest.mark.parametrize(
+    ("words", "stdin", "status"),
+    [
+        ([], CLEAN, 0),
+        ([], FAULTY, 1),
+        (["--ignore", "declare-capability"], FAULTY, 0),
+        ([], CLEAN + CLEAN.splitlines(True)[-1], 0),
+        (["--fail-on", "advice"], CLEAN + CLEAN.splitlines(True)[-1], 1),
+    ],
+    ids=range(5),
+)
+def test_checks_exit_status(words, stdin, status):
+    assert mcpfsm("check", *words, "-", stdin=stdin)[0] == status
+
+
+def test_check_reads_like_a_compiler_and_goes_on_past_a_bad_file(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(FAULTY)
+    status, out, _ = mcpfsm("check", "missing", "a.jsonl", cwd=tmp_path)
+    assert status == 2
+    assert out.startswith("a.jsonl:4: must [declare-capability] server: ")
+    assert "server/utilities/logging#capabilities" in out
+    [finding] = json.loads(mcpfsm("check", "--json", "a.jsonl", cwd=tmp_path)[1])["findings"]
+    expected = {"rule": "declare-capability", "level": "must", "by": "server", "line": 4}
+    assert finding.items() >= expected.items()
+
+
+def test_diagram_draws_states_or_traffic(tmp_path):
+    assert mcpfsm("diagram")[1].startswith("stateDiagram-v2")
+    assert mcpfsm("diagram", "-", stdin=FAULTY)[1].startswith("sequenceDiagram")
+    mcpfsm("diagram", "-o", tmp_path / "a.dot")
+    assert (tmp_path / "a.dot").read_text().startswith("digraph")
+    assert "graphviz" in mcpfsm("diagram", "--format", "svg", env={"PATH": ""})[2]
+
+
+@pytest.mark.parametrize(("words", "version"), [([], R5), (["--revision", R3], R3)])
+def test_inspect(words, version):
+    report = json.loads(mcpfsm("inspect", "--json", *words, "--", *MCPFSM, "serve")[1])
+    assert (report["version"], report["server"]["name"]) == (version, "mcpfsm-demo")
+    assert "tools/call" in report["safe"]
+    assert ("ping" in report["safe"]) == (version == R3)
+    assert "capability prompts" in report["refused"]["prompts/list"]
+
+
+def test_inspect_reports_stray_output_and_lets_no_escape_through():
+    status, out, err = mcpfsm("inspect", "--", *AWKWARD, "banner")
+    assert (status, "\x1b" in out) == (0, False)
+    assert "Listening!" in err
+
+
+def test_a_closed_pipe_is_no_error():
+    with subprocess.Popen([*MCPFSM, "diagram"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as p:
+        p.stdout.close()
+        assert p.stderr.read() == b""
