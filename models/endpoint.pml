@@ -11,7 +11,7 @@ mtype = {
   refused,      /* an illegal request, answered with an error at once */
   dropped,      /* illegal, and ignored */
   raised,       /* our caller asked for something illegal: nothing is sent */
-  withheld      /* our caller answered a cancelled request: nothing is sent, and nobody erred */
+  withheld      /* our caller could not know that it was the wrong moment: nothing is sent */
 }
 mtype verdict;
 
@@ -34,16 +34,16 @@ byte n;
 
 #define AWAITED(r) (PENDING(r) && !r.overdue)
 #define IN_FLIGHT(v) (AWAITED(v.req[P]) || AWAITED(v.req[I]) || AWAITED(v.req[A]) || \
-                      AWAITED(v.req[B]) || AWAITED(v.req[J]) || AWAITED(v.req[X]) || \
-                      AWAITED(v.req[Y]) || AWAITED(v.req[S]))
-#define OPENED (V.agreed || V.stateless)
+                      AWAITED(v.req[B]) || AWAITED(v.req[Q]) || AWAITED(v.req[J]) || \
+                      AWAITED(v.req[X]) || AWAITED(v.req[Y]) || AWAITED(v.req[S]))
+#define OPENED (V.agreed || V.discovered)
 
 /* The whole difference between the two policies. */
-#define FORGIVEN (ID_FRESH | (tolerant && me == SERVER -> \
-  SEND_INITIALIZED | INITIALIZE_ONCE | (kind == prompts -> NEGOTIATED_ONLY : 0) : 0))
+#define FORGIVEN \
+  (tolerant && me == SERVER -> HARMLESS | (kind == prompts -> NEGOTIATED_ONLY : 0) : ID_FRESH)
 
 #define ERROR_FOR(rules) \
-  (rules & SHUTTING_DOWN -> 0 : \
+  (rules & SHUTTING_DOWN -> invalid : \
   (rules & (INITIALIZE_FIRST | REQUEST_META) -> params : \
   (rules & VERSION_REJECT -> version : \
   (rules & ~(NEGOTIATED_ONLY | METHOD_KNOWN) -> invalid : method))))
@@ -72,11 +72,59 @@ inline serve() {
   fi
 }
 
-inline fall_back() {
-  WHEN(!V.req[I].asked && !V.stopping, outbox!initialize, new, I)
+/* Whatever we still owe gets an error, and whatever we still await has failed. */
+inline settle_debts() {
+  for (n : 0 .. IDS - 1) {
+    if
+    :: OWNER(n) != me && PENDING(V.req[n]) -> outbox!error, 0, n
+    :: OWNER(n) == me && PENDING(V.req[n]) -> finish(n, cancelled)
+    :: else
+    fi
+  }
 }
 
-/* The client has the answer to its probe or to its initialize. */
+/* Shutdown waits neither for the opening nor for a subscription, which would never end. */
+inline begin_shutdown() {
+  V.stopping = 1;
+  for (n : 0 .. IDS - 1) {
+    if
+    :: me == SERVER && PENDING(V.req[n]) && V.req[n].what == listen -> outbox!result, 0, n
+    :: me == CLIENT && PENDING(V.req[n]) && V.req[n].what -> finish(n, cancelled)
+    :: else
+    fi
+  }
+}
+
+inline leave() { V.stopping = 1; settle_debts() }
+
+/* A probe has ended with nothing agreed. */
+inline after_probe() {
+  if
+  :: arg == version && !V.req[Q].asked -> outbox!discover, modern, Q    /* retry, but only once */
+  :: else ->
+     if
+     :: V.offered                                       /* the fallback is already on its way */
+     :: !V.req[I].asked && arg != version && arg != disjoint -> outbox!initialize, new, I
+     :: else -> leave()
+     fi
+  fi
+}
+
+/* initialize has ended with nothing agreed. Its error may say that the server is modern. */
+inline after_initialize() {
+  if
+  :: probes && arg == version && !V.req[Q].asked -> outbox!discover, modern, Q
+  :: probes && arg == version && PENDING(V.req[Q]) -> V.req[Q].overdue = 0
+  :: else ->
+#ifdef BUG_NEVER_LEAVES
+     skip
+#else
+     leave()
+#endif
+  fi
+}
+
+/* One of the client's requests has been answered, or has run out of time. */
 inline go_on_opening() {
   if
   :: id == I && V.agreed ->
@@ -84,11 +132,30 @@ inline go_on_opening() {
      V.agreed = V.offered;
 #endif
      outbox!initialized, 0, 0
-  :: id == I && !V.agreed -> WHEN(!(probes && V.stateless), V.stopping = 1)
-  :: id == P && !OPENED && arg == disjoint -> V.stopping = 1    /* modern, but no shared version */
-  :: id == P && !OPENED && arg != disjoint -> fall_back()       /* on any other answer at all */
+  :: id == I && !OPENED -> after_initialize()
+  :: (id == P || id == Q) && !OPENED -> after_probe()
   :: else
   fi
+}
+
+/* Nobody's caller can know whether the peer is listening yet, or still is, so a notification
+ * for the whole session waits for the handshake, or is left out. */
+inline announce() {
+  for (n : 0 .. IDS - 1) { WHEN(kind == changed && V.req[n].acked, outbox!event, 0, n) }
+  if
+  :: !V.confirmed && !V.hasty && !V.stopping && !V.closed && (V.agreed || kind == log) ->
+     verdict = withheld;
+     V.held[(V.held[0] && V.held[0] != kind -> 1 : 0)] = kind
+  :: else ->
+     if
+     :: broken -> verdict = withheld
+     :: else -> transmit()
+     fi
+  fi
+}
+
+inline release() {
+  for (n : 0 .. 1) { WHEN(V.held[n] && !V.stopping, outbox!V.held[n], 0, 0); V.held[n] = 0 }
 }
 
 inline receive() {
@@ -98,7 +165,8 @@ inline receive() {
 #endif
   if
   :: !COUNTS || me == CLIENT && (broken & DIRECTION) ->         /* a modern client never replies */
-     verdict = dropped
+     verdict = dropped;
+     note_dropped()
   :: else ->
      verdict = (broken -> tolerated : accepted);
      note();
@@ -108,66 +176,74 @@ inline receive() {
         outbox!error, ERROR_FOR((broken & ~FORGIVEN)), id
      :: me != OBSERVER && IS_REQUEST && !(broken & ~FORGIVEN) -> serve()
      :: me == CLIENT && IS_ANSWER -> go_on_opening()
+     :: me == SERVER && kind == initialized -> release()
      :: else
      fi
   fi
 }
 
+/* The request has ended behind our caller's back, or never asked for progress. */
+#define UNAVOIDABLE (broken & (CANCEL_STOP | CANCEL_SILENCE | CANCEL_RACE) || \
+                     kind == cancel && V.closed || kind == progress && R.asked && !R.token)
+
 /* Sending is always strict. */
 inline send() {
   judge();
+  RULE(DECLARE_CAPABILITY, kind == changed && arg == prompts);  /* a server always knows its own */
 #ifdef BUG_SENDS_EARLY
   broken = broken & ~SERVER_WAITS;
 #endif
   if
-  :: !broken -> verdict = accepted; note(); transmit()
-  :: broken == CANCEL_STOP -> verdict = withheld
-  :: else -> verdict = raised
+  :: (kind == log || kind == changed) && arg != prompts -> announce()
+  :: else ->
+     if
+     :: !broken -> note(); transmit()
+     :: broken && UNAVOIDABLE -> verdict = withheld
+     :: else -> verdict = raised
+     fi
   fi
 }
 
-/* A request of ours has run out of time. */
+/* A request of ours has run out of time. initialize may not be cancelled, and a probe may yet be
+ * answered, so neither gets a cancel. */
 inline give_up() {
   if
-  :: id == P -> R.overdue = 1; fall_back()
-  :: id == I ->                                         /* initialize cannot be cancelled */
-     R.overdue = 1;
-#ifndef BUG_NEVER_LEAVES
-     WHEN(!V.stateless, V.stopping = 1)
-#endif
+  :: R.what == discover && !V.req[I].asked -> R.overdue = 1; outbox!initialize, new, I
+  :: R.what == initialize && V.discovered -> R.overdue = 1
+  :: R.what == initialize && !V.discovered || R.what == discover && V.req[I].asked ->
+     finish(id, cancelled); go_on_opening()
   :: else -> outbox!cancel, 0, id
   fi
 }
 
 /* The output of `from` has ended, so it will answer nothing more. */
 inline end_of_input() {
-  V.ended[from] = 1;
-  V.stopping = 1;
-  for (n : 0 .. IDS - 1) {
-    WHEN(OWNER(n) == me && PENDING(V.req[n]), finish(n, cancelled))
-  }
-}
-
-/* The drain time is up: whatever we still owe gets an error, and a subscription its result. */
-inline settle_debts() {
+  RULE(SEND_INITIALIZED, from == CLIENT && V.hasty);
   for (n : 0 .. IDS - 1) {
     if
-    :: OWNER(n) != me && PENDING(V.req[n]) ->
-       outbox!(V.req[n].what == listen -> result : error), 0, n
-    :: OWNER(n) == me && PENDING(V.req[n]) -> finish(n, cancelled)
+    :: OWNER(n) != from && PENDING(V.req[n]) ->
+       RULE(UNANSWERED, V.req[n].what != listen &&
+                        !V.req[n].refusable && !V.req[n].excused);
+       finish(n, cancelled)
     :: else
-    fi
+    fi;
+    V.req[n].twin = V.req[n].twin && OWNER(n) == from
   }
+  verdict = (broken -> tolerated : accepted);
+  V.ended[from] = 1;
+  V.hasty = V.hasty && from == SERVER;
+  begin_shutdown();
+  WHEN(me == CLIENT, settle_debts())                    /* no answer could be of use any more */
 }
 
-#define DONE (me == OBSERVER -> V.ended[CLIENT] && V.ended[SERVER] : \
-              me == CLIENT && V.ended[SERVER] || V.stopping && !IN_FLIGHT(V))
+#define DONE (me == OBSERVER -> V.ended[CLIENT] && V.ended[SERVER] : V.stopping && !IN_FLIGHT(V))
 
 /* Nothing else matters after this, so all closed views are one. */
 inline close() {
   V.closed = 1;
-  V.offered = 0; V.agreed = 0; V.unusable = 0; V.confirmed = 0; V.stateless = 0;
+  V.offered = 0; V.agreed = 0; V.lost = 0; V.confirmed = 0; V.hasty = 0; V.stateless = 0;
   V.discovered = 0; V.stopping = 0; V.ended[CLIENT] = 0; V.ended[SERVER] = 0;
+  V.held[0] = 0; V.held[1] = 0;
   for (n : 0 .. IDS - 1) { forget(V.req[n]) }
 }
 
@@ -179,8 +255,8 @@ inline step() {
      :: probes -> outbox!discover, modern, P
      :: else -> outbox!initialize, new, I
      fi
-  :: kind == stop -> V.stopping = !V.closed
-  :: kind == eof -> WHEN(!V.closed, end_of_input())
+  :: kind == stop -> WHEN(!V.closed, begin_shutdown())
+  :: kind == eof -> WHEN(!V.closed && !V.ended[from], end_of_input())
   :: kind == expire -> give_up()
   :: kind == drain -> settle_debts()
   :: else ->

@@ -21,11 +21,14 @@ inline print_message() {
 
 inline print_facts() {
   printm(V.offered); printf(","); printm(V.agreed);
-  printf(",%d,%d,%d,%d", V.unusable, V.confirmed, V.stateless, V.discovered);
-  printf(",%d,%d,%d,%d", V.stopping, V.ended[CLIENT], V.ended[SERVER], V.closed);
+  printf(",%d,%d,%d,%d,%d", V.lost, V.confirmed, V.hasty, V.stateless, V.discovered);
+  printf(",%d,%d,%d,%d,", V.stopping, V.ended[CLIENT], V.ended[SERVER], V.closed);
+  printm(V.held[0]); printf(","); printm(V.held[1]);
   for (row : 0 .. IDS - 1) {
     printf(" %d,%d,%d,", V.req[row].asked, V.req[row].answered, V.req[row].cancelled);
-    printf("%d,%d,%d,%d,", V.req[row].overdue, V.req[row].twin, V.req[row].token, V.req[row].acked);
+    printf("%d,%d,%d,", V.req[row].overdue, V.req[row].refusable, V.req[row].excused);
+    printf("%d,%d,%d,", V.req[row].twin, V.req[row].recycled, V.req[row].opens);
+    printf("%d,%d,", V.req[row].token, V.req[row].acked);
     printm(V.req[row].what); printf(","); printm(V.req[row].meta); printf(",");
     printm(V.req[row].reported)
   }
@@ -86,6 +89,7 @@ inline choose_input() {
         :: SV(result, 0, P)  :: SV(result, bare, P)  :: SV(error, method, P)
         :: SV(error, params, P)  :: SV(error, version, P)  :: SV(error, disjoint, P)
         :: LOCAL(expire, P)  :: SV(error, version, I)  :: SV(error, 0, I)  :: LOCAL(expire, I)
+        :: SV(result, 0, Q)  :: SV(error, version, Q)  :: SV(error, 0, Q)  :: LOCAL(expire, Q)
         :: LOCAL(expire, A)
         fi
      :: me != CLIENT -> C(discover, modern, X)
@@ -94,7 +98,9 @@ inline choose_input() {
      :: C(list, partial, X)  :: C(list, unknown, X)
      :: SV(result, 0, X)  :: SV(error, 0, X)
      :: C(call, modern, A)  :: C(listen, modern, A)
-     :: SV(result, 0, A)  :: C(cancel, 0, A)  :: SV(ack, 0, A)  :: SV(event, 0, A)
+     :: SV(result, 0, A)  :: C(cancel, 0, A)
+     :: me != SERVER -> if :: SV(ack, 0, A)  :: SV(event, 0, A) fi
+     :: me == SERVER -> SV(changed, 0, 0)
      :: me != OBSERVER -> SV(progress, low, A)
      :: SV(ping, 0, Y)  :: C(result, 0, Y)
      fi
@@ -104,8 +110,7 @@ inline choose_input() {
 /* An input is left out only where it cannot be expressed, or lies beyond the bounds. */
 inline check_possible() {
   if
-  :: kind == start  -> possible = (me == CLIENT && !V.req[P].asked && !V.offered && !V.closed &&
-                                   !V.stopping)
+  :: kind == start  -> possible = 0
   :: kind == stop   -> possible = (me != OBSERVER)
   :: kind == drain  -> possible = (me != OBSERVER && V.stopping)
   :: kind == eof    -> possible = (from != me)
@@ -114,18 +119,26 @@ inline check_possible() {
      /* A name stands for one request at a time, and an endpoint picks its own ids. */
      possible = !R.twin && (reuse -> from != me && R.asked && !R.cancelled : !PENDING(R));
      WHEN(id == J, possible = possible && PENDING(V.req[I]));
-     WHEN(me == OBSERVER && topic == eras && id != I && (PENDING(V.req[A]) || PENDING(V.req[X]) ||
-          PENDING(V.req[Y])), possible = 0);
+     WHEN(me == OBSERVER && topic != requests && id != I && (PENDING(V.req[A]) ||
+          PENDING(V.req[J]) || PENDING(V.req[X]) || PENDING(V.req[Y])), possible = 0);
      /* The client writes its own _meta, and sends its first initialize by itself. */
      WHEN(me == CLIENT && from == me,
           possible = possible && (kind == initialize -> V.offered :
-                                  arg == (V.stateless -> modern : 0)))
+                                  arg == (V.discovered -> modern : 0)))
   :: IS_ANSWER ->
      possible = (!FORGOTTEN(id) || R.asked);
+     /* A server ends a subscription by itself, and keeps to the era that it has shown. */
+     WHEN(from == me && R.what == listen || arg == bare && V.stateless, possible = 0);
      /* Only the client knows that it lacks a version. */
      WHEN(arg == unknown, possible = (me == CLIENT))
   :: else -> possible = 1
-  fi
+  fi;
+  WHEN(possible && V.ended[from] && kind != eof, possible = 0);
+  /* A closed view has forgotten whether a request was cancelled, on which these depend. */
+  WHEN(V.closed && from == me && (IS_ANSWER || kind == progress), possible = 0);
+  WHEN(V.lost || kind == cancel && R.twin, possible = 0);
+  /* A client has sent its first message before anything else can happen to it. */
+  WHEN(me == CLIENT && !V.req[P].asked && !V.req[I].asked && !V.closed, possible = (kind == start))
 }
 
 active proctype Party() {

@@ -32,7 +32,7 @@ bit early, changed_mind, unadvertised, posthumous, accused;
 /* The latest event worth reaching. It lasts for one step, so it adds few states. */
 mtype = { served_handshake, served_modern, served_by_client, served_unconfirmed, refused_early,
           refused_gate, refused_change, crossed_cancel, crossed_answer, crossed_progress,
-          crossed_shutdown, drained, timed_out }
+          crossed_shutdown, crossed_close, crossed_eof, drained, timed_out }
 mtype seen;
 #define SEE(cond, name) seen = ((cond) -> name : seen)
 
@@ -49,7 +49,7 @@ inline judged() {
   WHEN(me == SERVER && from != me && kind == initialized, heard_initialized = heard_initialize);
   /* The tolerant server's empty list uses no feature. */
   WHEN(SERVED && WANTS_PROMPTS && len(outbox) == 0, unadvertised = 1);
-  WHEN(scene != rude && !V.closed && HEARD(~CROSSING), accused = 1);
+  WHEN(scene != rude && HEARD(~(CROSSING | VERSION_DISCONNECT)), accused = 1);
 
   seen = 0;
   SEE(SERVED && kind == call && !arg, served_handshake);
@@ -63,6 +63,8 @@ inline judged() {
   SEE(scene != rude && HEARD(CANCEL_STOP), crossed_answer);
   SEE(scene != rude && HEARD(CANCEL_SILENCE), crossed_progress);
   SEE(scene != rude && HEARD(SHUTTING_DOWN), crossed_shutdown);
+  SEE(scene != rude && HEARD(AFTER_CLOSE), crossed_close);
+  SEE(scene != rude && HEARD(UNANSWERED), crossed_eof);
   SEE(kind == drain && len(outbox) > 0, drained);
   SEE(kind == expire && id == A, timed_out)
 }
@@ -107,6 +109,7 @@ end:
   :: atomic {
        if
        :: me == CLIENT && AWAITED(V.req[P]) -> DO(expire, 0, P)
+       :: me == CLIENT && AWAITED(V.req[Q]) -> DO(expire, 0, Q)
        :: me == CLIENT && AWAITED(V.req[I]) && scene == opening -> DO(expire, 0, I)
 #ifndef BUG_NO_TIMEOUT
        :: me == CLIENT && AWAITED(V.req[A]) -> DO(expire, 0, A)
@@ -130,8 +133,8 @@ end:
        :: scene != rude && !V.stopping && !V.closed -> DO(stop, 0, 0)
        :: me == CLIENT && scene != rude && UNUSED(A) ->
           if
-          :: DO(call, (V.stateless -> modern : 0), A)
-          :: scene == opening -> DO(prompts, (V.stateless -> modern : 0), A)
+          :: DO(call, (V.discovered -> modern : 0), A)
+          :: scene == opening -> DO(prompts, (V.discovered -> modern : 0), A)
           fi
        :: me == CLIENT && scene == asking && HELD(A) -> DO(cancel, 0, A)
        :: me == SERVER && HELD(A) -> DO(result, 0, A)
@@ -207,9 +210,10 @@ ltl silent_after_close   { [] !posthumous }
 ltl no_false_accusation  { [] !accused }
 
 /* Liveness, under weak fairness */
-#define WAITING (AWAITED(CV.req[P]) || AWAITED(CV.req[I]) || AWAITED(CV.req[A]) || AWAITED(SV.req[S]))
+#define WAITING (AWAITED(CV.req[P]) || AWAITED(CV.req[Q]) || AWAITED(CV.req[I]) || \
+                 AWAITED(CV.req[A]) || AWAITED(SV.req[S]))
 ltl requests_end  { [] (WAITING -> <> !WAITING) }
-ltl opening_ends  { <> (scene == rude || CV.confirmed || CV.stateless || CV.closed) }
+ltl opening_ends  { <> (scene == rude || CV.confirmed || CV.discovered || CV.closed) }
 ltl shutdown_ends { [] ((CV.stopping || SV.stopping || CV.closed || SV.closed) ->
                         <> (SV.closed && (CV.closed || scene == rude))) }
 
@@ -219,7 +223,7 @@ ltl can_counter_offer       { [] !(CV.offered == new && CV.agreed == old) }
 ltl can_reject_version      { [] !(breed == alien && settled[SERVER] && CV.closed) }
 ltl can_fall_back_on_error  { [] !(CV.req[P].answered && CV.confirmed && breed == legacy) }
 ltl can_fall_back_on_silence { [] !(CV.req[P].overdue && CV.confirmed && breed == mute) }
-ltl can_go_modern_late      { [] !(CV.stateless && CV.req[I].answered && breed == only_modern) }
+ltl can_go_modern_late      { [] !(CV.discovered && CV.req[I].answered && breed == only_modern) }
 ltl can_mix_eras            { [] !(seen == served_modern && SV.confirmed) }
 ltl can_serve               { [] (seen != served_handshake) }
 ltl can_serve_the_server    { [] (seen != served_by_client) }
@@ -233,5 +237,7 @@ ltl can_cross_cancel        { [] (seen != crossed_cancel) }
 ltl can_cross_answer        { [] (seen != crossed_answer) }
 ltl can_cross_progress      { [] (seen != crossed_progress) }
 ltl can_cross_shutdown      { [] (seen != crossed_shutdown) }
+ltl can_cross_close         { [] (seen != crossed_close) }
+ltl can_cross_eof           { [] (seen != crossed_eof) }
 ltl can_run_out_of_drain    { [] (seen != drained) }
 ltl can_close               { [] !(CV.closed && SV.closed) }

@@ -32,11 +32,12 @@ mtype = {
 #define I   1   /* its initialize */
 #define A   2   /* two of its ordinary requests */
 #define B   3
-#define J   4   /* a second initialize, forgotten once it ends */
-#define X   5   /* any request of the client's, forgotten once it ends */
-#define Y   6   /* the same for the server */
-#define S   7   /* an ordinary request of the server's */
-#define IDS 8
+#define Q   4   /* a second probe */
+#define J   5   /* a second initialize, forgotten once it ends */
+#define X   6   /* any request of the client's, forgotten once it ends */
+#define Y   7   /* the same for the server */
+#define S   8   /* an ordinary request of the server's */
+#define IDS 9
 #define OWNER(n)     (n >= Y -> SERVER : CLIENT)
 #define FORGOTTEN(n) (n == J || n == X || n == Y)
 
@@ -44,10 +45,14 @@ typedef Request {
   bit asked, answered;
   bit cancelled;        /* or failed, because no answer can come any more */
   bit overdue;          /* timed out, but a late answer would still be read */
+  bit refusable;        /* no policy serves it */
+  bit excused;          /* its sender has shown that it no longer waits */
   bit twin;             /* another request took this id meanwhile, and is owed an answer too */
+  bit recycled;         /* an earlier request had this id, and asked for progress */
+  bit opens;            /* it is the initialize that made the offer */
   bit token;            /* it asked for progress */
   bit acked;            /* its subscription has been acknowledged */
-  mtype what;           /* initialize, discover or listen; other methods need no memory */
+  mtype what;           /* its method, if its answer depends on that */
   mtype meta;           /* what its _meta said; 0 in the handshake era */
   mtype reported        /* the last progress */
 }
@@ -55,13 +60,15 @@ typedef Request {
 typedef View {
   mtype offered;        /* the version in initialize, unless that failed */
   mtype agreed;         /* the version in its result */
-  bit unusable;         /* the result named a version that the client cannot use */
+  bit lost;             /* the peers have agreed on something by a route that is not defined */
   bit confirmed;        /* notifications/initialized followed */
+  bit hasty;            /* a request came in its place */
   bit stateless;        /* the server has shown that it speaks 2026-07-28 */
   bit discovered;       /* and has listed its capabilities in that era */
   bit stopping;         /* shutdown has begun */
   bit ended[2];         /* this party's output has ended */
   bit closed;
+  mtype held[2];        /* the server's notifications that wait for the handshake, in order */
   Request req[IDS]
 }
 
@@ -102,9 +109,11 @@ int broken;             /* the rules that it breaks */
 #define LISTEN_ACK_FIRST      (1 << 28)
 #define SHUTTING_DOWN         (1 << 29)
 #define AFTER_CLOSE           (1 << 30)
+#define UNANSWERED            (1 << 31)
 
 /* "Not after receiving ...": a correct sender seems to break these when two messages cross. */
-#define CROSSING (CANCEL_RACE | CANCEL_STOP | CANCEL_SILENCE | SHUTTING_DOWN)
+#define CROSSING \
+  (CANCEL_RACE | CANCEL_STOP | CANCEL_SILENCE | SHUTTING_DOWN | UNANSWERED | AFTER_CLOSE)
 
 #define R          V.req[id]
 #define PENDING(r) (r.asked && !r.answered && !r.cancelled)
@@ -114,6 +123,8 @@ int broken;             /* the rules that it breaks */
 #define IS_ANSWER  (kind == result || kind == error)
 #define HANDSHAKE_ERA   (kind == initialize || !arg)
 #define NEEDS_HANDSHAKE (!arg && kind != ping)
+#define AGREES          (kind == result && R.what == initialize && V.offered && !R.refusable)
+#define TO_TWIN         (R.twin && (kind == error || !PENDING(R)))
 #define WANTS_PROMPTS   (kind == prompts || kind == prompt)
 
 #define RULE(rule, cond) broken = broken | ((cond) -> rule : 0)
@@ -125,8 +136,7 @@ inline judge_client_request() {
   RULE(INITIALIZE_ONCE,    kind == initialize && V.offered == arg);
   RULE(AGREEMENT_STANDS,   kind == initialize && V.offered && V.offered != arg);
   RULE(INITIALIZE_FIRST,   NEEDS_HANDSHAKE && !V.offered);
-  RULE(CLIENT_WAITS,       NEEDS_HANDSHAKE && V.offered && !V.agreed && !V.unusable);
-  RULE(VERSION_DISCONNECT, NEEDS_HANDSHAKE && V.unusable);
+  RULE(CLIENT_WAITS,       NEEDS_HANDSHAKE && V.offered && !V.agreed);
 #ifndef BUG_SERVES_EARLY
   RULE(SEND_INITIALIZED,   NEEDS_HANDSHAKE && V.agreed && !V.confirmed && kind != set_level);
 #endif
@@ -152,17 +162,20 @@ inline judge_answer() {
 #ifndef BUG_ANSWERS_TWICE
   RULE(ANSWER_ONCE, R.answered);
 #endif
-  RULE(CANCEL_STOP, R.cancelled);
+  RULE(CANCEL_STOP, R.cancelled && !R.answered);
   if
   :: kind == result && PENDING(R) ->
-     RULE(VERSION_ANSWER,   R.what == initialize && arg == modern);
+     RULE(VERSION_ANSWER,     AGREES && arg == modern);
+     /* Nobody's fault, and only the client knows which versions it has. */
+     RULE(VERSION_DISCONNECT, AGREES && me == CLIENT && (arg == modern || arg == unknown));
 #ifndef BUG_RENEGOTIATES
-     RULE(AGREEMENT_STANDS, R.what == initialize && V.agreed && V.agreed != arg);
+     RULE(AGREEMENT_STANDS,   AGREES && V.agreed && V.agreed != arg);
 #endif
-     RULE(LISTEN_ACK_FIRST, R.what == listen && !R.acked);
-     /* These two had to be refused, but a handshake-era server cannot know that. */
-     RULE(VERSION_REJECT,   R.meta == unknown && V.stateless);
-     RULE(REQUEST_META,     R.meta == partial && V.stateless)
+     RULE(LISTEN_ACK_FIRST,   R.what == listen && !R.acked);
+     /* These had to be refused. */
+     RULE(DECLARE_CAPABILITY, R.what == prompt && V.agreed || R.what == sample && V.offered);
+     RULE(VERSION_REJECT,     R.meta == unknown);
+     RULE(REQUEST_META,       R.meta == partial)
   :: else
   fi
 }
@@ -170,24 +183,24 @@ inline judge_answer() {
 inline judge_notification() {
   if
   :: kind == initialized ->
-     RULE(INITIALIZED_ORDER,     !V.agreed || V.confirmed);
-     RULE(VERSION_DISCONNECT,    V.unusable)
+     RULE(INITIALIZED_ORDER,     !V.agreed || V.confirmed)
   :: kind == cancel ->
      RULE(CANCEL_TARGET,         !R.asked);
      RULE(CANCEL_NOT_INITIALIZE, R.what == initialize);
      RULE(CANCEL_RACE,           R.answered || R.cancelled)
   :: kind == progress ->
      RULE(PROGRESS_LIVE,         !R.token || R.answered);
-     RULE(PROGRESS_STOPS,        R.token && R.answered);
+     RULE(PROGRESS_STOPS,        R.token && R.answered || R.recycled);
      RULE(CANCEL_SILENCE,        R.token && R.cancelled);
      RULE(PROGRESS_INCREASES,    R.reported == high || R.reported == arg)
   :: kind == log || kind == changed ->
-     RULE(SERVER_WAITS,          !V.agreed && !V.unusable);
-     RULE(DECLARE_CAPABILITY,    arg == prompts && V.agreed)
+     RULE(SERVER_WAITS,          !V.agreed && !V.req[I].cancelled);
+     RULE(DECLARE_CAPABILITY,    arg == prompts && V.agreed);
+     RULE(NEGOTIATED_ONLY,       arg == prompts && V.agreed)
   :: kind == ack || kind == event ->                    /* these name their subscription */
      RULE(LISTEN_ID,             R.what != listen || R.answered);
-     RULE(CANCEL_SILENCE,        R.what == listen && R.cancelled);
-     RULE(LISTEN_ACK_FIRST,      R.what == listen && PENDING(R) && R.acked != (kind == event))
+     RULE(CANCEL_SILENCE,        R.cancelled);
+     RULE(LISTEN_ACK_FIRST,      R.what == listen && PENDING(R) && !R.acked && kind == event)
   fi
 }
 
@@ -206,61 +219,76 @@ inline judge() {
      :: from == CLIENT -> judge_client_request()
      :: else -> judge_server_request()
      fi
-  :: !broken && IS_ANSWER -> WHEN(!R.twin, judge_answer())
+  :: !broken && IS_ANSWER -> WHEN(!TO_TWIN, judge_answer())
   :: else -> judge_notification()
   fi
 }
 
 /* An illegal request is still owed an answer, and a wrong answer still ends its request. Any
- * other illegal message changes nothing. */
+ * other illegal message is only remembered, by note_dropped(). */
 #define COUNTS (!broken || (IS_REQUEST || IS_ANSWER) && \
                 !(broken & (AFTER_CLOSE | RESPONSE_ID | ANSWER_ONCE | CANCEL_STOP)))
 
 #define forget(r) \
-  r.asked = 0; r.answered = 0; r.cancelled = 0; r.overdue = 0; r.twin = 0; \
+  r.asked = 0; r.answered = 0; r.cancelled = 0; r.overdue = 0; r.refusable = 0; \
+  r.excused = 0; r.twin = 0; r.recycled = 0; r.opens = 0; \
   r.token = 0; r.acked = 0; r.what = 0; r.meta = 0; r.reported = 0
 
 #define finish(n, how) \
   V.req[n].how = 1; \
-  V.req[n].overdue = 0; V.req[n].acked = 0; V.req[n].meta = 0; V.req[n].reported = 0; \
+  V.req[n].overdue = 0; V.req[n].excused = 0; V.req[n].refusable = 0; V.req[n].opens = 0; \
+  V.req[n].acked = 0; V.req[n].meta = 0; V.req[n].reported = 0; \
   WHEN(FORGOTTEN(n), forget(V.req[n]))
 
+/* A tolerant server serves a request that breaks only these. */
+#define HARMLESS (ID_FRESH | SEND_INITIALIZED | INITIALIZE_ONCE)
+
 inline note_request() {
-  forget(R);
+  if
+  :: reuse && (R.token || R.recycled) -> forget(R); R.recycled = 1
+  :: else -> forget(R)
+  fi;
   R.asked = 1;
+  R.refusable = (broken & ~HARMLESS) != 0;
   R.token = (kind == call || kind == roots);
-  R.what = (kind == initialize || kind == discover || kind == listen -> kind : 0);
+  R.what = (kind == initialize || kind == discover || kind == listen ||
+            kind == prompt || kind == sample -> kind : 0);
   R.meta = (HANDSHAKE_ERA -> 0 : arg);
-  WHEN(kind == initialize && !V.offered, V.offered = arg)
+  /* Falling back to the handshake is giving up on the probe. */
+  WHEN(kind == initialize && !broken, V.offered = arg; R.opens = 1;
+       V.req[X].excused = (V.req[X].what == discover));
+  WHEN((broken & SEND_INITIALIZED) && !V.stopping, V.hasty = 1)
 }
 
 inline note_answer() {
   /* A client that has finished the handshake stays with it, whatever its probe says later. */
   if
-  :: me == CLIENT && V.agreed && id == P
+  :: me == CLIENT && V.agreed && (id == P || id == Q)
   :: else ->
-     WHEN(kind == result && R.meta == modern && arg != bare || arg == version, V.stateless = 1);
+     WHEN(kind == result && R.meta && R.meta != unknown && arg != bare || arg == version, V.stateless = 1);
      WHEN(kind == result && R.what == discover && arg != bare, V.discovered = 1)
   fi;
   if
-  :: R.what == initialize && kind == result && !(broken & AGREEMENT_STANDS) ->
-     V.unusable = (arg == modern || arg == unknown && me == CLIENT);
-     V.agreed = (V.unusable -> 0 : arg)
-  :: R.what == initialize && kind == error && !V.agreed && !V.unusable &&
-     !(PENDING(V.req[I]) && PENDING(V.req[J])) ->
+  :: AGREES && !(broken & (AGREEMENT_STANDS | VERSION_DISCONNECT)) -> V.agreed = arg
+  :: kind == error && R.opens && !V.agreed && !V.stopping ->
      V.offered = 0                                      /* a failed initialize may be retried */
-  :: else
+  :: else -> WHEN(me == OBSERVER && kind == result && R.what == initialize, V.lost = 1)
   fi;
   finish(id, answered)
+}
+
+inline note_dropped() {
+  WHEN(broken == CANCEL_STOP, R.answered = 1);          /* late, but a second one is a fault */
+  WHEN(broken == CANCEL_NOT_INITIALIZE, R.excused = 1)
 }
 
 inline note() {
   if
   :: IS_REQUEST && (broken & ID_NOT_PENDING) -> R.twin = 1
   :: IS_REQUEST && !(broken & ID_NOT_PENDING) -> note_request()
-  :: IS_ANSWER && R.twin -> R.twin = 0
-  :: IS_ANSWER && !R.twin -> note_answer()
-  :: kind == initialized -> V.confirmed = 1
+  :: IS_ANSWER && TO_TWIN -> R.twin = 0
+  :: IS_ANSWER && !TO_TWIN -> note_answer()
+  :: kind == initialized -> V.confirmed = 1; V.hasty = 0
   :: kind == cancel -> finish(id, cancelled)
   :: kind == progress -> R.reported = arg
   :: kind == ack -> R.acked = 1

@@ -45,11 +45,12 @@ FAULTS = {**SAFETY, **LIVENESS, DEADLOCK: "BUG_STOPS_READING"}
 
 # What judge.pml prints, in its order.
 PARTIES: tuple[Party, ...] = ("client", "server", "observer")
-NAMES = "piabjxys"
+NAMES = "piabqjxys"
 NAMELESS = {"start", "stop", "drain", "eof", "initialized", "log", "changed"}
-VIEW_FACTS = "offered agreed unusable confirmed stateless discovered stopping"
-VIEW_FACTS += " client-ended server-ended closed"
-REQUEST_FACTS = "asked answered cancelled overdue twin token acked what meta reported"
+VIEW_FACTS = "offered agreed lost confirmed hasty stateless discovered stopping"
+VIEW_FACTS += " client-ended server-ended closed held held-next"
+REQUEST_FACTS = "asked answered cancelled overdue refusable excused twin recycled opens"
+REQUEST_FACTS += " token acked what meta reported"
 
 
 class CouldNotRun(Exception):

@@ -1,0 +1,142 @@
+"""Break the table in every small way, and see which check notices: `python -m models.mutants`.
+
+Each mutant is put to the checks in turn, in a process of its own, until one of them fails.
+Exit status: 0 all well, 1 a mutant survived or is wrongly listed as equivalent, 2 could not run.
+"""
+
+import argparse
+import contextlib
+import gc
+import io
+import multiprocessing
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import hypothesis  # noqa: F401  # Imported once here, and not again by every child.
+import pytest
+
+from mcpfsm.core import machine
+from mcpfsm.core.table import EDGES
+from models import graph, lockstep, pair
+from models.equivalent import EQUIVALENT
+from models.mutations import Firing, Mutant, mutants
+from models.scenes import SCENES
+
+TESTS = Path(__file__).parent.parent / "tests"
+# No test that reads the table's rows is here: it would catch every mutant, and prove nothing.
+EXAMPLES = (
+    *("core/test_rules.py", "models/test_rows.py", "models/test_faults.py"),
+    *("core/test_observer.py", "core/test_server.py", "core/test_client.py"),
+)
+STATEFUL = ("core/test_linked.py", "core/test_orderings.py")
+
+MUTANTS = {mutant.name: mutant for mutant in mutants(EDGES)}
+UNCHANGED = Mutant("the unchanged table", EDGES, lambda firing: False)
+
+
+class CouldNotRun(Exception):
+    """A check fails with no mutant, or did not run, so its failing would mean nothing."""
+
+
+@cache
+def walked() -> tuple[list[tuple[graph.Graph, lockstep.Run]], Mapping[Firing, set[int]]]:
+    """The lockstep's runs and, for each firing of the unchanged table, the runs that have it."""
+    runs = [(each, run) for each in graph.load().values() for run in lockstep.runs(each)]
+    having: dict[Firing, set[int]] = defaultdict(set)
+
+    def note(event: Any) -> None:
+        (message,) = event.args
+        rules = [*(breach.rule for breach in message.breaches), *message.unjudged]
+        ids = frozenset(rule.id for rule in rules)
+        having[Firing(message.kind, message.sender, event.state.value, ids)].add(number)
+
+    spy = machine.MACHINE = machine.Lifecycle(EDGES)
+    spy.send_event, spy.finalize_event = True, [note]
+    for number in range(len(runs)):
+        if disagreement := lockstep.play(*runs[number]):
+            raise CouldNotRun(disagreement)
+    return runs, having
+
+
+def lockstep_fails(mutant: Mutant) -> bool:
+    runs, having = walked()
+    affected = set().union(*(found for firing, found in having.items() if mutant.affects(firing)))
+    # In strides, to reach every graph early.
+    order = sorted(affected, key=lambda number: number % 101)
+    return any(lockstep.play(*runs[number]) for number in order)
+
+
+def tests_fail(*paths: str) -> bool:
+    options = ["-xq", "--assert=plain", "--tb=no", "-p", "no:cacheprovider"]
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        status = pytest.main([*options, *(str(TESTS / path) for path in paths)])
+    if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+        raise CouldNotRun(output.getvalue())
+    return status == pytest.ExitCode.TESTS_FAILED
+
+
+def pair_fails() -> bool:
+    try:
+        for scene in SCENES.values():
+            pair.Search(scene).run()
+    except pair.Failure:
+        return True
+    return False
+
+
+CHECKS: Mapping[str, Callable[[Mutant], bool]] = {
+    "lockstep": lockstep_fails,
+    "examples": lambda mutant: tests_fail(*EXAMPLES),
+    "stateful": lambda mutant: tests_fail(*STATEFUL),
+    "pair": lambda mutant: pair_fails(),
+}
+
+
+def first_to_fail(name: str) -> str | None:
+    mutant = MUTANTS.get(name, UNCHANGED)
+    machine.MACHINE = machine.Lifecycle(mutant.edges)
+    # The slow checks would only confirm the reason that an equivalent mutant is listed with.
+    checks = list(CHECKS)[:2] if name in EQUIVALENT else CHECKS
+    return next((check for check in checks if CHECKS[check](mutant)), None)
+
+
+def try_each(names: list[str]) -> Iterator[tuple[str, str | None]]:
+    walked()
+    gc.freeze()  # Or each child's collector would copy the whole graph.
+    with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
+        results = pool.imap(first_to_fail, [UNCHANGED.name, *names])
+        if check := next(results):
+            raise CouldNotRun(f"the check '{check}' fails on {UNCHANGED.name}")
+        yield from zip(names, results, strict=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m models.mutants", description=__doc__)
+    parser.add_argument("text", nargs="?", default="", help="try only mutants with this in a name")
+    text = parser.parse_args().text
+    tally: Counter[str] = Counter()
+    for name in EQUIVALENT.keys() - MUTANTS.keys():
+        print(f"{'WRONG':<10} {name} (listed as equivalent, but there is no such mutant)")
+        tally["WRONG"] += 1
+    try:
+        for name, check in try_each([name for name in MUTANTS if text in name]):
+            outcome, note = check or "SURVIVED", ""
+            if name in EQUIVALENT and check:
+                outcome, note = "WRONG", f" (listed as equivalent, but caught by {check})"
+            elif name in EQUIVALENT:
+                outcome, note = "equivalent", f" ({EQUIVALENT[name]})"
+            print(f"{outcome:<10} {name}{note}", flush=True)
+            tally[outcome] += 1
+    except CouldNotRun as error:
+        print(f"Could not run: {error}", file=sys.stderr)
+        return 2
+    print(f"{tally.total()} mutants:", ", ".join(f"{n} {key}" for key, n in tally.most_common()))
+    return 1 if tally["SURVIVED"] or tally["WRONG"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
