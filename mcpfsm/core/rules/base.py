@@ -87,10 +87,14 @@ class Rule:
         if revision not in self.levels:
             older = [version for version in self.levels if version != MODERN]
             revision = max(older or self.levels)
-        section = section or self.section
-        for old, new in _MOVED_PAGES.get(revision or "", ()):
-            section = section.replace(old, new)
-        return f"specification/{revision}/{section}"
+        return cite(section or self.section, revision)
+
+
+def cite(section: str, revision: str | None) -> str:
+    """The path of a 2025-11-25 `section` in `revision`, where its page may have moved."""
+    for old, new in _MOVED_PAGES.get(revision or "", ()):
+        section = section.replace(old, new)
+    return f"specification/{revision}/{section}" if section else ""
 
 
 _MOVED_PAGES: Mapping[str, tuple[tuple[str, str], ...]] = {
@@ -98,6 +102,9 @@ _MOVED_PAGES: Mapping[str, tuple[tuple[str, str], ...]] = {
     MODERN: (
         ("basic/utilities", "basic/patterns"),
         ("basic/transports#stdio", "basic/transports/stdio"),
+        ("#security-warning", "/streamable-http#security-%26-endpoint"),
+        ("#sending-messages-to-the-server", "/streamable-http#sending-messages"),
+        ("transports#protocol-version", "transports/streamable-http#protocol-version"),
         ("basic/lifecycle#shutdown", "basic/transports/stdio#shutdown"),
         ("basic/lifecycle#operation", "basic/versioning"),
     ),
