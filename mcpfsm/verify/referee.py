@@ -1,0 +1,328 @@
+"""Decides what the server is to blame for on one connection. It does no I/O and never waits.
+
+The `Observer` judges the transcript. The referee adds the rules of `rules.py`, and keeps the
+client honest: once the client has broken a rule, whatever the server does next is only advice.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from attrs import define, evolve
+
+from ..core.classify import ACKNOWLEDGED
+from ..core.connection import ConnectionState
+from ..core.events import Violation
+from ..core.observer import Observer
+from ..core.rules.base import Level
+from ..core.table import Edge
+from ..core.vocabulary import CLIENT, META_SUBSCRIPTION, META_VERSION, MODERN, SERVER, Json, is_id
+from ..core.wire import quote
+from ..trace.record import Record
+from ..trace.recorder import record_of
+from . import outcomes
+from .dealings import Asked, Dealings
+from .links import LIMITS, Concluded, Ended, Output
+from .profile import Profile
+from .rules import PROBES
+from .steps import CANCELLED, Step, is_modern, meta_of, params_of
+from .traits import Traits, traits_of
+
+#: The client's mistakes to which the specification fixes the reaction, and how firmly.
+_FORESEEN = {
+    "request-meta": Level.MUST,
+    "cancel-race": Level.MUST,
+    "unanswered": Level.MUST,
+    "cancel-target": Level.SHOULD,
+}
+_OUT_OF_ERA = "request outside the server's era"
+#: Over HTTP, these can be an artefact of two streams overtaking each other.
+_ONE_STREAM_ONLY = ("progress-stops", "progress-increases", "log-threshold", "server-waits")
+
+
+@define(eq=False)
+class Suspicion:
+    """A violation seen once, with the script and the trace that led up to it."""
+
+    violation: Violation
+    script: list[Step]
+    traits: list[Traits]
+    trace: list[Json]
+    #: The rule that the client had broken, if that lowered the level.
+    provocation: str | None = None
+    #: The request that it is about.
+    request: Asked | None = None
+    stderr: str = ""
+    #: It stands only if the server does cancel the same call under another id.
+    needs_control: bool = False
+    #: It rests on a wait that was shorter than the timeout.
+    is_hasty: bool = False
+
+
+class Referee:
+    def __init__(self, profile: Profile, *, is_http: bool) -> None:
+        self._profile, self._is_http = profile, is_http
+        self.observer = Observer(midway=False)
+        self.dealings = Dealings()
+        self.script: list[Step] = []
+        self.traits: list[Traits] = []
+        self.trace: list[Json] = [Record("open").to_json()]
+        self._sent: list[Json] = []
+        self._provocations: dict[str, Level] = {}
+        self._eras: set[bool] = set()
+        #: The first of each rule, level and kind of evidence.
+        self.suspicions: dict[tuple[str, Level, bool], Suspicion] = {}
+        #: The last answer to `initialize` that was a result.
+        self.agreement: Json | None = None
+        self.input_ended = self.server_ended = False
+
+        # What was covered.
+        self.edges: set[Edge] = set()
+        self.judged: set[str] = set()
+        self.heard: set[str] = set()
+
+    @property
+    def is_ready(self) -> bool:
+        return self.observer.state is ConnectionState.READY and self.agreement is not None
+
+    # The client's part.
+
+    def note_step(self, step: Step, now: float) -> None:
+        index, was_ready = len(self.script), self.is_ready
+        self.traits.append(traits_of(step, self.dealings))
+        self.script.append(step)
+        if step.message is None:
+            self.input_ended = True
+            record = Record("eof", CLIENT, time=now)
+        else:
+            record = Record("message", CLIENT, step.message, now)
+            record.exchange = index if self._is_http else None
+        self._sent.append(record.to_json() | step.hints())
+        self.trace.append(self._sent[-1])
+        broken = self._observe(record)
+        mistakes = [v.rule for v in broken if not self._is_fair(v, step)]
+        for message in step.members:
+            if "method" not in message or not is_id(message.get("id")):
+                self.dealings.note_sent(message, index)
+                continue
+            if not self._is_in_era(message, was_ready):
+                mistakes.append(_OUT_OF_ERA)
+            self._eras.add(is_modern(message))
+            is_owed = step.twist is None and _FORESEEN.keys() >= set(mistakes)
+            self.dealings.enter(
+                Asked(
+                    message,
+                    index,
+                    now,
+                    self._profile.duration(message),
+                    is_owed=is_owed,
+                    is_legal=is_owed and not broken and _names_known_version(message),
+                    in_batch=isinstance(step.message, list),
+                )
+            )
+        for mistake in mistakes:
+            self._provocations[mistake] = _FORESEEN.get(mistake, Level.ADVICE)
+
+    def forgive_probe(self) -> None:
+        """The server has shown that it speaks 2026-07-28, so the probe was a legal request."""
+        self._provocations.pop(_OUT_OF_ERA, None)
+        for asked in self.dealings.asked:
+            asked.is_owed = asked.is_legal = True
+
+    def _is_fair(self, violation: Violation, step: Step) -> bool:
+        """2026-07-28 lets a client ask for anything, and learn from the error."""
+        asks_freely = violation.rule in ("negotiated-only", "method-known")
+        return asks_freely and all(map(is_modern, step.members))
+
+    def _is_in_era(self, request: Json, was_ready: bool) -> bool:
+        if is_modern(request):
+            return self._profile.speaks_modern
+        # Whether a ping may come before initialize is undecided.
+        return was_ready or request["method"] != "ping" or self.agreement is not None
+
+    # The server's part.
+
+    def note_output(self, output: Output, now: float) -> list[Asked]:
+        """Judge one message, and return the requests that it answers."""
+        record = record_of(SERVER, output.data, LIMITS)
+        record.time, record.exchange = now, output.exchange
+        self.trace.append(record.to_json())
+        violations = self._observe(record)
+        rules = {violation.rule for violation in violations}
+        is_batch = isinstance(record.message, list)
+        answered = []
+        for message in Step(record.message).members:
+            if "method" in message:
+                self._note_call(message)
+            elif message.get("id") is None and self._batch_was_refused(message):
+                violations = []
+            elif "answer-once" in rules and not is_batch:
+                pass
+            elif asked := self.dealings.find(message.get("id"), output.exchange):
+                answered.append(asked)
+                self._note_answer(asked, message, now, is_batch, is_sound=rules <= {"cancel-stop"})
+            else:
+                self._excuse_quick_requests()
+        for violation in violations:
+            if self._is_evident(violation, answered, output):
+                self.suspect(violation, request=answered[0] if answered else None)
+        return answered
+
+    def note_conclusion(self, conclusion: Concluded) -> None:
+        if conclusion.status is not None:
+            self._sent[conclusion.exchange].setdefault("status", conclusion.status)
+        for asked in [a for a in self.dealings.open if a.step == conclusion.exchange]:
+            self.dealings.open.remove(asked)
+            asked.is_done = True
+            if asked.in_batch and asked.is_owed and (conclusion.status or 0) == 400:
+                self.accuse("batch-receive", "Refused a batch with 400.", asked)
+        for violation in conclusion.violations:
+            self.suspect(violation)
+
+    def note_end(self, ended: Ended, now: float) -> None:
+        self.server_ended = True
+        record = Record("eof", SERVER, time=now)
+        self.trace.append(record.to_json())
+        if not self.input_ended:
+            awaited = self.dealings.awaited
+            self.accuse(
+                "crash",
+                f"The server {ended.how} while the client was still connected.",
+                awaited[0] if awaited else None,
+                is_open=ended.by_right,
+                stderr=ended.stderr,
+            )
+        elif not self._is_http:
+            self.judged.add("exit-on-eof")
+            if ended.failed:
+                cause = f"The server {ended.how} at the end of its input."
+                self.accuse("crash", cause, is_open=True, stderr=ended.stderr)
+            elif any(asked.is_owed for asked in self.dealings.awaited):
+                for violation in self._observe(record):
+                    self.suspect(violation)
+
+    def _observe(self, record: Record) -> list[Violation]:
+        violations = record.show_to(self.observer)
+        if edge := self.observer.edge:
+            self.edges.add(edge)
+            if record.sender is SERVER:
+                self.judged.update(rule.id for rule in edge.rules)
+        return [violation for violation in violations if violation.by is record.sender]
+
+    def _note_call(self, message: Json) -> None:
+        method = str(message["method"])
+        self.heard.add(method)
+        if is_id(message.get("id")):
+            self.dealings.questions.append(message)
+        elif method == CANCELLED:
+            self.dealings.note_cancel(params_of(message).get("requestId"))
+        elif method == ACKNOWLEDGED:
+            named = self.dealings.find(meta_of(message).get(META_SUBSCRIPTION))
+            for listen in [named] if named else self.dealings.listens:
+                listen.is_done = True
+
+    def _note_answer(
+        self, asked: Asked, answer: Json, now: float, is_batch: bool, *, is_sound: bool
+    ) -> None:
+        is_ambiguous = sum(other.id == asked.id for other in self.dealings.open) > 1
+        self.dealings.note_answer(asked, answer, now)
+        self.heard.add(str(asked.result.get("resultType")))
+        self.judged.update(("crash", "hang"))
+        if asked.method == "initialize" and "result" in answer and not asked.is_modern:
+            self.agreement = asked.result
+        elif self.agreement is None and not asked.is_owed and not asked.is_modern:
+            served = "result" in answer and asked.method != "ping" and not self._opening()
+            cause = f"Served {quote(asked.method)} before initialize."
+            self._weigh([("early-service", cause if served else None, False)], asked)
+        if asked.in_batch and asked.is_owed:
+            self.judged.add("batch-receive")
+            cause = "Answered a batch with messages of their own."
+            self._weigh(
+                [("batch-reply", None if is_batch or self._is_http else cause, False)], asked
+            )
+        if not is_sound or is_ambiguous or self.script[asked.step].twist:
+            return
+        if asked.cancel_step is not None and asked.duration:
+            self.heard.add("answer after cancel")
+        if asked.cancel_step is None:
+            mixed = len(self._eras) > 1
+            self._weigh(outcomes.judge_answer(asked, self._profile, mixed_eras=mixed), asked)
+        elif outcomes.cancel_provoked(asked, self._profile, now):
+            cause = f"The cancel of the running call {quote(asked.id)} provoked an answer to it."
+            self.accuse("cancel-stop", cause, asked)
+        # Over HTTP, a cancel that overtook its call names an unknown request.
+        elif outcomes.cancel_ignored(asked, now) and (asked.was_overtaken or not self._is_http):
+            cause = (
+                f"Ignored the cancel of the call {quote(asked.id)}, "
+                "though it cancels the same call under another id."
+            )
+            self.accuse("cancel-stop", cause, asked, needs_control=True)
+
+    def _opening(self) -> bool:
+        return any(asked.method == "initialize" for asked in self.dealings.asked)
+
+    def _batch_was_refused(self, answer: Json) -> bool:
+        members = [asked for asked in self.dealings.awaited if asked.in_batch]
+        if not members or "error" not in answer:
+            return False
+        if members[0].is_owed:
+            self.accuse("batch-receive", "Refused a batch.", members[0])
+        for asked in members:
+            asked.is_done = True
+        return True
+
+    def _excuse_quick_requests(self) -> None:
+        """A stray answer may be meant for any of them, and one fault is not to count twice."""
+        for asked in self.dealings.awaited:
+            asked.is_owed = False
+
+    def _is_evident(self, violation: Violation, answered: list[Asked], output: Output) -> bool:
+        """Whether the violation is more than two messages crossing."""
+        if violation.rule == "cancel-stop":
+            return any(asked.cancel_read_at is not None for asked in answered)
+        if violation.rule == "cancel-silence":
+            cancelled = [a for a in self.dealings.open if a.cancel_step is not None]
+            return bool(cancelled) and all(a.cancel_read_at is not None for a in cancelled)
+        is_on_get = self._is_http and output.exchange is None
+        return not (is_on_get and violation.rule in _ONE_STREAM_ONLY)
+
+    # Blame.
+
+    def _weigh(self, results: Iterable[outcomes.Outcome], asked: Asked) -> None:
+        for rule, cause, is_open in results:
+            self.judged.add(rule)
+            if cause is not None:
+                self.accuse(rule, cause, asked, is_open=is_open)
+
+    def accuse(
+        self,
+        rule: str,
+        cause: str,
+        request: Asked | None = None,
+        *,
+        is_open: bool = False,
+        **evidence: Any,
+    ) -> None:
+        """Suspect a breach of one of the prober's rules."""
+        revision = MODERN if request and request.is_modern else self.observer.version
+        violation = PROBES[rule].violation(revision, cause)
+        if is_open:
+            violation = evolve(violation, level=Level.ADVICE)
+        self.judged.add(rule)
+        self.suspect(violation, request=request, **evidence)
+
+    def suspect(self, violation: Violation, **evidence: Any) -> None:
+        provocation = None
+        for mistake, ceiling in self._provocations.items():
+            # Only by asking for what was not declared can it be seen to be served.
+            is_the_test = (violation.rule, mistake) == ("declare-capability", "negotiated-only")
+            if ceiling.rank < violation.level.rank and not is_the_test:
+                violation, provocation = evolve(violation, level=ceiling), mistake
+        key = violation.rule, violation.level, bool(evidence.get("needs_control"))
+        if key not in self.suspicions:
+            self.suspicions[key] = Suspicion(
+                violation, self.script[:], self.traits[:], self.trace[:], provocation, **evidence
+            )
+
+
+def _names_known_version(request: Json) -> bool:
+    return bool(meta_of(request).get(META_VERSION, MODERN) == MODERN)

@@ -1,0 +1,80 @@
+"""Choosing the move that the run knows least about."""
+
+import threading
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from attrs import Factory, define
+
+from ..core.table import Edge
+from .conversation import Conversation
+from .moves import Move
+from .player import Player
+
+
+@define
+class Coverage:
+    """What the whole run has done so far."""
+
+    connections: int = 0
+    messages: int = 0
+    edges: set[Edge] = Factory(set)
+    #: How often each move was made in each context.
+    tried: Counter[Hashable] = Factory(Counter)
+    pairs: set[tuple[str, str]] = Factory(set)
+    judged: set[str] = Factory(set)
+    #: The methods and result types that the server has sent.
+    heard: set[str] = Factory(set)
+    _lock: threading.Lock = Factory(threading.Lock)
+
+    def add(self, conversation: Conversation, compass: "Compass | None" = None) -> None:
+        referee = conversation.referee
+        with self._lock:
+            self.connections += 1
+            self.messages += sum("message" in r or "raw" in r for r in referee.trace)
+            self.edges |= referee.edges
+            self.judged |= referee.judged | conversation.link.judged
+            self.heard |= referee.heard
+            if compass is not None:
+                self.tried.update(compass.tried)
+                self.pairs |= compass.pairs
+
+
+class Compass:
+    """Steers one connection. What it tries is kept apart, so that Hypothesis can run it again."""
+
+    def __init__(self, coverage: Coverage) -> None:
+        self._earlier = coverage.tried
+        self.tried: Counter[Hashable] = Counter()
+        self.pairs: set[tuple[str, str]] = set()
+        self._last = self._before_last = ""
+
+    def choose(self, player: Player, moves: Sequence[Move]) -> Move:
+        """Prefer a move that is new after this edge, after this move, and in this situation."""
+        contexts = self._contexts(player)
+
+        def novelty(move: Move) -> float:
+            counts = (self._earlier[c, move.name] + self.tried[c, move.name] for c in contexts)
+            return sum(1 / (1 + count) ** 2 for count in counts)
+
+        chosen = player.dice.choices(moves, [novelty(move) ** 2 for move in moves])[0]
+        self.tried.update((context, chosen.name) for context in contexts)
+        self.pairs.add((self._last, chosen.name))
+        self._before_last, self._last = self._last, chosen.name
+        return chosen
+
+    def _contexts(self, player: Player) -> list[Hashable]:
+        dealings = player.dealings
+        situation = (
+            player.is_modern,
+            player.referee.is_ready,
+            min(len(dealings.running), 2),
+            min(len(dealings.listens), 2),
+            min(len(dealings.questions), 2),
+        )
+        return [
+            (player.version, player.referee.observer.edge),
+            (player.is_modern, self._last),
+            (situation, self._last),
+            (self._before_last, self._last),
+        ]

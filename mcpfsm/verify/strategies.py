@@ -1,0 +1,93 @@
+"""Hypothesis strategies for what a client may vary. Each shrinks towards the plainest form."""
+
+from typing import Literal
+
+from attrs import frozen
+from hypothesis import strategies as st
+
+from ..core.vocabulary import HANDSHAKE_VERSIONS, LOG_LEVELS, Json, RequestId
+from .steps import Pace
+
+__all__ = ["Manner", "client_capabilities", "manners", "request_ids", "unknown_versions"]
+
+ALL_CAPABILITIES: Json = {
+    "roots": {"listChanged": True},
+    "sampling": {},
+    "elicitation": {"form": {}, "url": {}},
+}
+# All legal. The largest is the last integer that JavaScript can tell from its neighbours.
+_AWKWARD_IDS = (0, "1", "", "0", -1, "a", 2**31, 2**53 - 1, "null", "é\u2028😀", 'a "b"', "x" * 300)
+
+#: Legal ids that servers get wrong.
+request_ids: st.SearchStrategy[RequestId] = st.sampled_from(_AWKWARD_IDS)
+#: Versions that were never published, so that no server can support them.
+unknown_versions = st.sampled_from(("1999-01-01", "2025-01-01", "1.0.0", "latest"))
+client_capabilities: st.SearchStrategy[Json] = st.sampled_from(
+    (
+        {},
+        ALL_CAPABILITIES,
+        {"roots": {}, "sampling": {}, "elicitation": {}},
+        {**ALL_CAPABILITIES, "experimental": {"example.com/x": {}}, "example.com/unknown": {}},
+        ALL_CAPABILITIES,
+        {"roots": {"listChanged": True}},
+        {"sampling": {}},
+        {"elicitation": {}},
+    )
+)
+
+
+@frozen(kw_only=True)
+class Manner:
+    """How a message is sent, whatever it says."""
+
+    pace: Pace = Pace.PROMPT
+    #: In two writes.
+    split: bool = False
+    #: `None` is the next number. So is an id that may not be used again yet.
+    id: RequestId | None = None
+    #: Ask for progress, under a new token or under that of a request that has been answered.
+    token: Literal["new", "used"] | None = None
+    #: For a 2026-07-28 request. `None` is those that the connection began with.
+    capabilities: Json | None = None
+    log_level: str | None = None
+
+
+_PACES = (*[Pace.PROMPT] * 11, Pace.JOINED, Pace.JOINED, Pace.HURRIED, Pace.MIDWAY)
+# Draws are repeated to weight them: most messages should be ordinary in most respects.
+manners: st.SearchStrategy[Manner] = st.builds(
+    Manner,
+    pace=st.sampled_from(_PACES),
+    split=st.sampled_from([False] * 11 + [True]),
+    id=st.sampled_from([None] * 30 + [0, 0, 1, 1, 2, *_AWKWARD_IDS]),
+    token=st.sampled_from((None, "new", "new", "used")),
+    capabilities=st.none() | client_capabilities,
+    log_level=st.sampled_from((*[None] * 6, "debug", "debug", *LOG_LEVELS[1:5])),
+)
+
+
+@frozen(kw_only=True)
+class Plan:
+    """What holds for a whole connection."""
+
+    #: Seeds the choice among moves. Zero is kept for Hypothesis's simplest example.
+    seed: int = 1
+    era: Literal["handshake", "modern", "both"] = "handshake"
+    #: Offered if the server speaks it, or if it is unknown.
+    version: str = HANDSHAKE_VERSIONS[-1]
+    capabilities: Json = ALL_CAPABILITIES
+    #: The share of the connection in which the client keeps every rule. What follows a breach of
+    #: its own is only advice, so breaches mostly come late.
+    lawful_share: float = 1.0
+    #: Slow calls find more, but a connection without them takes far less time.
+    makes_slow_calls: bool = True
+
+
+plans: st.SearchStrategy[Plan] = st.builds(
+    Plan,
+    seed=st.integers(0, 2**64),
+    era=st.sampled_from(("handshake", "modern", "handshake", "modern", "both")),
+    version=st.sampled_from((*reversed(HANDSHAKE_VERSIONS), *HANDSHAKE_VERSIONS[1:], "1999-01-01")),
+    capabilities=client_capabilities,
+    lawful_share=st.sampled_from((1.0, 1.0, 1.0, 0.7, 0.7, 0.0)),
+    makes_slow_calls=st.booleans(),
+)
