@@ -61,12 +61,13 @@ _ANY_REQUEST = (
     requests.in_flight_limit,
     declared.method_known,
     declared.negotiated_only,
-    declared.log_bad_level,
     requests.progress_token,
 )
-_CLIENT_REQUEST = (requests.id_fresh, *_ANY_REQUEST, declared.task_gate)
+_CLIENT_REQUEST = (requests.id_fresh, *_ANY_REQUEST, declared.log_bad_level, declared.task_gate)
 _SERVER_REQUEST = (
-    *_CLIENT_REQUEST,
+    requests.id_fresh,
+    *_ANY_REQUEST,
+    declared.task_gate,
     declared.sampling_tools,
     declared.sampling_context,
     declared.elicitation_mode,
@@ -107,7 +108,7 @@ EDGES = (
          effects.settle_request),
     Edge("operate", CLIENT, Kind.MODERN_REQUEST, OPEN, STAY,
          (modern.request_meta, modern.version_reject, requests.id_not_pending, *_ANY_REQUEST,
-          handshake.missing_capability, modern.client_info),
+          declared.log_bad_level, handshake.missing_capability, modern.client_info),
          effects.enter_request),
     Edge("operate", SERVER, Kind.MODERN_RESPONSE, LIVE, STAY,
          (requests.answer_once, modern.request_meta, modern.version_reject, modern.discover,
@@ -121,13 +122,14 @@ EDGES = (
 
     # Requests before the handshake is complete. These rules let `ping` through.
     Edge("operate", CLIENT, Kind.REQUEST, (DISCONNECTED,), STAY,
-         (handshake.initialize_first, *_CLIENT_REQUEST),
+         (handshake.initialize_first, requests.id_fresh, requests.in_flight_limit,
+          declared.negotiated_only, requests.progress_token),
          effects.enter_request),
     Edge("operate", CLIENT, Kind.REQUEST, (INITIALIZING,), STAY,
          (handshake.client_waits, handshake.send_initialized, *_CLIENT_REQUEST),
          effects.enter_hasty_request),
     Edge("operate", SERVER, Kind.REQUEST, (DISCONNECTED, INITIALIZING), STAY,
-         (modern.direction, handshake.server_waits, *_SERVER_REQUEST),
+         (modern.direction, handshake.server_waits, requests.id_fresh, requests.progress_token),
          effects.enter_request),
 
     # Notifications.
@@ -144,7 +146,8 @@ EDGES = (
          effects.note_notification),
     Edge("operate", SERVER, Kind.MODERN_LOG, LIVE, STAY,
          (requests.cancel_silence, declared.declare_capability, declared.log_bad_level,
-          modern.log_opt_in)),
+          modern.log_opt_in),
+         effects.note_notification),
     Edge("operate", SERVER, Kind.STREAMED, LIVE, STAY,
          (requests.cancel_silence, modern.listen_id, modern.listen_ack_first,
           modern.listen_filter),
