@@ -1,6 +1,6 @@
 """A hashable picture of an object and all that it holds, so that a search can merge states."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from enum import Enum
 from itertools import count
 from types import MethodType
@@ -11,7 +11,7 @@ from mcpfsm.core.config import Stance
 from mcpfsm.core.rules.base import Rule
 from mcpfsm.core.table import Edge
 
-_PLAIN = (str, bytes, int, float, Enum, type(None))
+_PLAIN = (str, type(None), int, float, bytes, Enum)
 _SHARED = (Stance, Rule, Edge)
 
 
@@ -20,14 +20,12 @@ def fingerprint(root: object) -> Hashable:
     numbers: dict[int, int] = {}
 
     def picture(value: object) -> Hashable:
-        if isinstance(value, _PLAIN):
-            return value
         if isinstance(value, dict):
-            return tuple((picture(key), picture(item)) for key, item in value.items())
+            return each([*value, *value.values()])
         if isinstance(value, list | tuple | bytearray):
-            return tuple(map(picture, value))
+            return each(value)
         if isinstance(value, set):
-            return frozenset(map(picture, value))
+            return frozenset(each(value))
         if isinstance(value, count):
             return repr(value)
         if isinstance(value, _SHARED):  # Constants, or a row that nothing reads again.
@@ -37,10 +35,11 @@ def fingerprint(root: object) -> Hashable:
         if id(value) in numbers:
             return "seen", numbers[id(value)]
         numbers[id(value)] = len(numbers)
-        if attrs.has(kind := type(value)):
-            return kind.__name__, tuple(
-                picture(getattr(value, field.name)) for field in attrs.fields(kind)
-            )
-        return kind.__name__, picture(vars(value))
+        kind = type(value)
+        names = [field.name for field in attrs.fields(kind)] if attrs.has(kind) else vars(value)
+        return kind.__name__, each(getattr(value, name) for name in names)
 
-    return picture(root)
+    def each(values: Iterable[object]) -> tuple[Hashable, ...]:
+        return tuple([value if isinstance(value, _PLAIN) else picture(value) for value in values])
+
+    return each([root])

@@ -124,6 +124,8 @@ def _sends_agree(edge: Edge, outcome: Outcome) -> bool:
 
 def _rules_agree(edge: Edge, outcome: Outcome, observing: bool) -> bool:
     """The model lists every broken rule, and the code stops at the first that stops a message."""
+    if edge.verdict == "tolerated" and not observing:  # Nothing stopped it.
+        return outcome.rules == edge.rules - CROSSING
     if not outcome.rules <= edge.rules:
         return False
     if outcome.rules or not edge.rules or edge.verdict == "withheld":

@@ -12,30 +12,35 @@ import multiprocessing
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import filter as matching
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import hypothesis  # noqa: F401  # Imported once here, and not again by every child.
 import pytest
+from attrs import evolve
 
 from mcpfsm.core import machine
 from mcpfsm.core.table import EDGES
 from models import graph, lockstep, pair
-from models.equivalent import EQUIVALENT
+from models.equivalent import REASONS
 from models.mutations import Firing, Mutant, mutants
 from models.scenes import SCENES
 
 TESTS = Path(__file__).parent.parent / "tests"
-# No test that reads the table's rows is here: it would catch every mutant, and prove nothing.
 EXAMPLES = (
     *("core/test_rules.py", "models/test_rows.py", "models/test_faults.py"),
     *("core/test_observer.py", "core/test_server.py", "core/test_client.py"),
 )
 STATEFUL = ("core/test_linked.py", "core/test_orderings.py")
+# A test that looks at the rows themselves would catch every mutant, and show nothing.
+NOT_CIRCULAR = "not test_every_edge_fires"
 
 MUTANTS = {mutant.name: mutant for mutant in mutants(EDGES)}
-UNCHANGED = Mutant("the unchanged table", EDGES, lambda firing: False)
+EQUIVALENT = {name: why for pattern, why in REASONS.items() for name in matching(MUTANTS, pattern)}
+# Its rows are copies, so that another such test would fail here and be noticed.
+UNCHANGED = Mutant("the unchanged table", tuple(map(evolve, EDGES)), lambda firing: False)
 
 
 class CouldNotRun(Exception):
@@ -71,7 +76,7 @@ def lockstep_fails(mutant: Mutant) -> bool:
 
 
 def tests_fail(*paths: str) -> bool:
-    options = ["-xq", "--assert=plain", "--tb=no", "-p", "no:cacheprovider"]
+    options = ["-xq", "--assert=plain", "--tb=no", "-p", "no:cacheprovider", "-k", NOT_CIRCULAR]
     with contextlib.redirect_stdout(io.StringIO()) as output:
         status = pytest.main([*options, *(str(TESTS / path) for path in paths)])
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
@@ -119,9 +124,10 @@ def main() -> int:
     parser.add_argument("text", nargs="?", default="", help="try only mutants with this in a name")
     text = parser.parse_args().text
     tally: Counter[str] = Counter()
-    for name in EQUIVALENT.keys() - MUTANTS.keys():
-        print(f"{'WRONG':<10} {name} (listed as equivalent, but there is no such mutant)")
-        tally["WRONG"] += 1
+    for pattern in REASONS:
+        if not matching(MUTANTS, pattern):
+            print(f"{'WRONG':<10} {pattern} (listed as equivalent, but there is no such mutant)")
+            tally["WRONG"] += 1
     try:
         for name, check in try_each([name for name in MUTANTS if text in name]):
             outcome, note = check or "SURVIVED", ""

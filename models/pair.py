@@ -226,6 +226,11 @@ class Search:
             raise self._failure("and the server did not both close", world, 0)
         if not (ours or client.hung_up):
             raise self._failure("neither opened nor closed", world, 0)
+        for index, end in enumerate((client, server)):
+            # Only a cancel and a listen leave a request with no event to end it.
+            excused = sum(step in ("cancel", "listen") for step in world.nodes[index].steps)
+            if len(set(end.application.sent) - set(end.concluded)) > excused:
+                raise self._failure("waits for an answer with no timer running", world, index)
 
     def _failure(self, what: str, world: World, index: int, *last: Step) -> Failure:
         steps, side = list(last), world.nodes[index].end.side

@@ -94,8 +94,8 @@ def _scene(topic: str, eras: str, client: str, server: str, *negotiates_by: str)
 
 def _scenes() -> Iterator[Scene]:
     opening = "call, stop", "ping, stop"
-    yield _scene("opening", "dual dual", *opening)
-    yield _scene("mixing", "dual dual", "call, stop", "respond, log")
+    yield _scene("opening", "dual dual", "stop", "ping, stop")
+    yield _scene("mixing", "dual dual", "call, stop", "respond, log, stop")
     yield _scene("opening", "dual oldest", *opening, "version-reject")
     yield _scene("opening", "dual modern", *opening, "initialize-hint")
     yield _scene("opening", "handshake modern", *opening, "initialize-hint")
