@@ -110,6 +110,16 @@ def test_subscriptions_are_limited():
     assert outcomes(dispatcher, request(2, "resources/subscribe", uri="b"))[-1] == (2, -32603)
 
 
+@pytest.mark.parametrize("build", [request, modern])
+def test_any_method_with_an_id_is_answered_or_handed_over(build):
+    for method in METHODS:
+        dispatcher = server()
+        dispatcher.receive(lines(initialize(), INITIALIZED))
+        dispatcher.data_to_send()
+        dispatcher.receive(build(1, method))
+        assert dispatcher.in_flight or [answer["id"] for answer in sent(dispatcher)] == [1]
+
+
 KEYS = st.sampled_from(
     "_meta progressToken progress requestId level uri protocolVersion capabilities clientInfo "
     "serverInfo notifications resourceSubscriptions resultType inputRequests method params code "

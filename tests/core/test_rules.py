@@ -84,7 +84,7 @@ def test_every_edge_fires(monkeypatch):
         verdict(example.before, example.good)
         verdict(example.before, example.bad)
     verdict([("client", initialize())], ("server", error(0, -32603)))
-    verdict([*READY, ("client", EOF)], ("client", INITIALIZED))
+    verdict([*READY[:2], ("server", EOF)], ("client", INITIALIZED))
     server().shutdown()
     assert met | taken >= set(EDGES)
     # The rows that are never taken are those that exist to refuse.

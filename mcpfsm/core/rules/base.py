@@ -92,6 +92,8 @@ class Rule:
 
 def cite(section: str, revision: str | None) -> str:
     """The path of a 2025-11-25 `section` in `revision`, where its page may have moved."""
+    if section.startswith(MODERN):  # The page exists in that revision alone.
+        return f"specification/{section}"
     for old, new in _MOVED_PAGES.get(revision or "", ()):
         section = section.replace(old, new)
     return f"specification/{revision}/{section}" if section else ""
@@ -107,6 +109,7 @@ _MOVED_PAGES: Mapping[str, tuple[tuple[str, str], ...]] = {
         ("transports#protocol-version", "transports/streamable-http#protocol-version"),
         ("basic/lifecycle#shutdown", "basic/transports/stdio#shutdown"),
         ("basic/lifecycle#operation", "basic/versioning"),
+        ("basic/lifecycle#initialization", "basic/versioning"),
     ),
 }
 

@@ -122,7 +122,7 @@ def declare_capability(conn: Connection, message: Message) -> Verdict:
     if fault is None or fault is UNKNOWN:
         return fault
     page = _FEATURE_PAGES.get(method.capability[0])
-    section = page and f"{page}#capabilities"
+    section = f"{page}#capabilities" if page and message.revision in method.versions else None
     if not message.is_response:
         return Fault(fault.cause, open=fault.open, section=section)
     if message.opaque:

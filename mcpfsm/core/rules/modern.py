@@ -108,7 +108,7 @@ def version_reject(conn: Connection, message: Message) -> Verdict:
 
 
 @rule(
-    "basic/transports/stdio#sending-messages",
+    f"{MODERN}/basic/transports/stdio#sending-messages",
     "Ask for input with an input_required result.",
     must=VERSIONS,
 )
@@ -311,7 +311,7 @@ def listen_ack_first(conn: Connection, message: Message) -> Verdict:
     """The acknowledgement leads each listen."""
     listen = message.request
     closes = message.method == "subscriptions/listen" and "resultType" in message.body
-    if not (closes or message.method in LISTEN_FILTERS):
+    if not (closes if message.is_response else message.method in LISTEN_FILTERS):
         return None
     if listen is None or listen.granted is not None:
         return None
