@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: demo test lint format diagrams prove mutants bench soak fuzz clean
+.PHONY: conformance demo test lint format diagrams prove mutants bench soak fuzz clean
 
 demo: $(INSTALLED)
 	@$(BIN)/python examples/walkthrough.py
@@ -36,6 +36,28 @@ prove: $(INSTALLED)
 
 mutants: $(INSTALLED)
 	$(BIN)/python -m models.mutants
+
+# The TypeScript SDK joins in where Node is present.
+bench: $(INSTALLED)
+	if command -v npm >/dev/null; then \
+	  npm install --silent --no-save --prefix .tools/bench @modelcontextprotocol/sdk@1.32; fi
+	NODE_PATH=.tools/bench/node_modules $(BIN)/python -m benchmarks.compare
+	$(BIN)/python -m benchmarks.core_cost
+
+soak: $(INSTALLED)
+	$(BIN)/python -m benchmarks.soak
+
+FUZZ_SECONDS ?= 180
+fuzz: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --group fuzz
+	mkdir -p .tools/fuzz
+	for target in framing dispatchers snapshots logs; do \
+	  $(BIN)/python -m benchmarks.fuzz $$target -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
+	    -verbosity=0 -print_final_stats=1 -artifact_prefix=.tools/fuzz/ || exit 1; done
+
+# Needs Node 22 or later, or else micromamba. It installs the rest under .tools.
+conformance: $(INSTALLED)
+	$(BIN)/python -m tests.http.conformance
 
 clean:
 	rm -rf $(VENV) .tools .hypothesis .mypy_cache .pytest_cache .ruff_cache

@@ -1,0 +1,1 @@
+"""Speed (`make bench`), endurance (`make soak`) and fuzzing (`make fuzz`). Loopback only."""

@@ -1,0 +1,59 @@
+import ast
+import importlib
+import subprocess
+import sys
+from importlib.util import resolve_name
+
+import pytest
+
+from tests.wire import ROOT
+
+MAY_IMPORT = {
+    "core": set(),
+    "trace": {"core"},
+    "diagram": {"core", "trace"},
+    "aio": {"core", "trace"},
+    "verify": {"core", "trace", "diagram", "aio"},
+    "cli": {"core", "trace", "diagram", "aio", "verify"},
+}
+IO_MODULES = {"asyncio", "io", "os", "pathlib", "select", "socket", "subprocess", "sys", "threading"}
+PUBLIC = ["mcpfsm", *(f"mcpfsm.{name}" for name in ("aio", "aio.http", "trace", "diagram", "verify"))]
+
+
+def imports_of(layer):
+    for path in (ROOT / "mcpfsm" / layer).rglob("*.py"):
+        package = ".".join(path.relative_to(ROOT).parts[:-1])
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_every_package_has_its_place():
+    assert {path.parent.name for path in ROOT.glob("mcpfsm/*/__init__.py")} == set(MAY_IMPORT)
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports_point_down(layer):
+    used = {name.split(".")[1] for name in imports_of(layer) if name.startswith("mcpfsm.")}
+    assert used <= {layer, "__version__", *MAY_IMPORT[layer]}
+
+
+def test_the_core_does_no_io():
+    assert not {name.split(".")[0] for name in imports_of("core")} & IO_MODULES
+
+
+def test_the_base_install_loads_no_extra():
+    modules = [f"mcpfsm.cli.{path.stem}" for path in ROOT.glob("mcpfsm/cli/[a-z]*.py")]
+    script = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"hypothesis", "httpx", "redis", "uvicorn", "uvloop"} & set(loaded)
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_the_public_api_is_in_the_reference(package):
+    reference = (ROOT / "docs/api.md").read_text().partition(f"## `{package}`")[2].split("\n## ")[0]
+    names = importlib.import_module(package).__all__
+    assert [name for name in names if f"`{name}" not in reference] == []

@@ -1,0 +1,113 @@
+"""The examples in the README, in docs/ and in examples/ do what they say."""
+
+import asyncio
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mcpfsm.aio import Client
+from tests.wire import INITIALIZED, R4, R5, ROOT, initialize, lines, parsed, request
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "models/README.md"]
+ENV = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def blocks(language, pages=PAGES):
+    return [
+        pytest.param(text, id=f"{page.name}-{number}")
+        for page in pages
+        for number, text in enumerate(
+            re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+        )
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_runs(code, tmp_path):
+    script = tmp_path / "test_example.py"
+    script.write_text(code)
+    runner = ["-m", "pytest", "-p", "no:cacheprovider"] if re.search("^def test_|^Test", code, re.M) else []
+    command = [sys.executable, *runner, script]
+    done = subprocess.run(command, cwd=ROOT, env=ENV, input="", capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+# The curl page needs a running server, and has a test of its own.
+@pytest.mark.parametrize("session", blocks("console", [p for p in PAGES if "curl" not in p.name]))
+def test_commands_print_what_is_shown(session, tmp_path):
+    for name in ("examples", "tests", "docs"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.M):
+        options = {"cwd": tmp_path, "env": ENV, "capture_output": True, "text": True}
+        done = subprocess.run(command, shell=True, input="", **options)
+        pattern = re.escape(shown).replace(re.escape("...\n"), "(?:.*\n)*")
+        assert re.fullmatch(pattern.replace(re.escape("..."), ".*"), done.stdout), done
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def calls(script, version, *requests):
+    async def accept(params):
+        return {"action": "accept"}
+
+    async def run():
+        handlers = {"elicitation/create": accept}
+        async with Client([sys.executable, script], versions=[version], handlers=handlers) as client:
+            return [await client.request(*each) for each in requests]
+
+    return asyncio.run(run())
+
+
+@pytest.mark.parametrize("version", [R4, R5])
+def test_the_manuals_server(version, tmp_path):
+    script = tmp_path / "server.py"
+    script.write_text(blocks("python", [ROOT / "docs/embedding.md"])[0].values[0])
+    [result] = calls(script, version, ("tools/call", {"name": "shred"}))
+    assert result["content"][0]["text"] == "Shredded."
+
+
+@pytest.mark.parametrize("version", [R4, R5])
+def test_the_weather_server(version):
+    known, unknown, cities, prompt = calls(
+        ROOT / "examples/mcp_core.py",
+        version,
+        ("tools/call", {"name": "get_weather", "arguments": {"city": "tokyo"}}),
+        ("tools/call", {"name": "get_weather", "arguments": {"city": "Atlantis"}}),
+        ("resources/read", {"uri": "weather://cities"}),
+        ("prompts/get", {"name": "what_to_wear", "arguments": {"city": "London"}}),
+    )
+    assert known["content"][0]["text"] == "Tokyo: 18 °C, cloudy (sample data)"
+    assert unknown["isError"]
+    assert "Nairobi" in cities["contents"][0]["text"]
+    assert "London" in prompt["messages"][0]["content"]["text"]
+
+
+def test_the_socket_server():
+    command = [sys.executable, ROOT / "examples/socket_server.py", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            port = int(process.stdout.readline().split()[-1])
+            with socket.create_connection(("127.0.0.1", port)) as link:
+                link.sendall(lines(initialize(), INITIALIZED, request(1, "tools/call", name="time")))
+                link.shutdown(socket.SHUT_WR)
+                answers = parsed(link.makefile("rb").read())
+        finally:
+            process.kill()
+    assert [list(answer["result"])[0] for answer in answers] == ["protocolVersion", "content"]
+
+
+def test_the_demo():
+    shown = subprocess.check_output([sys.executable, ROOT / "examples/walkthrough.py"], text=True)
+    states = ["DISCONNECTED", "INITIALIZING", "READY", "READY", "CLOSED"]
+    assert re.findall(r"state: (\w+)", shown) == states
+    assert "[initialize-first]" in shown
+    assert '"text": "hello"' in shown
