@@ -89,7 +89,7 @@ class Ledger:
         key: Any = str(echoed) if type(echoed) is int else echoed
         if isinstance(echoed, str) and echoed.removeprefix("-").isdecimal() and len(echoed) < 40:
             key = int(echoed)
-        sharing = self.by_id.get(key) if is_id(key) or type(key) is float else None
+        sharing = self.by_id.get(key) if is_id(key) else None
         return sharing[0] if sharing else None
 
     def enter(self, message: Message, *, refused: bool = False) -> None:

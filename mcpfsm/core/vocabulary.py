@@ -58,8 +58,8 @@ def never_published(version: str) -> bool:
 
 
 def is_id(value: object) -> bool:
-    """Whether `value` can be a request id or a progress token. `True` and `1.0` cannot."""
-    return type(value) is int or type(value) is str
+    """Whether `value` can be a request id or a progress token. To JSON, `1.0` is an integer."""
+    return type(value) is int or type(value) is str or (type(value) is float and value.is_integer())
 
 
 def reaches(level: object, threshold: object) -> bool:

@@ -9,11 +9,11 @@ from itertools import chain, islice
 from typing import BinaryIO
 
 from .host_logs import DesktopLog, VsCodeLog
-from .inspector import read_export
+from .arrays import read_array
 from .record import Record, TraceError
 
 _Lines = Iterator[tuple[int, str]]
-_EXPORT_START = re.compile(r'\s*\[\s*\{\s*"(id|timestamp|direction|origin|message)"\s*:')
+_ARRAY_START = re.compile(r'\s*\[\s*\{\s*"\w+"\s*:')
 _NO_TRAFFIC = (
     "no MCP traffic found. This reads mcpfsm traces, Claude Desktop's and VS Code's logs "
     "(VS Code's at the debug level) and Inspector's export. To record traffic from any other "
@@ -25,7 +25,7 @@ def read(source: str | os.PathLike[str] | BinaryIO) -> Iterator[Record]:
     """Stream the records of a trace or a log. Raises `OSError`, or `TraceError` with the cause."""
     binary = open(source, "rb") if isinstance(source, str | os.PathLike) else source  # noqa: SIM115
     has_traffic = False
-    with io.TextIOWrapper(binary, "utf-8-sig", "replace", newline="\n") as text:
+    with io.TextIOWrapper(binary, "utf-8-sig", "replace") as text:
         for record in _read_lines(enumerate(text, 1)):
             has_traffic |= record.kind == "message"
             yield record
@@ -48,8 +48,8 @@ def _read_lines(lines: _Lines) -> Iterable[Record]:
                 return _read_trace(chain([numbered], lines))
         elif line.lstrip().startswith("["):
             ahead = [numbered, *islice(lines, 6 if line.strip() == "[" else 0)]
-            if _EXPORT_START.match("".join(text for _, text in ahead)):
-                return read_export("".join(text for _, text in chain(ahead, lines)), number)
+            if _ARRAY_START.match("".join(text for _, text in ahead)):
+                return read_array("".join(text for _, text in chain(ahead, lines)), number)
             lines = chain(ahead[1:], lines) if ahead[1:] else lines
         for log in logs:
             if records := log.read(line.rstrip(), number):

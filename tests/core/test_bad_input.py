@@ -52,7 +52,7 @@ def test_each_bad_line_gets_its_due_and_the_next_is_served(line, expected):
     assert outcomes(server(), line + b"\n" + PING) == [*expected, ("next", None)]
 
 
-@pytest.mark.parametrize("id", [0, "", "1", -1, 2**53 + 1, "\u2028", "\ud83d"], ids=ascii)
+@pytest.mark.parametrize("id", [0, "", "1", -1, 1.0, 2**53 + 1, "\u2028", "\ud83d"], ids=ascii)
 def test_ids_come_back_exactly(id):
     dispatcher = server()
     dispatcher.receive(lines(request(id, "ping")))

@@ -71,7 +71,7 @@ def vscode(steps):
         (lambda text: text, 0),
         (lambda text: "\ufeff" + text.replace("\n", "\r\n"), 0),
         (lambda text: f"[bug] My log:\n\n```\n{text}```\n", 3),
-        (lambda text: text.rstrip(), 0),
+        (lambda text: text.rstrip().replace("\n", "\r"), 0),
     ],
 )
 def test_every_form_gives_the_same_finding_however_it_was_saved(form, change, shift):
@@ -166,7 +166,7 @@ def test_inspectors_order_is_rebuilt(indent):
         entry(50, progress(1, 1)),
         entry(51, progress(1, 2)),
     ]
-    text = "An export:\n" + json.dumps(export, indent=indent)
+    text = "An export:\n" + json.dumps(export, indent=indent, sort_keys=True)
     [(line, _, rule)] = findings(text)
     assert (rule, text.splitlines()[line - 1].strip()[0]) == ("progress-stops", "{" if indent else "[")
     with pytest.raises(TraceError, match="cut short"):
@@ -188,6 +188,11 @@ def test_inspectors_order_is_rebuilt(indent):
 def test_what_cannot_be_judged_says_why(text, cause):
     with pytest.raises(TraceError, match=cause):
         report(text)
+
+
+def test_an_array_of_trace_records_is_a_trace():
+    text = "[\n" + ",\n".join(trace(FAULTY).splitlines()) + "\n]"
+    assert findings(text) == [(7, "must", "declare-capability")]
 
 
 def test_a_last_record_cut_by_a_kill_is_left_out():

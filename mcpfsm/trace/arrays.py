@@ -1,4 +1,4 @@
-"""The JSON array that MCP Inspector exports."""
+"""JSON arrays: MCP Inspector's export, or trace records as `verify --json` lists them."""
 
 import heapq
 import json
@@ -14,9 +14,11 @@ from .record import Record, TraceError
 _SEPARATOR = re.compile(r"[\s,]*")
 
 
-def read_export(text: str, first_line: int) -> Iterator[Record]:
+def read_array(text: str, first_line: int) -> Iterator[Record]:
     """A response is stored inside its request, so the order is rebuilt from the times."""
-    calls = sorted(_calls(text, first_line), key=lambda call: call[0].time or 0)
+    calls = list(_calls(text, first_line))
+    if all(record.server is not None for record, _ in calls):  # A trace is in order already.
+        calls.sort(key=lambda call: call[0].time or 0)
     waiting: list[tuple[float, int, Record]] = []
     for index, (record, response) in enumerate(calls):
         now = record.time or 0
@@ -42,18 +44,23 @@ def _calls(text: str, line: int) -> Iterator[tuple[Record, Record | None]]:
         try:
             entry, position = decoder.raw_decode(text, start)
         except (ValueError, RecursionError):
-            raise TraceError(f"line {line}: the Inspector export is cut short or damaged") from None
-        if not isinstance(entry, dict) or not isinstance(entry.get("message"), dict):
-            raise TraceError(f'line {line}: an entry of the Inspector export has no "message"')
+            raise TraceError(f"line {line}: the array is cut short or damaged") from None
         response_at = max(text.find('"response":', start, position), start)
-        yield _call(entry, line, line + text.count("\n", start, response_at))
+        try:
+            yield _call(entry, line, line + text.count("\n", start, response_at))
+        except TraceError as error:
+            raise TraceError(f"line {line}: {error}") from None
         line += text.count("\n", start, position)
 
 
-def _call(entry: Json, line: int, response_line: int) -> tuple[Record, Record | None]:
+def _call(entry: Any, line: int, response_line: int) -> tuple[Record, Record | None]:
+    if isinstance(entry, dict) and ("from" in entry or "open" in entry):
+        return Record.from_json(entry, line), None
+    if not isinstance(entry, dict) or not isinstance(entry.get("message"), dict):
+        raise TraceError('an entry of an Inspector export needs a "message"')
     sender, sent = _origin(entry), seconds_of(entry.get("timestamp"))
     if sent is None:
-        raise TraceError(f'line {line}: an entry of the Inspector export has no "timestamp"')
+        raise TraceError('an entry of an Inspector export needs a "timestamp"')
     record = Record("message", sender, entry["message"], round(sent, 3), line=line, server="")
     if not member(entry, "response"):
         return record, None
