@@ -56,10 +56,12 @@ async def call_tool(call: Call) -> Json:
 async def _sleep(call: Call, seconds: object) -> Json:
     if not isinstance(seconds, int | float) or not 0 <= seconds <= _LONGEST_SLEEP:
         return _complain(f"sleep needs seconds, a number from 0 to {_LONGEST_SLEEP}.")
-    steps = max(2, math.ceil(seconds / _PROGRESS_INTERVAL))
-    for step in range(1, steps + 1):
+    steps = max(3, math.ceil(seconds / _PROGRESS_INTERVAL))
+    for step in range(1, steps):
         await asyncio.sleep(seconds / steps)
         await call.progress(step, steps)
+    # The TypeScript 1.x client takes progress that it reads together with the result for late.
+    await asyncio.sleep(seconds / steps)
     return _say(f"Slept for {seconds} s.")
 
 
