@@ -155,7 +155,9 @@ def _read_notification(conn: Connection, message: Message, request: Pending | No
             message.kind = Kind.INITIALIZED
     elif method == "notifications/message":
         request = request or _asking_for_log(conn, message)
-        modern = request.message.revision == MODERN if request else conn.modern_only
+        # With no handshake, the log that crosses a cancel can only be of 2026-07-28.
+        has_crossed = conn.ledgers[CLIENT].cancelled_logs and conn.offer is None and not conn.midway
+        modern = request.message.revision == MODERN if request else conn.modern_only or has_crossed
         message.kind = Kind.MODERN_LOG if modern else Kind.LOG
     elif (
         META_SUBSCRIPTION in message.meta
