@@ -7,17 +7,18 @@ are two kinds of wait: a hasty one, scaled to how fast the server has been, and 
 import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Self
 
 from attrs import evolve
 
-from ..core.vocabulary import Json, member
+from ..core.vocabulary import Json
 from ..core.wire import quote
 from .dealings import Asked
 from .links import Concluded, Ended, Link, Output
 from .profile import Profile, work_of
 from .referee import Referee
-from .steps import DISCOVER, Pace, Step, meta_of, params_of, reply_to, with_params
+from .steps import DISCOVER, LISTEN, Pace, Step, meta_of, params_of, reply_to, with_params
 from .traits import Traits, contains, traits_of
 
 _SLICE = 0.05
@@ -46,6 +47,8 @@ class Conversation:
         self._start = time.monotonic()
         self._first_output_at: float | None = None
         self._gave_up = False
+        #: The longest wait since the last step, which a replay has to make as well.
+        self._waited = Pace.JOINED
         self.ended: Ended | None = None
         #: The patterns of known faults. A step that would complete one is left out.
         self.avoiding: list[list[Traits]] = []
@@ -64,10 +67,14 @@ class Conversation:
     def is_over(self) -> bool:
         return self._gave_up or self.referee.input_ended or self.referee.server_ended
 
-    def play(self, script: Iterable[Step]) -> None:
+    def play(self, script: Iterable[Step], until: Callable[[], object] = lambda: False) -> None:
         for step in script:
+            if until():
+                return
             self.take(step)
-        self.finish()
+        self.wait(Pace.PROMPT)
+        if not until():
+            self.finish()
 
     def take(self, step: Step) -> Asked | None:
         """Wait as the step's pace says, send it, and return the request that it made."""
@@ -76,7 +83,9 @@ class Conversation:
         if self.is_over or bound is None or self._is_known_trouble(bound):
             return None
         made = len(self.dealings.asked)
-        self._send(bound)
+        self._send(evolve(bound, pace=self._waited))
+        if not step.is_automatic:
+            self._waited = Pace.JOINED
         if step.message is None:
             self._await_exit()
         return self.dealings.asked[made] if len(self.dealings.asked) > made else None
@@ -84,9 +93,10 @@ class Conversation:
     def wait(self, pace: Pace) -> None:
         if self.is_over or pace is Pace.JOINED:
             return
+        self._waited = max(self._waited, pace)
         self._listen(0)
-        if pace >= Pace.PROMPT:
-            self._await_quick_answers()
+        if pace >= Pace.PROMPT and not self._await_quick_answers():
+            self.settle()  # If it has hung, there is no point in going on.
         if pace is Pace.MIDWAY and (slow := [a for a in self.dealings.running if a.duration]):
             self._idle_until(self._began(slow[-1]) + _MIDWAY * slow[-1].duration)
         if pace is Pace.SETTLED:
@@ -94,18 +104,19 @@ class Conversation:
 
     def settle(self) -> None:
         """Answer the server's requests, and wait for every answer that it owes."""
+        self._waited = Pace.SETTLED
         self._await_quick_answers()
         for _ in range(_MOST_QUESTIONS):
             self._await_answers()
             if self.is_over or not self.dealings.questions:
                 break
-            self._send(Step(reply_to(self.dealings.questions[0])))
+            self._send(Step(reply_to(self.dealings.questions[0]), is_automatic=True))
         for asked in [a for a in self.dealings.open if a.cancel_step is not None and a.duration]:
             self.referee.heard.add("silence")
             due = self._began(asked) + 1.25 * asked.duration
-            self._until(lambda: asked.is_done, due - self.now)  # noqa: B023
+            self.await_answer(asked, due - self.now)
 
-    def check_alive(self) -> None:
+    def check_alive(self, *, is_last: bool = False) -> None:
         """Settle, then ask for something harmless in the era in use, and settle again."""
         self.settle()
         served = [a for a in self.dealings.asked if a.is_modern and a.is_legal and a.result]
@@ -118,13 +129,13 @@ class Conversation:
             # Nothing may be asked, so only time can show whether it is about to exit.
             self._until(lambda: False, self._patience("ping", sure=False) / 4)
             return
-        self.take(Step({"jsonrpc": "2.0", "id": self.fresh_id(), **probe}, Pace.SETTLED))
+        self.take(Step({"jsonrpc": "2.0", "id": self.fresh_id(), **probe}, is_automatic=is_last))
         self.settle()
 
     def finish(self) -> None:
         self.settle()
         self._idle_until(self.now + _LINGER)
-        self.check_alive()
+        self.check_alive(is_last=True)
 
     def fresh_id(self) -> int:
         used = {asked.id for asked in self.dealings.asked}
@@ -155,7 +166,7 @@ class Conversation:
             return step
         if "method" not in message and "id" in message:
             questions = self.dealings.questions + self.dealings.withdrawn
-            if not questions:
+            if not questions and self.dealings.awaited:
                 self._until(lambda: bool(self.dealings.questions), self._patience("", sure=False))
                 questions = self.dealings.questions
             same = [question for question in questions if question["id"] == message["id"]]
@@ -180,15 +191,19 @@ class Conversation:
         extra = self.profile.patience_to_start(sure=sure) if is_starting else 0.0
         return self.profile.patience(kind, sure=sure) + extra
 
-    def _await_quick_answers(self) -> None:
-        """Wait a little, and judge nothing: the server may be busy with a slow call."""
-        for asked in self.dealings.awaited:
-            if not asked.duration:
-                due = self._began(asked) + self._patience(asked.method, sure=False)
-                self._until(
-                    lambda: asked.is_done or bool(self.dealings.questions),  # noqa: B023
-                    due - self.now,
-                )
+    def _await_quick_answers(self) -> bool:
+        """Wait a little, and judge nothing. False if one is missing for no reason that shows."""
+        dealings = self.dealings
+        # A batch is answered as a whole.
+        slow_steps = {asked.step for asked in dealings.awaited if asked.duration}
+        for asked in dealings.awaited:
+            if asked.step in slow_steps:
+                continue
+            due = self._began(asked) + self._patience(asked.method, sure=False)
+            is_in = self._until(partial(dealings.has_reacted_to, asked), due - self.now)
+            if asked.is_owed and not (is_in or slow_steps or dealings.questions):
+                return False
+        return True
 
     def _await_answers(self) -> None:
         """Return once all are in, or the server has a question, or one is overdue."""
@@ -261,17 +276,18 @@ class Conversation:
         # A server may hang up on a client that leaves its ping unanswered.
         for question in self.dealings.questions[:]:
             if question["method"] == "ping" and not self.is_over:
-                self._send(Step(reply_to(question), Pace.HURRIED))
+                self._send(Step(reply_to(question), Pace.HURRIED, is_automatic=True))
         return bool(arrivals)
 
     def _note_output(self, output: Output) -> None:
         now, was_up = self.now, self._first_output_at is not None
-        is_busy = any(asked.duration for asked in self.dealings.awaited)
+        is_busy = self.is_over or any(asked.duration for asked in self.dealings.awaited)
         answered = self.referee.note_output(output, now)
         if answered and not was_up:  # A banner does not show that it is ready.
             self._first_output_at = now
             self.profile.startup = max(now, 0.7 * (self.profile.startup or 0.0))
         for asked in answered if was_up and not is_busy else ():
-            if not asked.duration and not member(asked.answer or {}, "error"):
+            was_held_up = asked.questions_before < self.dealings.question_count or asked.in_batch
+            if not (asked.duration or was_held_up or asked.method == LISTEN):
                 self.profile.note_latency(asked.method, now - self._began(asked))
         self._gave_up |= len(self.referee.trace) > _MOST_RECORDS

@@ -23,6 +23,10 @@ class Asked:
     #: The client did nothing wrong in sending it.
     is_legal: bool
     in_batch: bool
+    #: How many requests the server had made by then.
+    questions_before: int = 0
+    #: Another open request has had the same id, so an answer may be to either.
+    is_ambiguous: bool = False
     answer: Json | None = None
     #: The client has stopped waiting: it has an answer or an acknowledgement, or will get none.
     is_done: bool = False
@@ -62,6 +66,7 @@ class Dealings:
     open: list[Asked] = Factory(list)
     #: The server's requests with no reply yet.
     questions: list[Json] = Factory(list)
+    question_count: int = 0
     #: Those that the server has since cancelled. A reply may still cross the cancel.
     withdrawn: list[Json] = Factory(list)
     #: The requests that ended in `input_required`, and have not been tried again.
@@ -88,7 +93,21 @@ class Dealings:
         )
         return next(exact, None) or next(alike, None)
 
+    def reported_on(self, message: object) -> Asked | None:
+        """The latest request with the progress token that a notification carries."""
+        token = params_of(message).get("progressToken") if isinstance(message, dict) else None
+        bearers = (a for a in reversed(self.asked) if token is not None and a.token == token)
+        return next(bearers, None)
+
+    def has_reacted_to(self, asked: Asked) -> bool:
+        """Whether the server has answered, or has since asked something that may hold it up."""
+        return asked.is_done or self.question_count > asked.questions_before
+
     def enter(self, asked: Asked) -> None:
+        asked.questions_before = self.question_count
+        for other in self.open:
+            if other.id == asked.id:
+                other.is_ambiguous = asked.is_ambiguous = True
         self.asked.append(asked)
         self.open.append(asked)
 
@@ -113,6 +132,10 @@ class Dealings:
                 other.was_overtaken |= other.step < asked.step
             elif other.cancel_step < asked.step and other.cancel_read_at is None:
                 other.cancel_read_at = now
+
+    def note_question(self, question: Json) -> None:
+        self.questions.append(question)
+        self.question_count += 1
 
     def note_cancel(self, request_id: object) -> None:
         """The server withdraws a request of its own, or ends a listen."""

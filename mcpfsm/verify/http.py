@@ -20,7 +20,7 @@ from .links import LIMITS, Concluded, Ended, Link, Output, VerifyError, bytes_of
 from .outcomes import Outcome
 from .profile import Profile
 from .rules import PROBES
-from .steps import CANCELLED, INITIALIZED, Step, Twist, is_modern, params_of
+from .steps import CANCELLED, INITIALIZED, UNKNOWN_VERSION, Step, Twist, is_modern, params_of
 
 _POSTING = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _SESSION = "Mcp-Session-Id"
@@ -29,7 +29,7 @@ _TWISTS = {
     Twist.FOREIGN_ORIGIN: ("Origin", "http://foreign.invalid"),
     Twist.NO_SESSION: (_SESSION, None),
     Twist.UNKNOWN_SESSION: (_SESSION, "00000000-0000-4000-8000-000000000000"),
-    Twist.UNKNOWN_VERSION: (mirror.VERSION, "1999-01-01"),
+    Twist.UNKNOWN_VERSION: (mirror.VERSION, UNKNOWN_VERSION),
     Twist.NO_METHOD: (mirror.METHOD, None),
     Twist.WRONG_METHOD: (mirror.METHOD, "tools/list"),
     Twist.WRONG_NAME: (mirror.NAME, "mcpfsm://another-resource"),

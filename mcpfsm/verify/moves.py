@@ -24,6 +24,7 @@ from .steps import (
     CANCELLED,
     DISCOVER,
     LISTEN,
+    UNKNOWN_VERSION,
     Pace,
     Twist,
     answer_to,
@@ -125,7 +126,7 @@ def ask_unknown(p: Player) -> None:
 @move("ask", lambda p: p.is_modern and p.may_ask)
 def ask_in_unknown_version(p: Player) -> None:
     method = "tools/list" if p.offers("tools/list") and p.dice.random() < 0.7 else DISCOVER
-    p.ask(method, {"_meta": {META_VERSION: "1999-01-01"}})
+    p.ask(method, {"_meta": {META_VERSION: UNKNOWN_VERSION}})
 
 
 @move("ask", lambda p: p.is_modern and p.may_ask)

@@ -9,7 +9,6 @@ from ..core.vocabulary import (
     META_CAPABILITIES,
     META_VERSION,
     METHOD_NOT_FOUND,
-    MISSING_CAPABILITY,
     RESOURCE_NOT_FOUND,
     UNSUPPORTED_VERSION,
     member,
@@ -52,12 +51,11 @@ def judge_answer(asked: Asked, profile: Profile, *, mixed_eras: bool) -> Iterato
     refused = f"Refused {asked.method} with {quote(code)}"
     if asked.method == "ping" and not asked.is_modern:
         yield "ping-reply", None if code is None else f"{refused}.", mixed_eras
-    elif profile.serves(asked.message) and code != MISSING_CAPABILITY:
+    elif profile.serves(asked.message):
         # What a tool or a resource does may well depend on earlier calls.
         is_fixed = asked.method in LIST_KEYS or asked.method == DISCOVER
-        is_open = mixed_eras or not is_fixed or code not in _LIFECYCLE_ERRORS
-        cause = None if code is None else f"{refused}, though a new connection serves it."
-        yield "stateless", cause, is_open
+        cause = f"{refused}, though a new connection serves it."
+        yield "stateless", cause if code in _LIFECYCLE_ERRORS else None, mixed_eras or not is_fixed
 
 
 def _judge_refusal(asked: Asked, code: object) -> Iterator[Outcome]:
@@ -91,7 +89,7 @@ def _judge_result(asked: Asked, profile: Profile) -> Iterator[Outcome]:
 
 def cancel_provoked(asked: Asked, profile: Profile, now: float) -> bool:
     """Whether a call that was seen to be running ended early, and unusually, upon its cancel."""
-    if not asked.was_overtaken or now - asked.sent_at > 0.9 * asked.duration:
+    if asked.in_batch or not asked.was_overtaken or now - asked.sent_at > 0.9 * asked.duration:
         return False
     if "result" not in (asked.answer or {}) or asked.result.get("isError"):
         return profile.serves(asked.message)

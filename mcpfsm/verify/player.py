@@ -142,12 +142,14 @@ class Player:
         taken = {asked.id for asked in self.dealings.asked}
         return next(number for number in self._numbers if number not in taken)
 
-    def _next_token(self) -> RequestId:
+    def _next_token(self) -> object:
         used = [asked for asked in self.dealings.asked if asked.token is not None]
-        busy = {asked.token for asked in used if not _is_spent(asked)}
-        free: list[RequestId] = [asked.token for asked in used if asked.token not in busy]
+        busy = {a.token for a in used if a.answer is None and a.cancel_read_at is None}
+        free = [asked.token for asked in used if asked.token not in busy]
         if self.manner.token == "used" and free:
-            return free[-1]
+            # Best of all is one whose request was cancelled, which a server may not have let go.
+            cancelled = [a.token for a in used if a.answer is None and a.token in free]
+            return self.dice.choice((cancelled or free)[-2:])
         return self.dice.choice((len(used), f"p{len(used)}"))
 
 

@@ -34,7 +34,11 @@ _FORESEEN = {
     "unanswered": Level.MUST,
     "cancel-target": Level.SHOULD,
 }
-_OUT_OF_ERA = "request outside the server's era"
+_UNOPENED = "a request before the handshake"
+_REUSE = "reuse of a cancelled request's id or token"
+#: After these it is unclear which request a message is about, so few rules can be judged at all.
+_BLURRING = {"id-fresh", "id-not-pending", "progress-token", _REUSE}
+_CLEAR_REGARDLESS = ("crash", "exit-on-eof", "stdio-lines", "utf8", "jsonrpc", "response-shape")
 #: Over HTTP, these can be an artefact of two streams overtaking each other.
 _ONE_STREAM_ONLY = ("progress-stops", "progress-increases", "log-threshold", "server-waits")
 
@@ -52,10 +56,15 @@ class Suspicion:
     #: The request that it is about.
     request: Asked | None = None
     stderr: str = ""
-    #: It stands only if the server does cancel the same call under another id.
-    needs_control: bool = False
+    #: It stands only if the server does cancel this call when it has another id.
+    control: Asked | None = None
     #: It rests on a wait that was shorter than the timeout.
     is_hasty: bool = False
+
+    @property
+    def chosen(self) -> list[int]:
+        """The indices of the steps that were chosen, and not taken automatically."""
+        return [index for index, step in enumerate(self.script) if not step.is_automatic]
 
 
 class Referee:
@@ -69,6 +78,7 @@ class Referee:
         self._sent: list[Json] = []
         self._provocations: dict[str, Level] = {}
         self._eras: set[bool] = set()
+        self._token_donor: Asked | None = None
         #: The first of each rule, level and kind of evidence.
         self.suspicions: dict[tuple[str, Level, bool], Suspicion] = {}
         #: The last answer to `initialize` that was a result.
@@ -104,8 +114,9 @@ class Referee:
             if "method" not in message or not is_id(message.get("id")):
                 self.dealings.note_sent(message, index)
                 continue
-            if not self._is_in_era(message, was_ready):
-                mistakes.append(_OUT_OF_ERA)
+            if not self._is_in_era(message, was_ready, isinstance(step.message, list)):
+                mistakes.append(_UNOPENED)
+            mistakes += self._reuses(message)
             self._eras.add(is_modern(message))
             is_owed = step.twist is None and _FORESEEN.keys() >= set(mistakes)
             self.dealings.enter(
@@ -124,7 +135,7 @@ class Referee:
 
     def forgive_probe(self) -> None:
         """The server has shown that it speaks 2026-07-28, so the probe was a legal request."""
-        self._provocations.pop(_OUT_OF_ERA, None)
+        self._provocations.pop(_UNOPENED, None)
         for asked in self.dealings.asked:
             asked.is_owed = asked.is_legal = True
 
@@ -133,9 +144,24 @@ class Referee:
         asks_freely = violation.rule in ("negotiated-only", "method-known")
         return asks_freely and all(map(is_modern, step.members))
 
-    def _is_in_era(self, request: Json, was_ready: bool) -> bool:
+    def _reuses(self, request: Json) -> list[str]:
+        """The server may have ignored a cancel, which would leave that id and token in use."""
+        token = meta_of(request).get("progressToken")
+        for asked in self.dealings.open:
+            shares_token = token is not None and token == asked.token
+            if asked.cancel_step is None:
+                continue
+            if asked.id == request["id"] or (shares_token and asked.cancel_read_at is None):
+                return [_REUSE]
+            if shares_token:
+                self._token_donor = asked
+        return []
+
+    def _is_in_era(self, request: Json, was_ready: bool, is_batch: bool) -> bool:
         if is_modern(request):
             return self._profile.speaks_modern
+        if request["method"] == "ping" and is_batch:
+            return was_ready
         # Whether a ping may come before initialize is undecided.
         return was_ready or request["method"] != "ping" or self.agreement is not None
 
@@ -164,7 +190,9 @@ class Referee:
                 self._excuse_quick_requests()
         for violation in violations:
             if self._is_evident(violation, answered, output):
-                self.suspect(violation, request=answered[0] if answered else None)
+                control = self._token_donor if violation.rule.startswith("progress-") else None
+                about = answered[0] if answered else self.dealings.reported_on(record.message)
+                self.suspect(violation, request=about, control=control)
         return answered
 
     def note_conclusion(self, conclusion: Concluded) -> None:
@@ -212,7 +240,7 @@ class Referee:
         method = str(message["method"])
         self.heard.add(method)
         if is_id(message.get("id")):
-            self.dealings.questions.append(message)
+            self.dealings.note_question(message)
         elif method == CANCELLED:
             self.dealings.note_cancel(params_of(message).get("requestId"))
         elif method == ACKNOWLEDGED:
@@ -223,7 +251,6 @@ class Referee:
     def _note_answer(
         self, asked: Asked, answer: Json, now: float, is_batch: bool, *, is_sound: bool
     ) -> None:
-        is_ambiguous = sum(other.id == asked.id for other in self.dealings.open) > 1
         self.dealings.note_answer(asked, answer, now)
         self.heard.add(str(asked.result.get("resultType")))
         self.judged.update(("crash", "hang"))
@@ -233,14 +260,15 @@ class Referee:
             served = "result" in answer and asked.method != "ping" and not self._opening()
             cause = f"Served {quote(asked.method)} before initialize."
             self._weigh([("early-service", cause if served else None, False)], asked)
+        # Once its input has ended, a server may well refuse what it would have served.
+        if not is_sound or asked.is_ambiguous or self.input_ended or self.script[asked.step].twist:
+            return
         if asked.in_batch and asked.is_owed:
             self.judged.add("batch-receive")
             cause = "Answered a batch with messages of their own."
             self._weigh(
                 [("batch-reply", None if is_batch or self._is_http else cause, False)], asked
             )
-        if not is_sound or is_ambiguous or self.script[asked.step].twist:
-            return
         if asked.cancel_step is not None and asked.duration:
             self.heard.add("answer after cancel")
         if asked.cancel_step is None:
@@ -255,7 +283,7 @@ class Referee:
                 f"Ignored the cancel of the call {quote(asked.id)}, "
                 "though it cancels the same call under another id."
             )
-            self.accuse("cancel-stop", cause, asked, needs_control=True)
+            self.accuse("cancel-stop", cause, asked, control=asked)
 
     def _opening(self) -> bool:
         return any(asked.method == "initialize" for asked in self.dealings.asked)
@@ -278,7 +306,7 @@ class Referee:
     def _is_evident(self, violation: Violation, answered: list[Asked], output: Output) -> bool:
         """Whether the violation is more than two messages crossing."""
         if violation.rule == "cancel-stop":
-            return any(asked.cancel_read_at is not None for asked in answered)
+            return any(a.cancel_read_at is not None and not a.in_batch for a in answered)
         if violation.rule == "cancel-silence":
             cancelled = [a for a in self.dealings.open if a.cancel_step is not None]
             return bool(cancelled) and all(a.cancel_read_at is not None for a in cancelled)
@@ -311,13 +339,15 @@ class Referee:
         self.suspect(violation, request=request, **evidence)
 
     def suspect(self, violation: Violation, **evidence: Any) -> None:
+        if violation.rule not in _CLEAR_REGARDLESS and _BLURRING & self._provocations.keys():
+            return
         provocation = None
         for mistake, ceiling in self._provocations.items():
             # Only by asking for what was not declared can it be seen to be served.
             is_the_test = (violation.rule, mistake) == ("declare-capability", "negotiated-only")
             if ceiling.rank < violation.level.rank and not is_the_test:
                 violation, provocation = evolve(violation, level=ceiling), mistake
-        key = violation.rule, violation.level, bool(evidence.get("needs_control"))
+        key = violation.rule, violation.level, bool(evidence.get("control"))
         if key not in self.suspicions:
             self.suspicions[key] = Suspicion(
                 violation, self.script[:], self.traits[:], self.trace[:], provocation, **evidence

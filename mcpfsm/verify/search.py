@@ -34,7 +34,7 @@ _LENGTHS = (40, 4, 60, 12, 80, 24)
 #: A server that is slower than this to start gets connections three times as long.
 _QUICK_START = 0.3
 #: However small the budget, a finding is worth this many seconds of shrinking.
-_LEAST_SHRINKING = 15.0
+_LEAST_SHRINKING = 20.0
 
 _SETTINGS = settings(
     settings.get_profile("default"),  # Not the profile that a user's tests or CI has loaded.
@@ -80,8 +80,8 @@ class Search:
         return Conversation(self.open_link(), self.profile, self.stop, is_sure)
 
     def is_late(self) -> bool:
-        """Looking into findings stops the clock, for up to half of the budget."""
-        spent = time.monotonic() - self._started - min(self._investigating, self.budget / 2)
+        """Looking into findings stops the clock, though for no longer than the budget itself."""
+        spent = time.monotonic() - self._started - min(self._investigating, self.budget)
         return spent >= self.budget or self._cut_short is not None
 
     # The survey and the fixed pass.

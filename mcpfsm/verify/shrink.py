@@ -4,6 +4,7 @@ Hypothesis's shrinker expects thousands of cheap, repeatable runs. Here each cos
 may go differently, so this works on the script itself and tries its best guesses first.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,26 +16,33 @@ from .steps import CANCELLED, INITIALIZED, Pace, Step, meta_of, params_of, with_
 Script = list[Step]
 #: Plays a script. If the fault shows, gives the steps that were taken until it did.
 Trial = Callable[[Script], Script | None]
+_SHORT = 8
 
 
 def shrink(script: Script, culprit: int | None, trial: Trial) -> None:
     """Try ever smaller scripts. `culprit` is the step that the fault is about, if one is."""
     tried: list[Script] = []
+    is_confirmed = False
 
     def accept(candidate: Script) -> bool:
-        nonlocal script
-        if candidate in tried:
+        nonlocal script, is_confirmed
+        if candidate in tried or (is_confirmed and candidate == script):
             return False
         tried.append(candidate)
         taken = trial(candidate)
         if taken is not None:
-            # What was taken can be longer, by the check that ends each run.
-            script = candidate[: len(taken)]
+            script, is_confirmed = taken, True
         return taken is not None
 
     if not any(map(accept, _guesses(script, culprit))) and not (accept(script) or trial(script)):
         return
-    accept(_simplified(script, _SIMPLIFICATIONS))
+    plainest = _simplified(script, _SIMPLIFICATIONS)
+    accept(next(_renamings(plainest), plainest))
+    # A fault needs few kinds of step, however they are spread.
+    for kind, count in Counter(map(_kind, script)).most_common():
+        if count > 1 or len(script) > _SHORT:
+            doomed = {index for index, step in enumerate(script) if _kind(step) == kind}
+            accept(_without(script, doomed - _opening(script)))
     size = max(1, len(script) // 3)
     while True:
         before, end = len(script), len(script)
@@ -47,6 +55,7 @@ def shrink(script: Script, culprit: int | None, trial: Trial) -> None:
         if size == 1 and len(script) == before:
             break
         size = max(1, min(size // 2, len(script) // 3))
+    before_simplifying = script
     for simplify in _SIMPLIFICATIONS:
         if (plain := _simplified(script, [simplify])) != script and not accept(plain):
             for index in range(len(script)):
@@ -55,8 +64,14 @@ def shrink(script: Script, culprit: int | None, trial: Trial) -> None:
     for candidate in _renamings(script):
         if accept(candidate):
             break
-    for index in reversed(range(len(script))):
-        accept(_without(script, {index}))
+    if script != before_simplifying:
+        for index in reversed(range(len(script))):
+            accept(_without(script, {index}))
+
+
+def _kind(step: Step) -> tuple[object, ...]:
+    name = params_of(step.message).get("name") if step.method == "tools/call" else None
+    return type(step.message), step.method, name
 
 
 def _opening(script: Script) -> set[int]:
@@ -66,12 +81,19 @@ def _opening(script: Script) -> set[int]:
 
 def _guesses(script: Script, culprit: int | None) -> Iterator[Script]:
     """Most faults need only the handshake, and the last few steps before they show."""
+    if not script:
+        return
     everything, last = set(range(len(script))), len(script) - 1
     culprit = last if culprit is None else min(culprit, last)
-    ids = [message.get("id") for message in script[culprit].members] if script else []
+    ids = [message.get("id") for message in script[culprit].members]
     cancels = {i for i in everything if i > culprit and _target(script[i]) in ids}
     windows = [{culprit} | cancels, {culprit, last} | cancels]
-    windows += [set(range(culprit - reach, culprit + reach)) | cancels for reach in (3, 8, 20)]
+    # Or else the earlier requests of its kind, their cancels, and the step after each cancel.
+    alike = {i for i in everything if _kind(script[i]) == _kind(script[culprit])}
+    ids = [message.get("id") for i in alike for message in script[i].members]
+    aftermath = {i + after for i in everything if _target(script[i]) in ids for after in (0, 1, 2)}
+    windows.append(alike | aftermath | {last})
+    windows += [set(range(culprit - reach, culprit + reach)) | cancels for reach in (3, 10)]
     for window in windows:
         if doomed := everything - window - _opening(script):
             yield _without(script, doomed)

@@ -9,6 +9,8 @@ from ..core.vocabulary import CLIENT, META_CAPABILITIES, META_VERSION, Json, mem
 from ..trace.record import Record, TraceError
 
 CANCELLED, INITIALIZED = "notifications/cancelled", "notifications/initialized"
+#: It was never published, so no server can support it.
+UNKNOWN_VERSION = "1999-01-01"
 DISCOVER, LISTEN = "server/discover", "subscriptions/listen"
 
 
@@ -47,6 +49,8 @@ class Step:
     #: Sent in two writes.
     split: bool = False
     twist: Twist | None = None
+    #: The conversation took it by itself, and will do so again, so a script can do without it.
+    is_automatic: bool = False
 
     @property
     def members(self) -> list[Json]:

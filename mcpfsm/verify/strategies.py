@@ -5,10 +5,10 @@ from typing import Literal
 from attrs import frozen
 from hypothesis import strategies as st
 
-from ..core.vocabulary import HANDSHAKE_VERSIONS, LOG_LEVELS, Json, RequestId
-from .steps import Pace
+from ..core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, LOG_LEVELS, Json, RequestId
+from .steps import UNKNOWN_VERSION, Pace
 
-__all__ = ["Manner", "client_capabilities", "manners", "request_ids", "unknown_versions"]
+__all__ = ["Manner", "Pace", "client_capabilities", "manners", "request_ids"]
 
 ALL_CAPABILITIES: Json = {
     "roots": {"listChanged": True},
@@ -20,8 +20,6 @@ _AWKWARD_IDS = (0, "1", "", "0", -1, "a", 2**31, 2**53 - 1, "null", "Ã©\u2028ðŸ˜
 
 #: Legal ids that servers get wrong.
 request_ids: st.SearchStrategy[RequestId] = st.sampled_from(_AWKWARD_IDS)
-#: Versions that were never published, so that no server can support them.
-unknown_versions = st.sampled_from(("1999-01-01", "2025-01-01", "1.0.0", "latest"))
 client_capabilities: st.SearchStrategy[Json] = st.sampled_from(
     (
         {},
@@ -45,7 +43,7 @@ class Manner:
     split: bool = False
     #: `None` is the next number. So is an id that may not be used again yet.
     id: RequestId | None = None
-    #: Ask for progress, under a new token or under that of a request that has been answered.
+    #: Ask for progress, under a new token or under that of a request that has ended.
     token: Literal["new", "used"] | None = None
     #: For a 2026-07-28 request. `None` is those that the connection began with.
     capabilities: Json | None = None
@@ -59,7 +57,7 @@ manners: st.SearchStrategy[Manner] = st.builds(
     pace=st.sampled_from(_PACES),
     split=st.sampled_from([False] * 11 + [True]),
     id=st.sampled_from([None] * 30 + [0, 0, 1, 1, 2, *_AWKWARD_IDS]),
-    token=st.sampled_from((None, "new", "new", "used")),
+    token=st.sampled_from((None, "new", "used")),
     capabilities=st.none() | client_capabilities,
     log_level=st.sampled_from((*[None] * 6, "debug", "debug", *LOG_LEVELS[1:5])),
 )
@@ -82,11 +80,18 @@ class Plan:
     makes_slow_calls: bool = True
 
 
+# The revision with batches has the most to explore.
+_OFFERS = (
+    *reversed(HANDSHAKE_VERSIONS),
+    HANDSHAKE_VERSIONS[-1],
+    *[BATCHING_VERSION] * 2,
+    UNKNOWN_VERSION,
+)
 plans: st.SearchStrategy[Plan] = st.builds(
     Plan,
     seed=st.integers(0, 2**64),
-    era=st.sampled_from(("handshake", "modern", "handshake", "modern", "both")),
-    version=st.sampled_from((*reversed(HANDSHAKE_VERSIONS), *HANDSHAKE_VERSIONS[1:], "1999-01-01")),
+    era=st.sampled_from(("handshake", "modern", "both")),
+    version=st.sampled_from(_OFFERS),
     capabilities=client_capabilities,
     lawful_share=st.sampled_from((1.0, 1.0, 1.0, 0.7, 0.7, 0.0)),
     makes_slow_calls=st.booleans(),

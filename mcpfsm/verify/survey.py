@@ -22,7 +22,7 @@ from .dealings import Asked
 from .links import VerifyError
 from .player import Player
 from .profile import SLOW_SECONDS, Profile, work_of
-from .steps import DISCOVER, Pace, Step, notification
+from .steps import DISCOVER, UNKNOWN_VERSION, Pace, Step, notification, params_of
 from .strategies import Manner, Plan
 
 Visit = Callable[[Conversation], None]
@@ -143,7 +143,7 @@ def _tour(player: Player, *, is_thorough: bool) -> None:
         _tour_calls(player)
         if player.is_modern:
             method = "tools/list" if player.offers("tools/list") else DISCOVER
-            player.ask(method, {"_meta": {META_VERSION: "1999-01-01"}})
+            player.ask(method, {"_meta": {META_VERSION: UNKNOWN_VERSION}})
             moves.ask_without_capabilities(player)
             moves.listen(player)
         else:
@@ -163,10 +163,27 @@ def _tour_calls(player: Player) -> None:
         for request_id in (None, 0):
             player.manner = Manner(id=request_id, pace=Pace.SETTLED)
             if asked := player.ask("tools/call", call):
-                cancel_under_way(player, asked)
+                _cancel_under_way(player, asked)
 
 
-def cancel_under_way(player: Player, asked: Asked) -> None:
+def is_cancellable(conversation: Conversation, call: Asked) -> bool:
+    """Whether the server leaves the same call unanswered when it is cancelled under another id."""
+    player = Player(conversation, Plan(era="modern" if call.is_modern else "handshake"))
+    if not call.is_modern:
+        player.initialize()
+        player.confirm()
+    params = {k: v for k, v in params_of(call.message).items() if k in ("name", "arguments")}
+    player.manner = Manner(id=102 if call.id == 101 else 101)
+    control = player.ask(call.method, params)
+    if control is None or not control.duration:
+        return False
+    _cancel_under_way(player, control)
+    conversation.await_answer(control, 2 * control.duration + player.profile.timeout)
+    is_silent = control in player.dealings.open and not player.dealings.questions
+    return is_silent and control.cancel_read_at is not None and not conversation.is_over
+
+
+def _cancel_under_way(player: Player, asked: Asked) -> None:
     """Cancel between two quick requests, whose answers show that the server had read each."""
     quick = DISCOVER if player.is_modern else "ping"
     player.manner = Manner(pace=Pace.MIDWAY if asked.duration > 4 * SLOW_SECONDS else Pace.PROMPT)
@@ -176,7 +193,7 @@ def cancel_under_way(player: Player, asked: Asked) -> None:
 
 
 def _offer_unknown_version(conversation: Conversation) -> None:
-    Player(conversation, Plan()).initialize("1999-01-01")
+    Player(conversation, Plan()).initialize(UNKNOWN_VERSION)
     conversation.settle()
 
 

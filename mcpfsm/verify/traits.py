@@ -60,6 +60,10 @@ def pattern_of(traits: Sequence[Traits]) -> list[Traits]:
     return pattern
 
 
+def in_either_era(pattern: Sequence[Traits]) -> list[Traits]:
+    return [traits - {"modern"} for traits in pattern]
+
+
 def contains(traits: Sequence[Traits], pattern: Sequence[Traits]) -> bool:
     """Whether the script has steps like the pattern's, in the same order."""
     rest = iter(pattern_of(traits))
