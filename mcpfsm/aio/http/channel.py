@@ -68,6 +68,10 @@ class Channel(Session):
             self.stream.finish()
             self.stream = None
 
+    def discard(self) -> None:
+        """Break the cycle through `_route`, so that it is freed without the collector's help."""
+        self._flush = _nothing
+
     def end_trace(self) -> None:
         if self.tracer:
             self._route()
@@ -96,6 +100,10 @@ class Channel(Session):
                 exchange.put(data)
             if self.tracer and data and exchange is not None:
                 self.tracer.message(SERVER, data, exchange.number)
+
+
+def _nothing() -> None:
+    pass
 
 
 async def _room_in(exchange: object) -> None:

@@ -180,6 +180,7 @@ class Endpoint:
 
     def _dismiss(self, channel: Channel) -> None:
         channel.end_trace()
+        channel.discard()
         if not channel.has_handlers_running:
             self._lone.remove(channel)
             return

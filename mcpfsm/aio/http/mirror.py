@@ -22,6 +22,8 @@ Annotations: TypeAlias = Mapping[str, tuple[str, ...]]
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _NEVER_ENCODED = (VERSION, METHOD)
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
+#: Nearly every value is like this, and needs no decoding.
+_SIMPLE = re.compile(rb"[\w./:-]+")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _MARK = "x-mcp-header"
 _PRIMITIVES = ("string", "integer", "boolean")
@@ -110,6 +112,8 @@ def check(values: Mapping[str, Any], headers: Headers) -> None:
     """Raise the `Refusal` that the first header which differs from `values` earns."""
     for header, value in values.items():
         sent = headers.get(header.lower().encode())
+        if sent and _SIMPLE.fullmatch(sent) and sent.decode() == value:
+            continue
         if not isinstance(value, str | int | float):
             # A body with no version or name is at fault itself, which the dispatcher will say.
             if sent is not None and header not in (VERSION, NAME):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import socket
 import sys
@@ -47,6 +48,8 @@ class _DrainingServer(uvicorn.Server):
 def run(app: HttpApp, host: str, port: int) -> None:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family) as listener:
+        # At the stock threshold, a few requests in flight are enough to start a collection.
+        gc.set_threshold(max(gc.get_threshold()[0], 20_000))
         # `asyncio.run` would wait for ever for a handler that ignores its cancellation.
         loop = uvloop.new_event_loop()
         try:

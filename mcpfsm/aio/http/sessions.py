@@ -82,7 +82,7 @@ class Sessions:
             self._retiring.add(task)
             task.add_done_callback(self._retiring.discard)
         else:
-            del self.live[session.key]
+            self.live.pop(session.key).discard()
 
     async def hear(self, note: Json | None) -> None:
         """Act on another worker's note about a session, or on having missed some."""
