@@ -1,0 +1,255 @@
+"""The client, against our server and against scripted ones, on loopback."""
+
+import asyncio
+import json
+import socket
+from contextlib import asynccontextmanager
+
+import pytest
+import uvicorn
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Mount, Route
+
+from mcpfsm.aio import Client, ConnectionClosed, RequestTimeout, RpcError
+from mcpfsm.aio.http import HttpApp
+from tests.http.harness import LEGACY, MODERN, Tools, real
+
+BOTH_ERAS = pytest.mark.parametrize("version", [LEGACY, MODERN])
+
+
+@asynccontextmanager
+async def hosting(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1)
+        server = uvicorn.Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        finally:
+            server.should_exit = True
+            await serving
+
+
+class Restartable:
+    """Our server, which notes each request and can lose its memory."""
+
+    def __init__(self, **options):
+        self.tools, self.seen = Tools(**options), []
+        self.app = HttpApp(self.tools.server)
+
+    async def __call__(self, scope, receive, send):
+        if scope["type"] == "http":
+            self.seen.append((scope["method"], dict(scope["headers"])))
+            await self.app(scope, receive, send)
+
+    async def restart(self):
+        old, self.app = self.app, HttpApp(self.tools.server)
+        await old.drain()
+
+
+def scripted(reply):
+    """A handshake-era server. `reply(request, message)` may answer in its place."""
+
+    async def endpoint(request):
+        message = await request.json() if request.method == "POST" else {}
+        if response := reply(request, message):
+            return response
+        if message.get("method") == "initialize":
+            result = {"protocolVersion": LEGACY, "capabilities": {"tools": {}}, "serverInfo": {}}
+            return JSONResponse(answer(message, result), headers={"mcp-session-id": "s"})
+        if "id" in message:
+            return JSONResponse(answer(message, {}))
+        return Response(status_code=202 if message else 405)
+
+    return Starlette(routes=[Route("/mcp", endpoint, methods=["GET", "POST", "DELETE"])])
+
+
+def answer(message, result):
+    return {"jsonrpc": "2.0", "id": message["id"], "result": result}
+
+
+def events(text):
+    return Response(text, media_type="text/event-stream")
+
+
+async def use(client, name, on_progress=None, timeout=None, **arguments):
+    params = {"name": name, "arguments": arguments}
+    result = await client.request("tools/call", params, on_progress=on_progress, timeout=timeout)
+    return result["structuredContent"]
+
+
+async def eventually(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+async def no_roots(params):
+    return {"roots": []}
+
+
+@BOTH_ERAS
+@real
+async def test_calls_progress_questions_and_cancels(version):
+    host, steps, mistakes = Restartable(versions=[version]), [], []
+    options = {"handlers": {"roots/list": no_roots}, "on_violation": mistakes.append}
+    async with hosting(host) as url, Client(url, headers={"X-Key": "k"}, **options) as client:
+        assert client.agreement.version == version
+        assert await use(client, "é\n", steps.append, steps=2) == {"steps": 2}
+        assert await use(client, "ask") == {"where": {"roots": []}}
+        held = asyncio.create_task(use(client, "hold", tag=1))
+        await eventually(lambda: host.tools.running)
+        held.cancel()
+        await eventually(lambda: host.tools.cancelled == {1})
+        with pytest.raises(RpcError, match="no such resource"):
+            await client.request("resources/read", {"uri": "a:b"})
+    assert (len(steps), mistakes) == (2, [])
+    assert all(headers[b"x-key"] == b"k" for _, headers in host.seen)
+    assert host.seen[-1][0] == ("DELETE" if version == LEGACY else "POST")
+
+
+@real
+async def test_a_header_mismatch_is_put_right_by_listing_the_tools():
+    host = Restartable()
+    async with hosting(host) as url, Client(url) as client:
+        assert await use(client, "routed", region=" eu") == {"region": " eu"}
+        assert host.seen[-1][1][b"mcp-param-region"] == b"=?base64?IGV1?="
+        host.tools.region["type"] = "number"
+        assert (await client.request("tools/list", {"cursor": "2"}))["tools"] == []
+
+
+@real
+async def test_calls_that_meet_404_share_one_new_session():
+    host = Restartable()
+    async with hosting(host) as url, Client(url, versions=[LEGACY]) as client:
+        await host.restart()
+        results = await asyncio.gather(*(use(client, "echo", n=n) for n in range(5)))
+        assert results == [{"n": n} for n in range(5)]
+    assert sum(b"mcp-session-id" not in headers for _, headers in host.seen) == 2
+
+
+@BOTH_ERAS
+@real
+async def test_a_subscription_outlasts_a_restart_with_no_request_to_notice_it(version):
+    host, heard = Restartable(), []
+
+    def announce():
+        host.tools.server.announce("notifications/resources/updated", {"uri": "a:1"})
+        return heard
+
+    async with (
+        hosting(host) as url,
+        Client(url, versions=[version], on_notification=heard.append) as client,
+        client.subscription("a:1"),
+    ):
+        await host.restart()
+        await eventually(announce)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Response(status_code=400),
+        Response("<html>", status_code=404),
+        Response(status_code=405),
+        JSONResponse(
+            {"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "No."}}, 400
+        ),
+        events(""),
+    ],
+)
+@real
+async def test_the_probe_falls_back(refusal):
+    app = scripted(lambda _, message: message.get("method") == "server/discover" and refusal)
+    async with hosting(app) as url, Client(url, probe_timeout=600) as client:
+        assert client.agreement.version == LEGACY
+
+
+@real
+async def test_a_closed_stream_is_resumed_from_its_last_event():
+    asked = {}
+
+    def reply(request, message):
+        if message.get("method") == "tools/list":
+            asked.update(message)
+            return events("id: 1\nretry: 20\ndata:\n\n")
+        resumed = {
+            "1": "id: 2\n\n",
+            "2": f"data: {json.dumps(asked and answer(asked, {'n': 3}))}\n\n",
+        }
+        text = resumed.get(request.headers.get("last-event-id"))
+        return text and events(text)
+
+    async with hosting(scripted(reply)) as url, Client(url, versions=[LEGACY]) as client:
+        assert await client.request("tools/list") == {"n": 3}
+
+
+@pytest.mark.parametrize(
+    ("response", "text"),
+    [
+        (Response(status_code=503), "HTTP 503"),
+        (JSONResponse({"error": {"code": 1, "message": "\x1b[2J"}}, 401), r"HTTP 401: \\x1b\[2J"),
+        (Response(status_code=404), "no longer knows the session"),
+        (Response(status_code=202), "before it had answered"),
+        (Response('"text"'), "before it had answered"),
+        (events("data: {\n\n"), "before it had answered"),
+        (Response(status_code=307, headers={"location": "http://127.0.0.1:0/"}), "HTTP 307"),
+    ],
+)
+@real
+async def test_a_failed_exchange_fails_its_request_alone(response, text):
+    app = scripted(lambda _, message: message.get("method") == "tools/list" and response)
+    async with hosting(app) as url, Client(url, versions=[LEGACY]) as client:
+        with pytest.raises(ConnectionClosed, match=text):
+            await client.request("tools/list")
+        assert await client.request("ping") == {}
+
+
+@BOTH_ERAS
+@real
+async def test_a_timeout_leaves_the_client_usable_and_nothing_running(version):
+    host = Restartable()
+    async with hosting(host) as url, Client(url, versions=[version]) as client:
+        with pytest.raises(RequestTimeout):
+            await use(client, "hold", timeout=0.3, tag=1)
+        await eventually(lambda: not host.tools.running)
+        assert await use(client, "echo") == {}
+
+
+@pytest.mark.parametrize("route", [Route, Mount])
+@real
+async def test_it_mounts_in_starlette_with_its_hooks(route):
+    tools, hooks = Tools(), []
+    tools.server.on_startup(lambda: hooks.append("up"))
+    tools.server.on_shutdown(lambda: hooks.append("down"))
+    app = HttpApp(tools.server)
+    host = Starlette(routes=[route("/mcp", app)], lifespan=app.lifespan)
+    async with hosting(host) as url, Client(url) as client:
+        assert await use(client, "echo") == {}
+    assert hooks == ["up", "down"]
+
+
+@real
+async def test_it_runs_its_hooks_as_an_application_of_its_own():
+    tools, hooks = Tools(), []
+    tools.server.on_shutdown(lambda: hooks.append("down"))
+    async with hosting(HttpApp(tools.server)) as url, Client(url) as client:
+        assert await use(client, "echo") == {}
+    assert hooks == ["down"]
+
+
+@pytest.mark.parametrize(
+    ("url", "headers"),
+    [
+        ("ftp://localhost", {}),
+        ("http://", {}),
+        ("http://localhost:x", {}),
+        ("http://localhost", {"a b": "c"}),
+        ("http://localhost", {"a": "secret\r\nb: c"}),
+    ],
+)
+def test_what_cannot_be_sent_is_refused_at_once(url, headers):
+    with pytest.raises(ValueError, match=r"URL|header") as caught:
+        Client(url, headers=headers)
+    assert "secret" not in str(caught.value)
