@@ -138,8 +138,8 @@ inline go_on_opening() {
   fi
 }
 
-/* Nobody's caller can know whether the peer is listening yet, or still is, so a notification
- * for the whole session waits for the handshake, or is left out. */
+/* Our caller cannot know whether the client is listening yet, or still is, so a notification for
+ * the whole session waits for the handshake, or is left out. Each subscription gets a copy. */
 inline announce() {
   for (n : 0 .. IDS - 1) { WHEN(kind == changed && V.req[n].acked, outbox!event, 0, n) }
   if

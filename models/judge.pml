@@ -107,10 +107,12 @@ inline choose_input() {
   fi
 }
 
+#define UNSTARTED (me == CLIENT && !V.req[P].asked && !V.req[I].asked && !V.closed)
+
 /* An input is left out only where it cannot be expressed, or lies beyond the bounds. */
 inline check_possible() {
   if
-  :: kind == start  -> possible = 0
+  :: kind == start  -> possible = UNSTARTED
   :: kind == stop   -> possible = (me != OBSERVER)
   :: kind == drain  -> possible = (me != OBSERVER && V.stopping)
   :: kind == eof    -> possible = (from != me)
@@ -133,12 +135,14 @@ inline check_possible() {
      WHEN(arg == unknown, possible = (me == CLIENT))
   :: else -> possible = 1
   fi;
+  /* Nothing follows the end of an output. */
   WHEN(possible && V.ended[from] && kind != eof, possible = 0);
   /* A closed view has forgotten whether a request was cancelled, on which these depend. */
   WHEN(V.closed && from == me && (IS_ANSWER || kind == progress), possible = 0);
+  /* Nobody can say what is agreed here, or which of two requests is meant. */
   WHEN(V.lost || kind == cancel && R.twin, possible = 0);
   /* A client has sent its first message before anything else can happen to it. */
-  WHEN(me == CLIENT && !V.req[P].asked && !V.req[I].asked && !V.closed, possible = (kind == start))
+  WHEN(UNSTARTED && kind != start, possible = 0)
 }
 
 active proctype Party() {

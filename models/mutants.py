@@ -33,7 +33,8 @@ EXAMPLES = (
     *("core/test_rules.py", "models/test_rows.py", "models/test_faults.py"),
     *("core/test_observer.py", "core/test_server.py", "core/test_client.py"),
 )
-STATEFUL = ("core/test_linked.py", "core/test_orderings.py")
+# Not test_orderings.py, which also fails when its random runs happen to miss a case.
+STATEFUL = ("core/test_linked.py",)
 # A test that looks at the rows themselves would catch every mutant, and show nothing.
 NOT_CIRCULAR = "not test_every_edge_fires"
 

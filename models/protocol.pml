@@ -123,9 +123,10 @@ int broken;             /* the rules that it breaks */
 #define IS_ANSWER  (kind == result || kind == error)
 #define HANDSHAKE_ERA   (kind == initialize || !arg)
 #define NEEDS_HANDSHAKE (!arg && kind != ping)
-#define AGREES          (kind == result && R.what == initialize && V.offered && !R.refusable)
-#define TO_TWIN         (R.twin && (kind == error || !PENDING(R)))
 #define WANTS_PROMPTS   (kind == prompts || kind == prompt)
+#define AGREES          (kind == result && R.what == initialize && V.offered && !R.refusable)
+/* A repeated id is refused at once, so an error is taken for the twin's. */
+#define TO_TWIN         (R.twin && (kind == error || !PENDING(R)))
 
 #define RULE(rule, cond) broken = broken | ((cond) -> rule : 0)
 #define WHEN(cond, ...)  if :: (cond) -> __VA_ARGS__ :: else fi
@@ -194,6 +195,7 @@ inline judge_notification() {
      RULE(CANCEL_SILENCE,        R.token && R.cancelled);
      RULE(PROGRESS_INCREASES,    R.reported == high || R.reported == arg)
   :: kind == log || kind == changed ->
+     /* A client that has given up on initialize does not read the result. */
      RULE(SERVER_WAITS,          !V.agreed && !V.req[I].cancelled);
      RULE(DECLARE_CAPABILITY,    arg == prompts && V.agreed);
      RULE(NEGOTIATED_ONLY,       arg == prompts && V.agreed)
@@ -265,7 +267,8 @@ inline note_answer() {
   if
   :: me == CLIENT && V.agreed && (id == P || id == Q)
   :: else ->
-     WHEN(kind == result && R.meta && R.meta != unknown && arg != bare || arg == version, V.stateless = 1);
+     WHEN(kind == result && R.meta && R.meta != unknown && arg != bare, V.stateless = 1);
+     WHEN(arg == version, V.stateless = 1);
      WHEN(kind == result && R.what == discover && arg != bare, V.discovered = 1)
   fi;
   if

@@ -143,6 +143,7 @@ def test_even_a_ping_needs_its_own_id_and_a_sound_token(sender, state):
         ),
         ([*PROBED, WANTS_LOGS, (CLIENT, cancel(1)), (SERVER, log("info"))], ["cancel-silence"]),
         ([*PROBED, WANTS_LOGS, (SERVER, log("loud"))], ["log-bad-level"]),
+        ([*PROBED, (CLIENT, EOF), (SERVER, EOF), (SERVER, log("info"))], ["after-close"]),
         (
             [
                 PROBED[0],
