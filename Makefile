@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
+.PHONY: verify-faults verify-sdks
 .PHONY: conformance demo test lint format diagrams prove mutants bench soak fuzz clean
 
 demo: $(INSTALLED)
@@ -54,6 +55,25 @@ fuzz: $(INSTALLED)
 	for target in framing dispatchers snapshots logs; do \
 	  $(BIN)/python -m benchmarks.fuzz $$target -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
 	    -verbosity=0 -print_final_stats=1 -artifact_prefix=.tools/fuzz/ || exit 1; done
+
+# Every fault of tests/verify/faulty_server.py in its budget, and no false alarm in 20 seeds.
+verify-faults: $(INSTALLED)
+	$(BIN)/python -m tests.verify.acceptance
+
+# Needs Node. Add RECORD=--record to rewrite the replays in docs/replays.
+PEERS ?= .tools/peers
+verify-sdks: $(INSTALLED) $(PEERS)/py1 $(PEERS)/fastmcp $(PEERS)/node_modules
+	$(BIN)/python -m tests.peers.acceptance $(PEERS) $(RECORD)
+
+$(PEERS)/py1:
+	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet mcp==1.30.0
+
+$(PEERS)/fastmcp:
+	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet fastmcp==4.2.10 mcp==2.4.1
+
+$(PEERS)/node_modules:
+	npm install --silent --no-save --prefix $(PEERS) zod@4 $(addprefix @modelcontextprotocol/,\
+	  sdk@1.32.3 server@2.6.0 server-everything@2026.8.31 server-memory@2026.8.31)
 
 # Needs Node 22 or later, or else micromamba. It installs the rest under .tools.
 conformance: $(INSTALLED)

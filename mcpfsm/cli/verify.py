@@ -121,7 +121,7 @@ def _verify(options: argparse.Namespace) -> Report:
         "ignore": options.ignore,
     }
     calls = [_call(text) for text in options.call]
-    progress = _Progress(options.budget)
+    progress = _Progress()
     # The server has a process group of its own, so it would outlive ours.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, frame: sys.exit(128 + number))
@@ -199,9 +199,8 @@ def _replay_command(options: argparse.Namespace, file: str) -> str:
 class _Progress:
     """On stderr: one line that is rewritten on a terminal, and an occasional line elsewhere."""
 
-    def __init__(self, budget: float) -> None:
+    def __init__(self) -> None:
         self.findings: list[Finding] = []
-        self._budget = budget
         self._is_terminal = sys.stderr.isatty()
         self._width = 0
         self._next_line_at = 0.0
@@ -210,7 +209,7 @@ class _Progress:
         has_news, self.findings = report.findings != self.findings, report.findings
         found = ", ".join(dict.fromkeys(finding.rule for finding in report.findings)) or "nothing"
         line = (
-            f"{report.seconds:.0f} of {self._budget:g} s: {report.connections} connections, "
+            f"{report.seconds:.0f} s: {report.connections} connections, "
             f"{report.messages} messages, found {found}"
         )
         if self._is_terminal:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 from attrs import Factory, define, evolve
 
@@ -18,10 +18,10 @@ from .referee import Suspicion
 from .rules import PROBES
 from .shrink import Script, shrink
 from .survey import is_cancellable
-from .traits import Traits, contains, in_either_era, pattern_of
+from .traits import Traits, contains, generalise, in_either_era, pattern_of
 
 #: Opens a connection whose waits are sure ones for the rules that the function picks.
-Connect = Callable[[Callable[[str], bool]], Conversation]
+Connect = Callable[[Callable[[str], bool]], AbstractContextManager[Conversation]]
 
 #: These end a connection or cost a wait, so the search steers round the known ones.
 _COSTLY = ("crash", "hang", "batch-receive", "exit-on-eof")
@@ -177,7 +177,7 @@ class Casebook:
         for old in self.cases:
             is_same_kind = old.rule == new.rule and old.level.rank >= new.level.rank
             if old.patterns and (old.explains(new.evidence) or old.is_twin_of(new.evidence)):
-                old.patterns += new.patterns
+                old.patterns += [generalise(old.patterns[-1], p) or p for p in new.patterns]
                 return True
             if (
                 is_same_kind

@@ -12,6 +12,7 @@ from typing import Self
 
 from attrs import evolve
 
+from ..core.classify import ACKNOWLEDGED
 from ..core.vocabulary import Json
 from ..core.wire import quote
 from .dealings import Asked
@@ -45,7 +46,7 @@ class Conversation:
         self.referee = Referee(profile, is_http=link.is_http)
         self.dealings = self.referee.dealings
         self._start = time.monotonic()
-        self._first_output_at: float | None = None
+        self._up_since: float | None = None
         self._gave_up = False
         #: The longest wait since the last step, which a replay has to make as well.
         self._waited = Pace.JOINED
@@ -184,10 +185,10 @@ class Conversation:
     # Waiting.
 
     def _began(self, asked: Asked) -> float:
-        return max(asked.sent_at, self._first_output_at or 0.0)
+        return max(asked.sent_at, self._up_since or 0.0)
 
     def _patience(self, kind: str, *, sure: bool) -> float:
-        is_starting = self._first_output_at is None
+        is_starting = self._up_since is None
         extra = self.profile.patience_to_start(sure=sure) if is_starting else 0.0
         return self.profile.patience(kind, sure=sure) + extra
 
@@ -280,11 +281,12 @@ class Conversation:
         return bool(arrivals)
 
     def _note_output(self, output: Output) -> None:
-        now, was_up = self.now, self._first_output_at is not None
+        now, was_up = self.now, self._up_since is not None
         is_busy = self.is_over or any(asked.duration for asked in self.dealings.awaited)
         answered = self.referee.note_output(output, now)
-        if answered and not was_up:  # A banner does not show that it is ready.
-            self._first_output_at = now
+        # A banner, or a log of its start-up, does not show that it is ready.
+        if not was_up and (answered or ACKNOWLEDGED in self.referee.heard):
+            self._up_since = now
             self.profile.startup = max(now, 0.7 * (self.profile.startup or 0.0))
         for asked in answered if was_up and not is_busy else ():
             was_held_up = asked.questions_before < self.dealings.question_count or asked.in_batch

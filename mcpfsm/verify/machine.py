@@ -25,6 +25,7 @@ class Stage:
     """What a machine needs of the run that it is part of."""
 
     connect: Callable[[], Conversation]
+    calls: list[Json]
     coverage: Coverage
     #: How many steps to take.
     length: int
@@ -47,7 +48,8 @@ class ClientMachine(RuleBasedStateMachine):
     def __init__(self, stage: Stage) -> None:
         super().__init__()
         self._stage = stage
-        self._compass = Compass(stage.coverage)
+        self._moves = moves_for(stage.calls)
+        self._compass = Compass(stage.coverage, self._moves)
         self._player: Player | None = None
         self._checked_at = 0
         self._ends_abruptly = False
@@ -95,7 +97,6 @@ class ClientMachine(RuleBasedStateMachine):
         # Hypothesis always begins with its simplest example, which is not worth a process.
         assume(plan.seed)
         self._player = Player(self._stage.connect(), plan)
-        self._moves = moves_for(self._player.profile.calls)
         self._ends_abruptly = ends_abruptly
 
     @rule(first=manners, second=manners)

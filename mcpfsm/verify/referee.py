@@ -198,13 +198,16 @@ class Referee:
     def note_conclusion(self, conclusion: Concluded) -> None:
         if conclusion.status is not None:
             self._sent[conclusion.exchange].setdefault("status", conclusion.status)
-        for asked in [a for a in self.dealings.open if a.step == conclusion.exchange]:
+        unanswered = [asked for asked in self.dealings.open if asked.step == conclusion.exchange]
+        is_excused = any(a.cancel_step is not None or not a.is_owed for a in unanswered)
+        for asked in unanswered:
             self.dealings.open.remove(asked)
             asked.is_done = True
-            if asked.in_batch and asked.is_owed and (conclusion.status or 0) == 400:
+            if asked.in_batch and asked.is_owed and conclusion.status == 400:
                 self.accuse("batch-receive", "Refused a batch with 400.", asked)
         for violation in conclusion.violations:
-            self.suspect(violation)
+            if not (is_excused and violation.rule == "http-answer"):
+                self.suspect(violation)
 
     def note_end(self, ended: Ended, now: float) -> None:
         self.server_ended = True
@@ -276,7 +279,8 @@ class Referee:
             self._weigh(outcomes.judge_answer(asked, self._profile, mixed_eras=mixed), asked)
         elif outcomes.cancel_provoked(asked, self._profile, now):
             cause = f"The cancel of the running call {quote(asked.id)} provoked an answer to it."
-            self.accuse("cancel-stop", cause, asked)
+            # The HTTP transport asks that each POST get its response, and the two pages conflict.
+            self.accuse("cancel-stop", cause, asked, is_open=self._is_http)
         # Over HTTP, a cancel that overtook its call names an unknown request.
         elif outcomes.cancel_ignored(asked, now) and (asked.was_overtaken or not self._is_http):
             cause = (
@@ -292,7 +296,7 @@ class Referee:
         members = [asked for asked in self.dealings.awaited if asked.in_batch]
         if not members or "error" not in answer:
             return False
-        if members[0].is_owed:
+        if not self._provocations:  # Or the error may be meant for some other message.
             self.accuse("batch-receive", "Refused a batch.", members[0])
         for asked in members:
             asked.is_done = True
@@ -310,6 +314,8 @@ class Referee:
         if violation.rule == "cancel-silence":
             cancelled = [a for a in self.dealings.open if a.cancel_step is not None]
             return bool(cancelled) and all(a.cancel_read_at is not None for a in cancelled)
+        if violation.rule == "server-waits" and len(self._eras) > 1 and self.agreement is None:
+            return False  # It may belong to a 2026-07-28 request that was cancelled.
         is_on_get = self._is_http and output.exchange is None
         return not (is_on_get and violation.rule in _ONE_STREAM_ONLY)
 

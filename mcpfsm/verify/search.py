@@ -1,11 +1,12 @@
 """One run: the survey, the fixed pass, then random orderings until the budget is spent."""
 
 import itertools
+import math
 import threading
 import time
 import traceback
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from random import Random
 
 import hypothesis
@@ -66,10 +67,13 @@ class Search:
 
     stop: threading.Event = Factory(threading.Event)
     coverage: Coverage = Factory(Coverage)
-    casebook: Casebook = Factory(lambda self: Casebook(self.connect, self.ignore), takes_self=True)
+    casebook: Casebook = Factory(
+        lambda self: Casebook(self.connection, self.ignore), takes_self=True
+    )
     #: The failed assertions of the user's machine, by method.
     _assertions: dict[str, Finding] = Factory(dict)
     _started: float = Factory(time.monotonic)
+    _deadline: float = math.inf
     _investigating: float = 0.0
     _rounds: "itertools.count[int]" = Factory(itertools.count)
     _cut_short: str | None = None
@@ -79,10 +83,16 @@ class Search:
             raise Stopped
         return Conversation(self.open_link(), self.profile, self.stop, is_sure)
 
+    @contextmanager
+    def connection(self, is_sure: Callable[[str], bool]) -> Iterator[Conversation]:
+        with self.connect(is_sure) as conversation:
+            yield conversation
+        self.coverage.add(conversation)
+
     def is_late(self) -> bool:
         """Looking into findings stops the clock, though for no longer than the budget itself."""
-        spent = time.monotonic() - self._started - min(self._investigating, self.budget)
-        return spent >= self.budget or self._cut_short is not None
+        deadline = self._deadline + min(self._investigating, self.budget)
+        return time.monotonic() >= deadline or self._cut_short is not None
 
     # The survey and the fixed pass.
 
@@ -103,6 +113,10 @@ class Search:
                 self._investigate(*self._visit([visit]))
         except VerifyError as error:
             self._cut_short = str(error)
+        # However slow the server is to start, the random search gets half of the budget.
+        planned = self._started + self._investigating + self.budget
+        self._deadline = max(planned, time.monotonic() + self.budget / 2)
+        self._investigating = 0.0
 
     def _visit(self, visits: Iterable[survey.Visit]) -> list[Conversation]:
         visited: list[Conversation] = []
@@ -112,18 +126,16 @@ class Search:
             return rule not in suspected and self.casebook.is_worth_waiting_for(rule)
 
         for visit in visits:
-            with self.connect(is_sure) as conversation:
+            with self.connection(is_sure) as conversation:
                 visit(conversation)
-            self.coverage.add(conversation)
             visited.append(conversation)
         return visited
 
     def replay(self, script: list[Step]) -> None:
         self._get_acquainted(with_tour=False)
         self.coverage = Coverage()
-        with self.connect(self.casebook.is_worth_waiting_for) as conversation:
+        with self.connection(self.casebook.is_worth_waiting_for) as conversation:
             conversation.play(script)
-        self.coverage.add(conversation)
         self.casebook.file_as_they_are(conversation.referee.suspicions.values())
 
     # The random search.
@@ -161,7 +173,12 @@ class Search:
         is_dear = (self.profile.startup or 0) > _QUICK_START and not self.is_http
         length = _LENGTHS[number % len(_LENGTHS)] * (3 if is_dear else 1)
         stage = Stage(
-            connect, self.coverage, length, lambda: self.is_late() and not failures, on_close
+            connect=connect,
+            calls=self.profile.calls,
+            coverage=self.coverage,
+            length=length,
+            is_late=lambda: self.is_late() and not failures,
+            on_close=on_close,
         )
 
         @hypothesis.seed(Random(f"{self.seed}/{number}").getrandbits(64))

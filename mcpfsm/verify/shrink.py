@@ -10,8 +10,17 @@ from typing import Any
 
 from attrs import evolve
 
-from ..core.vocabulary import META_CAPABILITIES, META_LOG_LEVEL, Json, is_id
-from .steps import CANCELLED, INITIALIZED, Pace, Step, meta_of, params_of, with_params
+from ..core.vocabulary import HANDSHAKE_VERSIONS, META_CAPABILITIES, META_LOG_LEVEL, Json, is_id
+from .steps import (
+    CANCELLED,
+    INITIALIZED,
+    UNKNOWN_VERSION,
+    Pace,
+    Step,
+    meta_of,
+    params_of,
+    with_params,
+)
 
 Script = list[Step]
 #: Plays a script. If the fault shows, gives the steps that were taken until it did.
@@ -88,10 +97,10 @@ def _guesses(script: Script, culprit: int | None) -> Iterator[Script]:
     ids = [message.get("id") for message in script[culprit].members]
     cancels = {i for i in everything if i > culprit and _target(script[i]) in ids}
     windows = [{culprit} | cancels, {culprit, last} | cancels]
-    # Or else the earlier requests of its kind, their cancels, and the step after each cancel.
+    # Or else the earlier requests of its kind, their cancels, and the steps around each cancel.
     alike = {i for i in everything if _kind(script[i]) == _kind(script[culprit])}
     ids = [message.get("id") for i in alike for message in script[i].members]
-    aftermath = {i + after for i in everything if _target(script[i]) in ids for after in (0, 1, 2)}
+    aftermath = {i + near for i in everything if _target(script[i]) in ids for near in (-1, 0, 1)}
     windows.append(alike | aftermath | {last})
     windows += [set(range(culprit - reach, culprit + reach)) | cancels for reach in (3, 10)]
     for window in windows:
@@ -142,6 +151,11 @@ def _without_capabilities(message: Json) -> Json:
     return message
 
 
+def _offering_known_version(message: Json) -> Json:
+    is_unknown = params_of(message).get("protocolVersion") == UNKNOWN_VERSION
+    return with_params(message, protocolVersion=HANDSHAKE_VERSIONS[-1]) if is_unknown else message
+
+
 def _one_request(step: Step) -> Step:
     requests = [message for message in step.members if "id" in message]
     return (
@@ -155,6 +169,7 @@ _SIMPLIFICATIONS: list[Callable[[Step], Step]] = [
     _dropping("progressToken"),
     _dropping(META_LOG_LEVEL),
     _each_message(_without_capabilities),
+    _each_message(_offering_known_version),
     _one_request,
 ]
 

@@ -94,5 +94,5 @@ plans: st.SearchStrategy[Plan] = st.builds(
     version=st.sampled_from(_OFFERS),
     capabilities=client_capabilities,
     lawful_share=st.sampled_from((1.0, 1.0, 1.0, 0.7, 0.7, 0.0)),
-    makes_slow_calls=st.booleans(),
+    makes_slow_calls=st.sampled_from((False, False, False, True, True)),
 )

@@ -164,6 +164,7 @@ def _tour_calls(player: Player) -> None:
             player.manner = Manner(id=request_id, pace=Pace.SETTLED)
             if asked := player.ask("tools/call", call):
                 _cancel_under_way(player, asked)
+                player.conversation.settle()
 
 
 def is_cancellable(conversation: Conversation, call: Asked) -> bool:
@@ -178,9 +179,10 @@ def is_cancellable(conversation: Conversation, call: Asked) -> bool:
     if control is None or not control.duration:
         return False
     _cancel_under_way(player, control)
+    conversation.wait(Pace.PROMPT)
     conversation.await_answer(control, 2 * control.duration + player.profile.timeout)
-    is_silent = control in player.dealings.open and not player.dealings.questions
-    return is_silent and control.cancel_read_at is not None and not conversation.is_over
+    conversation.check_alive()
+    return control.answer is None and not conversation.is_over
 
 
 def _cancel_under_way(player: Player, asked: Asked) -> None:

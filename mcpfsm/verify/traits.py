@@ -60,6 +60,13 @@ def pattern_of(traits: Sequence[Traits]) -> list[Traits]:
     return pattern
 
 
+def generalise(first: Sequence[Traits], second: Sequence[Traits]) -> list[Traits] | None:
+    """What two patterns of one fault share, if they share something at each step."""
+    shared = [a & b for a, b in zip(first, second, strict=False)]
+    is_telling = len(first) == len(second) and all(in_either_era(shared))
+    return shared if is_telling else None
+
+
 def in_either_era(pattern: Sequence[Traits]) -> list[Traits]:
     return [traits - {"modern"} for traits in pattern]
 

@@ -1,0 +1,71 @@
+"""The servers that these tests point the verifier at."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+FAULTY_SERVER = str(Path(__file__).with_name("faulty_server.py"))
+FAULTY_CALLS = {"echo": {"text": "hi"}, "sleep": {"seconds": 0.2}, "ask": {}, "touch": {}}
+DEMO = [sys.executable, "-m", "mcpfsm", "serve"]
+DEMO_CALLS = {"echo": {"text": "hi"}, "sleep": {"seconds": 0.2}, "greet": {}}
+
+#: The rules by which each fault may rightly be reported.
+PLAIN_FAULTS = {
+    "answers-notification": {"notification-one-way"},
+    "stdout-text": {"stdio-lines"},
+    "any-version": {"version-answer"},
+    "id-type": {"response-id"},
+    "answers-twice": {"answer-once"},
+    "exits-on-probe": {"crash"},
+    "outlives-eof": {"exit-on-eof"},
+    "declares-unserved": {"stable-lists"},
+    "progress-after-result": {"progress-stops"},
+    "ignores-cancel-0": {"cancel-stop"},
+}
+ORDERING_FAULTS = {
+    "stale-cancel": {"hang"},
+    "reused-token": {"progress-increases"},
+    "ping-between-calls": {"answer-once", "hang"},
+    "cancel-older-call": {"answer-once"},
+    "resubscribe": {"crash"},
+    "probe-between-batches": {"batch-receive"},
+    "refusal-then-call": {"hang"},
+    "level-set-again": {"stdio-lines"},
+    "relisten": {"hang"},
+    "shared-filter": {"listen-filter"},
+    "delayed-retry": {"result-type"},
+    "relist-after-change": {"cache-hints"},
+}
+
+
+def faulty(*faults):
+    return [sys.executable, "-S", FAULTY_SERVER, *faults]
+
+
+def client_messages(finding):
+    return sum(record.get("from") == "client" for record in finding.trace)
+
+
+def above_advice(report):
+    return [finding for finding in report.findings if finding.level != "advice"]
+
+
+@contextlib.contextmanager
+def listening(command, env=None):
+    """Run `command` with a free port as its last word, and give its URL."""
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*command, str(port)], env=env, **quiet) as process:
+        try:
+            while True:
+                assert process.poll() is None, f"{command} exited"
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.05)
+            yield f"http://127.0.0.1:{port}/mcp"
+        finally:
+            process.kill()
