@@ -15,7 +15,14 @@ from .vocabulary import CLIENT, Side
 from .wire import encode
 
 _INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
-_ABOUT_A_REQUEST = (Kind.RESPONSE, Kind.CANCEL, Kind.PROGRESS)
+#: The kinds of message that belong to a request in flight, and start no work of their own.
+ABOUT_A_REQUEST = (Kind.RESPONSE, Kind.CANCEL, Kind.PROGRESS)
+_CHANGE_THE_SNAPSHOT = (
+    "notifications/initialized",
+    "logging/setLevel",
+    "resources/subscribe",
+    "resources/unsubscribe",
+)
 
 
 class Replica(ServerDispatcher):
@@ -35,7 +42,7 @@ class Replica(ServerDispatcher):
             return []
         theirs, _ = snapshot.load(text, self._conn)
         if self.stored is None:
-            self._conn, self.stored = theirs, text
+            self._conn, self.stored, self._left_in = theirs, text, None
             return []
         ours, (base, _) = self._conn, snapshot.load(self.stored, self._conn)
         self.stored = text
@@ -72,11 +79,16 @@ class Replica(ServerDispatcher):
     def is_stray(self, value: Any) -> bool:
         """Whether `value` answers, cancels or reports on a request that is not in flight here."""
         message = classify(self._conn, CLIENT, value)
-        return message.kind in _ABOUT_A_REQUEST and message.request is None
+        return message.kind in ABOUT_A_REQUEST and message.request is None
 
     def _begin_shutdown(self, sender: Side, kind: Kind, reason: str, drain: float | None) -> None:
         self._left_in = self._left_in or self._conn.state
         super()._begin_shutdown(sender, kind, reason, drain)
+
+
+def may_change_snapshot(value: Any) -> bool:
+    members = members_of(value)
+    return any(isinstance(m, dict) and m.get("method") in _CHANGE_THE_SNAPSHOT for m in members)
 
 
 def members_of(value: Any) -> list[Any]:

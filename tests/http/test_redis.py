@@ -212,3 +212,14 @@ async def test_the_cap_is_common_and_only_idle_sessions_expire(store):
             await asyncio.sleep(0.1)
         assert [(await b.post(PING, each)).status for each in (busy, idle)] == [200, 404]
         a.tools.gates[1].set()
+
+
+@real
+async def test_a_call_that_is_running_when_redis_stops_is_answered(store):
+    async with serving(redis=store.url) as web:
+        reply = web.post(call("hold", tag=1), await web.open())
+        while not web.tools.running:
+            await asyncio.sleep(0.01)
+        store.stop()
+        web.tools.gates[1].set()
+        assert (await reply).result

@@ -285,3 +285,16 @@ async def test_an_idle_session_takes_under_a_kilobyte():
         held = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         assert held / 300 < 1024
+
+
+@virtual
+async def test_a_draining_call_still_gets_the_answer_that_it_waits_for():
+    async with serving() as web:
+        session = await web.open()
+        reply = web.post(call("ask"), session)
+        await settle()
+        draining = asyncio.create_task(web.app.drain())
+        await settle()
+        await web.post({"jsonrpc": "2.0", "id": reply.messages[0]["id"], "result": {}}, session)
+        await draining
+        assert (await reply).result

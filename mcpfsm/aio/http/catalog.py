@@ -7,8 +7,9 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from ... import __version__
 from ...core.server import ServerDispatcher
-from ...core.vocabulary import META_CAPABILITIES, META_CLIENT_INFO, META_VERSION, Json
+from ...core.vocabulary import META_CAPABILITIES, META_CLIENT_INFO, META_VERSION, MODERN, Json
 from ..session import Session
 from .mirror import Annotations, annotated_tools
 
@@ -30,28 +31,30 @@ class Catalog:
     def forget(self) -> None:
         self._lists.clear()
 
-    async def annotations(self, tool: object, meta: Json, principal: str | None) -> Annotations:
-        """Those of `tool`, for a call that came with `meta`."""
+    async def annotations(self, tool: object, principal: str | None) -> Annotations:
         now = asyncio.get_running_loop().time()
         expires, listing = self._lists.get(principal, (now, None))
         if listing is None or expires <= now or listing.cancelled():
             if len(self._lists) >= _PRINCIPALS_KEPT:
                 self.forget()
-            listing = asyncio.create_task(self._list(meta, principal))
+            listing = asyncio.create_task(self._list(principal))
             self._lists[principal] = now + _FRESH_SECONDS, listing
         tools = listing.result() if listing.done() else await asyncio.shield(listing)
         return tools.get(tool, {}) if isinstance(tool, str) else {}
 
-    async def _list(self, meta: Json, principal: str | None) -> Mapping[str, Annotations]:
+    async def _list(self, principal: str | None) -> Mapping[str, Annotations]:
+        # Nothing of the caller's, who could otherwise spoil the list for the next one.
         own = {
-            key: meta.get(key, {}) for key in (META_VERSION, META_CAPABILITIES, META_CLIENT_INFO)
+            META_VERSION: MODERN,
+            META_CAPABILITIES: self._server.config.required_capabilities,
+            META_CLIENT_INFO: {"name": "mcpfsm", "version": __version__},
         }
         tools: dict[str, Annotations] = {}
         params: Json = {"_meta": own}
         for _ in range(_MOST_PAGES):
             page = await self._ask(params, principal)
             if page is None:
-                self._lists.pop(principal, None)  # One caller's failure is not another's answer.
+                self._lists.pop(principal, None)  # So that the next call tries again.
                 break
             tools |= annotated_tools(page)
             if page.get("nextCursor") is None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...core.classify import classify
 from ...core.connection import Connection, ConnectionState
 from ...core.message import Kind, Message
-from ...core.replica import members_of
+from ...core.replica import ABOUT_A_REQUEST, may_change_snapshot, members_of
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import (
     CLIENT,
@@ -111,6 +111,7 @@ class Endpoint:
     async def get(self, exchange: Exchange, headers: Headers, principal: str | None) -> None:
         if not exchange.takes_stream:
             raise Refusal(406, "GET opens a stream, so accept text/event-stream.")
+        self._require_running()
         session = await self._find(headers, principal)
         try:
             await session.open_stream(exchange)
@@ -141,9 +142,7 @@ class Endpoint:
         method, params = message.method, message.body
         annotations: mirror.Annotations = {}
         if method == "tools/call":
-            annotations = await self._catalog.annotations(
-                params.get("name"), message.meta, principal
-            )
+            annotations = await self._catalog.annotations(params.get("name"), principal)
         elif method == "subscriptions/listen" and not exchange.takes_stream:
             raise Refusal(406, "A listen is a stream, so accept text/event-stream.")
         mirror.check(mirror.mirrored(method, params, annotations), headers)
@@ -218,7 +217,6 @@ class Endpoint:
         if sent is not None and (version := sent.decode("latin-1")) not in versions:
             text = f"{mirror.VERSION} is {quote(version)}. Sessions use {', '.join(versions)}."
             raise Refusal(400, text)
-        self._require_running()
         return await self._sessions.find(session_id, principal)
 
     async def _serve_in(
@@ -226,7 +224,8 @@ class Endpoint:
     ) -> None:
         await session.await_confirmation(value)
         require_known(session)
-        self._require_running()
+        if message.kind not in ABOUT_A_REQUEST:  # A call that is draining may need its answer.
+            self._require_running()
         growth = _subscription_size(value)
         if growth:
             self._require_room(session.dispatcher.client_bytes() + session.reserved_bytes + growth)
@@ -236,7 +235,9 @@ class Endpoint:
             if message.flaw is None and (message.id is not None or message.kind is Kind.BATCH):
                 await exchange.wait()
             # Before the answer, since the client's next request may reach another worker.
-            await session.save()
+            # Any other answer stands, even if the store has failed meanwhile.
+            if may_change_snapshot(value):
+                await session.save()
         finally:
             session.reserved_bytes -= growth
         answer = exchange.answer or b""
