@@ -243,3 +243,10 @@ async def test_draining_ends_streams_finishes_work_and_refuses_more():
         await draining
         assert (await quick).result
         assert ((await slow).error["code"], web.tools.cancelled) == (-32603, {2})
+
+
+@virtual
+async def test_a_request_cannot_hide_in_the_batch_of_a_session():
+    async with serving() as web:
+        hidden, _ = in_modern_form(LISTEN)
+        assert (await web.post([hidden], await web.open("2025-03-26"))).status == 400

@@ -81,7 +81,8 @@ class Endpoint:
     async def post(
         self, exchange: Exchange, headers: Headers, body: bytes, principal: str | None
     ) -> None:
-        value = decode(body, self._server.config.limits)
+        config = self._server.config
+        value = decode(body, config.limits)
         session_id = headers.get(_SESSION) if self.has_sessions else None
         version = headers.get(_VERSION, b"").decode("latin-1")
         modern = version == MODERN or not (session_id or version in ("", *HANDSHAKE_VERSIONS))
@@ -89,6 +90,8 @@ class Endpoint:
         try:
             if not (exchange.takes_json or exchange.takes_stream):
                 raise Refusal(406, "Accept application/json and text/event-stream.")
+            if message.members and len(message.members) <= config.limits.in_flight:
+                self._check_batch(message.members)
             if message.kind is Kind.MODERN_REQUEST:
                 await self._check_modern(exchange, headers, message, principal)
                 await self._serve_alone(exchange, message, value, body, principal, modern)
@@ -133,6 +136,11 @@ class Endpoint:
         await exchange.conclude(204)
 
     # With no session: 2026-07-28, and whatever a new dispatcher refuses.
+
+    def _check_batch(self, members: list[Any]) -> None:
+        """Inside a batch, a request would escape its headers, and a disconnect would not end it."""
+        if any(classify(self._nobody, CLIENT, m).kind is Kind.MODERN_REQUEST for m in members):
+            raise Refusal(400, f"A {MODERN} request needs a POST of its own.")
 
     async def _check_modern(
         self, exchange: Exchange, headers: Headers, message: Message, principal: str | None
