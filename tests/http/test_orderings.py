@@ -95,16 +95,20 @@ class Exchanges(RuleBasedStateMachine):
             self.runner.run(self.stack.aclose())
             self.runner.close()
 
-    @rule(target=sessions, worker=WORKERS, confirm=st.booleans())
-    def open(self, worker, confirm):
+    @rule(target=sessions, worker=WORKERS, steps=st.integers(0, 3))
+    def open(self, worker, steps):
+        """Some sessions start further on, or few runs would get as far as a busy stream."""
         (reply,) = self._do(lambda: self._on(worker).post(harness.initialize(), {"user": "ada"}))
         assert reply.status == (200 if sum(s.alive for s in self.known) < CAPACITY else 503)
         if reply.status == 503:
             return multiple()
         session = Session({"mcp-session-id": reply.headers["mcp-session-id"], "user": "ada"})
         self.known.append(session)
-        if confirm:
+        if steps >= 1:
             self.confirm(session, worker + 1)
+        if steps >= 2:
+            self.change_subscriptions_at_once(session, {"a:1": (True, worker)})
+            self.open_stream(session, worker)
         return session
 
     @rule(session=sessions, worker=WORKERS)
@@ -165,6 +169,7 @@ class Exchanges(RuleBasedStateMachine):
         assert all(reply.result == {} for reply in self._do(*posts))
         session.idle = 0
         session.uris = session.uris - set(wanted) | {uri for uri in wanted if wanted[uri][0]}
+        self.announce(0)
 
     @rule(session=sessions, worker=WORKERS)
     def open_stream(self, session, worker):
@@ -199,7 +204,7 @@ class Exchanges(RuleBasedStateMachine):
         assert session.stream is None or session.stream.complete
         session.alive, session.stream = False, None
 
-    @rule(seconds=st.sampled_from([0.3, 2, 0.6 * IDLE]))
+    @rule(seconds=st.sampled_from([0.3, 2, 0.6 * IDLE, 1.3 * IDLE]))
     def time_passes(self, seconds):
         self.runner.run(asyncio.sleep(seconds))
         for held in [held for held in self.held if held.patience]:
@@ -209,6 +214,8 @@ class Exchanges(RuleBasedStateMachine):
         for session in self.known:
             session.idle = 0 if session.stream or self._held_in(session) else session.idle + seconds
             session.alive &= session.idle < IDLE
+            if session.stream or not session.alive:  # Asking any other would restart its idle time.
+                self._in(session, 0, "POST", request("ping", id="probe"), 200)
 
     @precondition(lambda self: self.count == 2 and not any(held.patience for held in self.held))
     @rule(worker=WORKERS)
