@@ -11,13 +11,12 @@ from attrs import Factory, define, evolve
 from ..core.rules.base import Level
 from ..trace.checker import likeness
 from .conversation import Conversation
-from .dealings import Asked
 from .links import VerifyError
 from .profile import work_of
 from .referee import Suspicion
 from .rules import PROBES
 from .shrink import Script, shrink
-from .survey import is_cancellable
+from .survey import stopped_by_cancel
 from .traits import Traits, contains, generalise, in_either_era, pattern_of
 
 #: Opens a connection whose waits are sure ones for the rules that the function picks.
@@ -70,9 +69,9 @@ class Case:
             return False
         if self.rule == "crash":
             return bool(own.stderr) or _methods(own) == _methods(other)
-        if self.rule not in _COSTLY and _methods(own)[-1:] == _methods(other)[-1:]:
-            return True
-        return _methods(own)[:-1] == _methods(other)[:-1]
+        ours, theirs = _methods(own), _methods(other)
+        is_loosely_alike = ours[-1:] == theirs[-1:] or len(ours) == len(theirs)
+        return ours[:-1] == theirs[:-1] or (is_loosely_alike and self.rule not in _COSTLY)
 
 
 def _wording(suspicion: Suspicion) -> str:
@@ -97,7 +96,7 @@ class Casebook:
     _ignore: Collection[str] = ()
     cases: list[Case] = Factory(list)
     _opened: Counter[tuple[str, Level]] = Factory(Counter)
-    _cancellable: dict[tuple[str, bool], bool] = Factory(dict)
+    _controls: dict[tuple[str, bool], set[str]] = Factory(dict)
     _lock: threading.Lock = Factory(threading.Lock)
 
     def is_worth_waiting_for(self, rule: str) -> bool:
@@ -144,14 +143,16 @@ class Casebook:
         return max(standing, key=lambda match: match.violation.level.rank, default=None)
 
     def _stands(self, suspicion: Suspicion) -> bool:
-        return suspicion.control is None or self._is_cancellable(suspicion.control)
-
-    def _is_cancellable(self, call: Asked) -> bool:
+        """A server may ignore every cancel of a call, so see what this one does with another."""
+        call = suspicion.control
+        if call is None:
+            return True
         key = work_of(call.message), call.is_modern
-        if key not in self._cancellable:
+        if key not in self._controls:
             with self._connect(lambda rule: False) as conversation:
-                self._cancellable[key] = is_cancellable(conversation, call)
-        return self._cancellable[key]
+                self._controls[key] = stopped_by_cancel(conversation, call)
+        at_issue = "answer" if suspicion.violation.rule == "cancel-stop" else "progress"
+        return at_issue in self._controls[key]
 
     def _shrink(self, suspicion: Suspicion, seconds: float) -> Case:
         best, give_up = suspicion, time.monotonic() + seconds

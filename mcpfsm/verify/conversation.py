@@ -128,7 +128,7 @@ class Conversation:
             probe = {"method": DISCOVER, "params": {"_meta": meta}}
         else:
             # Nothing may be asked, so only time can show whether it is about to exit.
-            self._until(lambda: False, self._patience("ping", sure=False) / 4)
+            self._idle_until(max(self.now, 1.5 * (self.profile.startup or 0.0)) + 5 * _LINGER)
             return
         self.take(Step({"jsonrpc": "2.0", "id": self.fresh_id(), **probe}, is_automatic=is_last))
         self.settle()

@@ -95,7 +95,7 @@ class ClientMachine(RuleBasedStateMachine):
     @initialize(plan=plans, ends_abruptly=st.booleans())
     def connect(self, plan: Plan, ends_abruptly: bool) -> None:
         # Hypothesis always begins with its simplest example, which is not worth a process.
-        assume(plan.seed)
+        assume(plan.seed and not (plan.is_idle and type(self) is ClientMachine))
         self._player = Player(self._stage.connect(), plan)
         self._ends_abruptly = ends_abruptly
 
@@ -153,6 +153,10 @@ class ClientMachine(RuleBasedStateMachine):
         player, conversation = self._player, self._player.conversation
         if conversation.is_over or self._stage.is_late():
             return
+        if player.plan.is_idle:
+            family = "open"
+            if player.may_ask:
+                return
         taken = len(player.referee.script)
         if taken - self._checked_at >= _STRETCH:
             conversation.check_alive()

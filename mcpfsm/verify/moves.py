@@ -223,7 +223,7 @@ def cancel_again(p: Player) -> None:
     p.cancel(next(a for a in reversed(p.dealings.open) if a.cancel_step).id)
 
 
-@move("cancel", lambda p: _may_notify(p) and p.plan.lawful_share < 1)
+@mistake(_may_notify)
 def cancel_unknown(p: Player) -> None:
     # One choice is an id that is about to be used, which a server must not hold against it.
     p.cancel(p.dice.choice((p.conversation.fresh_id(), "no-such-request")))
@@ -290,7 +290,7 @@ def retry_with_input(p: Player) -> None:
     p.ask(asked.method, params)
 
 
-@move("reply", _may_notify)
+@move("reply", lambda p: p.in_session or (p.may_misbehave and _may_notify(p)))
 def notify(p: Player) -> None:
     has_roots = p.in_session and declares(p.plan.capabilities, ("roots", "listChanged"))
     roots = ["notifications/roots/list_changed"] * 2 if has_roots else []

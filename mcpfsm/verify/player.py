@@ -97,9 +97,12 @@ class Player:
             spoken, version = self.profile.handshake_versions, self.plan.version
             if spoken and version in HANDSHAKE_VERSIONS and version not in spoken:
                 version = spoken[-1]
+        capabilities = dict(self.plan.capabilities)
+        if version in HANDSHAKE_VERSIONS and version not in METHODS["elicitation/create"].versions:
+            capabilities.pop("elicitation", None)
         params = {
             "protocolVersion": version,
-            "capabilities": self.plan.capabilities,
+            "capabilities": capabilities,
             "clientInfo": _IDENTITY,
         }
         self.has_offered = True

@@ -115,6 +115,6 @@ class Profile:
         return (self.timeout if sure else _LEAST_PATIENCE) + 3 * self._latencies.get(kind, 0.0)
 
     def patience_to_start(self, *, sure: bool) -> float:
-        if sure or self.startup is None:
+        if self.startup is None:
             return max(_LONGEST_START, self.timeout)
-        return 2 * self.startup
+        return self.timeout + 10 * self.startup if sure else 2 * self.startup

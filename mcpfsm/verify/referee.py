@@ -24,17 +24,12 @@ from .dealings import Asked, Dealings
 from .links import LIMITS, Concluded, Ended, Output
 from .profile import Profile
 from .rules import PROBES
-from .steps import CANCELLED, Step, is_modern, meta_of, params_of
+from .steps import CANCELLED, INITIALIZED, Step, is_modern, meta_of, params_of
 from .traits import Traits, traits_of
 
-#: The client's mistakes to which the specification fixes the reaction, and how firmly.
-_FORESEEN = {
-    "request-meta": Level.MUST,
-    "cancel-race": Level.MUST,
-    "unanswered": Level.MUST,
-    "cancel-target": Level.SHOULD,
-}
-_UNOPENED = "a request before the handshake"
+#: What the client may do without excusing the server: the reaction is fixed, or it is a crossing.
+_FORESEEN = {"request-meta", "cancel-race", "unanswered"}
+_UNOPENED = "a message before the handshake"
 _REUSE = "reuse of a cancelled request's id or token"
 #: After these it is unclear which request a message is about, so few rules can be judged at all.
 _BLURRING = {"id-fresh", "id-not-pending", "progress-token", _REUSE}
@@ -51,7 +46,7 @@ class Suspicion:
     script: list[Step]
     traits: list[Traits]
     trace: list[Json]
-    #: The rule that the client had broken, if that lowered the level.
+    #: The first rule that the client had broken by then.
     provocation: str | None = None
     #: The request that it is about.
     request: Asked | None = None
@@ -76,9 +71,11 @@ class Referee:
         self.traits: list[Traits] = []
         self.trace: list[Json] = [Record("open").to_json()]
         self._sent: list[Json] = []
-        self._provocations: dict[str, Level] = {}
+        #: The client's own breaches, in order.
+        self._provocations: list[str] = []
         self._eras: set[bool] = set()
-        self._token_donor: Asked | None = None
+        #: The cancelled request from which each token was taken over.
+        self._donors: dict[str, Asked] = {}
         #: The first of each rule, level and kind of evidence.
         self.suspicions: dict[tuple[str, Level, bool], Suspicion] = {}
         #: The last answer to `initialize` that was a result.
@@ -113,12 +110,15 @@ class Referee:
         for message in step.members:
             if "method" not in message or not is_id(message.get("id")):
                 self.dealings.note_sent(message, index)
+                is_stray = message.get("method") not in (None, CANCELLED, INITIALIZED)
+                if is_stray and self.agreement is None:  # 2026-07-28 has no other notification.
+                    mistakes.append(_UNOPENED)
                 continue
             if not self._is_in_era(message, was_ready, isinstance(step.message, list)):
                 mistakes.append(_UNOPENED)
             mistakes += self._reuses(message)
             self._eras.add(is_modern(message))
-            is_owed = step.twist is None and _FORESEEN.keys() >= set(mistakes)
+            is_owed = step.twist is None and _FORESEEN.issuperset(mistakes)
             self.dealings.enter(
                 Asked(
                     message,
@@ -130,12 +130,11 @@ class Referee:
                     in_batch=isinstance(step.message, list),
                 )
             )
-        for mistake in mistakes:
-            self._provocations[mistake] = _FORESEEN.get(mistake, Level.ADVICE)
+        self._provocations += [mistake for mistake in mistakes if mistake not in _FORESEEN]
 
     def forgive_probe(self) -> None:
         """The server has shown that it speaks 2026-07-28, so the probe was a legal request."""
-        self._provocations.pop(_UNOPENED, None)
+        self._provocations.clear()
         for asked in self.dealings.asked:
             asked.is_owed = asked.is_legal = True
 
@@ -154,7 +153,7 @@ class Referee:
             if asked.id == request["id"] or (shares_token and asked.cancel_read_at is None):
                 return [_REUSE]
             if shares_token:
-                self._token_donor = asked
+                self._donors.setdefault(str(token), asked)
         return []
 
     def _is_in_era(self, request: Json, was_ready: bool, is_batch: bool) -> bool:
@@ -181,17 +180,16 @@ class Referee:
                 self._note_call(message)
             elif message.get("id") is None and self._batch_was_refused(message):
                 violations = []
-            elif "answer-once" in rules and not is_batch:
-                pass
             elif asked := self.dealings.find(message.get("id"), output.exchange):
                 answered.append(asked)
                 self._note_answer(asked, message, now, is_batch, is_sound=rules <= {"cancel-stop"})
-            else:
-                self._excuse_quick_requests()
+            elif "answer-once" not in rules:
+                self._excuse_awaited()
         for violation in violations:
             if self._is_evident(violation, answered, output):
-                control = self._token_donor if violation.rule.startswith("progress-") else None
                 about = answered[0] if answered else self.dealings.reported_on(record.message)
+                is_progress = violation.rule.startswith("progress-")
+                control = self._donors.get(str(about.token)) if about and is_progress else None
                 self.suspect(violation, request=about, control=control)
         return answered
 
@@ -302,7 +300,7 @@ class Referee:
             asked.is_done = True
         return True
 
-    def _excuse_quick_requests(self) -> None:
+    def _excuse_awaited(self) -> None:
         """A stray answer may be meant for any of them, and one fault is not to count twice."""
         for asked in self.dealings.awaited:
             asked.is_owed = False
@@ -345,14 +343,13 @@ class Referee:
         self.suspect(violation, request=request, **evidence)
 
     def suspect(self, violation: Violation, **evidence: Any) -> None:
-        if violation.rule not in _CLEAR_REGARDLESS and _BLURRING & self._provocations.keys():
+        if violation.rule not in _CLEAR_REGARDLESS and _BLURRING.intersection(self._provocations):
             return
-        provocation = None
-        for mistake, ceiling in self._provocations.items():
-            # Only by asking for what was not declared can it be seen to be served.
-            is_the_test = (violation.rule, mistake) == ("declare-capability", "negotiated-only")
-            if ceiling.rank < violation.level.rank and not is_the_test:
-                violation, provocation = evolve(violation, level=ceiling), mistake
+        # Only by asking for what was not declared can it be seen to be served.
+        test = "negotiated-only" if violation.rule == "declare-capability" else None
+        provocation = next((mistake for mistake in self._provocations if mistake != test), None)
+        if provocation is not None:
+            violation = evolve(violation, level=Level.ADVICE)
         key = violation.rule, violation.level, bool(evidence.get("control"))
         if key not in self.suspicions:
             self.suspicions[key] = Suspicion(

@@ -27,7 +27,7 @@ class Finding:
     trace: list[Json] = field(repr=False)
     #: It did not happen again on a new connection.
     intermittent: bool = False
-    #: The client's own breach, which is why the level is lower than the rule's.
+    #: A rule that the client broke first, which makes whatever followed advice.
     provoked_by: str | None = None
     #: The end of what the server wrote there, if it crashed.
     stderr: str = ""

@@ -36,6 +36,8 @@ _LENGTHS = (40, 4, 60, 12, 80, 24)
 _QUICK_START = 0.3
 #: However small the budget, a finding is worth this many seconds of shrinking.
 _LEAST_SHRINKING = 20.0
+#: And a failed assertion of the user's is worth this many connections.
+_MOST_RERUNS = 150
 
 _SETTINGS = settings(
     settings.get_profile("default"),  # Not the profile that a user's tests or CI has loaded.
@@ -107,8 +109,7 @@ class Search:
     def begin(self, *, with_tour: bool) -> None:
         visited = self._get_acquainted(with_tour=with_tour)
         try:
-            for conversation in visited:
-                self._investigate(conversation)
+            self._investigate(*visited)
             for visit in survey.further_visits(self.profile, with_tour=with_tour):
                 self._investigate(*self._visit([visit]))
         except VerifyError as error:
@@ -164,7 +165,7 @@ class Search:
         def connect() -> Conversation:
             if failures and self._is_known(failures[0][1]):
                 raise _Enough
-            if len(failures) > 1 and time.monotonic() > give_up:
+            if len(failures) > 1 and (time.monotonic() > give_up or len(played) > _MOST_RERUNS):
                 raise _Enough
             conversation = self.connect(self.casebook.is_worth_waiting_for)
             conversation.avoiding = self.casebook.patterns_to_avoid()
@@ -228,8 +229,8 @@ class Search:
         seconds = max(_LEAST_SHRINKING, min(self.budget, 120) / 2)
         return seconds / 4 if level is Level.ADVICE else seconds
 
-    def _investigate(self, conversation: Conversation) -> None:
-        suspicions = conversation.referee.suspicions.values()
+    def _investigate(self, *conversations: Conversation) -> None:
+        suspicions = [s for each in conversations for s in each.referee.suspicions.values()]
         for suspicion in sorted(suspicions, key=lambda s: -s.violation.level.rank):
             began = time.monotonic()
             # A provoked fault may turn out not to need the provocation.

@@ -16,7 +16,21 @@ ALL_CAPABILITIES: Json = {
     "elicitation": {"form": {}, "url": {}},
 }
 # All legal. The largest is the last integer that JavaScript can tell from its neighbours.
-_AWKWARD_IDS = (0, "1", "", "0", -1, "a", 2**31, 2**53 - 1, "null", "é\u2028😀", 'a "b"', "x" * 300)
+_AWKWARD_IDS = (
+    0,
+    "77",
+    "1",
+    "",
+    "0",
+    -1,
+    "a",
+    2**31,
+    2**53 - 1,
+    "null",
+    "é\u2028😀",
+    'a "b"',
+    "x" * 300,
+)
 
 #: Legal ids that servers get wrong.
 request_ids: st.SearchStrategy[RequestId] = st.sampled_from(_AWKWARD_IDS)
@@ -78,6 +92,8 @@ class Plan:
     lawful_share: float = 1.0
     #: Slow calls find more, but a connection without them takes far less time.
     makes_slow_calls: bool = True
+    #: Make no move but the opening, which lets a subclass's failure shrink to its own steps.
+    is_idle: bool = False
 
 
 # The revision with batches has the most to explore.
@@ -89,6 +105,7 @@ _OFFERS = (
 )
 plans: st.SearchStrategy[Plan] = st.builds(
     Plan,
+    is_idle=st.sampled_from([True] + [False] * 7),
     seed=st.integers(0, 2**64),
     era=st.sampled_from(("handshake", "modern", "both")),
     version=st.sampled_from(_OFFERS),

@@ -122,7 +122,7 @@ def _time(player: Player, call: Json) -> None:
         if asked.answer is None:
             return
         listed = [tool.get("name") for tool in profile.lists.get("tools/list", [call])]
-        if call["name"] not in listed and (not result or result.get("isError")):
+        if call["name"] not in listed and ("error" in asked.answer or result.get("isError")):
             known = ", ".join(map(str, listed)) or "none"
             raise VerifyError(f"the server has no tool {call['name']!r}. It lists: {known}")
         seconds.append(conversation.now - asked.sent_at)
@@ -137,7 +137,7 @@ def _time(player: Player, call: Json) -> None:
 
 def _tour(player: Player, *, is_thorough: bool) -> None:
     if not player.is_modern:
-        player.manner = Manner(id="1")
+        player.manner = Manner(id="77")
         player.ask("ping")
     if is_thorough:
         _tour_calls(player)
@@ -167,22 +167,26 @@ def _tour_calls(player: Player) -> None:
                 player.conversation.settle()
 
 
-def is_cancellable(conversation: Conversation, call: Asked) -> bool:
-    """Whether the server leaves the same call unanswered when it is cancelled under another id."""
+def stopped_by_cancel(conversation: Conversation, call: Asked) -> set[str]:
+    """Which of "answer" and "progress" a cancel stops, when the same call has another id."""
     player = Player(conversation, Plan(era="modern" if call.is_modern else "handshake"))
     if not call.is_modern:
         player.initialize()
         player.confirm()
     params = {k: v for k, v in params_of(call.message).items() if k in ("name", "arguments")}
-    player.manner = Manner(id=102 if call.id == 101 else 101)
+    player.manner = Manner(id=102 if call.id == 101 else 101, token="new")
     control = player.ask(call.method, params)
     if control is None or not control.duration:
-        return False
+        return set()
     _cancel_under_way(player, control)
     conversation.wait(Pace.PROMPT)
+    heard = len(player.referee.trace)
     conversation.await_answer(control, 2 * control.duration + player.profile.timeout)
     conversation.check_alive()
-    return control.answer is None and not conversation.is_over
+    if control.answer is not None or conversation.is_over:
+        return set()
+    later = (record.get("message") for record in player.referee.trace[heard:])
+    return {"answer"} if any(map(player.dealings.reported_on, later)) else {"answer", "progress"}
 
 
 def _cancel_under_way(player: Player, asked: Asked) -> None:

@@ -32,7 +32,7 @@ def describe_finding(finding: Finding) -> str:
     mark = " (intermittent)" if finding.intermittent else ""
     lines = [f"{finding.level} [{finding.rule}]{mark}: {finding.message}"]
     if finding.provoked_by:
-        lines.append(f"    no graver, as the client erred first: {finding.provoked_by}")
+        lines.append(f"    only advice, as the client erred first: {finding.provoked_by}")
     if finding.fix:
         lines.append(f"    fix: {finding.fix}")
     if finding.section:

@@ -24,6 +24,9 @@ EVERYTHING_CALLS = {
     "trigger-long-running-operation": {"duration": 0.3, "steps": 2},
     "trigger-elicitation-request": {},
 }
+#: Races in the server, which a run may miss and a replay may need several tries to show.
+RACES = {"python-1": {"answer-once", "crash"}}
+TRIES = 10
 
 
 def peers_in(folder):
@@ -55,11 +58,13 @@ def examine(name, options):
             for finding in above_advice(report):
                 finding.save(REPLAYS / name)
         recorded = {path: path.name.partition(".")[0] for path in (REPLAYS / name).glob("*.jsonl")}
+        races = RACES.get(name, set())
         found = {finding.rule for finding in above_advice(report)}
-        problems = [f"not found: {rule}" for rule in set(recorded.values()) - found]
-        problems += [f"not recorded: {rule}" for rule in found - set(recorded.values())]
+        problems = [f"not found: {rule}" for rule in set(recorded.values()) - found - races]
+        problems += [f"not recorded: {rule}" for rule in found - set(recorded.values()) - races]
         for path, rule in recorded.items():
-            if rule not in {finding.rule for finding in above_advice(replay(target, path))}:
+            tries = (replay(target, path) for _ in range(TRIES if rule in races else 1))
+            if not any(f.rule == rule for again in tries for f in above_advice(again)):
                 problems.append(f"does not replay: {path.name}")
     lines = [f"{name}: {report.messages} messages, {report.seconds:.0f} s"]
     for finding in report.findings:

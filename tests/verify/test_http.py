@@ -1,0 +1,100 @@
+"""The verifier over HTTP, against `mcpfsm serve` and against a careless server."""
+
+import json
+import math
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from mcpfsm.verify import VerifyError, replay, verify
+from mcpfsm.verify.rules import PROBES
+from tests.verify.targets import DEMO, DEMO_CALLS, above_advice, listening
+
+HTTP_RULES = {rule for rule in PROBES if rule.startswith("http-")}
+
+
+def search(url, orderings=0, **options):
+    return verify(url, budget=math.inf, orderings=orderings, seed=1, timeout=60, **options)
+
+
+class Careless(BaseHTTPRequestHandler):
+    """Wants a token, and gets every status wrong."""
+
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        method, params = message.get("method"), message.get("params", {})
+        session = self.headers["Mcp-Session-Id"]
+        if self.headers["Authorization"] != "Bearer token":
+            self.reply(401)
+        elif method == "initialize":
+            self.server.sessions.add(session := f"id {uuid.uuid4()}")
+            agreed = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {}}
+            self.reply(200, {"id": message["id"], "result": agreed}, session)
+        elif method == "server/discover":
+            found = {"supportedVersions": ["2026-07-28"], "capabilities": {}}
+            self.reply(200, {"id": message["id"], "result": found})
+        elif "_meta" in params:
+            self.reply(200, {"id": message["id"], "error": {"code": -32601, "message": ""}})
+        elif session is None:
+            self.reply(404)
+        elif method == "ping":
+            self.reply(200, {"id": message["id"], "result": {}})
+        else:
+            self.reply(200)
+
+    def do_GET(self):
+        self.reply(200)
+
+    def do_DELETE(self):
+        self.server.sessions.discard(self.headers["Mcp-Session-Id"])
+        self.reply(200)
+
+    def reply(self, status, message=None, session=None):
+        body = json.dumps({"jsonrpc": "2.0", **message}).encode() if message else b""
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        if session:
+            self.send_header("Mcp-Session-Id", session)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def careless():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Careless) as server:
+        server.sessions, server.url = set(), f"http://127.0.0.1:{server.server_port}/mcp"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_each_http_rule_can_fail_and_no_session_is_left(careless):
+    headers = {"Authorization": "Bearer token"}
+    others = ("result-type", "cache-hints", "server-info", "request-meta", "version-reject")
+    report = search(careless.url, headers=headers, ignore=others)
+    assert {finding.rule for finding in above_advice(report)} >= HTTP_RULES
+    assert "Bearer" not in json.dumps(report.to_json())
+    origin = next(finding for finding in report.findings if finding.rule == "http-origin")
+    again = replay(careless.url, origin.trace, headers=headers)
+    assert "http-origin" in {finding.rule for finding in again.findings}
+    assert careless.sessions == set()
+
+
+def test_missing_credentials_are_named(careless):
+    with pytest.raises(VerifyError, match=r"401.*--header"):
+        search(careless.url)
+
+
+def test_mcpfsm_serve_is_not_accused():
+    with listening([*DEMO, "--http"]) as url:
+        report = search(url, 4, calls=DEMO_CALLS)
+    assert above_advice(report) == []
+    assert set(report.judged) >= HTTP_RULES
+    with pytest.raises(VerifyError, match="cannot connect"):
+        search(url)

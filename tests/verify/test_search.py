@@ -1,0 +1,70 @@
+"""The search against the server with switchable faults. `make verify-faults` has the long runs."""
+
+import math
+
+import pytest
+
+from mcpfsm.verify import replay, verify
+from tests.verify.targets import (
+    DEMO,
+    DEMO_CALLS,
+    FAULTY_CALLS,
+    ORDERING_FAULTS,
+    PLAIN_FAULTS,
+    above_advice,
+    client_messages,
+    faulty,
+)
+
+QUICK_CALLS = {name: FAULTY_CALLS[name] for name in ("echo", "ask", "touch")}
+
+
+def search(target, orderings, **options):
+    """Bounded by a count and not by the clock, so that a slow machine does the same work."""
+    return verify(target, budget=math.inf, orderings=orderings, seed=1, **options)
+
+
+def sizes(report):
+    return {f.rule: client_messages(f) for f in report.findings if not f.intermittent}
+
+
+def test_the_fixed_pass_finds_many_faults_in_one_run():
+    faults = PLAIN_FAULTS.keys() - {"exits-on-probe", "outlives-eof", "ignores-cancel-0"}
+    report = search(faulty(*faults), 0, calls=QUICK_CALLS)
+    assert sizes(report).keys() == {rule for fault in faults for rule in PLAIN_FAULTS[fault]}
+    assert max(sizes(report).values()) <= 4
+    assert {finding.level for finding in report.findings} == {"must"}
+
+
+def test_exiting_on_the_probe_is_advice_with_the_last_words():
+    [crash] = search(faulty("exits-on-probe"), 0).findings
+    assert (crash.rule, crash.level, client_messages(crash)) == ("crash", "advice", 1)
+    assert "status 1" in crash.message
+    assert "unknown method" in crash.stderr
+
+
+def test_outliving_the_input_is_should_only_in_the_revision_that_says_so():
+    [finding] = above_advice(search(faulty("outlives-eof"), 0, timeout=1))
+    assert (finding.rule, finding.level) == ("exit-on-eof", "should")
+    assert "2026-07-28" in finding.section
+
+
+def test_the_random_search_finds_and_shrinks_orderings():
+    faults = ("resubscribe", "level-set-again", "shared-filter", "delayed-retry")
+    report = search(faulty(*faults), 70, calls=QUICK_CALLS, fixed_pass=False)
+    rules = {rule for fault in faults for rule in ORDERING_FAULTS[fault]}
+    assert {finding.rule for finding in above_advice(report)} == rules
+    for finding in above_advice(report):
+        assert 3 <= client_messages(finding) <= 8
+        assert finding.rule in sizes(replay(faulty(*faults), finding.trace))
+        assert above_advice(replay(faulty(), finding.trace)) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "calls"), [(faulty(), FAULTY_CALLS), (DEMO, DEMO_CALLS)], ids=["faultless", "serve"]
+)
+def test_a_sound_server_is_not_accused(command, calls):
+    report = search(command, 6, calls=calls, jobs=2, timeout=60)
+    assert above_advice(report) == []
+    assert len(report.versions) == 5
+    assert {"hang", "batch-receive", "cancel-stop", "progress-stops"} <= set(report.judged)
