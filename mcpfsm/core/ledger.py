@@ -30,7 +30,7 @@ class Pending:
     refused: bool = False
     #: It shares its id or token with another, so what names it may mean the other.
     ambiguous: bool = False
-    #: Its sender no longer waits for it, though no cancel took effect.
+    #: No answer is owed, though one may come and no cancel took effect.
     excused: bool = False
     progress: float | None = None
     #: For a listen, the filter that the server acknowledged.

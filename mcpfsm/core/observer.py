@@ -86,7 +86,7 @@ class Observer:
         elif isinstance(message, str):
             message = not_json(message)
         found: list[Violation] = []
-        values = [message]
+        values, may_be_refused = [message], False
         for index, value in enumerate(values):
             if index and isinstance(value, list):
                 value = None  # A batch inside a batch is an invalid request like any other.
@@ -95,6 +95,9 @@ class Observer:
             found += self._judge(seen)
             # Even a forbidden batch may be served, so its members have to enter the ledger.
             values += seen.members or ()
+            may_be_refused |= bool(seen.members and seen.breaches)
+            if may_be_refused and seen.id is not None and seen.request is not None:
+                seen.request.excused = True
         return found
 
     def observe_eof(self, sender: Side | str, *, line: int | None = None) -> list[Violation]:

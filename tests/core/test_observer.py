@@ -3,7 +3,7 @@
 import pytest
 
 from mcpfsm import Observer
-from tests.core.examples import ACK, CALL, LIST, LISTEN, OFFERED, PROBED, READY, TAG, c, ready, s
+from tests.core.examples import ACK, CALL, EOF, LIST, LISTEN, OFFERED, PROBED, READY, TAG, c, ready, s
 from tests.core.test_rules import show
 from tests.wire import (
     INFO,
@@ -79,6 +79,7 @@ def test_what_is_legal_raises_no_alarm(steps):
         ([c(initialize()), s(result(0)), c(INITIALIZED), LIST], ["initialize-result"]),
         ([c(initialize()), s(agreed("0", R4, OFFERED)), c(INITIALIZED), LIST], ["response-id"]),
         ([c(request(0, "initialize")), s(agreed()), c(INITIALIZED), LIST], ["initialize-first"]),
+        ([*READY, c([LIST[1]]), s(error(None, -32600)), s(EOF)], ["no-batch"]),
         ([*READY, c("junk"), s(error(None, -32700))], ["stdio-lines"]),
         ([*READY, CALL, CALL, s(result(1)), s(progress("t", 1)), s(result(1))], ["id-fresh"]),
         (
