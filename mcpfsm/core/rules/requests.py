@@ -75,10 +75,12 @@ def response_id(conn: Connection, message: Message) -> Verdict:
     if message.request is not None:
         return None
     ledger, answered = conn.ledgers[PEER[message.sender]], message.reference
-    if ending(ledger.ended, message):
-        return None
-    if lookalike := ledger.lookalike(answered):
+    ended = ending(ledger.ended, message)
+    # A changed type is a likelier story than a second answer, but not than a crossed cancel.
+    if ended is not Ending.CANCELLED and (lookalike := ledger.lookalike(answered)):
         return Fault(f"Answered the id {quote(lookalike.id)} as {quote(answered)}.")
+    if ended:
+        return None
     if not ledger.ended.complete:
         return UNKNOWN
     return Fault(f"Answered the id {quote(answered)}, which no request has.")
