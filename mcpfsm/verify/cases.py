@@ -127,13 +127,15 @@ class Casebook:
     def _reproduce(self, script: Script, like: Suspicion, *, sure: bool) -> Suspicion | None:
         """Play the script on a new connection, and return the same breach, or a graver one."""
         rule, rank = like.violation.rule, like.violation.level.rank
+        # If it goes unanswered outside a batch as well, then batches were not the trouble.
+        rules = {rule, "hang"} if rule == "batch-receive" and not sure else {rule}
         with self._connect(lambda waited_for: sure and waited_for == rule) as conversation:
 
             def matches() -> list[Suspicion]:
                 return [
                     suspicion
                     for suspicion in conversation.referee.suspicions.values()
-                    if suspicion.violation.rule == rule
+                    if suspicion.violation.rule in rules
                     and suspicion.violation.level.rank >= rank
                     and (like.provocation or not suspicion.provocation)
                 ]

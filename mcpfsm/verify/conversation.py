@@ -51,6 +51,8 @@ class Conversation:
         #: The longest wait since the last step, which a replay has to make as well.
         self._waited = Pace.JOINED
         self.ended: Ended | None = None
+        #: The seconds that went on being sure of a fault.
+        self.waited_in_vain = 0.0
         #: The patterns of known faults. A step that would complete one is left out.
         self.avoiding: list[list[Traits]] = []
 
@@ -92,7 +94,7 @@ class Conversation:
         return self.dealings.asked[made] if len(self.dealings.asked) > made else None
 
     def wait(self, pace: Pace) -> None:
-        if self.is_over or pace is Pace.JOINED:
+        if self.is_over or pace is Pace.JOINED or not self.referee.script:
             return
         self._waited = max(self._waited, pace)
         self._listen(0)
@@ -230,6 +232,7 @@ class Conversation:
                 cause = f"Never answered {quote(first.method)} (id {quote(first.id)}){where}."
                 self.referee.accuse(rule, cause, first, is_hasty=not sure)
                 self._gave_up = True
+                self.waited_in_vain += 0.0 if self.link.is_instant else seconds
 
     def _may_be_running(self, asked: Asked) -> bool:
         # Once something sent after its cancel has been answered, it holds nothing up.
@@ -245,6 +248,7 @@ class Conversation:
         elif not self.link.is_http:
             cause = "The server went on running after its input had ended."
             self.referee.accuse("exit-on-eof", cause, is_hasty=not sure)
+            self.waited_in_vain += self.now - began
 
     def _idle_until(self, moment: float) -> None:
         self._until(lambda: False, moment - self.now)

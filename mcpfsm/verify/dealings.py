@@ -25,7 +25,7 @@ class Asked:
     in_batch: bool
     #: How many requests the server had made by then.
     questions_before: int = 0
-    #: Another open request has had the same id, so an answer may be to either.
+    #: Another open request has had the same id, but perhaps for its type.
     is_ambiguous: bool = False
     answer: Json | None = None
     #: The client has stopped waiting: it has an answer or an acknowledgement, or will get none.
@@ -91,7 +91,8 @@ class Dealings:
         alike = (
             asked for asked in candidates if str(request_id) in (str(asked.id), f"{asked.id}.0")
         )
-        return next(exact, None) or next(alike, None)
+        # Where 1 was cancelled and "1" is awaited, an answer to 1 may be either's.
+        return min([*exact, *alike], key=lambda asked: asked.cancel_step is not None, default=None)
 
     def reported_on(self, message: object) -> Asked | None:
         """The latest request with the progress token that a notification carries."""
@@ -106,7 +107,7 @@ class Dealings:
     def enter(self, asked: Asked) -> None:
         asked.questions_before = self.question_count
         for other in self.open:
-            if other.id == asked.id:
+            if str(other.id) == str(asked.id):
                 other.is_ambiguous = asked.is_ambiguous = True
         self.asked.append(asked)
         self.open.append(asked)

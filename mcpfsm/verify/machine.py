@@ -14,7 +14,7 @@ from .moves import moves_for
 from .player import Player
 from .steering import Compass, Coverage
 from .steps import Pace, Step
-from .strategies import Manner, Plan, manners, plans
+from .strategies import Era, Manner, Plan, manners, plans
 
 #: About how many steps go by between two checks that the server still answers.
 _STRETCH = 25
@@ -27,6 +27,7 @@ class Stage:
     connect: Callable[[], Conversation]
     calls: list[Json]
     coverage: Coverage
+    setting: tuple[Era, str]
     #: How many steps to take.
     length: int
     is_late: Callable[[], bool]
@@ -96,8 +97,17 @@ class ClientMachine(RuleBasedStateMachine):
     def connect(self, plan: Plan, ends_abruptly: bool) -> None:
         # Hypothesis always begins with its simplest example, which is not worth a process.
         assume(plan.seed and not (plan.is_idle and type(self) is ClientMachine))
-        self._player = Player(self._stage.connect(), plan)
+        era, version = self._stage.setting
+        self._player = Player(self._stage.connect(), evolve(plan, era=era, version=version))
         self._ends_abruptly = ends_abruptly
+
+    @rule(first=manners, second=manners)
+    def open(self, first: Manner, second: Manner) -> None:
+        self._play("open", first, second)
+
+    @rule(first=manners, second=manners)
+    def batch(self, first: Manner, second: Manner) -> None:
+        self._play("batch", first, second)
 
     @rule(first=manners, second=manners)
     def ask(self, first: Manner, second: Manner) -> None:

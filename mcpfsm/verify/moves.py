@@ -148,7 +148,7 @@ def _harmless_request(p: Player) -> Json:
     return p.request(p.dice.choice(["ping", *filter(p.offers, _LISTS)]))
 
 
-@move("ask", lambda p: p.in_session and p.version == BATCHING_VERSION)
+@move("batch", lambda p: p.in_session and p.version == BATCHING_VERSION)
 def batch(p: Player) -> None:
     manner, p.manner = p.manner, Manner()
     members = [_harmless_request(p) for _ in range(p.dice.choice((1, 2, 2, 3, 0)))]
@@ -290,7 +290,7 @@ def retry_with_input(p: Player) -> None:
     p.ask(asked.method, params)
 
 
-@move("reply", lambda p: p.in_session or (p.may_misbehave and _may_notify(p)))
+@move("ask", lambda p: p.in_session or (p.may_misbehave and _may_notify(p)))
 def notify(p: Player) -> None:
     has_roots = p.in_session and declares(p.plan.capabilities, ("roots", "listChanged"))
     roots = ["notifications/roots/list_changed"] * 2 if has_roots else []

@@ -35,7 +35,7 @@ _REUSE = "reuse of a cancelled request's id or token"
 _BLURRING = {"id-fresh", "id-not-pending", "progress-token", _REUSE}
 _CLEAR_REGARDLESS = ("crash", "exit-on-eof", "stdio-lines", "utf8", "jsonrpc", "response-shape")
 #: Over HTTP, these can be an artefact of two streams overtaking each other.
-_ONE_STREAM_ONLY = ("progress-stops", "progress-increases", "log-threshold", "server-waits")
+ONE_STREAM_ONLY = ("cancel-target", "log-threshold", "server-waits", "updated-subscribed")
 
 
 @define(eq=False)
@@ -178,7 +178,7 @@ class Referee:
         for message in Step(record.message).members:
             if "method" in message:
                 self._note_call(message)
-            elif message.get("id") is None and self._batch_was_refused(message):
+            elif message.get("id") is None and self._may_refuse_batch(message):
                 violations = []
             elif asked := self.dealings.find(message.get("id"), output.exchange):
                 answered.append(asked)
@@ -186,8 +186,8 @@ class Referee:
             elif "answer-once" not in rules:
                 self._excuse_awaited()
         for violation in violations:
-            if self._is_evident(violation, answered, output):
-                about = answered[0] if answered else self.dealings.reported_on(record.message)
+            about = answered[0] if answered else self.dealings.reported_on(record.message)
+            if self._is_evident(violation, about, output):
                 is_progress = violation.rule.startswith("progress-")
                 control = self._donors.get(str(about.token)) if about and is_progress else None
                 self.suspect(violation, request=about, control=control)
@@ -290,32 +290,29 @@ class Referee:
     def _opening(self) -> bool:
         return any(asked.method == "initialize" for asked in self.dealings.asked)
 
-    def _batch_was_refused(self, answer: Json) -> bool:
-        members = [asked for asked in self.dealings.awaited if asked.in_batch]
-        if not members or "error" not in answer:
-            return False
-        if not self._provocations:  # Or the error may be meant for some other message.
-            self.accuse("batch-receive", "Refused a batch.", members[0])
-        for asked in members:
-            asked.is_done = True
-        return True
+    def _may_refuse_batch(self, answer: Json) -> bool:
+        """Then it answers no notification. If the batch stays unanswered, that is the finding."""
+        return "error" in answer and any(asked.in_batch for asked in self.dealings.awaited)
 
     def _excuse_awaited(self) -> None:
         """A stray answer may be meant for any of them, and one fault is not to count twice."""
         for asked in self.dealings.awaited:
             asked.is_owed = False
 
-    def _is_evident(self, violation: Violation, answered: list[Asked], output: Output) -> bool:
+    def _is_evident(self, violation: Violation, about: Asked | None, output: Output) -> bool:
         """Whether the violation is more than two messages crossing."""
         if violation.rule == "cancel-stop":
-            return any(a.cancel_read_at is not None and not a.in_batch for a in answered)
+            return about is not None and about.cancel_read_at is not None and not about.in_batch
+        if violation.rule in ("shutting-down", "cancel-race"):
+            return False
         if violation.rule == "cancel-silence":
             cancelled = [a for a in self.dealings.open if a.cancel_step is not None]
             return bool(cancelled) and all(a.cancel_read_at is not None for a in cancelled)
         if violation.rule == "server-waits" and len(self._eras) > 1 and self.agreement is None:
             return False  # It may belong to a 2026-07-28 request that was cancelled.
-        is_on_get = self._is_http and output.exchange is None
-        return not (is_on_get and violation.rule in _ONE_STREAM_ONLY)
+        if self._is_http and about is not None and violation.rule.startswith("progress-"):
+            return output.exchange == about.step
+        return not (self._is_http and violation.rule in ONE_STREAM_ONLY)
 
     # Blame.
 

@@ -7,6 +7,7 @@ from ..core.rules.base import Rule
 from ..core.table import EDGES
 from ..core.vocabulary import CLIENT
 from .profile import Profile
+from .referee import ONE_STREAM_ONLY
 from .rules import PROBES
 from .steering import Coverage
 from .steps import CANCELLED
@@ -15,6 +16,7 @@ from .steps import CANCELLED
 _NOT_THE_SERVERS = {
     "batch-no-initialize",
     "cancel-not-initialize",
+    "cancel-race",
     "in-flight-limit",
     "message-limit",
     "shutting-down",
@@ -55,7 +57,7 @@ def scope(coverage: Coverage, profile: Profile, *, is_http: bool) -> dict[str, s
     if "exit-on-eof" in judged:
         judged.add("unanswered")
     if is_http:
-        judged -= {"stdio-lines"}
+        judged -= {"stdio-lines", *ONE_STREAM_ONLY}
     return {
         rule: None if rule in judged and _applies(rule, profile) else _why(rule, profile, is_http)
         for rule in SERVER_RULES
@@ -71,9 +73,9 @@ def _applies(rule: str, profile: Profile) -> bool:
 
 
 def _why(rule: str, profile: Profile, is_http: bool) -> str:
-    is_stdio_only = rule in ("stdio-lines", "exit-on-eof", "unanswered")
+    is_stdio_only = rule in ("stdio-lines", "exit-on-eof", "unanswered", *ONE_STREAM_ONLY)
     if is_stdio_only if is_http else rule.startswith("http-"):
-        return "as they belong to the other transport"
+        return "as that takes the other transport"
     if not _applies(rule, profile):
         return "as they belong to a revision that the server does not speak"
     if rule in _CANCELLING and not profile.has_slow_call:

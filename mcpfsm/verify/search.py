@@ -27,11 +27,11 @@ from .profile import Profile
 from .referee import Suspicion
 from .report import Finding, Report
 from .scope import scope
-from .steering import Compass, Coverage
+from .steering import SETTINGS, Compass, Coverage
 from .steps import Step
 
 #: Steps in a connection. The short ones try openings and endings, and the long ones build state.
-_LENGTHS = (40, 4, 60, 12, 80, 24)
+_LENGTHS = (40, 60, 50, 4, 80, 14)
 #: A server that is slower than this to start gets connections three times as long.
 _QUICK_START = 0.3
 #: However small the budget, a finding is worth this many seconds of shrinking.
@@ -177,6 +177,7 @@ class Search:
             connect=connect,
             calls=self.profile.calls,
             coverage=self.coverage,
+            setting=SETTINGS[number % len(SETTINGS)],
             length=length,
             is_late=lambda: self.is_late() and not failures,
             on_close=on_close,
@@ -230,6 +231,7 @@ class Search:
         return seconds / 4 if level is Level.ADVICE else seconds
 
     def _investigate(self, *conversations: Conversation) -> None:
+        self._investigating += sum(each.waited_in_vain for each in conversations)
         suspicions = [s for each in conversations for s in each.referee.suspicions.values()]
         for suspicion in sorted(suspicions, key=lambda s: -s.violation.level.rank):
             began = time.monotonic()

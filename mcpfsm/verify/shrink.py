@@ -35,7 +35,7 @@ def shrink(script: Script, culprit: int | None, trial: Trial) -> None:
 
     def accept(candidate: Script) -> bool:
         nonlocal script, is_confirmed
-        if candidate in tried or (is_confirmed and candidate == script):
+        if not candidate or candidate in tried or (is_confirmed and candidate == script):
             return False
         tried.append(candidate)
         taken = trial(candidate)
@@ -70,6 +70,8 @@ def shrink(script: Script, culprit: int | None, trial: Trial) -> None:
             for index in range(len(script)):
                 one = [*script[:index], *map(simplify, script[index : index + 1])]
                 accept(one + script[index + 1 :])
+    for index in range(len(script)):
+        any(map(accept, _parts_of_batch(script, index)))
     for candidate in _renamings(script):
         if accept(candidate):
             break
@@ -156,11 +158,12 @@ def _offering_known_version(message: Json) -> Json:
     return with_params(message, protocolVersion=HANDSHAKE_VERSIONS[-1]) if is_unknown else message
 
 
-def _one_request(step: Step) -> Step:
-    requests = [message for message in step.members if "id" in message]
-    return (
-        evolve(step, message=requests[:1]) if isinstance(step.message, list) and requests else step
-    )
+def _parts_of_batch(script: Script, index: int) -> Iterator[Script]:
+    """In place of a batch: one of its members, or else a batch of that one alone."""
+    for step in script[index : index + 1]:
+        members = step.members if isinstance(step.message, list) else []
+        for part in [*members, *([member] for member in members)]:
+            yield [*script[:index], evolve(step, message=part), *script[index + 1 :]]
 
 
 _SIMPLIFICATIONS: list[Callable[[Step], Step]] = [
@@ -170,7 +173,6 @@ _SIMPLIFICATIONS: list[Callable[[Step], Step]] = [
     _dropping(META_LOG_LEVEL),
     _each_message(_without_capabilities),
     _each_message(_offering_known_version),
-    _one_request,
 ]
 
 

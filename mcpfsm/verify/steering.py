@@ -13,9 +13,29 @@ from collections.abc import Hashable, Sequence
 from attrs import Factory, define
 
 from ..core.table import Edge
+from ..core.vocabulary import HANDSHAKE_VERSIONS
 from .conversation import Conversation
 from .moves import Move
 from .player import Player
+from .steps import UNKNOWN_VERSION
+from .strategies import Era
+
+_R1, _R2, _R3, _R4 = HANDSHAKE_VERSIONS
+#: The era and the offer of each connection, in turn. A run has too few connections to leave these
+#: to chance. The more moves a setting allows, the more often it comes; 2025-03-26 has batches.
+SETTINGS: Sequence[tuple[Era, str]] = (
+    ("handshake", _R4),
+    ("modern", _R4),
+    ("both", _R2),
+    ("handshake", _R3),
+    ("modern", _R4),
+    ("both", _R4),
+    ("handshake", _R2),
+    ("modern", _R4),
+    ("handshake", _R1),
+    ("both", _R2),
+    ("handshake", UNKNOWN_VERSION),
+)
 
 
 @define

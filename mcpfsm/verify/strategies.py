@@ -5,11 +5,12 @@ from typing import Literal
 from attrs import frozen
 from hypothesis import strategies as st
 
-from ..core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, LOG_LEVELS, Json, RequestId
-from .steps import UNKNOWN_VERSION, Pace
+from ..core.vocabulary import HANDSHAKE_VERSIONS, LOG_LEVELS, Json, RequestId
+from .steps import Pace
 
 __all__ = ["Manner", "Pace", "client_capabilities", "manners", "request_ids"]
 
+Era = Literal["handshake", "modern", "both"]
 ALL_CAPABILITIES: Json = {
     "roots": {"listChanged": True},
     "sampling": {},
@@ -83,7 +84,7 @@ class Plan:
 
     #: Seeds the choice among moves. Zero is kept for Hypothesis's simplest example.
     seed: int = 1
-    era: Literal["handshake", "modern", "both"] = "handshake"
+    era: Era = "handshake"
     #: Offered if the server speaks it, or if it is unknown.
     version: str = HANDSHAKE_VERSIONS[-1]
     capabilities: Json = ALL_CAPABILITIES
@@ -96,19 +97,10 @@ class Plan:
     is_idle: bool = False
 
 
-# The revision with batches has the most to explore.
-_OFFERS = (
-    *reversed(HANDSHAKE_VERSIONS),
-    HANDSHAKE_VERSIONS[-1],
-    *[BATCHING_VERSION] * 2,
-    UNKNOWN_VERSION,
-)
 plans: st.SearchStrategy[Plan] = st.builds(
     Plan,
     is_idle=st.sampled_from([True] + [False] * 7),
     seed=st.integers(0, 2**64),
-    era=st.sampled_from(("handshake", "modern", "both")),
-    version=st.sampled_from(_OFFERS),
     capabilities=client_capabilities,
     lawful_share=st.sampled_from((1.0, 1.0, 1.0, 0.7, 0.7, 0.0)),
     makes_slow_calls=st.sampled_from((False, False, False, True, True)),
