@@ -49,7 +49,7 @@ class Conversation:
         self._up_since: float | None = None
         self._gave_up = False
         #: The longest wait since the last step, which a replay has to make as well.
-        self._waited = Pace.JOINED
+        self._waited = Pace.PROMPT
         self.ended: Ended | None = None
         #: The seconds that went on being sure of a fault.
         self.waited_in_vain = 0.0

@@ -300,9 +300,13 @@ class Referee:
             asked.is_owed = False
 
     def _is_evident(self, violation: Violation, about: Asked | None, output: Output) -> bool:
-        """Whether the violation is more than two messages crossing."""
+        """Whether there is no innocent story, such as two messages crossing."""
         if violation.rule == "cancel-stop":
-            return about is not None and about.cancel_read_at is not None and not about.in_batch
+            if about is None or about.in_batch or (self._is_http and not about.was_overtaken):
+                return False
+            return about.cancel_read_at is not None
+        if violation.rule == "answer-once":  # The first answer may have been to a lookalike id.
+            return not any(asked.is_ambiguous for asked in self.dealings.asked)
         if violation.rule in ("shutting-down", "cancel-race"):
             return False
         if violation.rule == "cancel-silence":
