@@ -7,7 +7,7 @@ from attrs import Factory, define, field
 from .config import Stance
 from .ledger import Ledger, Memory, Pending
 from .message import Message
-from .vocabulary import CLIENT, META_CAPABILITIES, MODERN, Json, Side
+from .vocabulary import CLIENT, META_CAPABILITIES, MODERN, PEER, Json, Side
 
 # Enough to recognise any message that crossed another. Observers remember everything.
 _REMEMBERED_IDS = 1024
@@ -65,7 +65,7 @@ class Connection:
     def _empty_ledgers(self) -> dict[Side, Ledger]:
         size = _REMEMBERED_IDS if self.stance.side else None
         seen = not self.midway
-        return {side: Ledger(Memory(size, seen), Memory(size, seen)) for side in Side}
+        return {side: Ledger(Memory(size, seen), Memory(size, seen)) for side in PEER}
 
     @property
     def modern_only(self) -> bool:

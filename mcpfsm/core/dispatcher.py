@@ -47,6 +47,7 @@ from .vocabulary import (
 from .wire import LineSplitter, decode, encode
 
 ConfigT = TypeVar("ConfigT", bound=Config)
+_BYTES = (bytes, bytearray, memoryview)
 _SHUTDOWN, _CLOSED = ConnectionState.SHUTDOWN, ConnectionState.CLOSED
 
 
@@ -110,7 +111,7 @@ class Dispatcher(Generic[ConfigT]):
         A transport with exchanges, such as HTTP, names the one that carried the message, and
         says with `modern` that its headers put a request in 2026-07-28.
         """
-        if isinstance(data, bytes | bytearray | memoryview):
+        if isinstance(data, _BYTES):
             limits = self.config.limits
             for line in self._lines.feed(bytes(data)):
                 self._receive(decode(line, limits), exchange, modern)

@@ -14,6 +14,7 @@ import uvicorn
 import uvloop
 
 from .asgi import Receive, Refusal, Scope, Send, reply
+from .cork import CorkedProtocol
 
 if TYPE_CHECKING:
     from .app import HttpApp
@@ -67,7 +68,7 @@ async def _serve(app: HttpApp, listener: socket.socket) -> None:
 
     config = uvicorn.Config(
         route,
-        http="httptools",
+        http=CorkedProtocol,
         ws="none",
         lifespan="off",
         log_config=None,
