@@ -30,7 +30,7 @@ from .traits import Traits, traits_of
 #: What the client may do without excusing the server: the reaction is fixed, or it is a crossing.
 _FORESEEN = {"request-meta", "cancel-race", "unanswered"}
 _UNOPENED = "a message before the handshake"
-_REUSE = "reuse of a cancelled request's id or token"
+_REUSE = "reuse of an id or a token that may be in use"
 #: After these it is unclear which request a message is about, so few rules can be judged at all.
 _BLURRING = {"id-fresh", "id-not-pending", "progress-token", _REUSE}
 _CLEAR_REGARDLESS = ("crash", "exit-on-eof", "stdio-lines", "utf8", "jsonrpc", "response-shape")
@@ -144,12 +144,11 @@ class Referee:
         return asks_freely and all(map(is_modern, step.members))
 
     def _reuses(self, request: Json) -> list[str]:
-        """The server may have ignored a cancel, which would leave that id and token in use."""
+        """A cancel, which the server may ignore, does not by itself free an id or a token."""
         token = meta_of(request).get("progressToken")
         for asked in self.dealings.open:
-            shares_token = token is not None and token == asked.token
-            if asked.cancel_step is None:
-                continue
+            is_cancelled = asked.cancel_step is not None
+            shares_token = is_cancelled and token is not None and token == asked.token
             if asked.id == request["id"] or (shares_token and asked.cancel_read_at is None):
                 return [_REUSE]
             if shares_token:

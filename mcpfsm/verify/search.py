@@ -171,8 +171,9 @@ class Search:
             conversation.avoiding = self.casebook.patterns_to_avoid()
             return conversation
 
-        is_dear = (self.profile.startup or 0) > _QUICK_START and not self.is_http
-        length = _LENGTHS[number % len(_LENGTHS)] * (3 if is_dear else 1)
+        # A run that is bounded by a count does the same work on any machine.
+        is_dear = (self.profile.startup or 0) > _QUICK_START and self.orderings is None
+        length = _LENGTHS[number % len(_LENGTHS)] * (3 if is_dear and not self.is_http else 1)
         stage = Stage(
             connect=connect,
             calls=self.profile.calls,

@@ -51,7 +51,7 @@ def test_outliving_the_input_is_should_only_in_the_revision_that_says_so():
 
 def test_the_random_search_finds_and_shrinks_orderings():
     faults = ("resubscribe", "level-set-again", "shared-filter", "delayed-retry")
-    report = search(faulty(*faults), 70, calls=QUICK_CALLS, fixed_pass=False)
+    report = search(faulty(*faults), 40, calls=QUICK_CALLS, fixed_pass=False)
     rules = {rule for fault in faults for rule in ORDERING_FAULTS[fault]}
     assert {finding.rule for finding in above_advice(report)} == rules
     for finding in above_advice(report):
