@@ -34,9 +34,9 @@ from .steps import Step
 _LENGTHS = (40, 60, 50, 4, 80, 14)
 #: A server that is slower than this to start gets connections three times as long.
 _QUICK_START = 0.3
-#: However small the budget, a finding is worth this many seconds of shrinking.
-_LEAST_SHRINKING = 20.0
-#: And a failed assertion of the user's is worth this many connections.
+#: A finding is worth half the budget in shrinking, or this many starts, within these seconds.
+_SHRINKING_RUNS, _LEAST_SHRINKING, _MOST_SHRINKING = 30, 20.0, 90.0
+#: A failed assertion of the user's is worth this many connections.
 _MOST_RERUNS = 150
 
 _SETTINGS = settings(
@@ -228,7 +228,8 @@ class Search:
     # Findings.
 
     def _shrinking_time(self, level: Level) -> float:
-        seconds = max(_LEAST_SHRINKING, min(self.budget, 120) / 2)
+        wanted = max(self.budget / 2, _SHRINKING_RUNS * (self.profile.startup or 0))
+        seconds = min(max(wanted, _LEAST_SHRINKING), _MOST_SHRINKING)
         return seconds / 4 if level is Level.ADVICE else seconds
 
     def _investigate(self, *conversations: Conversation) -> None:

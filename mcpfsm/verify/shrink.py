@@ -104,6 +104,9 @@ def _guesses(script: Script, culprit: int | None) -> Iterator[Script]:
     ids = [message.get("id") for i in alike for message in script[i].members]
     aftermath = {i + near for i in everything if _target(script[i]) in ids for near in (-1, 0, 1)}
     windows.append(alike | aftermath | {last})
+    # Or whatever else concerns the same feature, such as `resources/`.
+    features = [(step.method or "").partition("/")[0] for step in script]
+    windows.append({i for i in everything if features[i] == features[culprit]})
     windows += [set(range(culprit - reach, culprit + reach)) | cancels for reach in (3, 10)]
     for window in windows:
         if doomed := everything - window - _opening(script):

@@ -65,12 +65,12 @@ def test_two_crashes_and_a_hang_are_three_findings():
     def handle(dispatcher, request):
         if request.method == "prompts/get":
             raise KeyError("prompt")
-        if request.params.get("cursor"):
+        if request.method == "tools/list" and request.params.get("cursor"):
             raise ValueError("cursor")
-        if request.id != 0:
+        if request.method != "prompts/list":
             serve(dispatcher, request)
 
-    report = search(loop(handle), 60)
+    report = search(loop(handle), 40)
     assert sorted(f.rule for f in report.findings if f.level == "must") == ["crash"] * 2 + ["hang"]
     assert max(map(client_messages, report.findings)) <= 3
     with pytest.raises(AssertionError, match="KeyError: 'prompt'"):
