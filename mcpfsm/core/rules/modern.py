@@ -130,9 +130,12 @@ def _result(conn: Connection, message: Message) -> Json | None:
     if request.message.meta.get(META_VERSION) != MODERN:
         return None
     body = message.body
-    return (
-        body if conn.speaks_modern or "resultType" in body or "supportedVersions" in body else None
-    )
+    return body if _is_bound(conn) or "resultType" in body or "supportedVersions" in body else None
+
+
+def _is_bound(conn: Connection) -> bool:
+    """After `initialize`, a server of both eras may keep to the handshake's on this connection."""
+    return conn.speaks_modern and conn.offer is None
 
 
 def _no_result(message: Message) -> Verdict:
@@ -220,7 +223,7 @@ def error_code(conn: Connection, message: Message) -> Verdict:
     reserved = -32099 <= code <= HEADER_MISMATCH and code < UNSUPPORTED_VERSION
     if not (reserved or code == RESOURCE_NOT_FOUND):
         return None
-    if message.opaque or not (conn.speaks_modern or conn.discovery):
+    if message.opaque or not (_is_bound(conn) or conn.stance.side is SERVER):
         return UNKNOWN
     return Fault(f"The error code {code} is retired or reserved in {MODERN}.")
 
