@@ -71,7 +71,7 @@ class Case:
             return bool(own.stderr) or _methods(own) == _methods(other)
         ours, theirs = _methods(own), _methods(other)
         is_loosely_alike = ours[-1:] == theirs[-1:] or len(ours) == len(theirs)
-        return ours[:-1] == theirs[:-1] or (is_loosely_alike and self.rule not in _COSTLY)
+        return ours[:-1] == theirs[:-1] or (is_loosely_alike and self.rule != "hang")
 
 
 def _wording(suspicion: Suspicion) -> str:

@@ -304,8 +304,9 @@ class Referee:
             if about is None or about.in_batch or (self._is_http and not about.was_overtaken):
                 return False
             return about.cancel_read_at is not None
-        if violation.rule == "answer-once":  # The first answer may have been to a lookalike id.
-            return not any(asked.is_ambiguous for asked in self.dealings.asked)
+        if violation.rule == "answer-once":  # One of the two may be to a lookalike id.
+            is_first = about is not None and not about.in_batch
+            return not (is_first or any(asked.is_ambiguous for asked in self.dealings.asked))
         if violation.rule in ("shutting-down", "cancel-race"):
             return False
         if violation.rule == "cancel-silence":

@@ -24,9 +24,12 @@ EVERYTHING_CALLS = {
     "trigger-long-running-operation": {"duration": 0.3, "steps": 2},
     "trigger-elicitation-request": {},
 }
-#: Races in the server, which a run may miss and a replay may need several tries to show.
-RACES = {"python-1": {"answer-once", "crash"}}
-TRIES = 10
+#: Races in the server, which a run may miss and a replay may need many tries to show.
+RACES = {
+    "python-1": {"answer-once", "crash"},
+    **{f"{name}-http": {"hang"} for name in ("python-1", "python-2", "fastmcp")},
+}
+TRIES = 20
 
 
 def peers_in(folder):

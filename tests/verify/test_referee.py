@@ -29,8 +29,8 @@ def result(id, **body):
     return "server", {"id": id, "result": body}
 
 
-def error(id, code):
-    return "server", {"id": id, "error": {"code": code, "message": ""}}
+def error(id, code, **data):
+    return "server", {"id": id, "error": {"code": code, "message": "", "data": data}}
 
 
 AGREED = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
@@ -104,6 +104,20 @@ CASES = {
     "a list that is refused in the other era": (
         [*OPENING, ask(1, "tools/list", _meta=META), error(1, -32600)],
         {"advice stateless"},
+    ),
+    "a 2026-07-28 request served in the era of the handshake": (
+        [
+            ask(7, "server/discover", _meta=META),
+            error(7, -32022, supported=["2026-07-28"]),
+            *OPENING,
+            ask(1, "tools/list", _meta=META),
+            result(1, tools=[]),
+        ],
+        set(),
+    ),
+    "an id whose type changed into an earlier one": (
+        [*OPENING, ask("0", "ping"), result(0)],
+        {"must response-id"},
     ),
     "a rate limit": ([ask(1, "tools/list", _meta=META), error(1, 429)], set()),
     "the wrong error for a missing _meta field": (
