@@ -51,6 +51,10 @@ class Asked:
         return is_modern(self.message)
 
     @property
+    def is_awaited(self) -> bool:
+        return not self.is_done and self.cancel_step is None
+
+    @property
     def token(self) -> Any:
         return meta_of(self.message).get("progressToken")
 
@@ -74,7 +78,7 @@ class Dealings:
 
     @property
     def awaited(self) -> list[Asked]:
-        return [asked for asked in self.open if not asked.is_done and asked.cancel_step is None]
+        return [asked for asked in self.open if asked.is_awaited]
 
     @property
     def running(self) -> list[Asked]:
@@ -91,8 +95,8 @@ class Dealings:
         alike = (
             asked for asked in candidates if str(request_id) in (str(asked.id), f"{asked.id}.0")
         )
-        # Where 1 was cancelled and "1" is awaited, an answer to 1 may be either's.
-        return min([*exact, *alike], key=lambda asked: asked.cancel_step is not None, default=None)
+        # Where "1" is awaited and 1 no longer is, an answer to 1 may be either's.
+        return min([*exact, *alike], key=lambda asked: not asked.is_awaited, default=None)
 
     def reported_on(self, message: object) -> Asked | None:
         """The latest request with the progress token that a notification carries."""

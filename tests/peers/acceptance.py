@@ -6,7 +6,6 @@ python -m tests.peers.acceptance FOLDER_OF_PEERS [--record] [NAME ...]
 import argparse
 import contextlib
 import os
-import shutil
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -51,17 +50,25 @@ def peers_in(folder):
     }
 
 
+def record(findings, folder, races):
+    """One replay for each rule. That of a race stays, if this run missed it."""
+    by_rule = {finding.rule: finding for finding in reversed(findings)}
+    for path in folder.glob("*.jsonl"):
+        if path.stem in by_rule or path.stem not in races:
+            path.unlink()
+    for finding in by_rule.values():
+        finding.save(folder)
+
+
 def examine(name, options):
     command, calls = peers_in(options.folder.absolute())[name]
     serving = listening(command) if name.endswith("-http") else contextlib.nullcontext(command)
     with serving as target:
         report = verify(target, calls=calls, seed=1)
-        if options.record:
-            shutil.rmtree(REPLAYS / name, ignore_errors=True)
-            for finding in above_advice(report):
-                finding.save(REPLAYS / name)
-        recorded = {path: path.name.partition(".")[0] for path in (REPLAYS / name).glob("*.jsonl")}
         races = RACES.get(name, set())
+        if options.record:
+            record(above_advice(report), REPLAYS / name, races)
+        recorded = {path: path.name.partition(".")[0] for path in (REPLAYS / name).glob("*.jsonl")}
         found = {finding.rule for finding in above_advice(report)}
         problems = [f"not found: {rule}" for rule in set(recorded.values()) - found - races]
         problems += [f"not recorded: {rule}" for rule in found - set(recorded.values()) - races]
