@@ -69,7 +69,11 @@ class Call:
 
     async def log(self, level: str, data: object, *, logger: str | None = None) -> None:
         """Log to the client, if it wants this level. The server needs `logging=True`."""
-        self._session.dispatcher.log(level, data, logger=logger, related=self._request)
+        try:
+            self._session.dispatcher.log(level, data, logger=logger, related=self._request)
+        except LocalProtocolError as error:
+            error.add_note("A Server declares logging with logging=True.")
+            raise
         await self._session.sent(self._request)
 
     async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]:

@@ -11,7 +11,7 @@ from attrs import evolve
 from .. import __version__
 from ..core.config import ClientConfig
 from ..core.events import Agreement, LocalProtocolError, Notification, Violation
-from ..core.methods import LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, Method
+from ..core.methods import INPUT_METHODS, LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, Method
 from ..core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, MODERN, Json, member
 from ..core.wire import Limits
 from .client_link import Callbacks, ClientLink, Command, InputHandler, StdioLink
@@ -82,6 +82,9 @@ class Client:
         for method in handlers or ():
             declare(declared, METHODS[method].capability if method in METHODS else ())
         self._config = ClientConfig(name, version, declared | (capabilities or {}), **options)
+        for method in handlers or ():
+            if self._config.method(method) is None:
+                raise ValueError(f"{method!r} is not in `methods`, nor one of {INPUT_METHODS}.")
         self._callbacks = Callbacks(handlers or {}, on_notification, on_violation)
         self._open_link: ClientLink | None = None
         self._renewing = asyncio.Lock()

@@ -26,7 +26,10 @@ class Callbacks:
     async def answer(self, method: str, params: Json) -> Json:
         if method not in self.handlers:
             raise RpcError(METHOD_NOT_FOUND, f"This client has no handler for {method}.")
-        return await self.handlers[method](params)
+        result = await self.handlers[method](params)
+        if not isinstance(result, dict):
+            raise TypeError(f"The handler for {method} returned {result!r}, not a dict.")
+        return result
 
 
 class ClientLink(Driver[ClientDispatcher]):

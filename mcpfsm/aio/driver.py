@@ -182,7 +182,7 @@ class Driver(Generic[DispatcherT]):
                 dispatcher.respond(request, await self.handle(request))
             except RpcError as error:
                 dispatcher.fail(request, error.code, error.message, error.data)
-        except (Exception, asyncio.CancelledError) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             # A cancellation that is not the peer's must not leave the request unanswered.
             if not (request.finished and isinstance(error, asyncio.CancelledError)):
                 logger.exception("The handler for %s failed.", request.method)

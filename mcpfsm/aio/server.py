@@ -3,11 +3,13 @@
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
+from difflib import get_close_matches
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from attrs import evolve
 
 from ..core.config import ServerConfig
+from ..core.events import LocalProtocolError
 from ..core.methods import METHODS, Method, declares
 from ..core.server import ServerDispatcher
 from ..core.vocabulary import SERVER, Json
@@ -94,8 +96,10 @@ class Server:
         Pass a `Method` for one of your own that an experimental capability or extension gates.
         """
 
+        named = _as_method(method)
+
         def register(handle: Handler) -> Handler:
-            self.handlers[self._register(method, handle, is_request=True)] = handle
+            self.handlers[self._register(named, handle, is_request=True)] = handle
             return handle
 
         return register
@@ -105,8 +109,10 @@ class Server:
     ) -> Callable[[NotificationHandler], NotificationHandler]:
         """Register `async def handle(params: dict)` for a client's notification."""
 
+        named = _as_method(method)
+
         def register(handle: NotificationHandler) -> NotificationHandler:
-            self.notification_handlers[self._register(method, handle, is_request=False)] = handle
+            self.notification_handlers[self._register(named, handle, is_request=False)] = handle
             return handle
 
         return register
@@ -124,7 +130,11 @@ class Server:
     def announce(self, method: str, params: Json | None = None) -> None:
         """Tell every client that asked about a change, such as a list's or a resource's."""
         # A dispatcher with no peer still refuses what is undeclared or cannot be sent.
-        ServerDispatcher(self.config).notify(method, params)
+        try:
+            ServerDispatcher(self.config).notify(method, params)
+        except LocalProtocolError as error:
+            error.add_note("A Server declares changes with list_changed=[...] and subscribe=True.")
+            raise
         for audience in list(self.audiences):
             audience(method, params)
 
@@ -174,9 +184,7 @@ class Server:
                 except Exception:
                     logger.exception("A shutdown hook failed.")
 
-    def _register(self, method: str | Method, handle: object, *, is_request: bool) -> str:
-        if isinstance(method, str):
-            method = METHODS.get(method) or Method(method)
+    def _register(self, method: Method, handle: object, *, is_request: bool) -> str:
         name = method.name
         if self._config is not None:
             raise RuntimeError(f"Register {name} before the server starts to serve.")
@@ -190,6 +198,18 @@ class Server:
             raise TypeError(f"The handler for {name} has to be an async def.")
         self._methods[name] = method
         return name
+
+
+def _as_method(method: str | Method) -> Method:
+    if isinstance(method, Method):
+        return method
+    if not isinstance(method, str):
+        raise TypeError('Name the method, as in @server.handler("tools/call").')
+    if method in METHODS:
+        return METHODS[method]
+    if meant := get_close_matches(method, METHODS, 1, cutoff=0.85):
+        raise ValueError(f"Did you mean {meant[0]!r}? If not, pass Method({method!r}).")
+    return Method(method)
 
 
 async def _call(hook: Callable[[], Awaitable[None] | None]) -> None:

@@ -7,12 +7,13 @@ import os
 import signal
 import stat
 import sys
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
 from ..core.connection import ConnectionState
 from ..core.server import ServerDispatcher
+from .running import run_to_end
 from .session import Session
 
 if TYPE_CHECKING:
@@ -42,29 +43,44 @@ def claim_streams() -> tuple[int, int]:
 
 
 def run(server: Server, tracer: StreamTracer | None = None) -> None:
-    # `asyncio.run` would wait for ever for a handler that ignores its cancellation.
+    async def serve_then_ignore_signals() -> None:
+        try:
+            await serve(server, tracer)
+        finally:
+            # A client may follow one signal with another, which must not undo a clean exit.
+            signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+            for number in _SIGNALS:
+                loop.remove_signal_handler(number)
+                signal.signal(number, signal.SIG_IGN)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+
     loop = asyncio.new_event_loop()
-    try:
-        loop.run_until_complete(serve(server, tracer))
-    finally:
-        # A client may follow one signal with another, which must not undo a clean exit.
-        for number in _SIGNALS:
-            loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_IGN)
-        loop.close()
+    run_to_end(loop, serve_then_ignore_signals())
 
 
 async def serve(server: Server, tracer: StreamTracer | None = None) -> None:
     loop = asyncio.get_running_loop()
     link = _Link(server, *claim_streams(), tracer)
+    starting = asyncio.timeout(None)
+
+    def stop(reason: str) -> None:
+        link.stop(reason)
+        with suppress(RuntimeError):  # The start-up hooks are over already.
+            starting.reschedule(loop.time())
+
     for number in _SIGNALS:
-        loop.add_signal_handler(number, link.stop, number.name)
-    async with server.running():
-        server.audiences.add(link.announce)
+        loop.add_signal_handler(number, stop, number.name)
+    async with AsyncExitStack() as stack:
         try:
-            await link.serve()
-        finally:
-            server.audiences.discard(link.announce)
+            async with starting:
+                await stack.enter_async_context(server.running())
+        except TimeoutError:
+            if starting.expired():
+                return
+            raise
+        server.audiences.add(link.announce)
+        stack.callback(server.audiences.discard, link.announce)
+        await link.serve()
 
 
 class _Link:

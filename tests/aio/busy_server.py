@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 
 from mcpfsm import Method
 from mcpfsm.aio import RpcError, Server
@@ -26,6 +27,7 @@ def say(text):
 
 
 server.on_startup(lambda: say("started"))
+server.on_startup(lambda: asyncio.sleep(float(os.environ.get("START_UP", "0"))))
 server.on_shutdown(lambda: say("stopped"))
 
 
@@ -70,6 +72,11 @@ async def call_tool(call):
                     await asyncio.sleep(600)
                 except asyncio.CancelledError:
                     say("ignoring")
+        case "block a thread":
+            await call.progress(await asyncio.to_thread(int, "1"))
+            await asyncio.to_thread(time.sleep, 600)
+        case "exit":
+            sys.exit(3)
         case "ask":
             first = await call.ask({"roots": ROOTS, "name": NAME})
             return {"answers": first | await call.ask({"again": NAME})}

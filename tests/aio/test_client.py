@@ -109,6 +109,16 @@ async def test_a_cancelled_task_cancels_and_a_death_fails_every_call(version):
             assert raised.value.exit_status == 3
 
 
+@run
+async def test_a_mistake_in_a_callback_is_named():
+    with pytest.raises(ValueError, match="elicitation/create"):
+        Client(BUSY, handlers={"elicitation": asyncio.sleep})
+    forgetful = dict.fromkeys(["roots/list", "elicitation/create"], lambda _: asyncio.sleep(0))
+    async with Client(BUSY, handlers=forgetful) as client:
+        with pytest.raises(TypeError, match="roots/list returned None"):
+            await client.request("tools/call", {"name": "ask"})
+
+
 @pytest.mark.parametrize("how", ["refuses", "empty", "silent", "exits", "banner"])
 @run
 async def test_falling_back(how):

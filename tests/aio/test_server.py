@@ -17,6 +17,8 @@ async def handle(call):
     ("method", "handler", "complaint"),
     [
         ("ping", handle, "takes no handler"),
+        ("tool/call", handle, "Did you mean 'tools/call'"),
+        (handle, handle, "Name the method"),
         ("roots/list", handle, "takes no handler"),
         ("notifications/x", handle, "notification_handler"),
         ("tools/call", handle, "already"),

@@ -51,7 +51,7 @@ def test_prints_go_to_stderr_and_hooks_run_once(command, monkeypatch):
     assert stderr.splitlines() == expected
 
 
-@pytest.mark.parametrize("name", ["raise", "return nonsense", "cancel itself"])
+@pytest.mark.parametrize("name", ["raise", "return nonsense", "cancel itself", "exit"])
 def test_a_handlers_failure_stays_on_stderr(name):
     answers, stderr = serve(tool(1, name), tool(2, "fine"))
     assert answers[1]["error"] == {"code": -32603, "message": "Internal error."}
@@ -93,8 +93,16 @@ def test_a_signal_drains_and_exits_cleanly(signals):
         assert process.stderr.read().count(b"stopped") == 1
 
 
-def test_a_handler_that_ignores_cancellation_cannot_keep_the_process_alive():
-    with running(tool(1, "ignore cancel"), drain=0.1) as process:
+def test_a_signal_ends_a_slow_start():
+    with subprocess.Popen(COMMAND, env={**os.environ, "START_UP": "600"}, **PIPES) as process:
+        assert b"started\n" in iter(process.stderr.readline, b"")
+        process.terminate()
+        assert (process.wait(), process.stderr.read()) == (0, b"stopped\n")
+
+
+@pytest.mark.parametrize("name", ["ignore cancel", "block a thread"])
+def test_a_handler_that_ignores_cancellation_cannot_keep_the_process_alive(name):
+    with running(tool(1, name), drain=0.1) as process:
         stdout, stderr = process.communicate()
     assert (json.loads(stdout)["error"]["code"], process.returncode) == (-32603, 0)
     assert b"stopped" in stderr

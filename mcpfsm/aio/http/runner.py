@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import uvicorn
 import uvloop
 
+from ..running import run_to_end
 from .asgi import Receive, Refusal, Scope, Send, reply
 from .cork import CorkedProtocol
 
@@ -51,12 +52,7 @@ def run(app: HttpApp, host: str, port: int) -> None:
     with socket.create_server((host, port), family=family) as listener:
         # At the stock threshold, a few requests in flight are enough to start a collection.
         gc.set_threshold(max(gc.get_threshold()[0], 20_000))
-        # `asyncio.run` would wait for ever for a handler that ignores its cancellation.
-        loop = uvloop.new_event_loop()
-        try:
-            loop.run_until_complete(_serve(app, listener))
-        finally:
-            loop.close()
+        run_to_end(uvloop.new_event_loop(), _serve(app, listener))
 
 
 async def _serve(app: HttpApp, listener: socket.socket) -> None:
