@@ -59,6 +59,11 @@ def _as_json(reports: dict[str, Report]) -> dict[str, object]:
             for finding in report.findings
         ],
         "not_judged": sorted({rule for report in reports.values() for rule in report.not_judged}),
+        "unopened": [
+            {"file": path, "line": line, "message": reason}
+            for path, report in reports.items()
+            for line, reason in report.unopened
+        ],
         "messages": sum(report.messages for report in reports.values()),
         "connections": sum(report.connections for report in reports.values()),
     }
@@ -67,6 +72,8 @@ def _as_json(reports: dict[str, Report]) -> dict[str, object]:
 def _print_report(path: str, report: Report) -> None:
     for finding in report.findings:
         print(describe(path, finding.violation, finding.count, finding.server))
+    for line, reason in report.unopened:
+        print(printable(f"{path}:{line}: note: this connection never opened: {reason}."))
     counts = (
         _counted(len(report.findings), "finding"),
         _counted(report.messages, "message"),

@@ -42,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     output: Path | None = options.output
     format = options.format or _FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "")
+    if format is None and output and output.suffix.lower() in (".pdf", ".jpg", ".jpeg", ".gif"):
+        raise UsageError(f"cannot draw a {output.suffix} file. Use .svg, .png, .dot or .mmd")
     if format == "png" and output is None and sys.stdout.isatty():
         raise UsageError("a PNG is not for a terminal. Add -o FILE.png")
     picture = _sequence(options, format) if options.file else _states(options, format)

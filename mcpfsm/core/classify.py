@@ -45,7 +45,10 @@ def classify(
     """
     message = Message(sender, Kind.MALFORMED, conn.revision)
     message.exchange = exchange
-    if isinstance(value, dict):
+    if sender is SERVER and _is_print(value):
+        cause = f"Printed JSON that is no message: {quote(value)}."
+        _read_malformed(conn, message, Flaw("stdio-lines", cause))
+    elif isinstance(value, dict):
         flaw = _call_flaw(value) if "method" in value else _response_flaw(value)
         if flaw:
             _read_malformed(conn, message, Flaw(*flaw, value))
@@ -66,6 +69,17 @@ def classify(
     else:
         _read_malformed(conn, message, Flaw("jsonrpc", f"{quote(value)} is not an object."))
     return message
+
+
+def _is_print(value: Any) -> bool:
+    """Whether `value` is a structured log line or the like, and no attempt at JSON-RPC."""
+    if isinstance(value, dict):
+        if "jsonrpc" in value or str(value.get("method")).startswith("notifications/"):
+            return False
+        return "id" not in value or not value.keys() & {"method", "result", "error"}
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(each, list) or _is_print(each) for each in value)
+    return not isinstance(value, Flaw)
 
 
 def _call_flaw(value: Json) -> tuple[str, str] | None:

@@ -17,9 +17,10 @@ from .vocabulary import CLIENT, MODERN, PEER, SERVER, Json, Side, is_id
 from .wire import Limits, decode, not_json
 
 _ORDER = ("client-waits", "send-initialized", "server-waits", "initialized-order")
-#: What follows from a broken handshake, and would only tell the same story again.
+#: What follows from a fault, and would only tell the same story again.
 _CONSEQUENCES: Mapping[str, tuple[str, ...]] = {
     "initialize-first": _ORDER,
+    "response-id": ("unanswered",),
     "initialized-order": ("send-initialized", "server-waits"),
 }
 _LIMITS = Limits(message_bytes=2**31, nesting=512)
@@ -171,7 +172,13 @@ class Observer:
 
     def _follow_opening(self, message: Message, taken: bool) -> None:
         conn, request = self._conn, message.request
-        if request is None or message.error is not None:
+        if message.error is not None:
+            return
+        if request is None:
+            if conn.opening and not conn.opening.ending and "protocolVersion" in message.body:
+                # Its id is wrong, but the client may well take it for the initialize result.
+                conn.opening.excused = True
+                self._lose_track()
             return
         asked = request.message
         if asked.method == "server/discover" and message.opaque and conn.offer is None:

@@ -12,6 +12,7 @@ from .connections import Observed, observe_all
 from .record import Record
 
 _PARTICULARS = re.compile(r'"(?:\\.|[^"\\])*"|-?\d[\d.e+-]*')
+_MOST_UNOPENED = 20
 _Key = tuple[str | None, str, str, str, str]
 
 
@@ -44,6 +45,8 @@ class Report:
     findings: list[Finding] = Factory(list)
     #: The rules that the file did not show enough to judge, at least once.
     not_judged: set[str] = Factory(set)
+    #: The first connections that never opened, as line and reason. That need be nobody's fault.
+    unopened: list[tuple[int | None, str]] = Factory(list)
     messages: int = 0
     connections: int = 0
 
@@ -67,6 +70,9 @@ def check(records: Iterable[Record]) -> Report:
             report.messages += connection.messages
             report.connections += connection.messages > 0
             report.not_judged |= connection.observer.not_judged
+            never_opened = connection.observer.state and not connection.observer.version
+            if connection.setback and never_opened and len(report.unopened) < _MOST_UNOPENED:
+                report.unopened.append(connection.setback)
             for key, finding in unsettled.pop(connection, {}).items():
                 settled.setdefault(key, evolve(finding, count=0)).count += finding.count
     report.findings = sorted(settled.values(), key=lambda finding: finding.violation.line or 0)
@@ -79,9 +85,12 @@ def _add(findings: dict[_Key, Finding], violation: Violation, server: str | None
         findings[key].count += 1
         return
     # The end of a connection can prove that what was only advice had been a breach after all.
-    for earlier_key, earlier in list(findings.items()):
-        first = earlier.violation
-        same_place = (first.rule, first.line) == (violation.rule, violation.line)
-        if same_place and first.level is Level.ADVICE and violation.level is not Level.ADVICE:
+    advised = {
+        earlier_key: earlier.violation.line
+        for earlier_key, earlier in findings.items()
+        if (earlier.violation.rule, earlier.violation.level) == (violation.rule, Level.ADVICE)
+    }
+    if violation.level is not Level.ADVICE and violation.line in advised.values():
+        for earlier_key in advised:
             del findings[earlier_key]
     findings[key] = Finding(violation, server=server)

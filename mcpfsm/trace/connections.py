@@ -7,7 +7,8 @@ from attrs import Factory, define, evolve
 from ..core.connection import ConnectionState
 from ..core.events import Violation
 from ..core.observer import Observer
-from ..core.vocabulary import CLIENT, Side
+from ..core.vocabulary import CLIENT, SERVER, Side, member
+from ..core.wire import quote
 from .record import Record
 
 #: A start this soon after an unended connection's last line suggests two processes, one log.
@@ -37,6 +38,8 @@ class Observed:
     messages: int = 0
     last_time: float | None = None
     opening_id: object = None
+    #: The line of an `initialize` that has not succeeded so far, and what became of it.
+    setback: tuple[int | None, str] | None = None
     ended: set[Side] = Factory(set)
     #: A host's closing lines, kept until it is clear that they were about this process.
     closings: dict[Side | None, Record] = Factory(dict)
@@ -102,9 +105,10 @@ def _follow(earlier: Observed | None, record: Record) -> Observed:
     following = Observed(observer, record.server, record.session, reconnected)
     if not earlier.messages:
         return evolve(following, overlaps=earlier.overlaps, haunted=earlier.haunted)
-    if record.server is not None and not earlier.closings:
+    if record.server is not None and SERVER not in earlier.closings:
+        pause = abs((record.time or 0) - (earlier.last_time or 0))
         following.haunted = True
-        following.overlaps = abs((record.time or 0) - (earlier.last_time or 0)) < _OVERLAP_SECONDS
+        following.overlaps = pause < _OVERLAP_SECONDS and not earlier.closings
     return following
 
 
@@ -116,8 +120,7 @@ def _observe(connection: Observed, record: Record) -> Step:
     else:
         connection.messages += 1
         connection.last_time = record.time
-        if connection.opening_id is None:
-            connection.opening_id = _opening_id(record)
+        _follow_opening(connection, record)
     violations = record.show_to(observer)
     if violations and connection.haunted:
         broken = {violation.rule for violation in violations}
@@ -125,6 +128,20 @@ def _observe(connection: Observed, record: Record) -> Step:
         observer.not_judged |= doubtful
         violations = [violation for violation in violations if violation.rule not in doubtful]
     return Step(connection, record, violations)
+
+
+def _follow_opening(connection: Observed, record: Record) -> None:
+    message = record.message
+    if (opening_id := _opening_id(record)) is not None:
+        if connection.opening_id is None or connection.setback:
+            connection.opening_id = opening_id
+            connection.setback = record.line, "initialize was not answered"
+    elif connection.setback and record.sender is SERVER and isinstance(message, dict):
+        if "error" in message and message.get("id") == connection.opening_id:
+            code, text = (quote(member(message, "error").get(key)) for key in ("code", "message"))
+            connection.setback = record.line, f"initialize was refused with error {code}, {text}"
+        elif "result" in message and message.get("id", connection.opening_id) == connection.opening_id:
+            connection.setback = None
 
 
 def _finish(connection: Observed) -> Iterator[Step]:

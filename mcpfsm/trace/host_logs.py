@@ -19,6 +19,8 @@ _DESKTOP_PREFIXES = (
 )
 _VSCODE_PREFIX = re.compile(rf"(?P<time>\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{{3}}) {_LEVEL} ")
 _CUT = re.compile(r"\[\d+ chars truncated\]")
+# JavaScript's complaints, less "Unexpected end of JSON input", which a blank line earns too.
+_NOT_JSON = re.compile(r"(SyntaxError: )?(Unexpected token|[\w ',:}\]-]{1,80} JSON at position \d)")
 _SUMMARY = re.compile(
     r'(?:method="(?P<method>[^"]*)" ?)?(?:id=(?P<id>"[^"]*"|\S+) ?)?'
     r"(?:(?P<body>params|result|error)(?:\(code=(?P<code>-?\d{1,9}))?.*)?"
@@ -61,7 +63,7 @@ class DesktopLog:
             return Record("open")
         if text.startswith(lead := "Era probe verdict: "):
             self._is_modern[name] = text.startswith("modern", len(lead))
-        elif level == "error" and text.removeprefix("SyntaxError: ").startswith("Unexpected token"):
+        elif level == "error" and _NOT_JSON.match(text):
             shown = re.search(r', (?:\.\.\.)?"(.*)"', text[:500])
             return Record("message", SERVER, shown[1] if shown else text)
         for ending, side in _DESKTOP_ENDINGS.items():

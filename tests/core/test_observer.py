@@ -80,6 +80,9 @@ def test_what_is_legal_raises_no_alarm(steps):
         ([c(initialize()), s(agreed("0", R4, OFFERED)), c(INITIALIZED), LIST], ["response-id"]),
         ([c(request(0, "initialize")), s(agreed()), c(INITIALIZED), LIST], ["initialize-first"]),
         ([*READY, c([LIST[1]]), s(error(None, -32600)), s(EOF)], ["no-batch"]),
+        ([c(initialize()), s(agreed(1, R4, OFFERED)), c(INITIALIZED), LIST], ["response-id"]),
+        ([*READY, LIST, s({"id": 1, "name": "row"}), s(result(1))], ["stdio-lines"]),
+        ([*READY, s([1, 2, 3])], ["stdio-lines"]),
         ([*READY, c("junk"), s(error(None, -32700))], ["stdio-lines"]),
         ([*READY, CALL, CALL, s(result(1)), s(progress("t", 1)), s(result(1))], ["id-fresh"]),
         (
@@ -100,6 +103,7 @@ def test_one_fault_gives_one_finding(steps, expected):
         ([], {"reconnected": True}, None, "reconnected without a new handshake"),
         ([c(initialize()), s(error(0, -32603))], {}, None, "initialize failed"),
         (READY[:2], {}, None, "notifications/initialized has not been sent"),
+        ([*READY[:2], c({"jsonrpc": "2.0", "method": "initialized"})], {}, None, "not its name"),
         (READY[:2], {}, 7, "POST overtook"),
     ],
 )

@@ -14,6 +14,7 @@ from tests.wire import (
     SHARED,
     agreed,
     cancel,
+    error,
     initialize,
     log,
     needs_shared,
@@ -113,9 +114,9 @@ def test_cut_json_blames_nobody_and_keeps_what_is_whole():
 
 
 def test_text_on_stdout_is_found_in_both_hosts():
-    error = "Unexpected token 'h', \"hello\" is not valid JSON"
+    complaint = "Unexpected token 'h', \"hello\" is not valid JSON"
     warning = '2026-01-05 09:00:00.000 [warning] Failed to parse message: "hello\\n"\n'
-    for text in (desktop([error], prefix="[s] [error]"), warning):
+    for text in (desktop([complaint], prefix="[s] [error]"), warning):
         [finding] = report(text).findings
         assert (finding.violation.rule, finding.violation.by) == ("stdio-lines", "server")
         assert '"hello"' in finding.violation.message
@@ -145,6 +146,31 @@ def test_two_processes_in_one_log_raise_no_alarm():
 def test_a_restart_after_a_kill_is_still_judged():
     text = desktop(START + OPENING) + desktop(START + FAULTY, hour=11)
     assert findings(text) == [(11, "must", "declare-capability")]
+
+
+def test_the_late_answer_of_a_server_that_was_not_seen_to_end_is_not_judged():
+    restarted = START + OPENING[:1] + CLOSE[:1] + START + OPENING[:2] + OPENING[1:]
+    assert findings(desktop(restarted)) == []
+
+
+def test_a_connection_that_never_opened_is_noted():
+    refusal = ("server", error(0, -32602))
+    assert report(trace(OPENING[:1])).unopened == [(1, "initialize was not answered")]
+    [(line, reason)] = report(trace([OPENING[0], refusal])).unopened
+    assert (line, "-32602" in reason) == (2, True)
+    assert report(trace([OPENING[0], refusal, *OPENING])).unopened == []
+
+
+@pytest.mark.parametrize(
+    ("complaint", "found"),
+    [
+        ("Unexpected non-whitespace character after JSON at position 4 (line 1 column 5)", 1),
+        ("Expected ',' or ']' after array element in JSON at position 5", 1),
+        ("Unexpected end of JSON input", 0),
+    ],
+)
+def test_desktops_other_complaints_of_text(complaint, found):
+    assert len(findings(desktop(OPENING) + desktop([complaint], prefix="[my server] [error]"))) == found
 
 
 def test_late_news_of_an_earlier_process_ends_nothing():

@@ -20,7 +20,7 @@ def _flaw(message: Message, rule_id: str) -> Verdict:
     code=PARSE_ERROR,
 )
 def stdio_lines(conn: Connection, message: Message) -> Verdict:
-    """Each line is JSON."""
+    """Each line is JSON, and a server prints nothing but messages."""
     return _flaw(message, "stdio-lines")
 
 

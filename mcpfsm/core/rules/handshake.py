@@ -82,14 +82,23 @@ def send_initialized(conn: Connection, message: Message) -> Verdict:
         cause = (
             f"{quote(conn.hasty.method)} came before initialization: "
             "the connection ended, and notifications/initialized was never sent."
-        )
+        ) + _near_miss(conn, conn.hasty)
         return Fault(cause, harmless=True, culprit=conn.hasty)
     if message.method in ("ping", "logging/setLevel"):
         return None
     why = "notifications/initialized has not been sent"
     if message.exchange is not None:
         why += ", or this POST overtook it"
-    return Fault(f"{quote(message.method)} came before initialization: {why}.", open=True)
+    cause = f"{quote(message.method)} came before initialization: {why}."
+    return Fault(cause + _near_miss(conn, message), open=True)
+
+
+def _near_miss(conn: Connection, early: Message) -> str:
+    if early.method == "notifications/initialized":
+        return " With an id it is a request, and does not count."
+    if "initialized" in (early.method, conn.notified.get(CLIENT)):
+        return ' The client sent "initialized", which is not its name.'
+    return ""
 
 
 @rule(_OPENING, "Send it once, after the initialize result.", advice=VERSIONS)

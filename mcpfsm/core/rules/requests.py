@@ -97,7 +97,7 @@ def answer_once(conn: Connection, message: Message) -> Verdict:
 
 @rule(
     "basic/index#notifications",
-    "Send nothing in reply to a message that has no id.",
+    "Give a response its request's id, and send nothing in reply to a notification.",
     must=VERSIONS,
     reaction=Reaction.SERVE,
 )
