@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     require_extra("verify", "hypothesis", "httpx2")
     from ..verify.rules import PROBES
-    from ..verify.text import junit, summary
+    from ..verify.text import junit, summary, tally
 
     _check_options(options)
     check_rule_ids(options.ignore, {*RULES, *PROBES})
@@ -87,7 +87,7 @@ def run(options: argparse.Namespace) -> int:
             if file and not options.replay:
                 print(printable(f"    replay: {_replay_command(options, file)}"))
             print()
-        print(summary(report))
+        print(f"Replayed {printable(options.replay)}. {tally(report)}" if options.replay else summary(report))
     if options.junit:
         _write(options.junit, junit(report, Level(options.fail_on)))
     return exit_status((finding.level for finding in report.findings), options.fail_on)
@@ -212,6 +212,8 @@ class _Progress:
             f"{report.seconds:.0f} s: {report.connections} connections, "
             f"{report.messages} messages, found {found}"
         )
+        if not report.connections:
+            line = f"{report.seconds:.0f} s: on the first connection"
         if self._is_terminal:
             line = line[: shutil.get_terminal_size().columns - 1]
             print("\r" + line.ljust(self._width), end="", file=sys.stderr, flush=True)

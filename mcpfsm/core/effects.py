@@ -152,7 +152,7 @@ def refuse(conn: Connection, message: Message) -> None:
         conn.garbled = tuple({*conn.garbled, message.sender})
     elif message.kind is Kind.CANCEL and message.request is not None:
         message.request.excused = True
-    if message.id is None and message.method:
+    if message.id is None and message.method and not earns_anonymous_error(message):
         note_notification(conn, message)
 
 

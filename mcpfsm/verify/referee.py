@@ -15,7 +15,7 @@ from ..core.events import Violation
 from ..core.observer import Observer
 from ..core.rules.base import Level
 from ..core.table import Edge
-from ..core.vocabulary import CLIENT, META_SUBSCRIPTION, META_VERSION, MODERN, SERVER, Json, is_id
+from ..core.vocabulary import CLIENT, META_SUBSCRIPTION, META_VERSION, MODERN, PARSE_ERROR, SERVER, Json, is_id, member
 from ..core.wire import quote
 from ..trace.record import Record
 from ..trace.recorder import record_of
@@ -156,8 +156,8 @@ class Referee:
         return []
 
     def _is_in_era(self, request: Json, was_ready: bool, is_batch: bool) -> bool:
-        if is_modern(request):
-            return self._profile.speaks_modern
+        if is_modern(request):  # That revision has no batches, whatever a handshake agreed.
+            return self._profile.speaks_modern and not is_batch
         if request["method"] == "ping" and is_batch:
             return was_ready
         # Whether a ping may come before initialize is undecided.
@@ -182,7 +182,7 @@ class Referee:
             elif asked := self.dealings.find(message.get("id"), output.exchange):
                 answered.append(asked)
                 self._note_answer(asked, message, now, is_batch, is_sound=rules <= {"cancel-stop"})
-            elif "answer-once" not in rules:
+            elif "answer-once" not in rules and not _is_parse_error(message):
                 self._excuse_awaited()
         for violation in violations:
             about = answered[0] if answered else self.dealings.reported_on(record.message)
@@ -356,6 +356,11 @@ class Referee:
             self.suspicions[key] = Suspicion(
                 violation, self.script[:], self.traits[:], self.trace[:], provocation, **evidence
             )
+
+
+def _is_parse_error(answer: Json) -> bool:
+    """It answers no request in particular, so a sound request is still owed its own."""
+    return answer.get("id") is None and member(answer, "error").get("code") == PARSE_ERROR
 
 
 def _names_known_version(request: Json) -> bool:

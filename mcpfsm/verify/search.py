@@ -99,7 +99,11 @@ class Search:
     # The survey and the fixed pass.
 
     def _get_acquainted(self, *, with_tour: bool) -> list[Conversation]:
-        first = self._visit(survey.introductions(with_tour=with_tour))
+        first: list[Conversation] = []
+        for visit in survey.introductions(with_tour=with_tour):
+            first.append(self._visit(visit, first))
+            if _is_mute(first[0]):  # A server of either era would have said something.
+                break
         if not self.profile.capabilities:
             raise VerifyError(_why_unusable(first[0]))
         if self.profile.calls and not any("tools" in c for c in self.profile.capabilities.values()):
@@ -111,7 +115,7 @@ class Search:
         try:
             self._investigate(*visited)
             for visit in survey.further_visits(self.profile, with_tour=with_tour):
-                self._investigate(*self._visit([visit]))
+                self._investigate(self._visit(visit))
         except VerifyError as error:
             self._cut_short = str(error)
         # However slow the server is to start, the random search gets half of the budget.
@@ -119,18 +123,14 @@ class Search:
         self._deadline = max(planned, time.monotonic() + self.budget / 2)
         self._investigating = 0.0
 
-    def _visit(self, visits: Iterable[survey.Visit]) -> list[Conversation]:
-        visited: list[Conversation] = []
-
+    def _visit(self, visit: survey.Visit, earlier: Collection[Conversation] = ()) -> Conversation:
         def is_sure(rule: str) -> bool:
-            suspected = (key[0] for done in visited for key in done.referee.suspicions)
+            suspected = (key[0] for done in earlier for key in done.referee.suspicions)
             return rule not in suspected and self.casebook.is_worth_waiting_for(rule)
 
-        for visit in visits:
-            with self.connection(is_sure) as conversation:
-                visit(conversation)
-            visited.append(conversation)
-        return visited
+        with self.connection(is_sure) as conversation:
+            visit(conversation)
+        return conversation
 
     def replay(self, script: list[Step]) -> None:
         self._get_acquainted(with_tour=False)
@@ -282,6 +282,11 @@ class Search:
         )
 
 
+def _is_mute(conversation: Conversation) -> bool:
+    said = any(record.get("from") == "server" for record in conversation.referee.trace)
+    return not (said or conversation.link.is_http or conversation.link.is_instant)
+
+
 def _why_unusable(conversation: Conversation) -> str:
     records, ended = conversation.referee.trace, conversation.ended
     said = [record for record in records if record.get("from") == "server" and "eof" not in record]
@@ -291,7 +296,13 @@ def _why_unusable(conversation: Conversation) -> str:
         lines.append(f"It {ended.how}.")
     if status != 200:
         hint = " Pass credentials with --header." if status in (401, 403) else ""
+        hint += " Check the URL's path, which is often /mcp." if status in (404, 405) else ""
         lines.append(f"It answered with the HTTP status {status}.{hint}")
+    if _is_mute(conversation):
+        lines.append(
+            f"It wrote no whole line in {conversation.now:.0f} s. "
+            "End each message with a newline, and flush stdout."
+        )
     if said:
         lines.append(f"It said: {quote(str(said[0].get('message', said[0].get('raw'))))}")
     lines += [f"stderr: {line}" for line in (ended.stderr if ended else "").splitlines()[-12:]]

@@ -23,7 +23,7 @@ from .links import VerifyError
 from .player import Player
 from .profile import SLOW_SECONDS, Profile, work_of
 from .steps import DISCOVER, UNKNOWN_VERSION, Pace, Step, notification, params_of
-from .strategies import Manner, Plan
+from .strategies import Era, Manner, Plan
 
 Visit = Callable[[Conversation], None]
 _LISTS = [method for method in LIST_KEYS if method != "tasks/list"]
@@ -45,6 +45,10 @@ def further_visits(profile: Profile, *, with_tour: bool) -> Iterator[Visit]:
     if with_tour and profile.handshake_versions:
         yield _offer_unknown_version
         yield _skip_handshake
+    if with_tour and profile.calls:
+        eras: list[Era] = ["handshake"] if profile.handshake_versions else []
+        eras += ["modern"] if profile.speaks_modern else []
+        yield from (partial(_call_declaring_nothing, era=era) for era in eras)
 
 
 def _visit(conversation: Conversation, version: str, with_tour: bool) -> None:
@@ -149,6 +153,9 @@ def _tour(player: Player, *, is_thorough: bool) -> None:
         else:
             player.send(notification("notifications/mcpfsm/unknown"))
         player.ask(moves.UNKNOWN_METHOD)
+        for manner in (Manner(), Manner(pace=Pace.JOINED), Manner(split=True)):
+            player.manner = manner
+            player.ask(DISCOVER if player.is_modern else "ping")
         for twist in moves.twists_for(player) if player.is_http else ():
             moves.ask_twisted(player, twist)
     if player.version == BATCHING_VERSION:
@@ -201,6 +208,16 @@ def _cancel_under_way(player: Player, asked: Asked) -> None:
 def _offer_unknown_version(conversation: Conversation) -> None:
     Player(conversation, Plan()).initialize(UNKNOWN_VERSION)
     conversation.settle()
+
+
+def _call_declaring_nothing(conversation: Conversation, era: Era) -> None:
+    player = Player(conversation, Plan(era=era, capabilities={}))
+    if not player.is_modern:
+        player.initialize()
+        player.confirm()
+    for call in player.calls(slow=False) + player.calls(slow=True):
+        player.ask("tools/call", call)
+    conversation.finish()
 
 
 def _skip_handshake(conversation: Conversation) -> None:

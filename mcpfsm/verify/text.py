@@ -47,7 +47,7 @@ def describe_finding(finding: Finding) -> str:
 
 def _describe_record(record: Json) -> str:
     if record.get("eof"):
-        body = "(end of output)"
+        body = "(end of input)" if record["from"] == "client" else "(end of output)"
     else:
         body = json.dumps(_trimmed(record.get("message", record.get("raw"))), ensure_ascii=False)
         body = body.replace("io.modelcontextprotocol/", "io/")
@@ -71,9 +71,13 @@ def _trimmed(value: Any, depth: int = 3) -> Any:
     return value
 
 
-def summary(report: Report) -> str:
+def tally(report: Report) -> str:
     counts = Counter(finding.level for finding in report.findings)
     found = ", ".join(f"{counts[level]} {level}" for level in reversed(Level) if counts[level])
+    return f"Findings: {found or 'none'}."
+
+
+def summary(report: Report) -> str:
     seed = "" if report.seed is None else f", seed {report.seed}"
     lines = [
         f"{report.server or 'The server'} speaks {', '.join(report.versions)}.",
@@ -82,7 +86,7 @@ def summary(report: Report) -> str:
         f"{report.pairs} pairs of moves, {len(report.judged)} rules.",
         *_not_judged(report),
         *([f"Cut short: {report.cut_short}"] if report.cut_short else []),
-        f"Findings: {found or 'none'}.",
+        tally(report),
     ]
     return "\n".join(
         textwrap.fill(printable(line), _WIDTH, subsequent_indent="    ", break_on_hyphens=False)

@@ -49,8 +49,8 @@ class Orderings(RuleBasedStateMachine):
     #: What the runs got to, since an invariant about something that never happens is worthless.
     reached: set
 
-    @initialize(declared=DECLARED, tolerant=st.booleans(), opening=st.none() | VERSIONS)
-    def start(self, declared, tolerant, opening):
+    @initialize(declared=DECLARED, tolerant=st.booleans(), opening=st.none() | VERSIONS, hasty=st.booleans())
+    def start(self, declared, tolerant, opening, hasty):
         self.clock = wire.Clock()
         config = ServerConfig("s", "1", declared, tolerant=tolerant, request_timeout=10)
         self.server = ServerDispatcher(config, clock=self.clock)
@@ -60,9 +60,12 @@ class Orderings(RuleBasedStateMachine):
         self.working, self.asked = [], []
         self.closings, self.input_ended = 0, False
         self.steps = itertools.count()
+        self.request([("tools/list", {})] * hasty, False, 400)
         if opening:
             self.offer(opening, {"roots": {}, "elicitation": {}}, 400)
+            self.request([("tools/list", {})] * hasty, False, 400)
             self.confirm(400)
+            self.request([("ping", {})], opening == R2, 400)
 
     def send(self, message, chunk):
         if self.input_ended:
@@ -154,9 +157,10 @@ class Orderings(RuleBasedStateMachine):
             elif move == "f":
                 self.act(lambda: server.fail(call, -32002, "no"))
 
-    @rule(ask=ASKS)
-    def ask(self, ask):
+    @rule(ask=ASKS, seconds=st.sampled_from([0, 10]))
+    def ask(self, ask, seconds):
         self.act(lambda: self.server.request(*ask))
+        self.wait(seconds)
 
     @rule()
     def announce(self):
@@ -178,6 +182,7 @@ class Orderings(RuleBasedStateMachine):
     def teardown(self):
         if hasattr(self, "server"):
             self.act(self.server.shutdown)
+            self.request([("ping", {})], False, 400)
             self.wait(5)
             assert (self.server.state, self.closings) == ("CLOSED", 1)
             self.transcript.check_complete()

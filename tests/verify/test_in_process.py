@@ -195,3 +195,18 @@ def test_a_replay_calls_only_what_its_trace_calls():
 def test_bad_arguments(target, options, error):
     with pytest.raises(error):
         search(target, **options)
+
+
+def test_a_server_that_takes_each_write_for_a_message_hangs():
+    def connect():
+        dispatcher = ServerDispatcher(ServerConfig("chunky", "1"))
+
+        def feed(data):
+            if data:
+                dispatcher.receive(data.replace(b"\n", b" ") + b"\n")
+            return dispatcher.data_to_send()
+
+        return feed
+
+    findings = verify(connect, orderings=0, seed=1).findings
+    assert ("hang", "must") in {(finding.rule, finding.level) for finding in findings}

@@ -110,12 +110,13 @@ def notification_one_way(conn: Connection, message: Message) -> Verdict:
         return UNKNOWN
     if peer not in conn.notified:
         return Fault("Sent a response with no id.", open=message.error is not None)
-    # The sender may have been unable to read a request that is sound to us.
-    unread = message.error is not None and (
-        message.error["code"] == PARSE_ERROR or "message-limit" in str(message.error.get("data"))
-    )
+    if message.error is not None and message.error["code"] == PARSE_ERROR:
+        cause = "Could not parse sound input. Does it read whole lines, however they are written?"
+        return Fault(cause, open=True)
+    # The sender may have a lower limit than ours.
+    unread = "message-limit" in str((message.error or {}).get("data"))
     cause = f"Sent a response with no id after the notification {quote(conn.notified[peer])}."
-    return Fault(cause, open=unread and conn.ledgers[peer].count > 0)
+    return Fault(cause, open=unread)
 
 
 @rule(
