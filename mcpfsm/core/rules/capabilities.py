@@ -198,14 +198,11 @@ def elicitation_mode(conn: Connection, message: Message) -> Verdict:
 )
 def sampling_context(conn: Connection, message: Message) -> Verdict:
     """Sampling with context needs `sampling.context`."""
-    capabilities = conn.capabilities(CLIENT, message)
-    if capabilities is None:
-        return None
-    asks = [(message.method, message.body)]
-    if message.is_response:
-        asks = input_requests(message)
-    if any(lacks_context(capabilities, method, params) for method, params in asks):
-        return undeclared("includeContext", CLIENT, ("sampling", "context"))
+    asks = input_requests(message) if message.is_response else [(message.method, message.body)]
+    for method, params in asks:
+        capabilities = conn.capabilities(CLIENT, message)
+        if capabilities is not None and lacks_context(capabilities, method, params):
+            return undeclared("includeContext", CLIENT, ("sampling", "context"))
     return None
 
 
