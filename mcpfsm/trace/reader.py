@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import BinaryIO
 
-from .host_logs import DesktopLog, VsCodeLog
 from .arrays import read_array
+from .host_logs import DesktopLog, VsCodeLog
 from .record import Record, TraceError
 
 _Lines = Iterator[tuple[int, str]]

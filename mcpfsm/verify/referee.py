@@ -15,7 +15,17 @@ from ..core.events import Violation
 from ..core.observer import Observer
 from ..core.rules.base import Level
 from ..core.table import Edge
-from ..core.vocabulary import CLIENT, META_SUBSCRIPTION, META_VERSION, MODERN, PARSE_ERROR, SERVER, Json, is_id, member
+from ..core.vocabulary import (
+    CLIENT,
+    META_SUBSCRIPTION,
+    META_VERSION,
+    MODERN,
+    PARSE_ERROR,
+    SERVER,
+    Json,
+    is_id,
+    member,
+)
 from ..core.wire import quote
 from ..trace.record import Record
 from ..trace.recorder import record_of

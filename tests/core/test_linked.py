@@ -52,7 +52,7 @@ class Linked(RuleBasedStateMachine):
         }
         # With no version in common, the two rightly complain of each other's.
         self.versions_differ = set(ours) != set(theirs)
-        self.queues = {side: b"" for side in PEER}
+        self.queues = dict.fromkeys(PEER, b"")
         self.working = {side: [] for side in PEER}
         self.made = {side: [] for side in PEER}
         self.outcomes = Counter()

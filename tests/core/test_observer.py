@@ -3,7 +3,20 @@
 import pytest
 
 from mcpfsm import Observer
-from tests.core.examples import ACK, CALL, EOF, LIST, LISTEN, OFFERED, PROBED, READY, TAG, c, ready, s
+from tests.core.examples import (
+    ACK,
+    CALL,
+    EOF,
+    LIST,
+    LISTEN,
+    OFFERED,
+    PROBED,
+    READY,
+    TAG,
+    c,
+    ready,
+    s,
+)
 from tests.core.test_rules import show
 from tests.wire import (
     INFO,
