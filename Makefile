@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy --strict
 
 format: $(INSTALLED)
-	$(BIN)/ruff check --fix --quiet .
+	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 
 # Needs Graphviz.

@@ -1,4 +1,4 @@
-"""`mcpfsm serve` beside the official servers, taking turns in one run. Prints medians and ratios."""
+"""`mcpfsm serve` beside the official servers, taking turns. Prints medians and ratios."""
 
 import argparse
 import compileall

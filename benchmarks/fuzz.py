@@ -23,7 +23,9 @@ with atheris.instrument_imports(include=["mcpfsm"]):
 from .traffic import ECHO, INITIALIZE, INITIALIZED, MODERN_META, line
 
 _OFFERED = {"tools": {"listChanged": True}, "logging": {}, "resources": {"subscribe": True}}
-_CONFIG = mcpfsm.ServerConfig("s", "1", _OFFERED, limits=mcpfsm.Limits(message_bytes=600, nesting=8))
+_CONFIG = mcpfsm.ServerConfig(
+    "s", "1", _OFFERED, limits=mcpfsm.Limits(message_bytes=600, nesting=8)
+)
 _SESSION = (
     line("server/discover", 1, _meta=MODERN_META)
     + INITIALIZE.replace(b"2025-11-25", b"2025-03-26")
@@ -153,12 +155,17 @@ def _seeds(target: Callable[[bytes], None]) -> list[bytes]:
     forms = (
         b'{"t":1,"from":"client","message":%b}\n{"from":"server","eof":true}\n',
         desktop + b"Initializing server...\n" + desktop + b"Message from server: %b\n",
-        desktop + b"Message from client: %b...[9 chars truncated]\n" + desktop + b"Client transport closed\n",
+        desktop
+        + b"Message from client: %b...[9 chars truncated]\n"
+        + desktop
+        + b"Client transport closed\n",
         desktop + b'Message from client: method="initialize" id=0 params %b\n',
         b"2026-01-05 09:00:00.000 [debug] [editor -> server] %b\n",
         b'[{"timestamp":"2026-01-05T09:00:00Z","message":%b,"response":{"id":1},"duration":1}]',
     )
-    return [b"".join(form % message for message in _TEMPLATES[n::3]) for form in forms for n in range(3)]
+    return [
+        b"".join(form % message for message in _TEMPLATES[n::3]) for form in forms for n in range(3)
+    ]
 
 
 if __name__ == "__main__":

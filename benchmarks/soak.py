@@ -67,14 +67,16 @@ def million_requests() -> str:
 
 
 def timeouts_racing_answers() -> str:
-    """A million more from our client, with timeouts so short that many cancels cross their answers."""
+    """A million more from our client, with timeouts so short that cancels cross answers."""
     outcomes, chance, sizes = Counter[str](), random.Random(0), []
 
     async def caller(client: Client, name: int) -> None:
         for n in range(1_000_000 // 64):
             call = {"name": "echo", "arguments": {"text": f"{name} {n}"}}
             try:
-                result = await client.request("tools/call", call, timeout=chance.uniform(1e-4, 0.03))
+                result = await client.request(
+                    "tools/call", call, timeout=chance.uniform(1e-4, 0.03)
+                )
             except RequestTimeout:
                 outcomes["timed out"] += 1
             else:
@@ -191,7 +193,12 @@ def handlers_that_ignore_cancellation() -> str:
 
 def a_kill_in_each_state() -> str:
     working = INITIALIZE + INITIALIZED + sleep_call(1, 0.5)
-    states = {"DISCONNECTED": b"", "INITIALIZING": INITIALIZE, "READY": working, "SHUTDOWN": working}
+    states = {
+        "DISCONNECTED": b"",
+        "INITIALIZING": INITIALIZE,
+        "READY": working,
+        "SHUTDOWN": working,
+    }
     signals = (signal.SIGTERM, signal.SIGINT, signal.SIGKILL)
     for (state, opening), number in itertools.product(states.items(), signals):
         with Process(MCPFSM) as process:

@@ -16,8 +16,21 @@ MAY_IMPORT = {
     "verify": {"core", "trace", "diagram", "aio"},
     "cli": {"core", "trace", "diagram", "aio", "verify"},
 }
-IO_MODULES = {"asyncio", "io", "os", "pathlib", "select", "socket", "subprocess", "sys", "threading"}
-PUBLIC = ["mcpfsm", *(f"mcpfsm.{name}" for name in ("aio", "aio.http", "trace", "diagram", "verify"))]
+IO_MODULES = {
+    "asyncio",
+    "io",
+    "os",
+    "pathlib",
+    "select",
+    "socket",
+    "subprocess",
+    "sys",
+    "threading",
+}
+PUBLIC = [
+    "mcpfsm",
+    *(f"mcpfsm.{name}" for name in ("aio", "aio.http", "trace", "diagram", "verify")),
+]
 
 
 def imports_of(layer):

@@ -31,7 +31,11 @@ def blocks(language, pages=PAGES):
 def test_python_runs(code, tmp_path):
     script = tmp_path / "test_example.py"
     script.write_text(code)
-    runner = ["-m", "pytest", "-p", "no:cacheprovider"] if re.search("^def test_|^Test", code, re.M) else []
+    runner = (
+        ["-m", "pytest", "-p", "no:cacheprovider"]
+        if re.search("^def test_|^Test", code, re.M)
+        else []
+    )
     command = [sys.executable, *runner, script]
     done = subprocess.run(command, cwd=ROOT, env=ENV, input="", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -61,7 +65,9 @@ def calls(script, version, *requests):
 
     async def run():
         handlers = {"elicitation/create": accept}
-        async with Client([sys.executable, script], versions=[version], handlers=handlers) as client:
+        async with Client(
+            [sys.executable, script], versions=[version], handlers=handlers
+        ) as client:
             return [await client.request(*each) for each in requests]
 
     return asyncio.run(run())
@@ -97,12 +103,14 @@ def test_the_socket_server():
         try:
             port = int(process.stdout.readline().split()[-1])
             with socket.create_connection(("127.0.0.1", port)) as link:
-                link.sendall(lines(initialize(), INITIALIZED, request(1, "tools/call", name="time")))
+                link.sendall(
+                    lines(initialize(), INITIALIZED, request(1, "tools/call", name="time"))
+                )
                 link.shutdown(socket.SHUT_WR)
                 answers = parsed(link.makefile("rb").read())
         finally:
             process.kill()
-    assert [list(answer["result"])[0] for answer in answers] == ["protocolVersion", "content"]
+    assert [next(iter(answer["result"])) for answer in answers] == ["protocolVersion", "content"]
 
 
 def test_the_demo():

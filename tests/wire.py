@@ -10,7 +10,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(
-    not SHARED.is_dir(), reason="the official schemas and the sample logs are not beside the checkout"
+    not SHARED.is_dir(),
+    reason="the official schemas and the sample logs are not beside the checkout",
 )
 MCPFSM = [sys.executable, "-m", "mcpfsm"]
 
@@ -31,7 +32,9 @@ def request(id, method, /, **params):
 
 def modern(id, method, /, *, version=R5, capabilities=None, meta=None, **params):
     required = {f"{IO}protocolVersion": version, f"{IO}clientCapabilities": capabilities or {}}
-    return request(id, method, _meta={**required, f"{IO}clientInfo": INFO, **(meta or {})}, **params)
+    return request(
+        id, method, _meta={**required, f"{IO}clientInfo": INFO, **(meta or {})}, **params
+    )
 
 
 def result(id, /, **body):

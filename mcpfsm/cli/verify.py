@@ -87,7 +87,11 @@ def run(options: argparse.Namespace) -> int:
             if file and not options.replay:
                 print(printable(f"    replay: {_replay_command(options, file)}"))
             print()
-        print(f"Replayed {printable(options.replay)}. {tally(report)}" if options.replay else summary(report))
+        print(
+            f"Replayed {printable(options.replay)}. {tally(report)}"
+            if options.replay
+            else summary(report)
+        )
     if options.junit:
         _write(options.junit, junit(report, Level(options.fail_on)))
     return exit_status((finding.level for finding in report.findings), options.fail_on)

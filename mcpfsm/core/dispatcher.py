@@ -181,7 +181,9 @@ class Dispatcher(Generic[ConfigT]):
     def fail(self, request: Request, code: int, message: str, data: object = None) -> None:
         """Answer `request` with an error. If it was cancelled meanwhile, nothing happens."""
         error = {"code": code, "message": message}
-        self._answer(self._ours(request), "error", error if data is None else {**error, "data": data})
+        self._answer(
+            self._ours(request), "error", error if data is None else {**error, "data": data}
+        )
 
     def progress(
         self,

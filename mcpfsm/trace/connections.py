@@ -140,7 +140,10 @@ def _follow_opening(connection: Observed, record: Record) -> None:
         if "error" in message and message.get("id") == connection.opening_id:
             code, text = (quote(member(message, "error").get(key)) for key in ("code", "message"))
             connection.setback = record.line, f"initialize was refused with error {code}, {text}"
-        elif "result" in message and message.get("id", connection.opening_id) == connection.opening_id:
+        elif (
+            "result" in message
+            and message.get("id", connection.opening_id) == connection.opening_id
+        ):
             connection.setback = None
 
 

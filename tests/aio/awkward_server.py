@@ -26,7 +26,9 @@ for line in sys.stdin:
         version = "1999-01-01" if how == "ancient" else "2025-06-18"
         info = {"name": "awkward\x1b[2J", "version": "1"}
         capabilities = {"tools": {}}
-        answer = {"result": {"protocolVersion": version, "capabilities": capabilities, "serverInfo": info}}
+        answer = {
+            "result": {"protocolVersion": version, "capabilities": capabilities, "serverInfo": info}
+        }
     if "id" in message and not (how == "silent" and message["method"] == "server/discover"):
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **answer}), flush=True)
 

@@ -110,6 +110,8 @@ def test_inspect_reports_stray_output_and_lets_no_escape_through():
 
 
 def test_a_closed_pipe_is_no_error():
-    with subprocess.Popen([*MCPFSM, "diagram"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as p:
+    with subprocess.Popen(
+        [*MCPFSM, "diagram"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as p:
         p.stdout.close()
         assert p.stderr.read() == b""

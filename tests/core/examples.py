@@ -177,7 +177,8 @@ EXAMPLES = [Example(*row) for row in [
 
     ("request-meta", "must", [], c(modern(1, "server/discover")), c(request(1, "server/discover"))),
     ("client-info", "should", PROBED, c(modern(1, "tools/list")),
-     c(request(1, "tools/list", _meta={f"{IO}protocolVersion": R5, f"{IO}clientCapabilities": {}}))),
+     c(request(1, "tools/list",
+               _meta={f"{IO}protocolVersion": R5, f"{IO}clientCapabilities": {}}))),
     ("version-reject", "must", [*PROBED, c(modern(1, "tools/call", version="2099-01-01"))],
      s(error(1, -32022)), s(modern_result(1))),
     ("direction", "must", MODERN_CALL, needs("roots/list"), ROOTS),

@@ -121,7 +121,31 @@ def test_any_method_with_an_id_is_answered_or_handed_over(build):
 
 
 KEYS = st.sampled_from(
-    ["_meta", "progressToken", "progress", "requestId", "level", "uri", "protocolVersion", "capabilities", "clientInfo", "serverInfo", "notifications", "resourceSubscriptions", "resultType", "inputRequests", "method", "params", "code", "message", "data", "supported", "supportedVersions", "task", "mode"]
+    [
+        "_meta",
+        "progressToken",
+        "progress",
+        "requestId",
+        "level",
+        "uri",
+        "protocolVersion",
+        "capabilities",
+        "clientInfo",
+        "serverInfo",
+        "notifications",
+        "resourceSubscriptions",
+        "resultType",
+        "inputRequests",
+        "method",
+        "params",
+        "code",
+        "message",
+        "data",
+        "supported",
+        "supportedVersions",
+        "task",
+        "mode",
+    ]
     + [IO + key for key in ("protocolVersion", "clientCapabilities", "logLevel", "subscriptionId")]
 )
 ATOMS = st.sampled_from([None, True, 0, 1, 2, 1.5, -32022, "", "info", "input_required", R2, R5])

@@ -36,7 +36,9 @@ ONLY_MODERN = {"data": {"supported": [R5], "requested": R4}}
 
 
 def client(clock=None, **options):
-    return ClientDispatcher(ClientConfig("c", "1", {"roots": {}}, **options), clock=clock or Clock())
+    return ClientDispatcher(
+        ClientConfig("c", "1", {"roots": {}}, **options), clock=clock or Clock()
+    )
 
 
 def methods(dispatcher):

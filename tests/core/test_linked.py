@@ -40,7 +40,9 @@ PICK = st.integers(0, 5)
 
 
 class Linked(RuleBasedStateMachine):
-    @initialize(ours=SOME_VERSIONS, theirs=SOME_VERSIONS, tolerant=st.booleans(), fast=st.booleans())
+    @initialize(
+        ours=SOME_VERSIONS, theirs=SOME_VERSIONS, tolerant=st.booleans(), fast=st.booleans()
+    )
     def connect(self, ours, theirs, tolerant, fast):
         self.clock = Clock()
         askable = {"roots": {}, "elicitation": {}}
@@ -87,7 +89,9 @@ class Linked(RuleBasedStateMachine):
         version = agreement.version if agreement else VERSIONS[-2]
         if message["method"] in ("server/discover", "notifications/initialized"):
             version = R5 if "id" in message else VERSIONS[-2]
-        schema(version, "ClientRequest" if "id" in message else "ClientNotification").validate(message)
+        schema(version, "ClientRequest" if "id" in message else "ClientNotification").validate(
+            message
+        )
 
     @rule(sender=SIDES, size=st.sampled_from([10**6, 200, 30]))
     def deliver(self, sender, size):
@@ -125,7 +129,9 @@ class Linked(RuleBasedStateMachine):
     def announce(self):
         server = self.ends["server"]
         self.act("server", lambda: server.notify("notifications/tools/list_changed"))
-        self.act("server", lambda: server.notify("notifications/resources/updated", {"uri": "a://b"}))
+        self.act(
+            "server", lambda: server.notify("notifications/resources/updated", {"uri": "a://b"})
+        )
 
     @rule(seconds=st.sampled_from([1, 3]))
     def wait(self, seconds):

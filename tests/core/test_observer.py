@@ -75,7 +75,12 @@ def rules(steps, **options):
             id="both eras at once",
         ),
         pytest.param(
-            [*LISTEN, ACK, s(modern_result(1, _meta={**TAG, f"{IO}serverInfo": INFO})), s(cancel(1))],
+            [
+                *LISTEN,
+                ACK,
+                s(modern_result(1, _meta={**TAG, f"{IO}serverInfo": INFO})),
+                s(cancel(1)),
+            ],
             id="a listen ends with both a result and a cancel",
         ),
     ],
@@ -99,8 +104,13 @@ def test_what_is_legal_raises_no_alarm(steps):
         ([*READY, c("junk"), s(error(None, -32700))], ["stdio-lines"]),
         ([*READY, CALL, CALL, s(result(1)), s(progress("t", 1)), s(result(1))], ["id-fresh"]),
         (
-            [*READY, c(initialize(5, R1)), s(agreed(5, R1, {"prompts": {}})), c(INITIALIZED)]
-            + [c(request(6, "prompts/list"))],
+            [
+                *READY,
+                c(initialize(5, R1)),
+                s(agreed(5, R1, {"prompts": {}})),
+                c(INITIALIZED),
+                c(request(6, "prompts/list")),
+            ],
             ["agreement-stands"],
         ),
     ],
@@ -137,7 +147,9 @@ def test_a_missing_start_is_neither_a_fault_nor_a_pass():
     assert [found.rule for found in observer.observe("server", result(1))] == ["answer-once"]
 
 
-@pytest.mark.parametrize(("steps", "state", "version"), [(READY, "READY", R4), (PROBED, "DISCONNECTED", R5)])
+@pytest.mark.parametrize(
+    ("steps", "state", "version"), [(READY, "READY", R4), (PROBED, "DISCONNECTED", R5)]
+)
 def test_an_opening_request_marks_the_start(steps, state, version):
     observer = Observer()
     for step in steps:

@@ -20,7 +20,10 @@ from tests.core.transcript import Transcript
 from tests.wire import FORM, IO, R1, R2, R3, R4, R5, SAMPLE
 
 DECLARED = st.sampled_from(
-    [{"tools": {"listChanged": True}, "logging": {}, "resources": {"subscribe": True}}, {"tools": {}}]
+    [
+        {"tools": {"listChanged": True}, "logging": {}, "resources": {"subscribe": True}},
+        {"tools": {}},
+    ]
 )
 CAPABILITIES = st.sampled_from([{"roots": {}, "sampling": {}, "elicitation": {}}, {}])
 VERSIONS = st.sampled_from([R2, R4, R1, R3, R5, "1999-01-01"])
@@ -38,7 +41,12 @@ CALLS = st.sampled_from(
     ]
 )
 ASKS = st.sampled_from(
-    [("roots/list", {}), ("sampling/createMessage", SAMPLE), ("elicitation/create", FORM), ("ping", {})]
+    [
+        ("roots/list", {}),
+        ("sampling/createMessage", SAMPLE),
+        ("elicitation/create", FORM),
+        ("ping", {}),
+    ]
 )
 RESULTS = {"tools/list": {"tools": []}, "tools/call": {"content": []}}
 CHUNK = st.integers(1, 400)
@@ -49,7 +57,9 @@ class Orderings(RuleBasedStateMachine):
     #: What the runs got to, since an invariant about something that never happens is worthless.
     reached: set
 
-    @initialize(declared=DECLARED, tolerant=st.booleans(), opening=st.none() | VERSIONS, hasty=st.booleans())
+    @initialize(
+        declared=DECLARED, tolerant=st.booleans(), opening=st.none() | VERSIONS, hasty=st.booleans()
+    )
     def start(self, declared, tolerant, opening, hasty):
         self.clock = wire.Clock()
         config = ServerConfig("s", "1", declared, tolerant=tolerant, request_timeout=10)

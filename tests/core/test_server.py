@@ -352,9 +352,7 @@ def test_the_drain_is_bounded_and_takes_no_new_work():
 
 def test_exchanges_keep_equal_ids_apart():
     dispatcher = ready()
-    calls = {
-        name: dispatcher.receive(request(1, "tools/call"), exchange=name)[-1] for name in "ab"
-    }
+    calls = {name: dispatcher.receive(request(1, "tools/call"), exchange=name)[-1] for name in "ab"}
     for name in "ba":
         dispatcher.respond(calls[name], {"for": name})
     assert [

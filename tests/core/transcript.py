@@ -125,7 +125,9 @@ class Transcript:
         validate(message, version, "ServerRequest" if "id" in message else "ServerNotification")
 
     def check_complete(self):
-        assert [id for id in self.requests if not self.answers[id] and id not in self.cancelled] == []
+        assert [
+            id for id in self.requests if not self.answers[id] and id not in self.cancelled
+        ] == []
         assert self.unreadable == 0
 
 

@@ -73,7 +73,9 @@ def test_a_sequence_has_bands_findings_and_a_limit():
 
 
 HOSTILE = st.lists(
-    st.sampled_from(["\n", "\r", ";", "#", "<b>", "%%", "$$", "```", "end", ":", "\u2028", "\ud83d"])
+    st.sampled_from(
+        ["\n", "\r", ";", "#", "<b>", "%%", "$$", "```", "end", ":", "\u2028", "\ud83d"]
+    )
     | st.text(max_size=2),
     max_size=6,
 ).map("".join)

@@ -47,11 +47,13 @@ def desktop(entries, hour=9, prefix="[my server] [info]"):
     texts = [
         entry
         if isinstance(entry, str)
-        else f"Message from {entry[0]}: {entry[1] if isinstance(entry[1], str) else json.dumps(entry[1])}"
+        else f"Message from {entry[0]}: "
+        + (entry[1] if isinstance(entry[1], str) else json.dumps(entry[1]))
         for entry in entries
     ]
     return "".join(
-        f"2026-01-05T{hour:02}:00:00.000Z {prefix} {text} {{ metadata: undefined }}\n" for text in texts
+        f"2026-01-05T{hour:02}:00:00.000Z {prefix} {text} {{ metadata: undefined }}\n"
+        for text in texts
     )
 
 
@@ -170,7 +172,10 @@ def test_a_connection_that_never_opened_is_noted():
     ],
 )
 def test_desktops_other_complaints_of_text(complaint, found):
-    assert len(findings(desktop(OPENING) + desktop([complaint], prefix="[my server] [error]"))) == found
+    assert (
+        len(findings(desktop(OPENING) + desktop([complaint], prefix="[my server] [error]")))
+        == found
+    )
 
 
 def test_late_news_of_an_earlier_process_ends_nothing():
@@ -194,7 +199,10 @@ def test_inspectors_order_is_rebuilt(indent):
     ]
     text = "An export:\n" + json.dumps(export, indent=indent, sort_keys=True)
     [(line, _, rule)] = findings(text)
-    assert (rule, text.splitlines()[line - 1].strip()[0]) == ("progress-stops", "{" if indent else "[")
+    assert (rule, text.splitlines()[line - 1].strip()[0]) == (
+        "progress-stops",
+        "{" if indent else "[",
+    )
     with pytest.raises(TraceError, match="cut short"):
         report(text[:-30])
 

@@ -124,7 +124,11 @@ def initialize_once(conn: Connection, message: Message) -> Verdict:
     return Fault("The connection is already initialized.")
 
 
-@rule(_OPENING, "Keep the first agreement. To negotiate again takes a new connection.", advice=HANDSHAKE_VERSIONS)
+@rule(
+    _OPENING,
+    "Keep the first agreement. To negotiate again takes a new connection.",
+    advice=HANDSHAKE_VERSIONS,
+)
 def agreement_stands(conn: Connection, message: Message) -> Verdict:
     """A second `initialize` changes nothing that the first one settled."""
     first = conn.offer if message.sender is CLIENT else conn.answer
