@@ -12,7 +12,8 @@ from mcpfsm import Request, ServerConfig, ServerDispatcher
 
 from .traffic import ECHO, INITIALIZE, INITIALIZED, MODERN_META, line
 
-_CALLS, _ROUNDS = 20_000, 7
+# Many short rounds, so that a change in the machine's speed meets every case alike.
+_CALLS, _ROUNDS = 1000, 140
 _CONFIG = ServerConfig("benchmark", "1", {"tools": {}})
 _RESULT = {"content": [{"type": "text", "text": "hello"}]}
 _Run = Callable[[list[bytes]], None]
@@ -29,11 +30,11 @@ def dispatching(sessions: int = 1, in_flight: int = 1, level: int = logging.WARN
     for dispatcher in dispatchers:
         dispatcher.receive(INITIALIZE + INITIALIZED + waiting)
         dispatcher.data_to_send()
-    chosen = random.Random(0).choices(dispatchers, k=_CALLS)
+    chosen = iter(random.Random(0).choices(dispatchers, k=_CALLS * _ROUNDS))
 
     def run(calls: list[bytes]) -> None:
         logging.getLogger().setLevel(level)
-        for dispatcher, call in zip(chosen, calls, strict=True):
+        for call, dispatcher in zip(calls, chosen, strict=False):
             [request] = dispatcher.receive(call)
             assert isinstance(request, Request)
             dispatcher.respond(request, _RESULT)
