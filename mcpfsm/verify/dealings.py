@@ -75,6 +75,8 @@ class Dealings:
     withdrawn: list[Json] = Factory(list)
     #: The requests that ended in `input_required`, and have not been tried again.
     wanting_input: list[Asked] = Factory(list)
+    #: The types in which an id of digits has come back unchanged.
+    _echoed_types: set[type] = Factory(set)
 
     @property
     def awaited(self) -> list[Asked]:
@@ -91,11 +93,12 @@ class Dealings:
     def find(self, request_id: object, exchange: int | None = None) -> Asked | None:
         """The open request with this id or, failing that, with this id in another type."""
         candidates = [asked for asked in self.open if exchange in (None, asked.step)]
-        exact = (asked for asked in candidates if is_id(request_id) and asked.id == request_id)
-        alike = (
-            asked for asked in candidates if str(request_id) in (str(asked.id), f"{asked.id}.0")
-        )
-        # Where "1" is awaited and 1 no longer is, an answer to 1 may be either's.
+        exact = [asked for asked in candidates if is_id(request_id) and asked.id == request_id]
+        alike = [a for a in candidates if str(request_id) in (str(a.id), f"{a.id}.0")]
+        # Where "1" is awaited and 1 no longer is, an answer to 1 may be either's, unless the
+        # server has shown that it leaves such a string as it is.
+        if exact:
+            alike = [asked for asked in alike if type(asked.id) not in self._echoed_types]
         return min([*exact, *alike], key=lambda asked: not asked.is_awaited, default=None)
 
     def reported_on(self, message: object) -> Asked | None:
@@ -130,6 +133,8 @@ class Dealings:
     def note_answer(self, asked: Asked, answer: Json, now: float) -> None:
         asked.answer, asked.is_done = answer, True
         self.open.remove(asked)
+        if answer.get("id") == asked.id and str(asked.id).isdigit() and not asked.is_ambiguous:
+            self._echoed_types.add(type(answer["id"]))
         if asked.result.get("resultType") == "input_required":
             self.wanting_input.append(asked)
         for other in self.open:

@@ -99,6 +99,9 @@ def _guesses(script: Script, culprit: int | None) -> Iterator[Script]:
     ids = [message.get("id") for message in script[culprit].members]
     cancels = {i for i in everything if i > culprit and _target(script[i]) in ids}
     windows = [{culprit} | cancels, {culprit, last} | cancels]
+    # A server that takes 1 and "1" for one id mixes up their answers and their cancels.
+    namesakes = {i for i in everything if _ids_as_text(script[i]) & _ids_as_text(script[culprit])}
+    windows.append(namesakes | {culprit})
     # Or else the earlier requests of its kind, their cancels, and the steps around each cancel.
     alike = {i for i in everything if _kind(script[i]) == _kind(script[culprit])}
     ids = [message.get("id") for i in alike for message in script[i].members]
@@ -115,6 +118,11 @@ def _guesses(script: Script, culprit: int | None) -> Iterator[Script]:
 
 def _target(step: Step) -> Any:
     return params_of(step.message).get("requestId") if step.method == CANCELLED else ()
+
+
+def _ids_as_text(step: Step) -> set[str]:
+    ids = [_target(step), *(message.get("id") for message in step.members)]
+    return {str(id) for id in ids if is_id(id)}
 
 
 def _without(script: Script, doomed: set[int]) -> Script:

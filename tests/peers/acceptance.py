@@ -23,9 +23,10 @@ EVERYTHING_CALLS = {
     "trigger-long-running-operation": {"duration": 0.3, "steps": 2},
     "trigger-elicitation-request": {},
 }
-#: Races in the server, which a run may miss and a replay may need many tries to show.
+#: Races and rare orderings, which a run may miss and a replay may need many tries to show.
 RACES = {
     "python-1": {"answer-once", "crash"},
+    **{name: {"hang"} for name in ("python-2", "fastmcp")},
     **{f"{name}-http": {"hang"} for name in ("python-1", "python-2", "fastmcp")},
 }
 TRIES = 20

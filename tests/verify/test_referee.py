@@ -44,7 +44,7 @@ CANCELLED = [*RUNNING, tell("cancelled", requestId=1)]
 CRASH = "server", None
 
 
-def judge(*events, is_http=False):
+def referee_after(*events, is_http=False):
     """A number among the events moves the clock. The sleep takes 1."""
     profile, now = Profile(5, capabilities={"2026-07-28": {}}), 0.0
     sleep, listing = ask(1, "tools/call", **SLEEP)[1], ask(1, "tools/list")[1]
@@ -61,9 +61,13 @@ def judge(*events, is_http=False):
                 referee.note_end(Ended("exited with status 1", failed=True), now)
             case "server", message:
                 referee.note_output(Output(json.dumps({"jsonrpc": "2.0", **message}).encode()), now)
+    return referee
+
+
+def judge(*events, is_http=False):
     return {
         f"{s.violation.level} {s.violation.rule}{' if cancellable' if s.control else ''}"
-        for s in referee.suspicions.values()
+        for s in referee_after(*events, is_http=is_http).suspicions.values()
     }
 
 
@@ -142,3 +146,11 @@ def test_verdict(events, verdict):
 
 def test_over_http_a_cancelled_post_may_be_answered():
     assert judge(*CANCELLED, 0.1, error(1, 0), is_http=True) == {"advice cancel-stop"}
+
+
+@pytest.mark.parametrize(("echoed", "owed"), [("7", ["1"]), ("seven", [])])
+def test_an_answer_counts_for_a_lookalike_id_only_if_the_server_may_change_types(echoed, owed):
+    calls = [ask(1, "tools/call", **SLEEP), ask("1", "tools/call", **SLEEP)]
+    events = [*OPENING, ask(echoed, "ping"), result(echoed), *calls, tell("cancelled", requestId=1)]
+    dealings = referee_after(*events, result(1, content=[])).dealings
+    assert [asked.id for asked in dealings.awaited] == owed

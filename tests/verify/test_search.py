@@ -5,6 +5,8 @@ import math
 import pytest
 
 from mcpfsm.verify import replay, verify
+from mcpfsm.verify.shrink import shrink
+from mcpfsm.verify.steps import Step
 from tests.verify.targets import (
     DEMO,
     DEMO_CALLS,
@@ -68,3 +70,22 @@ def test_a_sound_server_is_not_accused(command, calls):
     assert above_advice(report) == []
     assert len(report.versions) == 5
     assert {"hang", "batch-receive", "cancel-stop", "progress-stops"} <= set(report.judged)
+
+
+def test_shrinking_goes_straight_to_the_steps_with_lookalike_ids():
+    def call(id):
+        return Step({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "x"}})
+
+    cancel = Step({"method": "notifications/cancelled", "params": {"requestId": "1"}})
+    needed = [call("1"), call(1), cancel]
+    script = [step for one in needed for step in (one, *map(call, range(100, 120)))]
+    confirmed = []
+
+    def trial(candidate):
+        if all(step in candidate for step in needed):
+            confirmed.append(candidate)
+            return candidate
+        return None
+
+    shrink(script, script.index(call(1)), trial)
+    assert confirmed[0] == needed
