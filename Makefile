@@ -75,9 +75,11 @@ $(PEERS)/node_modules:
 	npm install --silent --no-save --prefix $(PEERS) zod@4 $(addprefix @modelcontextprotocol/,\
 	  sdk@1.32.3 server@2.6.0 server-everything@2026.8.31 server-memory@2026.8.31)
 
-# Needs Node 22 or later, or else micromamba. It installs the rest under .tools.
+# Needs Node 22 or later, or else micromamba. It installs the rest under .tools, including the
+# TypeScript clients, whose tests are skipped until then.
 conformance: $(INSTALLED)
 	$(BIN)/python -m tests.http.conformance
+	$(BIN)/python -m pytest tests/http/test_official_peers.py
 
 clean:
 	rm -rf $(VENV) .tools .hypothesis .mypy_cache .pytest_cache .ruff_cache
