@@ -85,7 +85,9 @@ class Linked(RuleBasedStateMachine):
         return events
 
     def validate(self, message):
-        agreement = self.ends["client"].agreement
+        # After a late probe both eras are open, and progress is on a request of the handshake's.
+        is_progress = message["method"] == "notifications/progress"
+        agreement = self.ends["server" if is_progress else "client"].agreement
         version = agreement.version if agreement else VERSIONS[-2]
         if message["method"] in ("server/discover", "notifications/initialized"):
             version = R5 if "id" in message else VERSIONS[-2]
