@@ -75,8 +75,6 @@ class Dealings:
     withdrawn: list[Json] = Factory(list)
     #: The requests that ended in `input_required`, and have not been tried again.
     wanting_input: list[Asked] = Factory(list)
-    #: The types in which an id of digits has come back unchanged.
-    _echoed_types: set[type] = Factory(set)
 
     @property
     def awaited(self) -> list[Asked]:
@@ -98,8 +96,16 @@ class Dealings:
         # Where "1" is awaited and 1 no longer is, an answer to 1 may be either's, unless the
         # server has shown that it leaves such a string as it is.
         if exact:
-            alike = [asked for asked in alike if type(asked.id) not in self._echoed_types]
+            alike = [a for a in alike if a not in exact and not self._has_echoed(type(a.id))]
         return min([*exact, *alike], key=lambda asked: not asked.is_awaited, default=None)
+
+    def _has_echoed(self, id_type: type) -> bool:
+        """Whether an id of digits has come back unchanged in this type."""
+        return any(
+            asked.answer.get("id") == asked.id and type(asked.answer["id"]) is id_type
+            for asked in self.asked
+            if asked.answer and str(asked.id).isdigit() and not asked.is_ambiguous
+        )
 
     def reported_on(self, message: object) -> Asked | None:
         """The latest request with the progress token that a notification carries."""
@@ -133,8 +139,6 @@ class Dealings:
     def note_answer(self, asked: Asked, answer: Json, now: float) -> None:
         asked.answer, asked.is_done = answer, True
         self.open.remove(asked)
-        if answer.get("id") == asked.id and str(asked.id).isdigit() and not asked.is_ambiguous:
-            self._echoed_types.add(type(answer["id"]))
         if asked.result.get("resultType") == "input_required":
             self.wanting_input.append(asked)
         for other in self.open:

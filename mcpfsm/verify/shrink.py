@@ -100,8 +100,8 @@ def _guesses(script: Script, culprit: int | None) -> Iterator[Script]:
     cancels = {i for i in everything if i > culprit and _target(script[i]) in ids}
     windows = [{culprit} | cancels, {culprit, last} | cancels]
     # A server that takes 1 and "1" for one id mixes up their answers and their cancels.
-    namesakes = {i for i in everything if _ids_as_text(script[i]) & _ids_as_text(script[culprit])}
-    windows.append(namesakes | {culprit})
+    spellings = _ids_as_text(script[culprit])
+    windows.append({culprit} | {i for i in everything if _ids_as_text(script[i]) & spellings})
     # Or else the earlier requests of its kind, their cancels, and the steps around each cancel.
     alike = {i for i in everything if _kind(script[i]) == _kind(script[culprit])}
     ids = [message.get("id") for i in alike for message in script[i].members]
