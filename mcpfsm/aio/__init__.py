@@ -1,8 +1,8 @@
 """asyncio around the core: a server of handlers, and a client. Neither holds a protocol rule."""
 
-from .call import Call
 from .client import Client
 from .errors import ConnectionClosed, RequestTimeout, RpcError
 from .server import Server
+from .server.call import Call
 
 __all__ = ["Call", "Client", "ConnectionClosed", "RequestTimeout", "RpcError", "Server"]

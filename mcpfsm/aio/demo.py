@@ -6,9 +6,9 @@ import math
 from .. import __version__
 from ..core.vocabulary import INVALID_PARAMS, Json, member
 from ..core.wire import quote
-from .call import Call
 from .errors import RpcError
 from .server import Server
+from .server.call import Call
 
 server = Server("mcpfsm-demo", __version__)
 

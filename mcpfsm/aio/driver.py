@@ -129,6 +129,9 @@ class Driver(Generic[DispatcherT]):
     def handle(self, request: Request) -> Coroutine[Any, Any, Json]:
         raise NotImplementedError
 
+    async def wait_for_room(self, exchange: object = None) -> None:
+        """Wait until the transport can take more output, for one exchange if it has several."""
+
     def on_notification(self, event: Notification) -> None:
         raise NotImplementedError
 

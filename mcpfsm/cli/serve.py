@@ -17,7 +17,7 @@ from types import ModuleType
 
 from attrs import evolve
 
-from ..aio import Server, stdio
+from ..aio.server import Server, stdio
 from .common import CLEAN, UsageError, complain, require_extra, seconds
 
 EXAMPLES = """\
@@ -117,12 +117,12 @@ def _check_transport(options: argparse.Namespace) -> None:
 
 def _serve_stdio(server: Server, trace: str | None) -> None:
     if trace is None:
-        stdio.run(server)
+        stdio.run_on_stdio(server)
         return
     from ..aio.tracing import StreamTracer, open_recorder
 
     tracer = StreamTracer(open_recorder(trace), server.config.limits)
-    stdio.run(server, tracer)
+    stdio.run_on_stdio(server, tracer)
     tracer.close()
 
 

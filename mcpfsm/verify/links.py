@@ -12,7 +12,7 @@ from attrs import frozen
 
 from ..aio.process import ServerProcess
 from ..aio.server import Server
-from ..aio.session import Session
+from ..aio.server.driver import ServerDriver
 from ..core.events import Violation
 from ..core.server import ServerDispatcher
 from ..core.wire import Limits, LineSplitter
@@ -205,7 +205,9 @@ class ServerLink(_StreamLink):
     async def _open(self, server: Server) -> None:
         self._dispatcher = dispatcher = ServerDispatcher(server.config, clock=self._loop.time)
         await self._exit.enter_async_context(server.running())
-        self._session = Session(server, dispatcher, lambda: self._read(dispatcher.data_to_send()))
+        self._session = ServerDriver(
+            server, dispatcher, lambda: self._read(dispatcher.data_to_send())
+        )
         self._session.closed.add_done_callback(lambda _: self._arrive(Ended("closed")))
         server.audiences.add(self._session.announce)
         self._exit.callback(server.audiences.discard, self._session.announce)

@@ -5,7 +5,7 @@ import pytest
 
 from mcpfsm import LocalProtocolError, ServerConfig, ServerDispatcher
 from mcpfsm.aio import RpcError, Server
-from mcpfsm.aio.request_state import StateSigner
+from mcpfsm.aio.server.request_state import StateSigner
 from tests.wire import modern
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ... import __version__
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import META_CAPABILITIES, META_CLIENT_INFO, META_VERSION, MODERN, Json
-from ..session import Session
+from ..server.driver import ServerDriver
 from .mirror import Annotations, annotated_tools
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Catalog:
                 if final and not answer.done():
                     answer.set_result(json.loads(data))
 
-        session = Session(self._server, dispatcher, flush, None, principal)
+        session = ServerDriver(self._server, dispatcher, flush, None, principal)
         request = {"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": params}
         session.feed(dispatcher.receive(request))
         # Draining bounds the wait: a handler that takes longer is cancelled, with an error.

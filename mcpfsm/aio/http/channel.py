@@ -9,7 +9,7 @@ from ...core.connection import ConnectionState
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import CLIENT, SERVER, RequestId
 from ...core.wire import Flaw, encode, quote
-from ..session import Session
+from ..server.driver import ServerDriver
 from .exchange import Exchange
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..tracing import Tracer
 
 
-class Channel(Session):
+class Channel(ServerDriver):
     def __init__(
         self,
         server: Server,

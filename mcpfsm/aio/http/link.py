@@ -13,7 +13,7 @@ from ...core.config import ClientConfig
 from ...core.events import Event, Failed, Response
 from ...core.vocabulary import META_VERSION, MODERN, Json, RequestId, member
 from ...core.wire import decode, printable
-from ..client_link import Callbacks, ClientLink
+from ..client.driver import Callbacks, ClientDriver
 from ..driver import logger
 from ..errors import ConnectionClosed, SessionExpired
 from . import mirror
@@ -32,7 +32,7 @@ class _Lost(Exception):
     """The exchange ended with no answer. The text says how."""
 
 
-class HttpLink(ClientLink):
+class HttpLink(ClientDriver):
     """`on_expiry` is called when an idle session turns out to be gone."""
 
     def __init__(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import uvicorn
 import uvloop
 
-from ..running import run_to_end
+from ..main_loop import run_to_end
 from .asgi import Receive, Refusal, Scope, Send, reply
 from .cork import CorkedProtocol
 

@@ -9,10 +9,10 @@ import time
 from attrs import field, frozen
 from attrs.validators import gt, min_len
 
-from ..core.events import Request
-from ..core.vocabulary import INVALID_PARAMS, Json
-from ..core.wire import encode
-from .errors import RpcError
+from ...core.events import Request
+from ...core.vocabulary import INVALID_PARAMS, Json
+from ...core.wire import encode
+from ..errors import RpcError
 
 _NOT_PART_OF_THE_CALL = ("_meta", "inputResponses", "requestState")
 

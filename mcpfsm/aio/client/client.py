@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from attrs import evolve
 
-from .. import __version__
-from ..core.config import ClientConfig
-from ..core.events import Agreement, LocalProtocolError, Notification, Violation
-from ..core.methods import INPUT_METHODS, LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, Method
-from ..core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, MODERN, Json, member
-from ..core.wire import Limits
-from .client_link import Callbacks, ClientLink, Command, InputHandler, StdioLink
-from .driver import first_of
-from .errors import ConnectionClosed, RequestTimeout, RpcError, SessionExpired
-from .offering import declare
+from ... import __version__
+from ...core.config import ClientConfig
+from ...core.events import Agreement, LocalProtocolError, Notification, Violation
+from ...core.methods import INPUT_METHODS, LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, Method
+from ...core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, MODERN, Json, member
+from ...core.wire import Limits
+from ..capabilities import declare
+from ..driver import first_of
+from ..errors import ConnectionClosed, RequestTimeout, RpcError, SessionExpired
+from .driver import Callbacks, ClientDriver, InputHandler
+from .stdio import Command, StdioDriver
 
 if TYPE_CHECKING:
-    from .http.remote import Remote
+    from ..http.remote import Remote
 
 #: A server may ask for input again and again. One that never stops is given up on.
 _MAX_ROUNDS = 32
@@ -86,7 +87,7 @@ class Client:
             if self._config.method(method) is None:
                 raise ValueError(f"{method!r} is not in `methods`, nor one of {INPUT_METHODS}.")
         self._callbacks = Callbacks(handlers or {}, on_notification, on_violation)
-        self._open_link: ClientLink | None = None
+        self._open_link: ClientDriver | None = None
         self._renewing = asyncio.Lock()
         self._subscribed: list[str] = []
 
@@ -175,21 +176,21 @@ class Client:
             yield
 
     @property
-    def _link(self) -> ClientLink:
+    def _link(self) -> ClientDriver:
         if self._open_link is None:
             raise RuntimeError("The client is not open. Use `async with Client(...) as client`.")
         return self._open_link
 
-    def _live_link(self) -> ClientLink:
+    def _live_link(self) -> ClientDriver:
         link = self._link
         if link.closed.done():
             raise link.closed_error(link.closed.result())
         return link
 
-    def _new_link(self, config: ClientConfig) -> ClientLink:
+    def _new_link(self, config: ClientConfig) -> ClientDriver:
         if isinstance(self._server, Command):
-            return StdioLink(config, self._callbacks, self._server)
-        from .http.link import HttpLink
+            return StdioDriver(config, self._callbacks, self._server)
+        from ..http.link import HttpLink
 
         return HttpLink(config, self._callbacks, self._server, self._renew)
 
@@ -312,7 +313,7 @@ class Client:
 
 def _remote(url: str, headers: Mapping[str, str]) -> "Remote":
     try:
-        from .http.remote import Remote
+        from ..http.remote import Remote
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError("A URL needs mcpfsm's 'http' extra.", name=error.name) from error
     return Remote.parse(url, headers)

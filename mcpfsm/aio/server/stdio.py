@@ -11,14 +11,14 @@ from contextlib import AsyncExitStack, suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ..core.connection import ConnectionState
-from ..core.server import ServerDispatcher
-from .running import run_to_end
-from .session import Session
+from ...core.connection import ConnectionState
+from ...core.server import ServerDispatcher
+from ..main_loop import run_to_end
+from .base import BaseServer
+from .driver import ServerDriver
 
 if TYPE_CHECKING:
-    from .server import Server
-    from .tracing import StreamTracer
+    from ..tracing import StreamTracer
 
 # Small enough that one read of a piped file cannot hold more requests than may be in flight.
 _READ_BYTES = 32 * 1024
@@ -42,10 +42,10 @@ def claim_streams() -> tuple[int, int]:
     return streams
 
 
-def run(server: Server, tracer: StreamTracer | None = None) -> None:
+def run_on_stdio(server: BaseServer, tracer: StreamTracer | None = None) -> None:
     async def serve_then_ignore_signals() -> None:
         try:
-            await serve(server, tracer)
+            await serve_on_stdio(server, tracer)
         finally:
             # A client may follow one signal with another, which must not undo a clean exit.
             signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
@@ -58,7 +58,7 @@ def run(server: Server, tracer: StreamTracer | None = None) -> None:
     run_to_end(loop, serve_then_ignore_signals())
 
 
-async def serve(server: Server, tracer: StreamTracer | None = None) -> None:
+async def serve_on_stdio(server: BaseServer, tracer: StreamTracer | None = None) -> None:
     loop = asyncio.get_running_loop()
     link = _Link(server, *claim_streams(), tracer)
     starting = asyncio.timeout(None)
@@ -84,11 +84,13 @@ async def serve(server: Server, tracer: StreamTracer | None = None) -> None:
 
 
 class _Link:
-    def __init__(self, server: Server, source: int, sink: int, tracer: StreamTracer | None) -> None:
+    def __init__(
+        self, server: BaseServer, source: int, sink: int, tracer: StreamTracer | None
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._source, self._sink, self._tracer = source, sink, tracer
         self._dispatcher = ServerDispatcher(server.config, clock=self._loop.time)
-        self._session = Session(server, self._dispatcher, self._flush, self._wait_for_room)
+        self._driver = ServerDriver(server, self._dispatcher, self._flush, self._wait_for_room)
         self._unsent = bytearray()
         self._has_room = asyncio.Event()
         self._has_room.set()
@@ -105,28 +107,28 @@ class _Link:
             os.set_blocking(self._sink, False)
         try:
             self._set_reading(True)
-            await asyncio.shield(self._session.closed)
+            await asyncio.shield(self._driver.closed)
             self._set_reading(False)
             await self._finish_writing()
         finally:
             self._set_reading(False)
             self._loop.remove_writer(self._sink)
             os.set_blocking(self._sink, was_blocking)
-            self._session.feed(self._dispatcher.shutdown(drain=0))
-            await self._session.stop_handlers()
+            self._driver.feed(self._dispatcher.shutdown(drain=0))
+            await self._driver.stop_handlers()
 
     def stop(self, reason: str) -> None:
-        self._session.feed(self._dispatcher.shutdown(reason))
+        self._driver.feed(self._dispatcher.shutdown(reason))
 
     def announce(self, method: str, params: dict[str, object] | None) -> None:
         """While the reader lags, repeats of one change collapse, so that they cannot pile up."""
         if self._has_room.is_set():
-            self._session.announce(method, params)
+            self._driver.announce(method, params)
         else:
             self._held_changes[f"{method} {params}"] = method, params
 
     def _set_reading(self, wanted: bool) -> None:
-        wanted = wanted and not self._at_eof and not self._session.closed.done()
+        wanted = wanted and not self._at_eof and not self._driver.closed.done()
         if wanted == self._reading:
             return
         self._reading = wanted
@@ -155,11 +157,11 @@ class _Link:
         if self._tracer:
             self._tracer.read(data)
         if data:
-            self._session.feed(self._dispatcher.receive(data))
+            self._driver.feed(self._dispatcher.receive(data))
             return
         self._at_eof = True
         self._set_reading(False)
-        self._session.feed(self._dispatcher.receive_eof())
+        self._driver.feed(self._dispatcher.receive_eof())
 
     def _flush(self) -> None:
         data = self._dispatcher.data_to_send()
@@ -185,7 +187,7 @@ class _Link:
         except OSError:
             self._sink_is_gone = True
             if self._dispatcher.state is not ConnectionState.CLOSED:
-                self._session.feed(self._dispatcher.shutdown("the client stopped reading", drain=0))
+                self._driver.feed(self._dispatcher.shutdown("the client stopped reading", drain=0))
             return len(data)
 
     def _write_unsent(self) -> None:
@@ -198,7 +200,7 @@ class _Link:
             self._set_reading(True)
             held, self._held_changes = self._held_changes, {}
             for change in held.values():
-                self._session.announce(*change)
+                self._driver.announce(*change)
 
     async def _wait_for_room(self, exchange: object) -> None:
         await self._has_room.wait()

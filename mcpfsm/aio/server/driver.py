@@ -1,23 +1,17 @@
 """One connection of a `Server`, whatever carries it."""
 
-from __future__ import annotations
-
-import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
-from ..core.events import Notification, Request
-from ..core.server import ServerDispatcher
-from ..core.vocabulary import METHOD_NOT_FOUND, Json
+from ...core.events import Notification, Request
+from ...core.server import ServerDispatcher
+from ...core.vocabulary import METHOD_NOT_FOUND, Json
+from ..driver import Driver
+from ..errors import RpcError
+from .base import BaseServer
 from .call import Call, InputRequired
-from .driver import Driver
-from .errors import RpcError
-
-if TYPE_CHECKING:
-    from .server import Server
 
 
-class Session(Driver[ServerDispatcher]):
+class ServerDriver(Driver[ServerDispatcher]):
     """Runs a server's handlers for one dispatcher, whose clock has to be the loop's.
 
     `room` waits until the transport can take more output for an exchange.
@@ -25,7 +19,7 @@ class Session(Driver[ServerDispatcher]):
 
     def __init__(
         self,
-        server: Server,
+        server: BaseServer,
         dispatcher: ServerDispatcher,
         flush: Callable[[], None],
         room: Callable[[object], Awaitable[object]] | None = None,
@@ -39,7 +33,7 @@ class Session(Driver[ServerDispatcher]):
         if handler is None:
             raise RpcError(METHOD_NOT_FOUND, f"This server has no handler for {request.method}.")
         try:
-            return await handler(Call(self, request))
+            return await handler(Call(self, request, self.server.signer, self.principal))
         except InputRequired as needed:
             return needed.result
 
@@ -51,9 +45,6 @@ class Session(Driver[ServerDispatcher]):
         self.dispatcher.notify(method, params)
         self.wake()
 
-    async def sent(self, request: Request) -> None:
-        """Let the output go, so that a handler which reports in a loop cannot outrun its reader."""
-        self.wake()
-        await asyncio.sleep(0)
+    async def wait_for_room(self, exchange: object = None) -> None:
         if self._room is not None:
-            await self._room(request.exchange)
+            await self._room(exchange)

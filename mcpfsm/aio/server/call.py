@@ -1,15 +1,14 @@
 """What a server's handler is given."""
 
-from __future__ import annotations
-
 import asyncio
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
 
-from ..core.events import LocalProtocolError, Request
-from ..core.methods import INPUT_METHODS, lacking_for_input
-from ..core.rules.capabilities import undeclared
-from ..core.vocabulary import (
+from ...core.events import LocalProtocolError, Request
+from ...core.methods import INPUT_METHODS, lacking_for_input
+from ...core.rules.capabilities import undeclared
+from ...core.server import ServerDispatcher
+from ...core.vocabulary import (
     CLIENT,
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -18,10 +17,9 @@ from ..core.vocabulary import (
     Json,
     member,
 )
-from .errors import ConnectionClosed, RequestTimeout, RpcError
-
-if TYPE_CHECKING:
-    from .session import Session
+from ..driver import Driver
+from ..errors import ConnectionClosed, RequestTimeout, RpcError
+from .request_state import StateSigner
 
 
 class InputRequired(BaseException):
@@ -34,10 +32,17 @@ class InputRequired(BaseException):
 class Call:
     """One request, and the means to talk to its client meanwhile. It is the same in both eras."""
 
-    __slots__ = ("_answers", "_request", "_session", "method", "params")
+    __slots__ = ("_answers", "_driver", "_principal", "_request", "_signer", "method", "params")
 
-    def __init__(self, session: Session, request: Request) -> None:
-        self._session, self._request = session, request
+    def __init__(
+        self,
+        driver: Driver[ServerDispatcher],
+        request: Request,
+        signer: StateSigner,
+        principal: str | None,
+    ) -> None:
+        self._signer, self._principal = signer, principal
+        self._driver, self._request = driver, request
         self._answers: Json | None = None
         self.method: str = request.method
         self.params: Json = request.params
@@ -57,24 +62,24 @@ class Call:
     @property
     def principal(self) -> str | None:
         """Who the host application says is calling. On stdio, `None`."""
-        return self._session.principal
+        return self._principal
 
     async def progress(
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> None:
         """Report progress, if the client asked for it. Each value has to exceed the last."""
         if not self._request.finished:
-            self._session.dispatcher.progress(self._request, progress, total, message)
-            await self._session.sent(self._request)
+            self._driver.dispatcher.progress(self._request, progress, total, message)
+            await self._let_output_go()
 
     async def log(self, level: str, data: object, *, logger: str | None = None) -> None:
         """Log to the client, if it wants this level. The server needs `logging=True`."""
         try:
-            self._session.dispatcher.log(level, data, logger=logger, related=self._request)
+            self._driver.dispatcher.log(level, data, logger=logger, related=self._request)
         except LocalProtocolError as error:
             error.add_note("A Server declares logging with logging=True.")
             raise
-        await self._session.sent(self._request)
+        await self._let_output_go()
 
     async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
         """Ask the client for elicitations, samplings or roots, and get its results by name.
@@ -97,7 +102,7 @@ class Call:
         return await self._ask_by_request(inputs)
 
     def _ask_by_result(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
-        signer, given = self._session.server.signer, self.params.get("inputResponses", {})
+        signer, given = self._signer, self.params.get("inputResponses", {})
         if not isinstance(given, dict):
             raise RpcError(INVALID_PARAMS, "inputResponses is not an object.")
         if self._answers is None:
@@ -117,14 +122,14 @@ class Call:
         return {name: answers[name] for name in inputs}
 
     async def _ask_by_request(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
-        session, waiting = self._session, {}
+        driver, waiting = self._driver, {}
         try:
             for name, wanted in inputs.items():
-                request_id = session.dispatcher.request(
+                request_id = driver.dispatcher.request(
                     wanted["method"], wanted.get("params"), related=self._request
                 )
-                waiting[name] = request_id, session.expect(request_id)
-            results = await asyncio.gather(*(session.unwrap(*each) for each in waiting.values()))
+                waiting[name] = request_id, driver.expect(request_id)
+            results = await asyncio.gather(*(driver.unwrap(*each) for each in waiting.values()))
         except (RpcError, RequestTimeout, ConnectionClosed, LocalProtocolError) as error:
             # The client's own code would read as if it were about the client's request.
             raise RpcError(
@@ -132,5 +137,14 @@ class Call:
             ) from error
         finally:
             for request_id, _ in waiting.values():
-                session.withdraw(request_id)
+                driver.withdraw(request_id)
         return dict(zip(waiting, results, strict=True))
+
+    async def _let_output_go(self) -> None:
+        """Wait for the transport, so that a handler cannot report faster than its client reads."""
+        self._driver.wake()
+        await asyncio.sleep(0)
+        await self._driver.wait_for_room(self._request.exchange)
+
+
+Handler = Callable[[Call], Coroutine[Any, Any, Json]]

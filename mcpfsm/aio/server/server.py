@@ -1,26 +1,21 @@
 """An MCP server made of handlers."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import TypedDict, Unpack
 
 from attrs import evolve
 
-from ..core.config import ServerConfig
-from ..core.events import LocalProtocolError
-from ..core.methods import METHODS, Method, declares
-from ..core.server import ServerDispatcher
-from ..core.vocabulary import SERVER, Json
-from ..core.wire import Limits
-from . import stdio
-from .driver import logger
-from .offering import Handler, capabilities_of, default_handler
-from .request_state import StateSigner
-
-NotificationHandler = Callable[[Json], Coroutine[Any, Any, None]]
-HookT = TypeVar("HookT", bound=Callable[[], Awaitable[None] | None])
+from ...core.config import ServerConfig
+from ...core.methods import METHODS, Method, declares
+from ...core.vocabulary import SERVER, Json
+from ...core.wire import Limits
+from ..capabilities import capabilities_of
+from .base import BaseServer, NotificationHandler
+from .call import Handler
+from .defaults import default_handler
+from .stdio import run_on_stdio, serve_on_stdio
 
 _ANSWERED_BY_THE_DISPATCHER = (
     "initialize",
@@ -49,7 +44,7 @@ class _Options(TypedDict, total=False):
     cache_scope: str
 
 
-class Server:
+class Server(BaseServer):
     """Register a handler for each method, and the capabilities follow.
 
     What no handler implies is an option: `logging`, `list_changed` (any of "tools", "prompts" and
@@ -71,6 +66,7 @@ class Server:
         state_lifetime: float = 600,
         **options: Unpack[_Options],
     ) -> None:
+        super().__init__(state_key, state_lifetime)
         self._base = ServerConfig(name, version, **options)
         self._config: ServerConfig | None = None
         self._logging, self._extensions = logging, extensions or {}
@@ -78,17 +74,6 @@ class Server:
         self._flags = [(feature, "listChanged") for feature in features]
         self._flags += [("resources", "subscribe")] if subscribe else []
         self._methods: dict[str, Method] = {}
-        self._startup: list[Callable[[], Awaitable[None] | None]] = []
-        self._shutdown: list[Callable[[], Awaitable[None] | None]] = []
-        self._users = 0
-
-        # For sessions and transports.
-        self.handlers: dict[str, Handler] = {}
-        self.notification_handlers: dict[str, NotificationHandler] = {}
-        self.audiences: set[Callable[[str, Json | None], None]] = set()
-        self.signer = StateSigner(lifetime=state_lifetime)
-        if state_key is not None:
-            self.signer = StateSigner(state_key, state_lifetime)
 
     def handler(self, method: str | Method) -> Callable[[Handler], Handler]:
         """Register `async def handle(call: Call) -> dict` for a request method.
@@ -117,27 +102,6 @@ class Server:
 
         return register
 
-    def on_startup(self, hook: HookT) -> HookT:
-        """Run `hook`, plain or async, once before the first message is served."""
-        self._startup.append(hook)
-        return hook
-
-    def on_shutdown(self, hook: HookT) -> HookT:
-        """Run `hook` once after the last. Hooks run in reverse order, even if one fails."""
-        self._shutdown.append(hook)
-        return hook
-
-    def announce(self, method: str, params: Json | None = None) -> None:
-        """Tell every client that asked about a change, such as a list's or a resource's."""
-        # A dispatcher with no peer still refuses what is undeclared or cannot be sent.
-        try:
-            ServerDispatcher(self.config).notify(method, params)
-        except LocalProtocolError as error:
-            error.add_note("A Server declares changes with list_changed=[...] and subscribe=True.")
-            raise
-        for audience in list(self.audiences):
-            audience(method, params)
-
     @property
     def config(self) -> ServerConfig:
         """The configuration that the handlers imply. Reading it ends registration."""
@@ -162,27 +126,11 @@ class Server:
 
     def run(self) -> None:
         """Serve stdin and stdout until end of input, SIGTERM or SIGINT, then drain."""
-        stdio.run(self)
+        run_on_stdio(self)
 
     async def serve_stdio(self) -> None:
         """Like `run`, inside a loop that is already running."""
-        await stdio.serve(self)
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Run the hooks around whatever serves. Nested uses share one start-up and shutdown."""
-        self._users += 1
-        try:
-            for hook in self._startup if self._users == 1 else ():
-                await _call(hook)
-            yield
-        finally:
-            self._users -= 1
-            for hook in reversed(self._shutdown) if self._users == 0 else ():
-                try:
-                    await _call(hook)
-                except Exception:
-                    logger.exception("A shutdown hook failed.")
+        await serve_on_stdio(self)
 
     def _register(self, method: Method, handle: object, *, is_request: bool) -> str:
         name = method.name
@@ -210,8 +158,3 @@ def _as_method(method: str | Method) -> Method:
     if meant := get_close_matches(method, METHODS, 1, cutoff=0.85):
         raise ValueError(f"Did you mean {meant[0]!r}? If not, pass Method({method!r}).")
     return Method(method)
-
-
-async def _call(hook: Callable[[], Awaitable[None] | None]) -> None:
-    if inspect.isawaitable(outcome := hook()):
-        await outcome

@@ -1,18 +1,16 @@
-"""One connection of a `Client`, and the stdio transport that can carry it."""
+"""One connection of a `Client`, whatever carries it."""
 
 import asyncio
-import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 
 from attrs import frozen
 
-from ..core.client import ClientDispatcher
-from ..core.config import ClientConfig
-from ..core.events import Notification, Ready, Request, Violation
-from ..core.vocabulary import METHOD_NOT_FOUND, Json, RequestId
-from .driver import Driver, first_of, logger
-from .errors import ConnectionClosed, RpcError
-from .process import ServerProcess
+from ...core.client import ClientDispatcher
+from ...core.config import ClientConfig
+from ...core.events import Notification, Ready, Request, Violation
+from ...core.vocabulary import METHOD_NOT_FOUND, Json, RequestId
+from ..driver import Driver, first_of, logger
+from ..errors import RpcError
 
 InputHandler = Callable[[Json], Awaitable[Json]]
 
@@ -32,7 +30,7 @@ class Callbacks:
         return result
 
 
-class ClientLink(Driver[ClientDispatcher]):
+class ClientDriver(Driver[ClientDispatcher]):
     """A transport fills in `connect`, `flush` and `disconnect`."""
 
     def __init__(self, config: ClientConfig, callbacks: Callbacks) -> None:
@@ -99,51 +97,3 @@ class ClientLink(Driver[ClientDispatcher]):
                 self.spawn(outcome)
         except Exception:
             logger.exception("A callback failed.")
-
-
-@frozen
-class Command:
-    argv: Sequence[str]
-    env: Mapping[str, str] | None
-    cwd: str | os.PathLike[str] | None
-    exit_timeout: float
-
-
-class StdioLink(ClientLink):
-    def __init__(self, config: ClientConfig, callbacks: Callbacks, command: Command) -> None:
-        super().__init__(config, callbacks)
-        self._command = command
-        self._process: ServerProcess | None = None
-        self._server_left = False
-
-    async def connect(self) -> None:
-        argv, env, cwd = self._command.argv, self._command.env, self._command.cwd
-        try:
-            self._process = await ServerProcess.start(
-                argv, self._on_output, self._on_end, env=env, cwd=cwd
-            )
-        except OSError as error:
-            raise ConnectionClosed(f"cannot start {argv[0]}: {error.strerror}") from error
-
-    def flush(self) -> None:
-        if self._process is not None:
-            self._process.write(self.dispatcher.data_to_send())
-
-    async def disconnect(self) -> None:
-        if self._process is not None:
-            await self._process.stop(self._command.exit_timeout)
-
-    def ended_on_probe(self) -> bool:
-        return self._server_left
-
-    def closed_error(self, reason: str) -> ConnectionClosed:
-        if self._process is None:
-            return ConnectionClosed(reason)
-        return ConnectionClosed(reason, self._process.exit_status, self._process.stderr)
-
-    def _on_output(self, data: bytes) -> None:
-        self.feed(self.dispatcher.receive(data))
-
-    def _on_end(self) -> None:
-        self._server_left |= not self.closed.done()
-        self.feed(self.dispatcher.receive_eof())
