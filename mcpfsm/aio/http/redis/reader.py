@@ -1,0 +1,125 @@
+"""Reads what the other workers have left for this one: its inbox, and their announcements."""
+
+import asyncio
+import json
+from collections.abc import Callable, Collection
+from typing import Protocol, TypeAlias
+
+from ....core.vocabulary import Json
+from .announcer import LOST
+from .connection import RETRY_SECONDS, Argument, Connection, logger
+
+#: A read waits this long for an entry. Between reads, a write shows that Redis is still primary.
+BLOCK_SECONDS = 2
+_ENTRIES_PER_READ = 256
+
+#: The id of a stream's entry: Redis's time in milliseconds, and a count within that millisecond.
+_EntryId: TypeAlias = tuple[int, int]
+
+
+class Listener(Protocol):
+    def on_note(self, key: str, note: bytes) -> None: ...
+    def on_changed(self, key: str) -> None: ...
+    def on_announcement(self, method: str, params: Json | None, principal: str | None) -> None: ...
+    def on_announcements_lost(self) -> None: ...
+    def on_expired(self, key: str, snapshot: str) -> None: ...
+
+
+class Reader:
+    """Both streams keep their entries, so a reader that was cut off goes on where it stopped."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        prefix: str,
+        worker: str,
+        held: Collection[str],
+        listener: Listener,
+    ) -> None:
+        self._connection, self._held, self._listener = connection, held, listener
+        self._worker = worker.encode()
+        self._inbox = f"{prefix}inbox:{worker}".encode()
+        self._announcements = f"{prefix}announcements".encode()
+        self._started = asyncio.get_running_loop().time()
+        #: The id and the size of each note that has been acted on, but is still in the inbox.
+        self._handled: list[Argument] = []
+        #: Announcements after this one are still to be read.
+        self._position: _EntryId = (0, 0)
+        #: The newest announcement that is known to have been in Redis, and the epoch it was in.
+        self._newest: _EntryId = (0, 0)
+        self._epoch: bytes | None = None
+
+    async def run(self) -> None:
+        was_cut_off = False
+        while True:
+            try:
+                await self._acknowledge(was_cut_off)
+                was_cut_off = False
+                await self._read()
+            except ConnectionError:
+                was_cut_off = True
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _acknowledge(self, was_cut_off: bool) -> None:
+        now, missed_changes, epoch, last = await self._connection.run("acknowledge", *self._handled)
+        self._handled.clear()
+        newest = _entry_id(last)
+        has_lost_data = self._epoch is not None and (epoch != self._epoch or newest < self._newest)
+        if self._epoch is None:
+            # Clients may have been listening since we started, even if Redis was out of reach.
+            elapsed = asyncio.get_running_loop().time() - self._started
+            self._position = (now - int(elapsed * 1000) - 1, 0)
+        elif has_lost_data:
+            self._position = newest
+            tell(self._listener.on_announcements_lost)
+        self._epoch, self._newest = epoch, newest
+        if missed_changes or was_cut_off or has_lost_data:
+            for key in list(self._held):
+                tell(self._listener.on_changed, key)
+
+    async def _read(self) -> None:
+        options = ("COUNT", _ENTRIES_PER_READ, "BLOCK", BLOCK_SECONDS * 1000)
+        after = ("0", "{}-{}".format(*self._position))
+        streams = await self._connection.submit(
+            "XREAD", *options, "STREAMS", self._inbox, self._announcements, *after
+        )
+        for stream, entries in streams or ():
+            for entry_id, fields in entries:
+                if stream == self._inbox:
+                    self._take_note(entry_id, *fields[1::2])
+                else:
+                    self._take_announcements(entry_id, *fields[1::2])
+                    await asyncio.sleep(0)  # So that the clients' streams are written meanwhile.
+
+    def _take_note(self, entry_id: bytes, kind: bytes, key: bytes, data: bytes) -> None:
+        self._handled += [entry_id, len(data)]
+        if kind == b"note":
+            tell(self._listener.on_note, key.decode(), data)
+        else:
+            tell(self._listener.on_changed, key.decode())
+
+    def _take_announcements(
+        self, entry_id: bytes, previous: bytes, sender: bytes, batch: bytes
+    ) -> None:
+        is_ours = sender == self._worker
+        was_trimmed = _entry_id(previous) > self._position
+        self._position = _entry_id(entry_id)
+        self._newest = max(self._newest, self._position)
+        if was_trimmed or (batch == LOST and not is_ours):
+            tell(self._listener.on_announcements_lost)
+        if batch != LOST and not is_ours:
+            for line in batch.split(b"\n"):
+                tell(self._listener.on_announcement, *json.loads(line))
+
+
+def tell(callback: Callable[..., None], *arguments: object) -> None:
+    """A failure with one entry must not keep the listener from hearing the next."""
+    try:
+        callback(*arguments)
+    except Exception:
+        logger.exception("Could not act on news from the session store.")
+
+
+def _entry_id(text: bytes) -> _EntryId:
+    milliseconds, _, count = text.partition(b"-")
+    return int(milliseconds), int(count)

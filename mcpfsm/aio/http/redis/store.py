@@ -1,0 +1,133 @@
+"""The session store of workers that share a Redis."""
+
+import asyncio
+import math
+import secrets
+from contextlib import suppress
+from itertools import count
+
+from ....core.vocabulary import Json
+from .announcer import Announcer
+from .connection import Connection, Health
+from .reader import BLOCK_SECONDS, Listener, Reader, tell
+
+#: A client's requests come in runs, and a session stays held through the pauses of one.
+_RELEASE_DELAY_SECONDS = 0.05
+_LONGEST_RENEWAL_SECONDS = 60
+_LONGEST_COLLECTION_SECONDS = 5
+_COLLECTED_AT_ONCE = 100
+#: One read can bring a whole inbox.
+_READ_SECONDS = 20
+_FLUSH_SECONDS = 1.0
+
+
+class RedisStore:
+    """Servers with different names can share one Redis without meeting.
+
+    A worker holds a session from `load` to `release`, and Redis lists the holders. A note is
+    stored for them alone, and stays until they have read it. A hold is a lease that the worker
+    keeps renewing, so the sessions of a worker that has died expire like any other.
+
+    A call that fails raises `ConnectionError`, and may be made again.
+    """
+
+    shared = True
+
+    def __init__(self, url: str, name: str, idle_timeout: float, capacity: int) -> None:
+        self.worker = secrets.token_hex(8)
+        self._prefix = prefix = f"mcpfsm:{name}:"
+        self._idle_timeout, self._capacity = idle_timeout, capacity
+        arguments = (f"{prefix}sessions", prefix, self.worker, math.ceil(idle_timeout * 1000))
+        health = Health()
+        self._commands = Connection(url, arguments, health)
+        # A blocking read would hold up every command behind it.
+        self._reads = Connection(url, arguments, health, BLOCK_SECONDS + _READ_SECONDS)
+        self._announcer = Announcer(self._commands)
+        self._held: set[str] = set()
+        #: Released here, but Redis has not been told yet.
+        self._released: set[str] = set()
+        self._release_timer: asyncio.TimerHandle | None = None
+        self._deletions, self._collections = count(1), count(1)
+
+    async def create(self, key: str, snapshot: str) -> bool:
+        return bool(await self._commands.run("create", key, snapshot, self._capacity))
+
+    async def load(self, key: str) -> str | None:
+        self._held.add(key)
+        self._released.discard(key)
+        return _text(await self._commands.run("load", key))
+
+    def release(self, key: str) -> None:
+        if key in self._held:
+            self._held.remove(key)
+            self._released.add(key)
+            if self._release_timer is None:
+                loop = asyncio.get_running_loop()
+                self._release_timer = loop.call_later(_RELEASE_DELAY_SECONDS, self._send_releases)
+
+    async def swap(self, key: str, expected: str, snapshot: str) -> str | None:
+        return _text(await self._commands.run("swap", key, expected, snapshot))
+
+    async def delete(self, key: str) -> str | None:
+        return _text(await self._commands.run("delete", key, next(self._deletions)))
+
+    async def send(self, key: str, note: bytes, to: str | None = None) -> None:
+        # The name comes from an id that a client chose, which can hold half a surrogate pair.
+        addressee = [] if to is None else [to.encode(errors="replace")]
+        if not await self._commands.run("send", key, note, *addressee):
+            raise ConnectionError("The worker that this is for has fallen behind. Try again.")
+
+    def announce(self, method: str, params: Json | None, principal: str | None = None) -> None:
+        self._announcer.add(method, params, principal)
+
+    async def run(self, listener: Listener) -> None:
+        reader = Reader(self._reads, self._prefix, self.worker, self._held, listener)
+        try:
+            async with asyncio.TaskGroup() as chores:
+                chores.create_task(reader.run())
+                chores.create_task(self._renew_holds(listener))
+                chores.create_task(self._collect_expired(listener))
+        finally:
+            await self._close()
+
+    async def _close(self) -> None:
+        try:
+            releases = asyncio.wait([self._send_releases()], timeout=_FLUSH_SECONDS)
+            await asyncio.gather(releases, self._announcer.close(_FLUSH_SECONDS))
+        finally:
+            await self._reads.close()
+            await self._commands.close()
+
+    def _send_releases(self) -> asyncio.Future[list[object]]:
+        """One that fails is not sent again: the lease runs out by itself."""
+        if self._release_timer is not None:
+            self._release_timer.cancel()
+        keys, self._released, self._release_timer = self._released, set(), None
+        replies = [self._commands.run("release", key) for key in keys]
+        return asyncio.gather(*replies, return_exceptions=True)
+
+    async def _renew_holds(self, listener: Listener) -> None:
+        while True:
+            await asyncio.sleep(min(self._idle_timeout / 4, _LONGEST_RENEWAL_SECONDS))
+            replies = {key: self._commands.run("renew", key) for key in self._held}
+            outcomes = await asyncio.gather(*replies.values(), return_exceptions=True)
+            for key, outcome in zip(replies, outcomes, strict=True):
+                if outcome is None:
+                    tell(listener.on_changed, key)
+
+    async def _collect_expired(self, listener: Listener) -> None:
+        number = next(self._collections)
+        while True:
+            found: list[bytes] = []
+            with suppress(ConnectionError):  # The same number then gets the same sessions.
+                found = await self._commands.run("collect_expired", number, _COLLECTED_AT_ONCE)
+                number = next(self._collections)
+            for key, snapshot in zip(found[::2], found[1::2], strict=True):
+                if snapshot:
+                    tell(listener.on_expired, key.decode(), snapshot.decode())
+            if len(found) < 2 * _COLLECTED_AT_ONCE:
+                await asyncio.sleep(min(self._idle_timeout / 4, _LONGEST_COLLECTION_SECONDS))
+
+
+def _text(snapshot: bytes | None) -> str | None:
+    return None if snapshot is None else snapshot.decode()
