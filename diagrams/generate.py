@@ -4,7 +4,7 @@ from itertools import groupby
 from pathlib import Path
 
 from mcpfsm import VERSIONS
-from mcpfsm.core.rules.base import Rule
+from mcpfsm.core.rules.base import GuardedRule
 from mcpfsm.core.table import RULES
 from mcpfsm.diagram import render, state_diagram
 
@@ -41,7 +41,7 @@ def rule_reference() -> str:
     for module, subject in _SUBJECTS.items():
         lines += [
             f"## {subject}\n",
-            "| Rule | Says | Level | Received | Fix |",
+            "| GuardedRule | Says | Level | Received | Fix |",
             "|---|---|---|---|---|",
         ]
         lines += (_row(rule) for rule in RULES.values() if rule.guard.__module__.endswith(module))
@@ -49,7 +49,7 @@ def rule_reference() -> str:
     return "\n".join(lines)
 
 
-def _row(rule: Rule) -> str:
+def _row(rule: GuardedRule) -> str:
     name = f"`{rule.id}`"
     if rule.section:
         name = f"[{name}](https://modelcontextprotocol.io/{rule.citation(None)})"
@@ -59,7 +59,7 @@ def _row(rule: Rule) -> str:
     return f"| {name} | {rule.summary} | {_levels(rule)} | {received} | {rule.fix} |"
 
 
-def _levels(rule: Rule) -> str:
+def _levels(rule: GuardedRule) -> str:
     spans = []
     for level, group in groupby(VERSIONS, rule.levels.get):
         first, *rest = group

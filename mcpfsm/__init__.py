@@ -13,19 +13,17 @@ from .core.events import (
     Closed,
     Event,
     Failed,
-    LocalProtocolError,
     Notification,
     Ready,
     Request,
     Response,
-    Violation,
 )
 from .core.methods import Method
 from .core.observer import Observer
 from .core.outbox import Outgoing
-from .core.rules.base import Level
 from .core.server import ServerDispatcher
 from .core.snapshot import SnapshotError
+from .core.violation import Level, LocalProtocolError, Violation
 from .core.vocabulary import VERSIONS, Side
 from .core.wire import Limits
 

@@ -9,7 +9,7 @@ from mcpfsm import ConnectionState, Side
 from mcpfsm.core import effects
 from mcpfsm.core.connection import Connection
 from mcpfsm.core.message import Kind, Message
-from mcpfsm.core.rules.base import UNKNOWN, Fault, Rule, Verdict
+from mcpfsm.core.rules.base import UNKNOWN, Fault, GuardedRule, Verdict
 from mcpfsm.core.table import Edge
 
 
@@ -71,7 +71,7 @@ def _family(edge: Edge) -> str:
     return edge.kind.name.removeprefix("MODERN_")
 
 
-def _meets(edge: Edge, rule: Rule | None = None) -> Callable[[Firing], bool]:
+def _meets(edge: Edge, rule: GuardedRule | None = None) -> Callable[[Firing], bool]:
     return lambda firing: (
         firing.kind is edge.kind
         and edge.sender in (None, firing.sender)
@@ -80,7 +80,7 @@ def _meets(edge: Edge, rule: Rule | None = None) -> Callable[[Firing], bool]:
     )
 
 
-def _negated(rule: Rule) -> Rule:
+def _negated(rule: GuardedRule) -> GuardedRule:
     def guard(conn: Connection, message: Message) -> Verdict:
         verdict = rule.guard(conn, message)
         if verdict is UNKNOWN:

@@ -6,17 +6,8 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar
 
 from ..core.dispatcher import Dispatcher
-from ..core.events import (
-    Cancelled,
-    Closed,
-    Event,
-    Failed,
-    Notification,
-    Ready,
-    Request,
-    Response,
-    Violation,
-)
+from ..core.events import Cancelled, Closed, Event, Failed, Notification, Ready, Request, Response
+from ..core.violation import Violation
 from ..core.vocabulary import INTERNAL_ERROR, Json, RequestId
 from .errors import ConnectionClosed, RequestTimeout, RpcError
 

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Collection, Iterable
 
-from ..core.rules.base import Level
+from ..core.violation import Level
 from ..core.wire import printable
 
 CLEAN, FOUND, COULD_NOT_RUN = 0, 1, 2

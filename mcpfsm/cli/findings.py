@@ -1,6 +1,6 @@
 """A violation as a person reads it."""
 
-from ..core.events import Violation
+from ..core.violation import Violation
 from ..core.wire import printable
 
 

@@ -9,8 +9,8 @@ import json
 import signal
 
 from ..aio import Client, ConnectionClosed
-from ..core.events import Violation
 from ..core.methods import METHODS
+from ..core.violation import Violation
 from ..core.vocabulary import SERVER, VERSIONS, Json
 from ..core.wire import printable
 from .common import CLEAN, UsageError, complain, require_extra, seconds

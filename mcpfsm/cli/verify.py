@@ -18,8 +18,8 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.rules.base import Level
 from ..core.table import RULES
+from ..core.violation import Level
 from ..core.vocabulary import Json
 from ..core.wire import encode, printable
 from .common import (

@@ -20,7 +20,6 @@ from .events import (
     Closed,
     Event,
     Failed,
-    LocalProtocolError,
     Notification,
     Request,
     Response,
@@ -31,6 +30,7 @@ from .machine import judge
 from .message import Kind, Message
 from .outbox import Outbox, Outgoing
 from .rules.base import Breach
+from .violation import LocalProtocolError
 from .vocabulary import (
     CLIENT,
     INTERNAL_ERROR,

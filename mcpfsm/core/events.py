@@ -6,8 +6,9 @@ from attrs import define, field, frozen
 
 from .ledger import Pending
 from .message import Message
-from .rules.base import Breach, Level
-from .vocabulary import Json, RequestId, Side
+from .rules.base import Breach
+from .violation import Violation
+from .vocabulary import Json, RequestId
 
 
 @frozen
@@ -89,20 +90,6 @@ class Failed:
 
 
 @frozen
-class Violation:
-    """A rule was broken. If the message earned an error, that is already queued."""
-
-    rule: str
-    level: Level
-    by: Side
-    message: str
-    fix: str
-    #: A path under modelcontextprotocol.io, or empty for a rule of our own.
-    section: str
-    line: int | None = None
-
-
-@frozen
 class Closed:
     """The last event of a connection."""
 
@@ -119,13 +106,3 @@ def violation_of(breach: Breach, message: Message) -> Violation:
     line = (fault.culprit or message).line
     section = rule.citation(message.revision, fault.section)
     return Violation(rule.id, breach.level, breach.by, fault.cause, rule.fix, section, line)
-
-
-class LocalProtocolError(Exception):
-    """The caller tried to send what the protocol forbids. Nothing was sent or changed."""
-
-    def __init__(self, violation: Violation, data: Json | None = None) -> None:
-        super().__init__(f"{violation.message} {violation.fix} [{violation.rule}]")
-        self.violation = violation
-        #: For a missing client capability, `{"requiredCapabilities": ...}`.
-        self.data = data or {}

@@ -12,8 +12,9 @@ from transitions import EventData, Machine, MachineError, State, Transition
 from . import effects
 from .connection import Connection, ConnectionState
 from .message import Kind, Message
-from .rules.base import UNKNOWN, Breach, Fault, Level, Reaction, Rule
+from .rules.base import UNKNOWN, Breach, Fault, GuardedRule, Reaction
 from .table import EDGES, NO_EDGE, Edge
+from .violation import Level
 
 #: Every firing is logged here at DEBUG.
 logger = logging.getLogger("mcpfsm.machine")
@@ -50,7 +51,7 @@ class _GuardedEdge(Transition):
         return True
 
 
-def _stops(conn: Connection, message: Message, rule: Rule, fault: Fault) -> bool:
+def _stops(conn: Connection, message: Message, rule: GuardedRule, fault: Fault) -> bool:
     """Note a guard's complaint on the message, and say whether it stops the message."""
     level = rule.level(message.revision)
     if level is None and message.revision is not None:

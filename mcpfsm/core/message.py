@@ -11,7 +11,7 @@ from .vocabulary import Json, RequestId, Side
 
 if TYPE_CHECKING:
     from .ledger import Pending
-    from .rules.base import Breach, Rule
+    from .rules.base import Breach, GuardedRule
     from .table import Edge
     from .wire import Flaw
 
@@ -76,4 +76,4 @@ class Message:
 
     edge: Edge | None = None
     breaches: tuple[Breach, ...] = ()
-    unjudged: tuple[Rule, ...] = ()
+    unjudged: tuple[GuardedRule, ...] = ()

@@ -8,11 +8,12 @@ from attrs import evolve
 from .classify import classify
 from .config import Stance
 from .connection import Connection, ConnectionState
-from .events import Violation, violation_of
+from .events import violation_of
 from .machine import judge
 from .message import Kind, Message
 from .methods import Method
 from .table import Edge
+from .violation import Violation
 from .vocabulary import CLIENT, MODERN, PEER, SERVER, Json, Side, is_id
 from .wire import Limits, decode, not_json
 

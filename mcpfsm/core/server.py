@@ -10,7 +10,7 @@ from .classify import ACKNOWLEDGED
 from .config import ServerConfig
 from .connection import ConnectionState
 from .dispatcher import Dispatcher, with_meta
-from .events import LocalProtocolError, Ready, Request, violation_of
+from .events import Ready, Request, violation_of
 from .ledger import Pending
 from .message import Kind, Message
 from .methods import (
@@ -22,8 +22,9 @@ from .methods import (
     covers,
     declares,
 )
-from .rules.base import Breach, Level
+from .rules.base import Breach
 from .rules.capabilities import declare_capability, undeclared
+from .violation import Level, LocalProtocolError
 from .vocabulary import (
     CLIENT,
     INVALID_PARAMS,

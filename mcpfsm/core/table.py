@@ -34,7 +34,7 @@ from .connection import Connection, ConnectionState
 from .message import Kind, Message
 from .rules import capabilities as declared
 from .rules import framing, handshake, modern, requests
-from .rules.base import Rule
+from .rules.base import GuardedRule
 from .vocabulary import CLIENT, SERVER, Side
 
 
@@ -47,7 +47,7 @@ class Edge:
     kind: Kind
     sources: tuple[ConnectionState, ...]
     destination: ConnectionState | None
-    rules: tuple[Rule, ...]
+    rules: tuple[GuardedRule, ...]
     effect: Callable[[Connection, Message], None] = effects.nothing
 
 
@@ -190,6 +190,6 @@ EDGES = (
 #: No row leaves CLOSED, and a message that finds no row breaks this rule.
 NO_EDGE = handshake.after_close
 
-RULES: Mapping[str, Rule] = {
+RULES: Mapping[str, GuardedRule] = {
     rule.id: rule for rule in (*(rule for edge in EDGES for rule in edge.rules), NO_EDGE)
 }

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from attrs import Factory, define, evolve
 
-from ..core.events import Violation
-from ..core.rules.base import Level
+from ..core.violation import Level, Violation
 from ..core.vocabulary import Json
 from .connections import Observed, observe_all
 from .record import Record

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from attrs import Factory, define, evolve
 
 from ..core.connection import ConnectionState
-from ..core.events import Violation
 from ..core.observer import Observer
+from ..core.violation import Violation
 from ..core.vocabulary import CLIENT, SERVER, Side, member
 from ..core.wire import quote
 from .record import Record

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from attrs import define
 
-from ..core.events import Violation
 from ..core.observer import Observer
+from ..core.violation import Violation
 from ..core.vocabulary import Json, Side, is_id
 
 

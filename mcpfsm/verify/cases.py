@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 
 from attrs import Factory, define, evolve
 
-from ..core.rules.base import Level
+from ..core.violation import Level
 from ..trace.checker import likeness
 from .conversation import Conversation
 from .links import VerifyError

@@ -12,7 +12,7 @@ from attrs import evolve
 
 from ..aio.http import mirror
 from ..aio.http.remote import Cursor, Remote, body_of, is_stream, stream_of
-from ..core.rules.base import Level
+from ..core.violation import Level
 from ..core.vocabulary import HANDSHAKE_VERSIONS, MODERN, Json, is_id, member
 from ..core.wire import decode
 from . import statuses

@@ -13,8 +13,8 @@ from attrs import frozen
 from ..aio.process import ServerProcess
 from ..aio.server import Server
 from ..aio.server.driver import ServerDriver
-from ..core.events import Violation
 from ..core.server import ServerDispatcher
+from ..core.violation import Violation
 from ..core.wire import Limits, LineSplitter
 from .steps import Pace, Step
 

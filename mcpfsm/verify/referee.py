@@ -11,10 +11,9 @@ from attrs import define, evolve
 
 from ..core.classify import ACKNOWLEDGED
 from ..core.connection import ConnectionState
-from ..core.events import Violation
 from ..core.observer import Observer
-from ..core.rules.base import Level
 from ..core.table import Edge
+from ..core.violation import Level, Violation
 from ..core.vocabulary import (
     CLIENT,
     META_SUBSCRIPTION,

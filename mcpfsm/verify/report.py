@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attrs import Factory, define, field, frozen
 
-from ..core.rules.base import Level
+from ..core.violation import Level
 from ..core.vocabulary import Json
 from . import text
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
-from ..core.events import Violation
-from ..core.rules.base import Level, cite
+from ..core.rules.base import cite
+from ..core.violation import Level, Violation
 from ..core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, MODERN, SERVER, VERSIONS, since
 
 

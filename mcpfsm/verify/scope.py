@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..core.methods import INPUT_METHODS, LISTEN_FILTERS, RESOURCE_UPDATED
-from ..core.rules.base import Rule
+from ..core.rules.base import GuardedRule
 from ..core.table import EDGES
 from ..core.vocabulary import CLIENT
 from .profile import Profile
@@ -22,7 +22,7 @@ _NOT_THE_SERVERS = {
     "shutting-down",
     "version-disconnect",
 }
-_OBSERVED: Mapping[str, Rule] = {
+_OBSERVED: Mapping[str, GuardedRule] = {
     rule.id: rule
     for edge in EDGES
     if edge.sender is not CLIENT

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, settings
 from hypothesis.errors import HypothesisException
 from hypothesis.stateful import run_state_machine_as_test
 
-from ..core.rules.base import Level
+from ..core.violation import Level
 from ..core.vocabulary import Json
 from ..core.wire import quote
 from . import survey

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
-from ..core.rules.base import Level
 from ..core.table import EDGES
+from ..core.violation import Level
 from ..core.vocabulary import META_CLIENT_INFO, META_SERVER_INFO, Json
 from ..core.wire import printable
 

@@ -10,8 +10,9 @@ from attrs import evolve
 
 from ... import __version__
 from ...core.config import ClientConfig
-from ...core.events import Agreement, LocalProtocolError, Notification, Violation
+from ...core.events import Agreement, Notification
 from ...core.methods import INPUT_METHODS, LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, Method
+from ...core.violation import LocalProtocolError, Violation
 from ...core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, MODERN, Json, member
 from ...core.wire import Limits
 from ..capabilities import declare

@@ -7,7 +7,8 @@ from attrs import frozen
 
 from ...core.client import ClientDispatcher
 from ...core.config import ClientConfig
-from ...core.events import Notification, Ready, Request, Violation
+from ...core.events import Notification, Ready, Request
+from ...core.violation import Violation
 from ...core.vocabulary import METHOD_NOT_FOUND, Json, RequestId
 from ..driver import Driver, first_of, logger
 from ..errors import RpcError

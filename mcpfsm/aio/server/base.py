@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from ...core.config import ServerConfig
-from ...core.events import LocalProtocolError
 from ...core.server import ServerDispatcher
+from ...core.violation import LocalProtocolError
 from ...core.vocabulary import Json
 from ..driver import logger
 from .call import Handler

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
-from ...core.events import LocalProtocolError, Request
+from ...core.events import Request
 from ...core.methods import INPUT_METHODS, lacking_for_input
 from ...core.rules.capabilities import undeclared
 from ...core.server import ServerDispatcher
+from ...core.violation import LocalProtocolError
 from ...core.vocabulary import (
     CLIENT,
     INTERNAL_ERROR,

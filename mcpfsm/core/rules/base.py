@@ -1,27 +1,15 @@
 """What a rule is."""
 
 from collections.abc import Callable, Iterable, Mapping
-from enum import Enum, StrEnum
+from enum import Enum
 from typing import TypeAlias
 
 from attrs import define, field, frozen
 
 from ..connection import Connection
 from ..message import Message
+from ..violation import Level, Violation
 from ..vocabulary import HANDSHAKE_VERSIONS, INVALID_REQUEST, MODERN, VERSIONS, Json, Side
-
-
-class Level(StrEnum):
-    """`must` and `should` are the specification's. `advice` is ours."""
-
-    ADVICE = "advice"
-    SHOULD = "should"
-    MUST = "must"
-
-    @property
-    def rank(self) -> int:
-        """0 for advice, up to 2 for must."""
-        return list(Level).index(self)
 
 
 class Reaction(Enum):
@@ -55,22 +43,33 @@ Verdict: TypeAlias = Fault | None
 Guard: TypeAlias = Callable[[Connection, Message], Verdict]
 
 
-@frozen(eq=False)
-class Rule:
-    """One guard, with all that is needed to explain a breach of it."""
+def levels(
+    *, must: Iterable[str] = (), should: Iterable[str] = (), advice: Iterable[str] = ()
+) -> Mapping[str, Level]:
+    """A rule's level in each revision, from the revisions that have it at each level."""
+    return {
+        **dict.fromkeys(advice, Level.ADVICE),
+        **dict.fromkeys(should, Level.SHOULD),
+        **dict.fromkeys(must, Level.MUST),
+    }
 
-    id: str
-    guard: Guard = field(repr=False)
+
+@frozen(eq=False, kw_only=True)
+class Rule:
+    """Something that a peer can get wrong, with all that is needed to explain it.
+
+    The table's guards, HTTP's refusals and the verifier's probes are all described this way.
+    """
+
+    id: str = field(kw_only=False)
     summary: str = field(repr=False)
     fix: str = field(repr=False)
     #: The rule does not exist in a revision that is not listed.
     levels: Mapping[str, Level] = field(repr=False)
-    section: str = field(repr=False)
-    code: int = field(repr=False)
-    reaction: Reaction = field(repr=False)
-    #: "Not after receiving X": only the sender can know, since the two may have crossed.
-    #: Enforced on sending, dropped quietly on receiving, and at most advice when observed.
-    crosses: bool = field(repr=False)
+    #: Its page in 2025-11-25, or a path that starts with another revision. Empty if it is ours.
+    section: str = field(default="", repr=False)
+    #: The JSON-RPC error code of a refusal.
+    code: int = field(default=INVALID_REQUEST, repr=False)
 
     def level(self, revision: str | None) -> Level | None:
         """The level in `revision`, or the mildest of the handshake era where that is unknown."""
@@ -88,6 +87,32 @@ class Rule:
             older = [version for version in self.levels if version != MODERN]
             revision = max(older or self.levels)
         return cite(section or self.section, revision)
+
+    def violation(
+        self, by: Side, revision: str | None, cause: str, line: int | None = None
+    ) -> Violation:
+        """This rule, broken. In a revision that does not have the rule, that is only advice."""
+        level = self.level(revision) or Level.ADVICE
+        return Violation(self.id, level, by, cause, self.fix, self.citation(revision), line)
+
+    def error(self, cause: str, code: int | None = None, data: Json | None = None) -> Json:
+        """The JSON-RPC error that refuses a request for breaking this rule."""
+        return {
+            "code": self.code if code is None else code,
+            "message": f"{cause} {self.fix}" if self.fix else cause,
+            "data": {"rule": self.id, **(data or {})},
+        }
+
+
+@frozen(eq=False, kw_only=True)
+class GuardedRule(Rule):
+    """A rule that one message can break, and so one that stands on the edges of the table."""
+
+    guard: Guard = field(repr=False)
+    reaction: Reaction = field(repr=False)
+    #: "Not after receiving X": only the sender can know, since the two may have crossed.
+    #: Enforced on sending, dropped quietly on receiving, and at most advice when observed.
+    crosses: bool = field(repr=False)
 
 
 def cite(section: str, revision: str | None) -> str:
@@ -118,7 +143,7 @@ _MOVED_PAGES: Mapping[str, tuple[tuple[str, str], ...]] = {
 class Breach:
     """A rule, how it was broken, and by whom."""
 
-    rule: Rule
+    rule: GuardedRule
     fault: Fault
     level: Level
     by: Side
@@ -134,16 +159,20 @@ def rule(
     code: int = INVALID_REQUEST,
     reaction: Reaction = Reaction.REFUSE,
     crosses: bool = False,
-) -> Callable[[Guard], Rule]:
+) -> Callable[[Guard], GuardedRule]:
     """Make a guard a `Rule`. Its name gives the id, and its docstring the summary."""
-    levels = {
-        **dict.fromkeys(advice, Level.ADVICE),
-        **dict.fromkeys(should, Level.SHOULD),
-        **dict.fromkeys(must, Level.MUST),
-    }
 
-    def make(guard: Guard) -> Rule:
-        rule_id, summary = guard.__name__.replace("_", "-"), guard.__doc__ or ""
-        return Rule(rule_id, guard, summary, fix, levels, section, code, reaction, crosses)
+    def make(guard: Guard) -> GuardedRule:
+        return GuardedRule(
+            guard.__name__.replace("_", "-"),
+            summary=guard.__doc__ or "",
+            fix=fix,
+            levels=levels(must=must, should=should, advice=advice),
+            section=section,
+            code=code,
+            guard=guard,
+            reaction=reaction,
+            crosses=crosses,
+        )
 
     return make
