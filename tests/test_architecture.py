@@ -10,11 +10,12 @@ from tests.wire import ROOT
 
 MAY_IMPORT = {
     "core": set(),
-    "trace": {"core"},
-    "diagram": {"core", "trace"},
-    "aio": {"core", "trace"},
-    "verify": {"core", "trace", "diagram", "aio"},
-    "cli": {"core", "trace", "diagram", "aio", "verify"},
+    "http": {"core"},
+    "trace": {"core", "http"},
+    "diagram": {"core", "http", "trace"},
+    "aio": {"core", "http", "trace"},
+    "verify": {"core", "http", "trace", "diagram", "aio"},
+    "cli": {"core", "http", "trace", "diagram", "aio", "verify"},
 }
 IO_MODULES = {
     "asyncio",
@@ -29,7 +30,7 @@ IO_MODULES = {
 }
 PUBLIC = [
     "mcpfsm",
-    *(f"mcpfsm.{name}" for name in ("aio", "aio.http", "trace", "diagram", "verify")),
+    *(f"mcpfsm.{name}" for name in ("http", "aio", "aio.http", "trace", "diagram", "verify")),
 ]
 
 
@@ -54,8 +55,9 @@ def test_imports_point_down(layer):
     assert used <= {layer, "__version__", *MAY_IMPORT[layer]}
 
 
-def test_the_core_does_no_io():
-    assert not {name.split(".")[0] for name in imports_of("core")} & IO_MODULES
+@pytest.mark.parametrize("layer", ["core", "http"])
+def test_the_lower_layers_do_no_io(layer):
+    assert not {name.split(".")[0] for name in imports_of(layer)} & IO_MODULES
 
 
 def test_the_base_install_loads_no_extra():
