@@ -1,6 +1,7 @@
 """The client, against our server and against scripted ones, on loopback."""
 
 import asyncio
+import inspect
 import json
 import socket
 from contextlib import asynccontextmanager
@@ -8,7 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 import uvicorn
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 
 from mcpfsm.aio import Client, ConnectionClosed, RequestTimeout, RpcError
@@ -53,7 +54,8 @@ def scripted(reply):
 
     async def endpoint(request):
         message = await request.json() if request.method == "POST" else {}
-        if response := reply(request, message):
+        response = reply(request, message)
+        if response := await response if inspect.isawaitable(response) else response:
             return response
         if message.get("method") == "initialize":
             result = {"protocolVersion": LEGACY, "capabilities": {"tools": {}}, "serverInfo": {}}
@@ -204,6 +206,90 @@ async def test_a_failed_exchange_fails_its_request_alone(response, text):
         with pytest.raises(ConnectionClosed, match=text):
             await client.request("tools/list")
         assert await client.request("ping") == {}
+
+
+@pytest.mark.parametrize(
+    ("layout", "charset"),
+    [
+        ("\ufeffdata: {}\n\n", "utf-8"),
+        ("data: {}\n\n", "iso-8859-1"),
+        ("data: {}\n\n", "utf-16"),
+        (": hello\r\n\r\nevent: message\r\ndata: {}\r\n\r\n", "utf-8"),
+        ("id: 1\ndata:\n\ndata: {}\n", "utf-8"),
+        ("data: {}", "utf-8"),
+    ],
+)
+@real
+async def test_an_event_stream_is_read_as_servers_really_send_it(layout, charset):
+    def reply(_, message):
+        if message.get("method") == "tools/list":
+            text = layout.format(json.dumps(answer(message, {"text": "é✓"}), ensure_ascii=False))
+            chunks = [bytes([byte]) for byte in text.encode()]
+            headers = {"content-type": f"text/event-stream; charset={charset}"}
+            return StreamingResponse(chunks, headers=headers)
+        return None
+
+    async with hosting(scripted(reply)) as url, Client(url, versions=[LEGACY]) as client:
+        assert await client.request("tools/list") == {"text": "é✓"}
+
+
+@pytest.mark.parametrize(("status", "calls_that_fail"), [(410, 0), (400, 1)])
+@real
+async def test_other_statuses_for_a_dead_session_lead_to_a_new_one(status, calls_that_fail):
+    sessions, calls = [], []
+
+    def reply(request, message):
+        if message.get("method") == "initialize":
+            sessions.append("new")
+        elif message.get("method") == "tools/list":
+            calls.append(message)
+        return sessions[-1] == "dead" and Response(status_code=status)
+
+    async with hosting(scripted(reply)) as url, Client(url, versions=[LEGACY]) as client:
+        await client.request("ping")
+        sessions[-1] = "dead"
+        for _ in range(calls_that_fail):
+            with pytest.raises(ConnectionClosed, match="HTTP 400"):
+                await client.request("tools/list")
+        assert await client.request("tools/list") == {}
+    assert (sessions, len(calls)) == (["dead", "new"], 2)
+
+
+@real
+async def test_a_flood_of_pings_is_answered_on_a_few_connections():
+    ports, answered = set(), set()
+
+    def reply(request, message):
+        if "result" in message:
+            ports.add(request.client.port)
+            answered.add(message["id"])
+        elif message.get("method") == "tools/list":
+            pings = [{"jsonrpc": "2.0", "id": n, "method": "ping"} for n in range(300)]
+            messages = [*pings, answer(message, {})]
+            return events("".join(f"data: {json.dumps(each)}\n\n" for each in messages))
+        return None
+
+    async with hosting(scripted(reply)) as url, Client(url, versions=[LEGACY]) as client:
+        assert await client.request("tools/list") == {}
+        await eventually(lambda: len(answered) == 300)
+    assert len(ports) < 100
+
+
+@real
+async def test_calls_at_once_all_run_at_once_and_share_their_cookies():
+    cookies, everybody = [], asyncio.Barrier(30)
+
+    async def reply(request, message):
+        if message.get("method") == "notifications/initialized":
+            return Response(status_code=202, headers={"set-cookie": "worker=7"})
+        if message.get("method") == "tools/list":
+            cookies.append(request.cookies)
+            await everybody.wait()
+        return None
+
+    async with hosting(scripted(reply)) as url, Client(url, versions=[LEGACY]) as client:
+        await asyncio.gather(*(client.request("tools/list") for _ in range(30)))
+    assert cookies == [{"worker": "7"}] * 30
 
 
 @BOTH_ERAS

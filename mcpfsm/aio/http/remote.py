@@ -1,17 +1,24 @@
-"""A server at a URL, and the reading of its replies."""
+"""A server at a URL, the connections to it, and the reading of its replies."""
 
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from http.cookiejar import CookieJar
 from typing import Self
 
 import httpx2
 from attrs import define, field, frozen
 
 from ...core.wire import quote
-from .mirror import TOKEN
+from ...http.client import statuses
+from ...http.client.exchange import ClientExchange
+from ...http.client.exchange import Cursor as Cursor
+from ...http.headers import EVENT_STREAM, TOKEN
 
 _CONNECT_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 2
 _MOST_REDIRECTS = 3
+_EXCHANGES_PER_POOL = 8
 
 
 @frozen
@@ -40,14 +47,6 @@ class Remote:
         """For messages. The rest of a URL can hold a password or a key."""
         return self.url.netloc.decode()
 
-    def connect(self) -> httpx2.AsyncClient:
-        # The dispatcher times each request, and bounds how many there are.
-        return httpx2.AsyncClient(
-            headers=self.headers,
-            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
-        )
-
     @asynccontextmanager
     async def exchange(
         self, http: httpx2.AsyncClient, verb: str, headers: Mapping[str, str], body: bytes = b""
@@ -68,32 +67,103 @@ class Remote:
 
 
 @define
-class Cursor:
-    """Where a stream stood, so that it can be taken up again."""
+class _Pool:
+    client: httpx2.AsyncClient
+    exchanges: int = 0
+    last_used: float = 0
 
-    last_event_id: str = ""
-    retry_seconds: float = 1.0
 
-    @property
-    def headers(self) -> dict[str, str]:
-        return {"Last-Event-ID": self.last_event_id} if self.last_event_id else {}
+class Connections:
+    """The connections to one server.
+
+    httpx2 looks through a whole pool each time a request starts or ends, so n requests at once in
+    one pool cost n squared. They are therefore spread over small pools, which share their cookies.
+    """
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+        self._cookies, self._tls = CookieJar(), httpx2.create_ssl_context()
+        self._pools: list[_Pool] = []
+
+    @asynccontextmanager
+    async def send(self, exchange: ClientExchange) -> AsyncIterator[httpx2.Response]:
+        pool = self._pool_with_room()
+        pool.exchanges += 1
+        try:
+            await self._close_idle_pools()
+            async with self._remote.exchange(
+                pool.client, exchange.verb, exchange.headers, exchange.body
+            ) as response:
+                yield response
+        finally:
+            pool.exchanges -= 1
+            pool.last_used = time.monotonic()
+
+    async def close(self) -> None:
+        while self._pools:
+            await self._pools.pop().client.aclose()
+
+    def _pool_with_room(self) -> _Pool:
+        for pool in self._pools:
+            if pool.exchanges < _EXCHANGES_PER_POOL:
+                return pool
+        # The dispatcher times each request, and bounds how many there are.
+        client = httpx2.AsyncClient(
+            headers=self._remote.headers,
+            cookies=self._cookies,
+            verify=self._tls,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
+        )
+        self._pools.append(_Pool(client))
+        return self._pools[-1]
+
+    async def _close_idle_pools(self) -> None:
+        """A pool drops its old connections only when it is used, which the last may never be."""
+        idle_since = time.monotonic() - _KEEP_ALIVE_SECONDS
+        while not self._pools[-1].exchanges and self._pools[-1].last_used < idle_since:
+            await self._pools.pop().client.aclose()
+
+
+def _origin(request: httpx2.Request) -> tuple[str, bytes]:
+    return request.url.scheme, request.url.netloc
 
 
 def is_stream(response: httpx2.Response) -> bool:
-    media_type = response.headers.get("content-type", "").partition(";")[0]
-    return response.is_success and media_type.strip().lower() == "text/event-stream"
+    return statuses.is_stream(response.status_code, response.headers.get("content-type"))
 
 
 async def stream_of(response: httpx2.Response, cursor: Cursor, limit: int) -> AsyncIterator[bytes]:
-    """The messages in an event stream."""
-    async for event in httpx2.EventSource(response, max_event_size=limit):
-        if event.id and event.id.isascii() and event.id.isprintable():
-            cursor.last_event_id = event.id.strip()
-        if event.retry is not None:
-            # Zero would let a server spin us, and an int can be too large for a float.
-            cursor.retry_seconds = min(max(event.retry, 10), 86_400_000) / 1000
-        if event.event == "message" and event.data.strip():
-            yield event.data.encode()
+    """The messages that any client would find in an event stream: those that are terminated."""
+    async for event, terminated in events_of(response, limit):
+        if terminated:
+            cursor.note_event(event.id, event.retry)
+            if event.event == "message" and event.data.strip():
+                yield event.data.encode()
+
+
+async def events_of(
+    response: httpx2.Response, limit: int
+) -> AsyncIterator[tuple[httpx2.ServerSentEvent, bool]]:
+    """Each event of a stream, and whether the server terminated it with a blank line."""
+    terminated = True
+
+    async def chunks() -> AsyncIterator[bytes]:
+        nonlocal terminated
+        async for chunk in response.aiter_bytes():
+            yield chunk
+        terminated = False
+        yield b"\n\n"  # Otherwise httpx2 drops what is left.
+
+    stream = httpx2.Response(
+        200,
+        headers={"Content-Type": EVENT_STREAM},
+        content=chunks(),
+        request=response.request,
+        default_encoding="utf-8-sig",
+    )
+    async for event in httpx2.EventSource(stream, max_event_size=limit):
+        yield event, terminated
 
 
 async def body_of(response: httpx2.Response, limit: int) -> bytes:
@@ -104,7 +174,3 @@ async def body_of(response: httpx2.Response, limit: int) -> bytes:
         if len(body) > limit:
             break
     return bytes(body)
-
-
-def _origin(request: httpx2.Request) -> tuple[str, bytes]:
-    return request.url.scheme, request.url.netloc

@@ -125,7 +125,7 @@ class Connection:
         try:
             async with _timeout_in_steps(seconds):
                 if not self._redis.is_connected:
-                    await self._redis.connect()
+                    await self._redis.connect()  # type: ignore[no-untyped-call]
                     await self._redis.send_command("SCRIPT", "LOAD", _SCRIPT)
                     await self._redis.read_response()
                 await self._redis.send_packed_command(packed)

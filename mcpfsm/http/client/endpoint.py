@@ -1,0 +1,387 @@
+"""Carries a `ClientDispatcher`'s messages over Streamable HTTP, in either era.
+
+The host uses the dispatcher as always, but never takes its output. It calls `poll` instead, after
+anything has happened and whenever `deadline` comes, and gets three kinds of thing:
+
+- a `ClientExchange`, which is an HTTP request to send. Several may be open at once. The host
+  reports the reply with `receive_head`, then `receive_body` or `receive_event`, and last `end`;
+- an `Abort`, which says to close an exchange's connection;
+- the dispatcher's events.
+
+The host's HTTP library cuts an event stream into events. It has to read the stream as UTF-8,
+whatever charset is declared, and to skip a byte order mark.
+"""
+
+import json
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping
+from itertools import count
+from typing import Any
+
+from ...core.client import ClientDispatcher
+from ...core.events import Event, Failed, Response
+from ...core.vocabulary import Json, RequestId, member
+from ...core.wire import decode, encode
+from ..headers import SESSION_ID, Headers
+from . import statuses
+from .exchange import Abort, ClientExchange, Purpose, Transfer
+from .schedule import Schedule
+from .session import INITIALIZED, ClientSession
+
+logger = logging.getLogger("mcpfsm")
+
+#: For steps that are a courtesy, and that a server may never complete.
+_PATIENCE_SECONDS = 1.0
+_DELETE_SECONDS = 2.0
+_CHECK_SECONDS = 5.0
+_LONGEST_BACKOFF_SECONDS = 30
+
+
+class ClientEndpoint:
+    """`clock` is the dispatcher's, and `address` names the server in error messages.
+
+    It is not thread-safe: a threaded host holds one lock around its calls and the dispatcher's.
+    """
+
+    #: The `detail` of a `Failed` request that the server did not act on, as the session was gone.
+    EXPIRED = "the server no longer knows the session"
+
+    def __init__(
+        self,
+        dispatcher: ClientDispatcher,
+        *,
+        clock: Callable[[], float] = time.monotonic,
+        address: str = "the server",
+    ) -> None:
+        self._dispatcher, self._clock, self._address = dispatcher, clock, address
+        self._limits = dispatcher.config.limits
+        #: The session is gone. Only a new dispatcher and endpoint can go on.
+        self.expired = False
+        #: The session's stream ended with it, so announcements are missed until there is another.
+        self.stream_expired = False
+        #: `close` has run its course.
+        self.is_closed = False
+        self._session = ClientSession(dispatcher)
+        self._schedule = Schedule(clock, self._limits.message_bytes)
+        self._open: dict[ClientExchange, Transfer] = {}
+        self._exchange_of: dict[Transfer, ClientExchange] = {}
+        #: Our requests that have no outcome yet.
+        self._unanswered: dict[RequestId, Transfer] = {}
+        #: The streams on which the server has sent requests.
+        self._asking: set[ClientExchange] = set()
+        self._output: list[Event | ClientExchange | Abort] = []
+        self._sent_initialize = self._has_streamed = self._is_checking = self._is_deleting = False
+        self._check_numbers = count(1)
+        self._stream_failures = 0
+        self._close_at: float | None = None
+
+    @property
+    def deadline(self) -> float | None:
+        """When to call `poll` next. It covers the dispatcher's deadline."""
+        times = (self._schedule.deadline, self._dispatcher.deadline, self._close_at)
+        return min((each for each in times if each is not None), default=None)
+
+    def poll(self) -> list[Event | ClientExchange | Abort]:
+        """What the host has to act on, in order."""
+        self._take(self._dispatcher.tick())
+        for transfer in self._schedule.overdue():
+            self._abort(transfer)
+            self._conclude(transfer, "the server did not reply in time")
+        # Starting a transfer can fail a request, after which the dispatcher may have more to send.
+        while True:
+            for transfer in self._schedule.ready():
+                self._start(transfer)
+            outgoing = [each.data for each in self._dispatcher.messages_to_send() if each.data]
+            if not outgoing or self._is_deleting:
+                break
+            for body in outgoing:
+                self._queue(json.loads(body), body)
+        if self._close_at is not None and (
+            self._clock() >= self._close_at or not self._schedule.has_one_way_messages
+        ):
+            self._end_session()
+        output, self._output = self._output, []
+        return output
+
+    def close(self) -> None:
+        """Give unsent messages a second, abort the rest, and DELETE the session.
+
+        Shut the dispatcher down first, and then go on polling until `is_closed`.
+        """
+        if self._close_at is None and not self._is_deleting:
+            self._close_at = self._clock() + _PATIENCE_SECONDS
+
+    # What the host reports.
+
+    def receive_head(
+        self,
+        exchange: ClientExchange,
+        status: int,
+        headers: Mapping[str, str] | Iterable[tuple[str, str]],
+    ) -> None:
+        """Afterwards, `exchange.is_stream` says how to read the rest."""
+        headers = Headers(headers)
+        exchange.status, exchange.body = status, b""
+        exchange.is_stream = statuses.is_stream(status, headers.get("content-type"))
+        transfer = self._open.get(exchange)
+        if transfer is None:
+            return
+        if transfer.purpose is Purpose.CHECK:
+            self.expired |= status in (*statuses.SESSION_GONE, statuses.SESSION_IN_DOUBT)
+            self._schedule.lift_barrier(transfer)
+        elif transfer.purpose is Purpose.STREAM and exchange.is_stream:
+            self._has_streamed, self._stream_failures = True, 0
+            self._schedule.lift_barrier(transfer)
+        elif transfer.method == "initialize" and exchange.verb == "POST":
+            if statuses.is_success(status) and not self._session.adopt_id(headers.get(SESSION_ID)):
+                self._abort(transfer)
+                self._conclude(transfer, f"the server's {SESSION_ID} is not visible ASCII")
+        elif self._is_about_the_session(exchange, transfer):
+            self.expired |= status in statuses.SESSION_GONE
+            if status == statuses.SESSION_IN_DOUBT:
+                self._check_session()
+
+    def receive_body(self, exchange: ClientExchange, body: bytes) -> None:
+        """A whole body, or enough of one to show that it is past `limits.message_bytes`."""
+        transfer = self._open.get(exchange)
+        if transfer is None or transfer.purpose is not Purpose.REQUEST or exchange.verb != "POST":
+            return
+        value, status = decode(body, self._limits), exchange.status
+        if statuses.is_success(status):
+            if body.strip():
+                self._receive(exchange, value, body)
+        elif (error := statuses.error_in(value)) and not statuses.says_session_is_gone(exchange):
+            if status in statuses.CARRIES_ANSWER:
+                # A server that refused before reading the body could not know the id.
+                answer = {"jsonrpc": "2.0", "id": transfer.request_id, "error": error}
+                self._receive(exchange, answer, body)
+            else:
+                reason = f"{self._describe(exchange)}: {statuses.text_of(error)}"
+                self._lose(transfer, reason, status)
+
+    def receive_event(
+        self,
+        exchange: ClientExchange,
+        data: str,
+        *,
+        event: str = "message",
+        id: str = "",
+        retry: int | None = None,
+        terminated: bool = True,
+    ) -> None:
+        """One event of a stream. It is not `terminated` if the stream ended before its blank line.
+
+        Such an event counts only if it holds a whole message. Otherwise it was cut off, and
+        resuming from its id would skip it.
+        """
+        transfer = self._open.get(exchange)
+        if transfer is None:
+            return
+        body = data.encode()
+        value = decode(body, self._limits) if event == "message" and body.strip() else None
+        if terminated or isinstance(value, dict | list):
+            transfer.cursor.note_event(id, retry)
+            if event == "message" and body.strip() and not self._answers_check(transfer, value):
+                self._receive(exchange, value, body)
+
+    def should_pause(self, exchange: ClientExchange) -> bool:
+        """Whether to stop reading this stream, as it asks faster than the server takes answers."""
+        return exchange in self._asking and self._schedule.has_backlog
+
+    def end(self, exchange: ClientExchange, failure: str | None = None) -> None:
+        """The exchange is over. `failure` says how, if it broke."""
+        transfer = self._forget(exchange)
+        if transfer is None:
+            return
+        if transfer.purpose is Purpose.STREAM:
+            self._reopen_stream(exchange, transfer)
+        elif self._is_unanswered(transfer) and statuses.can_resume(exchange, transfer):
+            # A server may close a stream early and be polled. The request's timeout ends this.
+            self._schedule.start_in(transfer.cursor.retry_seconds, transfer)
+        elif exchange.verb == "GET":
+            reason = f"the server closed the stream, and resuming it got HTTP {exchange.status}"
+            self._conclude(transfer, reason)
+        elif statuses.says_session_is_gone(exchange):
+            self._conclude(transfer, self.EXPIRED)
+        elif exchange.status is not None and not statuses.is_success(exchange.status):
+            self._lose(transfer, self._describe(exchange), exchange.status)
+            self._conclude(transfer, self._describe(exchange))
+        else:
+            self._conclude(transfer, failure)
+
+    # Sending.
+
+    def _queue(self, message: Json, body: bytes) -> None:
+        transfer = self._session.transfer_of(message, body)
+        if transfer.method == "notifications/cancelled":
+            cancelled = self._unanswered.get(member(message, "params")["requestId"])
+            if cancelled is not None:
+                self._let_go(cancelled, has_answer=False)
+            # In 2026-07-28, hanging up is the cancel.
+            if transfer.modern_headers or (cancelled and not cancelled.attempts):
+                return
+        if transfer.request_id is not None:
+            self._unanswered[transfer.request_id] = transfer
+        self._sent_initialize |= transfer.method == "initialize"
+        if not self._schedule.add(transfer):
+            logger.warning("Dropped a message: %s is not taking those before it.", self._address)
+
+    def _start(self, transfer: Transfer) -> None:
+        if self.expired and (transfer.body or transfer.purpose is Purpose.STREAM):
+            self._conclude(transfer, self.EXPIRED)
+            return
+        exchange = self._exchange_of[transfer] = self._session.next_exchange(transfer)
+        self._open[exchange] = transfer
+        self._output.append(exchange)
+        if transfer.purpose is Purpose.ONE_WAY:
+            self._schedule.give_up_in(self._dispatcher.config.request_timeout, transfer)
+
+    def _end_session(self) -> None:
+        for transfer in list(self._exchange_of):
+            self._abort(transfer)
+        self._schedule = Schedule(self._clock, self._limits.message_bytes)
+        self._unanswered.clear()
+        self._close_at, self._is_deleting = None, True
+        self.is_closed = self.expired or self._session.id is None
+        if not self.is_closed:
+            delete = Transfer(Purpose.DELETE)
+            self._start(delete)
+            self._schedule.give_up_in(_DELETE_SECONDS, delete)
+
+    # Receiving.
+
+    def _receive(self, exchange: ClientExchange, value: Any, body: bytes) -> None:
+        transfer, error = self._open[exchange], statuses.error_in(value)
+        if error and error["code"] in statuses.MODERN_REFUSALS and self._may_fall_back(transfer):
+            self._leave(f"error {error['code']}, {statuses.text_of(error)}")
+            return
+        if transfer.method == "tools/list" and transfer.modern_headers and isinstance(value, dict):
+            self._session.learn_tools(member(value, "result"))
+        if isinstance(value, list) or (
+            isinstance(value, dict) and value.keys() >= {"id", "method"}
+        ):
+            self._asking.add(exchange)
+        # `receive` takes no str, so a body that is a JSON string goes in as its bytes.
+        self._take(self._dispatcher.receive(body + b"\n" if isinstance(value, str) else value))
+
+    def _take(self, events: list[Event]) -> None:
+        self._output += events
+        for event in events:
+            if isinstance(event, Response | Failed) and event.id in self._unanswered:
+                if isinstance(event, Response):
+                    self._let_go(self._unanswered[event.id], has_answer=True)
+                elif event.reason != "timeout":  # A timeout is followed by a cancel.
+                    self._let_go(self._unanswered[event.id], has_answer=False)
+
+    def _describe(self, exchange: ClientExchange) -> str:
+        return f"{self._address} answered HTTP {exchange.status}"
+
+    # The end of a transfer.
+
+    def _is_unanswered(self, transfer: Transfer) -> bool:
+        return transfer.request_id is not None and transfer.request_id in self._unanswered
+
+    def _let_go(self, request: Transfer, has_answer: bool) -> None:
+        """A reply that the server ends by itself leaves its connection fit for the next POST.
+
+        One that has not begun is not waited for, since the request's body may still be unsent.
+        """
+        assert request.request_id is not None
+        del self._unanswered[request.request_id]
+        exchange = self._exchange_of.get(request)
+        if exchange and (has_answer or (exchange.status and not request.modern_headers)):
+            self._schedule.give_up_in(_PATIENCE_SECONDS, request)
+        else:
+            self._abort(request)
+            self._schedule.remove(request)
+
+    def _abort(self, transfer: Transfer) -> None:
+        if exchange := self._exchange_of.get(transfer):
+            self._forget(exchange)
+            exchange.body = b""
+            self._output.append(Abort(exchange))
+
+    def _forget(self, exchange: ClientExchange) -> Transfer | None:
+        self._asking.discard(exchange)
+        if transfer := self._open.pop(exchange, None):
+            del self._exchange_of[transfer]
+        return transfer
+
+    def _conclude(self, transfer: Transfer, failure: str | None) -> None:
+        self._schedule.remove(transfer)
+        if transfer.purpose is Purpose.REQUEST:
+            self._lose(transfer, failure or "the server ended its reply before it had answered")
+        elif transfer.purpose is Purpose.STREAM:
+            self.stream_expired = self.expired and self._has_streamed
+        elif transfer.purpose is Purpose.CHECK:
+            self._is_checking = False
+        elif transfer.purpose is Purpose.DELETE:
+            self.is_closed = True
+        elif failure is not None:
+            logger.info("A message was not delivered: %s", failure)
+            # A session that was never confirmed is of no use.
+            self.expired |= transfer.method == INITIALIZED and self._session.id is not None
+        elif transfer.method == INITIALIZED and not self._session.is_modern:
+            # What the server announces before the stream is open is lost, so requests wait for it.
+            stream = Transfer(Purpose.STREAM)
+            self._schedule.start_in(0, stream)
+            self._schedule.raise_barrier(stream, _PATIENCE_SECONDS)
+
+    def _lose(self, request: Transfer, reason: str, status: int | None = None) -> None:
+        if request.request_id is None or not self._unanswered.pop(request.request_id, None):
+            return
+        if status in statuses.TRY_LATER and self._may_fall_back(request):
+            self._leave(reason)
+        else:
+            self._take(self._dispatcher.lose(request.request_id, reason))
+
+    # The probe. Left to itself, the dispatcher takes its failure for the sign of an old server.
+
+    def _may_fall_back(self, request: Transfer) -> bool:
+        is_opening = self._dispatcher.agreement is None and not self._sent_initialize
+        return is_opening and request.method == "server/discover"
+
+    def _leave(self, reason: str) -> None:
+        self._take(self._dispatcher.shutdown(f"server/discover failed: {reason}", drain=0))
+
+    # The session.
+
+    def _is_about_the_session(self, exchange: ClientExchange, transfer: Transfer) -> bool:
+        # From a server that has never streamed, a GET's 404 only means that it has no such route.
+        is_first_get = transfer.purpose is Purpose.STREAM and not self._has_streamed
+        return SESSION_ID in exchange.headers and not is_first_get and not self._is_deleting
+
+    def _check_session(self) -> None:
+        """Tell a bad request from a dead session by a ping, which cannot be a bad request.
+
+        Giving the session up at once would lose what the server keeps in it. The ping is no
+        request of the dispatcher's, since only its status matters.
+        """
+        if not self._is_checking:
+            self._is_checking = True
+            ping_id = f"session-check-{next(self._check_numbers)}"
+            ping = encode({"jsonrpc": "2.0", "id": ping_id, "method": "ping"})
+            check = Transfer(Purpose.CHECK, ping)
+            self._schedule.start_in(0, check)
+            self._schedule.raise_barrier(check)
+            self._schedule.give_up_in(_CHECK_SECONDS, check)
+
+    def _answers_check(self, transfer: Transfer, value: object) -> bool:
+        is_response = isinstance(value, dict) and "method" not in value
+        return is_response and transfer.purpose is Purpose.CHECK
+
+    def _reopen_stream(self, exchange: ClientExchange, stream: Transfer) -> None:
+        self._schedule.lift_barrier(stream)
+        self._stream_failures += 1
+        # After a 400, the next try finds the session expired, or else goes without the event id.
+        is_in_doubt = exchange.status == statuses.SESSION_IN_DOUBT and self._has_streamed
+        if is_in_doubt:
+            stream.cursor.last_event_id = ""
+        if not self.expired and (
+            exchange.is_stream or is_in_doubt or statuses.may_stream_later(exchange.status)
+        ):
+            backoff = min(self._stream_failures, _LONGEST_BACKOFF_SECONDS)
+            self._schedule.start_in(stream.cursor.retry_seconds + backoff, stream)
+        else:
+            self._conclude(stream, None)
