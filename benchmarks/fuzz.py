@@ -5,6 +5,7 @@ A target fails if anything but its documented error escapes.
 
 import io
 import json
+import runpy
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -140,7 +141,7 @@ def snapshots(data: bytes) -> None:
 def logs(data: bytes) -> None:
     with suppress(TraceError):
         records = list(read(io.BytesIO(data)))
-        check(records)
+        json.dumps([outcome.to_json() for outcome in check(records).outcomes])
         sequence_diagram(records).encode()
 
 
@@ -162,8 +163,11 @@ def _seeds(target: Callable[[bytes], None]) -> list[bytes]:
         desktop + b'Message from client: method="initialize" id=0 params %b\n',
         b"2026-01-05 09:00:00.000 [debug] [editor -> server] %b\n",
         b'[{"timestamp":"2026-01-05T09:00:00Z","message":%b,"response":{"id":1},"duration":1}]',
+        b'-> %b\n<- {"id":1,"result":{}}\n',
     )
-    return [
+    hosts = runpy.run_path(str(Path(__file__).parent.parent / "tests/trace/hosts.py"))
+    samples = [*(log for log, _, _ in hosts["FAILURES"].values()), *hosts["HEALTHY"].values()]
+    return [sample.encode() for sample in samples] + [
         b"".join(form % message for message in _TEMPLATES[n::3]) for form in forms for n in range(3)
     ]
 

@@ -4,9 +4,10 @@ from itertools import groupby
 from pathlib import Path
 
 from mcpfsm import VERSIONS
-from mcpfsm.core.rules.base import GuardedRule
+from mcpfsm.core.rules.base import GuardedRule, Rule
 from mcpfsm.core.table import RULES
 from mcpfsm.diagram import render, state_diagram
+from mcpfsm.trace.rules import CONNECTION_RULES
 
 ROOT = Path(__file__).parent.parent
 
@@ -27,6 +28,12 @@ that take a live server to judge.
 - **Can cross** marks a rule of the form "not after receiving X". Only the sender knows whether it
   had received X, so a receiver reports nothing, and an observer reports `advice` at most.
 """
+_FAILURES = """\
+## Connections that fail
+
+[`check`](logs.md) finds these in a log or a trace. The specification has no word on most of them.
+They rank as `must` because nothing works after one.
+"""
 _SUBJECTS = {
     "framing": "Framing",
     "handshake": "Opening and closing",
@@ -41,11 +48,15 @@ def rule_reference() -> str:
     for module, subject in _SUBJECTS.items():
         lines += [
             f"## {subject}\n",
-            "| GuardedRule | Says | Level | Received | Fix |",
+            "| Rule | Says | Level | Received | Fix |",
             "|---|---|---|---|---|",
         ]
         lines += (_row(rule) for rule in RULES.values() if rule.guard.__module__.endswith(module))
         lines.append("")
+    lines += [_FAILURES, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
+    for rule in CONNECTION_RULES.values():
+        lines.append(f"| `{rule.id}` | {rule.summary} | {_levels(rule)} | {rule.fix} |")
+    lines.append("")
     return "\n".join(lines)
 
 
@@ -59,7 +70,7 @@ def _row(rule: GuardedRule) -> str:
     return f"| {name} | {rule.summary} | {_levels(rule)} | {received} | {rule.fix} |"
 
 
-def _levels(rule: GuardedRule) -> str:
+def _levels(rule: Rule) -> str:
     spans = []
     for level, group in groupby(VERSIONS, rule.levels.get):
         first, *rest = group

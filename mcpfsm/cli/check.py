@@ -1,14 +1,21 @@
-"""Judge an mcpfsm trace, a log of Claude Desktop or VS Code, or Inspector's export.
+"""Say how each connection in a host's log or a trace went, why it failed, and who broke a rule.
 
 Exits 0 if clean, 1 on a finding at or above --fail-on, and 2 if a file could not be judged.
+A connection that failed is a finding at the level `must`.
 """
 
 import argparse
 import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from ..core.table import RULES
 from ..core.wire import printable
+from ..http.rules import HTTP_RULES
 from ..trace import Report, check
+from ..trace.formats import FORMATS
+from ..trace.reader import NothingToJudge
+from ..trace.rules import CONNECTION_RULES
 from .common import (
     COULD_NOT_RUN,
     UsageError,
@@ -18,41 +25,79 @@ from .common import (
     exit_status,
 )
 from .files import records_in
-from .findings import describe
+from .findings import describe, describe_outcome
 
 EXAMPLES = """\
   mcpfsm check ~/Library/Logs/Claude/mcp-server-weather.log
+  mcpfsm check ~/Library/Logs/Claude
   mcpfsm check --json --fail-on should --ignore client-info trace.jsonl"""
+
+_LOG_SUFFIXES = (".log", ".jsonl", ".json", ".txt")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="- is stdin")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a file or a folder; - is stdin")
+    parser.add_argument("--format", choices=list(FORMATS), help="default: guessed for each file")
     add_judging_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    check_rule_ids(options.ignore, RULES)
+    check_rule_ids(options.ignore, {*RULES, *HTTP_RULES, *CONNECTION_RULES})
     reports: dict[str, Report] = {}
+    skipped: list[str] = []
     errors = []
-    for path in dict.fromkeys(options.files):
-        try:
-            report = reports[path] = check(records_in(path))
-        except UsageError as error:  # The other files are still worth judging.
-            complain(f"check: {error}")
-            errors.append({"file": path, "message": str(error)})
-            continue
-        report.findings = [f for f in report.findings if f.violation.rule not in options.ignore]
-        report.not_judged -= set(options.ignore)
-        if not options.json:
-            _print_report("<stdin>" if path == "-" else path, report)
+    for given in dict.fromkeys(options.files):
+        for path, result in _judge(given, options):
+            if isinstance(result, UsageError):  # The other files are still worth judging.
+                complain(f"check: {result}")
+                errors.append({"file": path, "message": str(result)})
+            elif result is None:
+                skipped.append(path)
+            elif path not in reports:
+                reports[path] = result
+                if not options.json:
+                    _print_report("<stdin>" if path == "-" else path, result)
     if options.json:
-        print(json.dumps({**_as_json(reports), "errors": errors}, indent=2))
+        print(json.dumps({**_as_json(reports), "skipped": skipped, "errors": errors}, indent=2))
+    elif reports and len(reports) + len(skipped) > 1:
+        passed_over = f"; skipped {_counted(len(skipped), 'file')} with nothing of MCP"
+        total = f"{_counted(len(reports), 'file')}: {_totals(reports.values())}"
+        print(f"in all, {total}{passed_over if skipped else ''}")
     levels = [f.violation.level for report in reports.values() for f in report.findings]
     return COULD_NOT_RUN if errors else exit_status(levels, options.fail_on)
 
 
+def _judge(
+    given: str, options: argparse.Namespace
+) -> Iterator[tuple[str, Report | UsageError | None]]:
+    """A folder holds other logs too, so there a file about something else gives `None`."""
+    is_folder = given != "-" and Path(given).is_dir()
+    has_log = False
+    for path in _logs_below(Path(given)) if is_folder else [given]:
+        result: Report | UsageError | None
+        try:
+            result = check(records_in(path, options.format), ignore=options.ignore)
+        except UsageError as error:
+            result = None if is_folder and isinstance(error.__cause__, NothingToJudge) else error
+        has_log |= result is not None
+        yield path, result
+    if not has_log:
+        suffixes = ", ".join(_LOG_SUFFIXES)
+        yield given, UsageError(f"no file in the directory {given} ({suffixes}) is a log of MCP")
+
+
+def _logs_below(folder: Path) -> list[str]:
+    paths = folder.rglob("*")
+    return sorted(str(p) for p in paths if p.suffix.lower() in _LOG_SUFFIXES and p.is_file())
+
+
 def _as_json(reports: dict[str, Report]) -> dict[str, object]:
     return {
+        "outcomes": [
+            {**outcome.to_json(), "file": path}
+            for path, report in reports.items()
+            for outcome in report.outcomes
+        ],
         "findings": [
             {**finding.to_json(), "file": path}
             for path, report in reports.items()
@@ -70,20 +115,26 @@ def _as_json(reports: dict[str, Report]) -> dict[str, object]:
 
 
 def _print_report(path: str, report: Report) -> None:
+    for outcome in report.outcomes:
+        print(describe_outcome(path, outcome))
+    # A failure has been told above. A broken rule of the table is listed even if it caused one.
+    told = {outcome.failure for outcome in report.outcomes}
     for finding in report.findings:
-        print(describe(path, finding.violation, finding.count, finding.server))
-    for line, reason in report.unopened:
-        print(printable(f"{path}:{line}: note: this connection never opened: {reason}."))
-    counts = (
-        _counted(len(report.findings), "finding"),
-        _counted(report.messages, "message"),
-        _counted(report.connections, "connection"),
-    )
-    print(printable("{}: {} in {} over {}".format(path, *counts)))
+        if finding.violation not in told or finding.violation.rule in RULES:
+            print(describe(path, finding.violation, finding.count, finding.server))
+    print(printable(f"{path}: {_totals([report])}"))
     if report.not_judged:
         print(
             f"    not judged, as the file shows too little: {', '.join(sorted(report.not_judged))}"
         )
+
+
+def _totals(reports: Collection[Report]) -> str:
+    findings = _counted(sum(len(report.findings) for report in reports), "finding")
+    messages = _counted(sum(report.messages for report in reports), "message")
+    connections = _counted(sum(report.connections for report in reports), "connection")
+    failed = sum(each.count for report in reports for each in report.outcomes if each.failure)
+    return f"{findings} in {messages} over {connections}" + (f", {failed} failed" if failed else "")
 
 
 def _counted(number: int, noun: str) -> str:

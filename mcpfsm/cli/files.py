@@ -7,11 +7,11 @@ from ..trace import Record, TraceError, read
 from .common import UsageError
 
 
-def records_in(path: str) -> Iterator[Record]:
+def records_in(path: str, format: str | None = None) -> Iterator[Record]:
     """The records of a file, or of stdin for `-`."""
     try:
-        yield from read(sys.stdin.buffer if path == "-" else path)
+        yield from read(sys.stdin.buffer if path == "-" else path, format=format)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except TraceError as error:
-        raise UsageError(f"{path}: {error}") from None
+        raise UsageError(f"{path}: {error}") from error

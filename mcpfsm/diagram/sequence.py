@@ -11,6 +11,7 @@ from ..core.vocabulary import CLIENT, member
 from ..core.wire import printable, quote
 from ..trace.checker import likeness
 from ..trace.connections import Observed, Step, observe_all
+from ..trace.diagnosis import Outcome
 from ..trace.record import Record
 
 _BANDS = {
@@ -27,13 +28,15 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9 /.,()_=-]")
 
 
 def sequence_diagram(records: Iterable[Record], *, limit: int = 200) -> str:
-    """Draw the first `limit` records, with the states as bands and the findings marked."""
+    """Draw the first `limit` records, with the states as bands, the findings, and each outcome."""
     drawings: dict[Observed, _Drawing] = {}
     drawn = left_out = findings_left_out = 0
     for step in observe_all(records):
         if step.record is None:
-            continue
-        if drawn < limit:
+            if step.outcome and (step.connection in drawings or drawn < limit):
+                drawn += step.connection not in drawings
+                drawings.setdefault(step.connection, _Drawing()).outcome = step.outcome
+        elif drawn < limit:
             drawn += 1
             drawings.setdefault(step.connection, _Drawing()).add(step, step.record)
         else:
@@ -45,7 +48,8 @@ def sequence_diagram(records: Iterable[Record], *, limit: int = 200) -> str:
         if name or len(drawings) > 1:
             title = f"Connection {number}" + (f" ({name[:60]})" if name else "")
             lines.append(f"Note over C,S: {_label(title)}")
-        lines += [*drawing.lines, "end"]
+        lines += [*drawing.lines, "end"] if drawing.lines else []
+        lines += _conclusion(drawing.outcome) if drawing.outcome else []
     if left_out:
         lines.append(f"Note over C,S: {left_out} more records, with {findings_left_out} violations")
     return "\n    ".join(lines) + "\n"
@@ -55,12 +59,13 @@ def sequence_diagram(records: Iterable[Record], *, limit: int = 200) -> str:
 class _Drawing:
     lines: list[str] = Factory(list)
     state: ConnectionState | None = None
+    outcome: Outcome | None = None
     #: A repeat is only coloured.
     explained: set[object] = Factory(set)
 
     def add(self, step: Step, record: Record) -> None:
         """A message is drawn in the band of the state that it leads to."""
-        state = step.connection.observer.state
+        state = step.state
         if not self.lines or state is not self.state:
             self.lines += ["end"] if self.lines else []
             self.lines += [f"rect {_BANDS[state]}", f"Note left of C: {state or 'state unknown'}"]
@@ -73,12 +78,25 @@ class _Drawing:
                 continue
             self.explained.add(likeness(found))
             text = f"{found.level.upper()} {found.rule}, by the {found.by}. {found.message}"
-            lines.append(f"Note over C,S: {'<br>'.join(map(_label, textwrap.wrap(text, 34)))}")
+            lines.append(_note(text))
         self.lines += [f"rect {_FINDING_BAND}", *lines, "end"] if step.violations else lines
+
+
+def _conclusion(outcome: Outcome) -> list[str]:
+    if outcome.failure is None:
+        return [_note(outcome.summary)]
+    notes = f"FAILED at line {outcome.line}. {outcome.summary}", outcome.failure.fix
+    return [f"rect {_FINDING_BAND}", *map(_note, notes), "end"]
+
+
+def _note(text: str) -> str:
+    return f"Note over C,S: {'<br>'.join(map(_label, textwrap.wrap(text, 34)))}"
 
 
 def _describe(record: Record) -> tuple[str, str]:
     message = record.message
+    if record.kind == "note":
+        return "-x", "a message that the log leaves out"
     if record.kind == "eof":
         return "--x", "end of output"
     if isinstance(message, list):

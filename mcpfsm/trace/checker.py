@@ -1,13 +1,14 @@
-"""From records to a short list of findings."""
+"""From records to the outcome of each connection, and a short list of findings."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from attrs import Factory, define, evolve
 
 from ..core.violation import Level, Violation
 from ..core.vocabulary import Json
 from .connections import Observed, observe_all
+from .diagnosis import Outcome
 from .record import Record
 
 _PARTICULARS = re.compile(r'"(?:\\.|[^"\\])*"|-?\d[\d.e+-]*')
@@ -48,6 +49,8 @@ class Report:
     unopened: list[tuple[int | None, str]] = Factory(list)
     messages: int = 0
     connections: int = 0
+    #: How each connection went. Those of one server that went alike are counted as one.
+    outcomes: list[Outcome] = Factory(list)
 
 
 def likeness(violation: Violation, server: str | None = None) -> _Key:
@@ -56,26 +59,57 @@ def likeness(violation: Violation, server: str | None = None) -> _Key:
     return server, violation.rule, violation.by, violation.level, form
 
 
-def check(records: Iterable[Record]) -> Report:
+def check(records: Iterable[Record], *, ignore: Collection[str] = ()) -> Report:
     """Judge every connection. Memory grows only with the ids that an open connection has seen."""
     report = Report()
+    outcomes: dict[tuple[str | None, str], Outcome] = {}
     settled: dict[_Key, Finding] = {}
     unsettled: dict[Observed, dict[_Key, Finding]] = {}
-    for step in observe_all(records):
-        connection = step.connection
+    for step in observe_all(records, ignore):
+        connection, server = step.connection, step.connection.server or None
         for violation in step.violations:
-            _add(unsettled.setdefault(connection, {}), violation, connection.server or None)
-        if step.record is None:
-            report.messages += connection.messages
-            report.connections += connection.messages > 0
-            report.not_judged |= connection.observer.not_judged
-            never_opened = connection.observer.state and not connection.observer.version
-            if connection.setback and never_opened and len(report.unopened) < _MOST_UNOPENED:
-                report.unopened.append(connection.setback)
-            for key, finding in unsettled.pop(connection, {}).items():
-                settled.setdefault(key, evolve(finding, count=0)).count += finding.count
+            if violation.rule not in ignore:
+                _add(unsettled.setdefault(connection, {}), violation, server)
+        if step.record is not None:
+            continue
+        findings = unsettled.pop(connection, {})
+        if outcome := step.outcome:
+            _count(report, connection, outcome)
+            alike = server, re.sub(r"\(id [^)]*\)|\d+ ?m?s\b|line \d+", "", outcome.summary)
+            first = outcomes.get(alike)
+            outcomes[alike] = evolve(first, count=first.count + 1) if first else outcome
+            failure = outcome.failure
+            if failure and failure.rule not in ignore and not _is_told(failure, findings):
+                findings[likeness(failure, server)] = Finding(failure, server=server)
+        for key, finding in findings.items():
+            settled.setdefault(key, evolve(finding, count=0)).count += finding.count
+    report.not_judged.difference_update(ignore)
     report.findings = sorted(settled.values(), key=lambda finding: finding.violation.line or 0)
+    report.outcomes = sorted(outcomes.values(), key=lambda outcome: outcome.line or 0)
     return report
+
+
+def _count(report: Report, connection: Observed, outcome: Outcome) -> None:
+    report.messages += connection.messages
+    report.connections += 1
+    report.not_judged |= connection.observer.not_judged
+    observer, history = connection.observer, connection.history
+    if connection.setback and observer.state and not observer.version:
+        unopened = None if connection.is_one_sided else connection.setback
+    elif outcome.failure and not history.has_opened:
+        unopened = outcome.line, outcome.failure.message.removesuffix(".")
+    else:
+        unopened = None
+    if unopened and len(report.unopened) < _MOST_UNOPENED:
+        report.unopened.append(unopened)
+
+
+def _is_told(failure: Violation, findings: dict[_Key, Finding]) -> bool:
+    """Whether the line at which the connection failed has a finding as grave already."""
+    return any(
+        (finding.violation.line, finding.violation.level) == (failure.line, Level.MUST)
+        for finding in findings.values()
+    )
 
 
 def _add(findings: dict[_Key, Finding], violation: Violation, server: str | None) -> None:

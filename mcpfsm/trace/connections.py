@@ -1,6 +1,6 @@
 """Splitting a file's records into connections, each with an observer of its own."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 
 from attrs import Factory, define, evolve
 
@@ -9,6 +9,9 @@ from ..core.observer import Observer
 from ..core.violation import Violation
 from ..core.vocabulary import CLIENT, SERVER, Side, member
 from ..core.wire import quote
+from .diagnosis import Outcome, diagnose
+from .history import History
+from .notes import NoteKind
 from .record import Record
 
 #: A start this soon after an unended connection's last line suggests two processes, one log.
@@ -21,6 +24,16 @@ _SELF_EVIDENT = frozenset(
 _BY_ID = frozenset(
     {"id-fresh", "id-not-pending", "response-id", "answer-once", "cancel-target", "progress-live"}
 )
+#: What one side's messages would seem to break, in a file that leaves out the other's.
+_NEED_BOTH_SIDES = frozenset(
+    {
+        *("client-waits", "server-waits", "initialized-order", "send-initialized", "unanswered"),
+        *("initialize-once", "response-id", "notification-one-way", "id-not-pending"),
+        *("progress-token", "progress-live", "cancel-target", "direction"),
+    }
+)
+#: After this many steps with no word from one side, the file is taken to leave it out.
+_MOST_HELD = 1000
 
 
 @define(eq=False)
@@ -35,6 +48,10 @@ class Observed:
     overlaps: bool = False
     #: An earlier process was never seen to end.
     haunted: bool = False
+    #: The sender of some request had to be guessed.
+    has_guesses: bool = False
+    #: The rules that the user left out, which therefore explain no failure.
+    ignored: Collection[str] = ()
     messages: int = 0
     last_time: float | None = None
     opening_id: object = None
@@ -43,6 +60,19 @@ class Observed:
     ended: set[Side] = Factory(set)
     #: A host's closing lines, kept until it is clear that they were about this process.
     closings: dict[Side | None, Record] = Factory(dict)
+    history: History = Factory(History)
+    #: Steps that wait until it is clear whether the file shows both sides.
+    held: list["Step"] | None = Factory(list)
+
+    @property
+    def is_one_sided(self) -> bool:
+        """Whether one side goes on as if it had been answered, by a side that is never seen."""
+        history = self.history
+        if len(history.spoke) != 1 or (self.server is None and self.ended - history.spoke):
+            return False
+        if SERVER in history.spoke:
+            return self.server is not None and not history.pending[CLIENT]
+        return history.is_confirmed or (self.server is not None and history.has_gone_on)
 
 
 @define
@@ -52,30 +82,40 @@ class Step:
     connection: Observed
     record: Record | None
     violations: list[Violation] = Factory(list)
+    #: The state that the record led to.
+    state: ConnectionState | None = None
+    #: Only in the last word, and only if the file says more than that it began or ended.
+    outcome: Outcome | None = None
 
 
-def observe_all(records: Iterable[Record]) -> Iterator[Step]:
+def observe_all(records: Iterable[Record], ignore: Collection[str] = ()) -> Iterator[Step]:
+    """The steps of each connection come in order, but those of different ones need not."""
     current: dict[tuple[str | None, str | None], Observed] = {}
     for record in records:
         key = record.server, record.session
         connection = current.get(key)
         if connection is None or _starts_another(connection, record):
             if connection is not None:
-                yield from _finish(connection)
+                yield from _finish(connection, is_last=False)
             if connection is None and record.kind == "eof" and record.session is not None:
                 continue
             connection = current[key] = _follow(connection, record)
-        if record.kind == "eof" and record.server is not None:
-            connection.closings.setdefault(record.sender, record)
-        elif record.kind != "open":
+            connection.ignored = ignore
+        if record.kind == "message":
             if record.sender in connection.closings:
                 # It is still talking, so the lines were late news of another process.
                 connection.closings.clear()
-            yield _observe(connection, record)
+            yield from _release(_observe(connection, record))
+        elif found := connection.history.follow(record):
+            yield from _release(Step(connection, record, found, connection.observer.state))
+        elif record.kind == "eof" and record.server is not None:
+            connection.closings.setdefault(record.sender, record)
+        elif record.kind == "eof":
+            yield from _release(_observe(connection, record))
         if record.session is not None and connection.observer.state is ConnectionState.CLOSED:
-            yield from _finish(current.pop(key))
+            yield from _finish(current.pop(key), is_last=True)
     for connection in current.values():
-        yield from _finish(connection)
+        yield from _finish(connection, is_last=True)
 
 
 def _opening_id(record: Record) -> object:
@@ -86,8 +126,12 @@ def _opening_id(record: Record) -> object:
 
 
 def _starts_another(connection: Observed, record: Record) -> bool:
+    if record.kind == "open":
+        return True
     if record.kind != "message":
-        return record.kind == "open"
+        # A host that had given up has connected after all, with no word of a launch.
+        has_failed = NoteKind.FAILED in connection.history.notes
+        return has_failed and record.note is not None and record.note.kind is NoteKind.CONNECTED
     if record.server is None:
         return record.sender is CLIENT and CLIENT in connection.ended
     opening_id = _opening_id(record)
@@ -120,14 +164,43 @@ def _observe(connection: Observed, record: Record) -> Step:
     else:
         connection.messages += 1
         connection.last_time = record.time
+        connection.has_guesses |= record.guessed
         _follow_opening(connection, record)
     violations = record.show_to(observer)
-    if violations and connection.haunted:
+    if violations and (connection.haunted or connection.has_guesses):
         broken = {violation.rule for violation in violations}
         doubtful = broken - _SELF_EVIDENT if connection.overlaps else broken & _BY_ID
-        observer.not_judged |= doubtful
-        violations = [violation for violation in violations if violation.rule not in doubtful]
-    return Step(connection, record, violations)
+        violations = _without(doubtful, violations, observer)
+    if record.kind == "message":
+        violations = connection.history.follow_message(record, observer, violations)
+    return Step(connection, record, violations, observer.state)
+
+
+def _without(
+    doubtful: Set[str], violations: list[Violation], observer: Observer
+) -> list[Violation]:
+    observer.not_judged |= {violation.rule for violation in violations} & doubtful
+    return [violation for violation in violations if violation.rule not in doubtful]
+
+
+def _release(step: Step) -> list[Step]:
+    """The steps that can be passed on, now that `step` has been taken."""
+    connection = step.connection
+    steps = [step]
+    if connection.held is not None:
+        steps = connection.held
+        steps.append(step)
+        if step.record and len(connection.history.spoke) < len(Side) and len(steps) < _MOST_HELD:
+            return []
+        connection.held = None
+    is_one_sided = connection.is_one_sided
+    for each in steps:
+        if is_one_sided and each.violations:
+            each.violations = _without(_NEED_BOTH_SIDES, each.violations, connection.observer)
+        connection.history.remember(
+            [v for v in each.violations if v.rule not in connection.ignored]
+        )
+    return steps
 
 
 def _follow_opening(connection: Observed, record: Record) -> None:
@@ -147,7 +220,15 @@ def _follow_opening(connection: Observed, record: Record) -> None:
             connection.setback = None
 
 
-def _finish(connection: Observed) -> Iterator[Step]:
+def _finish(connection: Observed, *, is_last: bool) -> Iterator[Step]:
     for closing in connection.closings.values():
-        yield _observe(connection, closing)
-    yield Step(connection, None)
+        yield from _release(_observe(connection, closing))
+    *steps, last = _release(Step(connection, None))
+    connection.history.is_last = is_last
+    if connection.history.is_told:
+        last.outcome = diagnose(
+            connection.history,
+            connection.server,
+            is_one_sided=connection.is_one_sided,
+        )
+    yield from (*steps, last)

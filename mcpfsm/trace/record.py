@@ -7,6 +7,7 @@ from attrs import define
 from ..core.observer import Observer
 from ..core.violation import Violation
 from ..core.vocabulary import Json, Side, is_id
+from .notes import Note, NoteKind
 
 
 class TraceError(ValueError):
@@ -15,10 +16,10 @@ class TraceError(ValueError):
 
 @define
 class Record:
-    """A message, the start of a connection, or the end of one side's output."""
+    """A message, the start of a connection, the end of one side's output, or a note."""
 
-    kind: Literal["message", "open", "eof"]
-    #: `None` only for "open".
+    kind: Literal["message", "open", "eof", "note"]
+    #: `None` only for "open" and "note".
     sender: Side | None = None
     #: A decoded object or batch, or a `str` of text that was not JSON.
     message: Any = None
@@ -36,6 +37,16 @@ class Record:
     modern: bool | None = None
     #: Only in a host's log: the server's name there, or "" if it gives none.
     server: str | None = None
+    #: Only for "note": what a log says about the connection.
+    note: Note | None = None
+    #: The file does not say who sent it, and either side could have.
+    guessed: bool = False
+
+    @classmethod
+    def noting(
+        cls, kind: NoteKind, text: str, *, exit_code: int | None = None, line: int | None = None
+    ) -> "Record":
+        return cls("note", line=line, note=Note(kind, text, exit_code))
 
     def show_to(self, observer: Observer) -> list[Violation]:
         if self.sender is None:
@@ -56,7 +67,10 @@ class Record:
         stored: Json = {} if self.time is None else {"t": round(self.time, 4)}
         if self.sender is not None:
             stored["from"] = self.sender.value
-        if self.kind != "message":
+        if self.note is not None:
+            stored |= {"note": self.note.kind.value, "text": self.note.text}
+            stored |= {} if self.note.exit_code is None else {"code": self.note.exit_code}
+        elif self.kind != "message":
             stored[self.kind] = True
         else:
             stored["raw" if isinstance(self.message, str) else "message"] = self.message
@@ -70,6 +84,11 @@ class Record:
         """Unknown keys are ignored, so that traces of later releases still open."""
         if stored.get("open") is True:
             record = cls("open")
+        elif "from" not in stored and stored.get("note") in tuple(NoteKind):
+            code = stored.get("code") if type(stored.get("code")) is int else None
+            record = cls.noting(
+                NoteKind(stored["note"]), str(stored.get("text", "")), exit_code=code
+            )
         elif stored.get("from") not in ("client", "server"):
             raise TraceError('a record needs "from": "client" or "server"')
         elif stored.get("eof") is True:

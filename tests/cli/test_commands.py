@@ -79,7 +79,7 @@ def test_check_reads_like_a_compiler_and_goes_on_past_a_bad_file(tmp_path):
     (tmp_path / "a.jsonl").write_bytes(FAULTY)
     status, out, _ = mcpfsm("check", "missing", "a.jsonl", cwd=tmp_path)
     assert status == 2
-    assert out.startswith("a.jsonl:4: must [declare-capability] server: ")
+    assert out.splitlines()[1].startswith("a.jsonl:4: must [declare-capability] server: ")
     assert "server/utilities/logging#capabilities" in out
     [finding] = json.loads(mcpfsm("check", "--json", "a.jsonl", cwd=tmp_path)[1])["findings"]
     expected = {"rule": "declare-capability", "level": "must", "by": "server", "line": 4}

@@ -8,6 +8,7 @@ import pytest
 
 from mcpfsm import Side
 from mcpfsm.trace import Record, TraceError, check, read
+from tests.trace.hosts import CLOSE, LISTING, OPENING, START, desktop, report, trace, vscode
 from tests.wire import (
     INITIALIZED,
     R4,
@@ -24,45 +25,12 @@ from tests.wire import (
 )
 
 TOOLS = {"tools": {}}
-OPENING = [("client", initialize()), ("server", agreed(0, R4, TOOLS)), ("client", INITIALIZED)]
-LISTING = [("client", request(1, "tools/list")), ("server", result(1, tools=[]))]
 FAULTY = [*OPENING, *LISTING, ("server", log("info")), ("server", log("error"))]
-START, CLOSE = ["Initializing server..."], ["Client transport closed", "Server transport closed"]
-
-
-def report(text):
-    return check(read(io.BytesIO(text if isinstance(text, bytes) else text.encode())))
 
 
 def findings(text, least=0):
     violations = [finding.violation for finding in report(text).findings]
     return [(v.line, v.level, v.rule) for v in violations if v.level.rank >= least]
-
-
-def trace(steps, **extra):
-    return "".join(json.dumps({"from": s, "message": m, **extra}) + "\n" for s, m in steps)
-
-
-def desktop(entries, hour=9, prefix="[my server] [info]"):
-    texts = [
-        entry
-        if isinstance(entry, str)
-        else f"Message from {entry[0]}: "
-        + (entry[1] if isinstance(entry[1], str) else json.dumps(entry[1]))
-        for entry in entries
-    ]
-    return "".join(
-        f"2026-01-05T{hour:02}:00:00.000Z {prefix} {text} {{ metadata: undefined }}\n"
-        for text in texts
-    )
-
-
-def vscode(steps):
-    arrows = {"client": "editor -> server", "server": "server -> editor"}
-    return "".join(
-        f"2026-01-05 09:00:00.000 [debug] [{arrows[sender]}] {json.dumps(message)}\n"
-        for sender, message in steps
-    )
 
 
 @pytest.mark.parametrize(
@@ -213,8 +181,6 @@ def test_inspectors_order_is_rebuilt(indent):
         ("", "mcpfsm tap"),
         ("2025-06-01 10:00:00.000 [info] ather: Handling ListOfferings action\n", "mcpfsm tap"),
         (desktop(START), "no MCP traffic"),
-        (json.dumps(initialize()), 'line 1: a record needs "from"'),
-        (trace(OPENING).encode("utf-16"), "UTF-16"),
         (trace(OPENING) + "{cut\n" + trace(LISTING), "line 4"),
         (trace(OPENING) + '{"from": "host", "eof": true}', "line 4"),
     ],
@@ -289,6 +255,7 @@ def test_real_traffic(path):
 def test_a_cut_off_start_gains_no_finding(path):
     rows = path.read_text().splitlines(keepends=True)
     whole = {rule for _, _, rule in findings("".join(rows), least=1)}
+    whole |= {outcome.failure.rule for outcome in report("".join(rows)).outcomes if outcome.failure}
     last = max(n for n, row in enumerate(rows) if "jsonrpc" in row or "Message from" in row)
     for start in range(last):
         for column in (0, 1, 30):

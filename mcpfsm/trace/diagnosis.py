@@ -1,0 +1,300 @@
+"""From a connection's history to its outcome: how far it got, how it ended, and why.
+
+A failure leaves a trail. The process dies, so the pipe closes, so the request fails, so the host
+gives up, and a log has a line for each. The causes are therefore tried from the most particular to
+the most general, and the first that fits is the answer.
+"""
+
+from typing import Literal
+
+from attrs import evolve, frozen
+
+from ..core.connection import ConnectionState
+from ..core.rules.base import Rule
+from ..core.violation import Level, Violation
+from ..core.vocabulary import CLIENT, HANDSHAKE_VERSIONS, MODERN, SERVER, Json, Side
+from ..core.wire import quote
+from . import rules
+from .evidence import Evidence, quotable
+from .history import History, Trouble
+from .notes import NoteKind, Reason, status_in
+from .statuses import rule_for
+
+#: An `initialize` that has gone unanswered for this long has failed, whatever the host does next.
+_PATIENCE_SECONDS = 30
+_Status = Literal["ok", "faulty", "failed", "unknown"]
+_USE_TAP = (
+    "To record it, put `mcpfsm tap -o /full/path/trace.jsonl --` before the server's command in "
+    "the host's configuration, and check that file. For a URL, run `mcpfsm inspect --url URL`."
+)
+
+
+@frozen
+class Outcome:
+    """How a connection went, or `count` connections that went alike."""
+
+    #: A "faulty" one broke a `must` but did not fail. An "unknown" one is not seen to work or fail.
+    status: _Status
+    #: The furthest state that it is known to have reached.
+    reached: ConnectionState | None
+    #: One line: how far it got, how it ended, and why.
+    summary: str
+    #: The decisive line or, where nothing went wrong, the connection's first.
+    line: int | None
+    server: str | None = None
+    #: Only for a failure: the rule that names its cause, and what to do.
+    failure: Violation | None = None
+    evidence: tuple[Evidence, ...] = ()
+    count: int = 1
+
+    def to_json(self) -> Json:
+        return {
+            "status": self.status,
+            "reached": self.reached and self.reached.value,
+            "summary": self.summary,
+            "line": self.line,
+            "server": self.server,
+            "rule": self.failure and self.failure.rule,
+            "fix": self.failure and self.failure.fix,
+            "evidence": [{"line": each.line, "text": each.text} for each in self.evidence],
+            "count": self.count,
+        }
+
+
+@frozen
+class _Cause:
+    rule: Rule
+    sentence: str
+    #: The decisive line first.
+    evidence: list[Evidence]
+    by: Side = SERVER
+    #: The file shows that it failed, but not why.
+    is_missing: bool = False
+    #: The broken rule that it comes down to, in place of `rule`.
+    violation: Violation | None = None
+
+
+def diagnose(history: History, server: str | None, *, is_one_sided: bool) -> Outcome:
+    """`is_one_sided` says that the file leaves out one side, so that its silence means nothing."""
+    if is_one_sided:
+        history = evolve(history, pending={CLIENT: {}, SERVER: {}})
+        if history.is_confirmed:
+            history = evolve(history, reached=ConnectionState.READY, has_opened=True)
+    # An old server may answer a probe by exiting, and the client then starts it again.
+    cause = None if history.only_probed and not history.is_last else _cause(history)
+    outcome = _failed(history, cause, server) if cause else _not_failed(history, is_one_sided)
+    quoted = (Evidence(each.line, quotable(each.text)) for each in outcome.evidence if each.text)
+    return evolve(outcome, server=server or None, evidence=tuple(dict.fromkeys(quoted)))
+
+
+def _failed(history: History, cause: _Cause, server: str | None) -> Outcome:
+    sentence, line = cause.sentence, cause.evidence[0].line
+    failure = cause.rule.violation(cause.by, history.version, sentence, line)
+    failure = cause.violation or evolve(failure, level=Level.MUST)
+    if cause.is_missing and (broken := history.recent_violation):
+        sentence += f" Before that, the {broken.by} broke a rule: {broken.message}"
+        failure = broken
+    elif cause.is_missing:
+        unless = ", unless it is the last line on stderr" if history.stderr.text else ""
+        sentence += f" The log does not hold the cause{unless}."
+        is_trace = server is None
+        failure = evolve(failure, message=sentence, fix=failure.fix if is_trace else _USE_TAP)
+    summary = f"{_progress(history)}. {sentence}"
+    return Outcome(
+        "failed", history.reached, summary, failure.line, None, failure, (*cause.evidence,)
+    )
+
+
+def _not_failed(history: History, is_one_sided: bool) -> Outcome:
+    ending = f"was closed by the {history.ended_by}" if history.ended_by else "is not seen to end"
+    ending = "was stopped by the host" if history.was_stopped else ending
+    sentences = [f"{_progress(history)}, and {ending}."]
+    if is_one_sided:
+        sentences.append(f"Only the {next(iter(history.spoke))}'s messages are in the file.")
+    elif history.unanswered:
+        sentences.append(f"{history.unanswered} has no answer.")
+    elif NoteKind.WAITING in history.notes:
+        sentences.append("initialize has no answer.")
+    if history.survived:
+        sentences.append(f"It went on after a timeout at line {history.survived.evidence.line}.")
+    evidence = [trouble.evidence for trouble in history.troubles.values()]
+    if history.stderr.has_error and not history.has_opened:
+        evidence += history.stderr.evidence()
+    status: _Status = "ok" if history.has_opened else "unknown"
+    if broken := history.violation:
+        status = "faulty"
+        sentences.append(f"The {broken.by} broke {broken.rule} at line {broken.line}.")
+    summary = " ".join(sentences)
+    return Outcome(status, history.reached, summary, history.first_line, evidence=(*evidence,))
+
+
+def _progress(history: History) -> str:
+    if history.version == MODERN and history.has_opened:
+        return f"Served {MODERN}, which has no handshake"
+    if history.reached is ConnectionState.READY:
+        return "Reached READY" + (f" in {history.version}" if history.version else "")
+    if history.reached is ConnectionState.INITIALIZING:
+        return "Got as far as INITIALIZING"
+    if history.has_opened:
+        return "Served requests"
+    if Reason.NOT_RUNNABLE in history.troubles:
+        return "Never left DISCONNECTED"
+    return "Did not reach READY" if history.troubles else "Shows no handshake"
+
+
+def _cause(history: History) -> _Cause | None:
+    for find in (_never_ran, _refused, _left_over_version, _timed_out, _exited, _given_up):
+        if cause := find(history):
+            return cause
+    return None
+
+
+def _said(trouble: Trouble) -> str:
+    return _sentence(trouble.evidence.text)
+
+
+def _sentence(text: str) -> str:
+    return quotable(text).rstrip(".") + "."
+
+
+def _never_ran(history: History) -> _Cause | None:
+    if not history.has_opened and (trouble := history.troubles.get(Reason.NOT_RUNNABLE)):
+        sentence = f"The command was not found, or could not be run: {_said(trouble)}"
+        return _Cause(rules.NOT_RUNNABLE, sentence, [trouble.evidence])
+    if trouble := history.troubles.get(Reason.UNREACHABLE):
+        sentence = f"The server could not be reached: {_said(trouble)}"
+        return _Cause(rules.UNREACHABLE, sentence, [trouble.evidence])
+    return None
+
+
+def _refused(history: History) -> _Cause | None:
+    if trouble := history.troubles.get(Reason.HTTP_STATUS):
+        status = status_in(trouble.evidence.text) or 0
+        if status in (401, 404) and not history.is_last:
+            return None  # A client is meant to sign in, or to start a new session, and it did.
+        sentence = f"The server refused a request: {_said(trouble)}"
+        by = CLIENT if status < 500 else SERVER
+        return _Cause(rule_for(status, trouble.evidence.text), sentence, [trouble.evidence], by)
+    trouble = history.troubles.get(Reason.ERROR_ANSWER)
+    if trouble is None or history.has_opened:
+        return None
+    sentence = f"The server refused {trouble.request or 'to open'}: {_said(trouble)}"
+    broken = trouble.request and trouble.request.violation
+    if broken:
+        rule = evolve(rules.OPENING_REFUSED, fix=broken.fix)
+        proven = history.violation
+        return _Cause(
+            rule,
+            f"{sentence} {broken.message}",
+            [trouble.evidence],
+            broken.by,
+            violation=proven if proven and proven.rule == broken.rule else None,
+        )
+    is_about_version = "version" in trouble.evidence.text.lower()
+    rule = rules.NO_COMMON_VERSION if is_about_version else rules.OPENING_REFUSED
+    return _Cause(rule, sentence, [trouble.evidence])
+
+
+def _left_over_version(history: History) -> _Cause | None:
+    """Most hosts do not say so. The sign is another version, then a close with no confirmation."""
+    if history.has_opened:
+        return None
+    if trouble := history.troubles.get(Reason.VERSION):
+        sentence = f"The host does not speak the server's version: {_said(trouble)}"
+        return _Cause(rules.NO_COMMON_VERSION, sentence, [trouble.evidence])
+    agreed, offered = history.agreed, history.offered
+    if not agreed or history.has_gone_on or history.ended_by is not CLIENT:
+        return None
+    if offered not in HANDSHAKE_VERSIONS or agreed.text in ("", offered):
+        return None
+    sentence = (
+        f"The client offered {offered}, the server answered {quote(agreed.text)}, and the client "
+        "left without confirming, as it does when it cannot speak that version."
+    )
+    evidence = Evidence(agreed.line, f'"protocolVersion": {quote(agreed.text)}')
+    return _Cause(rules.NO_COMMON_VERSION, sentence, [evidence])
+
+
+def _timed_out(history: History) -> _Cause | None:
+    is_opening = not history.has_opened and not history.agreed
+    if trouble := history.troubles.get(Reason.TIMEOUT):
+        what = trouble.request or ("initialize" if is_opening else "a request")
+        after = f" after {trouble.seconds:.0f} s" if (trouble.seconds or 0) >= 1 else ""
+        said = "." if after else f": {_said(trouble)}"
+        sentence, evidence = f"The host timed out on {what}{after}{said}", trouble.evidence
+    elif is_opening and (history.unanswered or NoteKind.WAITING in history.notes):
+        opening = history.opening
+        start = opening.time if opening else history.first_time
+        waited = (history.last_time or 0) - (start or 0) if start is not None else 0
+        if waited < _PATIENCE_SECONDS or history.ended_by is SERVER:
+            return None
+        sentence = f"initialize had no answer after {waited:.0f} s."
+        asked = Evidence(opening.line if opening else None, "")
+        evidence = history.notes.get(NoteKind.WAITING, asked)
+    else:
+        return None
+    if history.recent_violation and history.recent_violation.by is SERVER:
+        return _Cause(rules.TIMEOUT, sentence, [evidence], is_missing=True)
+    return _Cause(rules.TIMEOUT, sentence, [evidence, *history.stderr.evidence()])
+
+
+def _exited(history: History) -> _Cause | None:
+    closed, exited = history.troubles.get(Reason.CLOSED), history.notes.get(NoteKind.EXITED)
+    stderr, unanswered = history.stderr, history.unanswered
+    is_starting = not history.has_opened and (history.is_launch_seen or bool(history.opening))
+    if history.ended_by is SERVER:
+        has_failed = exited or unanswered or (is_starting and stderr.has_error)
+        has_failed = has_failed or (history.opening and not history.has_opened)
+    elif history.was_stopped or history.agreed or history.has_opened:
+        has_failed = bool(history.exit_code and unanswered)
+    else:
+        # An error on stderr is noise only if the server then goes on to answer.
+        is_awaited = history.opening or history.ended_by
+        has_failed = history.exit_code or (is_awaited and is_starting and stderr.has_error)
+    verdict = history.notes.get(NoteKind.FAILED)
+    has_said_so = verdict and verdict.text.startswith("Server exited")
+    if not (has_failed or closed or has_said_so) or Reason.HTTP_STATUS in history.troubles:
+        return None
+    code = history.exit_code
+    how = "exited" if exited or has_said_so else "closed the connection"
+    if code is not None:
+        how = f"was killed by signal {-code}" if -65 < code < 0 else f"exited with code {code}"
+    if unanswered:
+        when = f" before answering {unanswered}"
+    else:
+        is_known_early = verdict or history.opening or NoteKind.WAITING in history.notes
+        when = " during start-up" if is_known_early and not history.has_opened else ""
+    sign = exited or (closed and closed.evidence) or verdict or Evidence(history.end_line, "")
+    if stderr.has_trouble:
+        evidence = stderr.evidence()
+        sentence = f"The server {how}{when}: {_sentence(stderr.text)}"
+        return _Cause(rules.SERVER_EXIT, sentence, [*evidence, sign])
+    other = history.troubles.get(Reason.OTHER)
+    if other and other.evidence != verdict and not history.recent_violation:
+        return _Cause(rules.FAILED, f"The host reports: {_said(other)}", [other.evidence, sign])
+    evidence = [sign, *stderr.evidence()]
+    return _Cause(rules.SERVER_EXIT, f"The server {how}{when}.", evidence, is_missing=True)
+
+
+def _given_up(history: History) -> _Cause | None:
+    """It failed, for a reason that is none of the above."""
+    verdict, other = history.notes.get(NoteKind.FAILED), history.troubles.get(Reason.OTHER)
+    if Reason.HTTP_STATUS in history.troubles:
+        return None
+    if verdict or (other and history.ended_by and not history.has_opened):
+        said = other.evidence if other else verdict
+        assert said is not None
+        sentence = f"The host reports: {_sentence(said.text)}" if said.text else "The host gave up."
+        is_missing = bool(history.recent_violation) or not said.text or "incomplete" in said.text
+        evidence = [said, *history.stderr.evidence()]
+        return _Cause(rules.FAILED, sentence, evidence, is_missing=is_missing)
+    if history.has_opened or history.was_stopped or not history.is_last:
+        return None
+    if history.ended_by is CLIENT and history.opening and history.unanswered is history.opening:
+        sentence = "The connection closed before initialize was answered."
+        evidence = [Evidence(history.end_line, ""), *history.stderr.evidence()]
+        return _Cause(rules.FAILED, sentence, evidence, is_missing=True)
+    absent = history.notes.get(NoteKind.NOT_CONNECTED)
+    if absent and not history.is_launch_seen:
+        return _Cause(rules.FAILED, "The server was not connected.", [absent], is_missing=True)
+    return None

@@ -1,0 +1,125 @@
+"""Quoting a log: which lines of stderr matter, and what must not be repeated."""
+
+import re
+
+from attrs import Factory, define, frozen
+
+_LONGEST_QUOTE = 300
+_SECRET_NAME = r"[\w-]{0,40}(?:key|token|secret|passw(?:or)?d|auth|credential|session)[\w-]{0,40}"
+#: Each keeps its first group, and hides the rest of what it matches.
+_SECRETS = [
+    re.compile(pattern)
+    for pattern in (
+        # A whole command line, less its program. A path may hold spaces.
+        r"(\bspawn (?:[A-Z]:\\|/)\S+(?: [\w()]+[\\/]\S*)* |\bspawn \S+ )(?![\w()]+[\\/]).+"
+        r"(?= E[A-Z]{4,}\b)",
+        r"((?i:command(?: failed| line)?:|(?:error|ERR!) command|Command '\[) ?\S+ ).+",
+        r"(\b(?:spawnargs|args|argv|env)\W{1,3})[\[{].*",
+        r"(://)[^/\s@]+(?=@)",
+        r"(://[^\s?]{1,300}\?)[^\s)]+",
+        r"(\b(?:Bearer|Basic) )[\w.~+/=-]{6,}",
+        rf"(?i)((?<![\w-])--?{_SECRET_NAME}[ =])\S+",
+        rf"(?i)(\b{_SECRET_NAME}(?:=|[\"']: ?))[^\s,}}]+",
+        r"((?<![\w-])(?:--[\w-]+|[A-Z][A-Z\d_]+)=)\S+",
+        r"()(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z\d]{20})[\w-]{24,}",
+    )
+]
+
+
+def quotable(text: str) -> str:
+    """`text` on one short line, without a command's arguments or what looks like a credential."""
+    text = " ".join(text[: 3 * _LONGEST_QUOTE].split())
+    for secret in _SECRETS:
+        text = secret.sub(r"\1***", text)
+    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
+
+
+@frozen
+class Evidence:
+    """What one line of the user's file says."""
+
+    line: int | None
+    text: str
+
+
+# These describe the shapes that error output takes in any language, not particular errors.
+_NO_CONTENT = re.compile(
+    r"[\W\d_]*$|\W*(at \S|File \"|raise |throw |Traceback |Node\.js v|Require stack|goroutine )"
+    r"|\s+\w+: .*,$|\s+(code|errno|syscall|path|requireStack|url): |.*complete log of this run"
+)
+_HARMLESS = re.compile(r"(?i:warn(ing)?\b|deprecat|\b(no|0|without) errors?\b)|\b(INFO|DEBUG)\b")
+_ERROR_LEAD = re.compile(
+    r"[^\"{(]{0,80}?(\b[\w.$]{0,80}(Error|Exception)( \[\w+\])?:|\b(?i:fatal( error)?|panic|error):"
+    r"|\bpanicked\b|\b(FATAL|CRITICAL)\b|\u00d7 )"
+)
+_TROUBLE = re.compile(
+    r"\b(err(or)?|exception|fail(ed|ure)?|cannot|can't|could not|unable|not (found|set|recognized)"
+    r"|no such|no module|denied|refused|missing|required|invalid|must|killed|fault|unexpected)\b",
+    re.I,
+)
+_NOTHING, _ORDINARY, _SUSPECT, _ERROR = range(4)
+_MOST_LINES = 3
+
+
+def _weight(text: str) -> int:
+    if _NO_CONTENT.match(text):
+        return _NOTHING
+    lead, harmless = _ERROR_LEAD.match(text), _HARMLESS.search(text)
+    if lead and not (harmless and harmless.start() < lead.end()):
+        return _ERROR
+    return _SUSPECT if _TROUBLE.search(text) and not harmless else _ORDINARY
+
+
+def is_error(text: str) -> bool:
+    """Whether a line of stderr has the form of an error, such as `KeyError: 'HOME'`."""
+    return _weight(text[:_LONGEST_QUOTE]) == _ERROR
+
+
+@define
+class Stderr:
+    """Keeps the last real error of a stream: not a warning, a stack frame or a closing remark."""
+
+    _weight: int = _NOTHING
+    #: The last of the weightiest lines, and those that go on with it.
+    _lines: list[Evidence] = Factory(list)
+    _goes_on: bool = False
+    #: A later line of less weight, which may be the real cause after a harmless error.
+    _later: Evidence | None = None
+
+    @property
+    def has_error(self) -> bool:
+        return self._weight == _ERROR
+
+    @property
+    def has_trouble(self) -> bool:
+        return self._weight >= _SUSPECT
+
+    def add(self, line: Evidence) -> None:
+        weight = _weight(line.text[:_LONGEST_QUOTE])
+        if weight == _NOTHING:
+            self._goes_on = False
+        elif self._goes_on and weight < _ERROR and self._continues(line.text, weight):
+            self._lines += [line][: _MOST_LINES - len(self._lines)]
+        elif weight >= self._weight:
+            self._weight, self._lines, self._later = weight, [line], None
+            self._goes_on = weight >= _SUSPECT
+        else:
+            self._goes_on = False
+            if weight == _SUSPECT:
+                self._later = line
+
+    def _continues(self, text: str, weight: int) -> bool:
+        last = self._lines[-1].text
+        # A tool such as npm spreads one error over lines that all begin alike.
+        begins_alike = weight == self._weight and text.split()[:2] == last.split()[:2]
+        is_indented = len(text) - len(text.lstrip()) > len(last) - len(last.lstrip())
+        return begins_alike or is_indented or last.endswith((":", ","))
+
+    @property
+    def text(self) -> str:
+        """The decisive line, with those that go on with it."""
+        return " ".join(line.text for line in self._lines)
+
+    def evidence(self) -> list[Evidence]:
+        """The decisive line first."""
+        return [*self._lines, *([self._later] if self._later else [])]

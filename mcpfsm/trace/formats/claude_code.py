@@ -1,0 +1,74 @@
+"""Claude Code's `--debug` text, and its log files, which are JSON lines or one JSON array."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ..notes import NoteKind, Reason, reason_for
+from ..record import Record
+from .contents import host_error, stderr
+from .lines import TIME, Entry, Format, Line, entries, first_with
+
+_OWN_WORDS = (
+    r"Starting connection (with|attempt)|Server stderr:|Connection (failed|error|established)"
+    r"|Successfully connected|\w+ connection (dropped|closed)|Sending SIG|Calling MCP tool"
+)
+# An object's text is found by its key, so that an array still reads when it is cut anywhere.
+_KEY = r'"(?:debug|error)": ?"'
+_PREFIX = re.compile(
+    rf"(?:{TIME} )?(?:\[(?:DEBUG|ERROR|INFO|WARN)\] )?"
+    r'(?<!to )MCP server "(?P<name>[^"]{1,200})":?(?: |$)(?!timed out|connection timed)'
+    rf"|(?P<json>)(?={_KEY})|(?P<other>^\s*(?:\S+Z )?\[(?:DEBUG|ERROR|INFO|WARN)\] (?!MCP server))"
+)
+_TEXT = re.compile(rf'{_KEY}((?:[^"\\]|\\.)*+)')
+_NOTES = {
+    r"Successfully connected|Connection established|Tool '.*' completed": NoteKind.CONNECTED,
+    r"Sending SIG|MCP server process exited cleanly": NoteKind.STOPPING,
+    r"\w+ connection closed after .*\(cleanly\)": NoteKind.STOPPING,
+    r"(?i:stdio) connection (dropped|closed)": NoteKind.EXITED,
+}
+_FAILED = re.compile(r"(?:\w+ )?Connection failed(?: after \d+ms)?(?: \(\w+\))?: ?")
+_ERROR = re.compile(r"Connection error: ?|(?=Connection timeout triggered)")
+_CALL_FAILED = re.compile(r"Tool '.*' failed after \w+: |Error calling tool \S+ ")
+
+
+def _read(lines: Iterator[Line]) -> Iterator[Record]:
+    for entry in entries(lines, _PREFIX.search):
+        if name := entry.field("name"):
+            yield from entry.place(_records(entry), name)
+        elif entry.prefix and not entry.field("other"):
+            for escaped in _TEXT.findall(entry.joined):
+                yield from entry.place(_records(Entry(entry.line, None, _unescaped(escaped))), "")
+
+
+def _unescaped(text: str) -> str:
+    with suppress(ValueError):
+        text = json.loads(f'"{text}"', strict=False)
+    return text
+
+
+def _records(entry: Entry) -> list[Record]:
+    if entry.text.startswith(mark := "Server stderr:"):
+        return [*stderr([(entry.line, entry.text[len(mark) + 1 :]), *entry.following])]
+    text = entry.joined
+    if text.startswith("Starting connection"):
+        return [Record("open")]
+    if lead := _FAILED.match(text):
+        return [host_error(text[lead.end() :], NoteKind.FAILED)]
+    if lead := _ERROR.match(text):
+        return [host_error(text[lead.end() :])]
+    if lead := _CALL_FAILED.match(text[:300]):
+        # A tool's own error says nothing about the connection.
+        reason = text[lead.end() :][:300]
+        is_lost = "MCP error" in reason and reason_for(reason) in (Reason.TIMEOUT, Reason.CLOSED)
+        return [host_error(text)] if is_lost else []
+    kinds = [kind for words, kind in _NOTES.items() if re.match(words, text[:300])]
+    return [Record.noting(kind, text) for kind in kinds[:1]]
+
+
+FORMAT = Format(
+    "claude-code",
+    first_with(rf'\[(DEBUG|ERROR)\] MCP server "|(MCP server "[^"]+":? |{_KEY})({_OWN_WORDS})'),
+    _read,
+)

@@ -1,0 +1,300 @@
+"""What happened to one connection, as far as it bears on how the connection ended.
+
+A `History` is told each record in turn, and keeps only what is still unexplained: an error is
+forgotten once the connection is seen to work after it. `diagnosis.py` draws the conclusion.
+"""
+
+from typing import Any
+
+from attrs import Factory, define, frozen
+
+from ..core.connection import ConnectionState
+from ..core.observer import Observer
+from ..core.table import RULES
+from ..core.violation import Level, Violation
+from ..core.vocabulary import (
+    CLIENT,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    MODERN,
+    PEER,
+    SERVER,
+    Json,
+    Side,
+    is_id,
+    member,
+)
+from ..core.wire import quote
+from .evidence import Evidence, Stderr, quotable
+from .notes import Note, NoteKind, Reason, reason_for
+from .record import Record
+from .rules import MESSAGE_REJECTED, PING_REPLY
+
+_PROBE = "server/discover"
+#: Where a log hides the reason for a cancel, one that comes this late is Claude Desktop's timeout.
+_TIMEOUT_SECONDS = 59
+
+
+@frozen
+class Asked:
+    """A request."""
+
+    method: str
+    id: Any
+    line: int | None
+    time: float | None
+    #: The first rule that it broke.
+    violation: Violation | None = None
+
+    def __str__(self) -> str:
+        return (
+            self.method if self.method == "initialize" else f"{self.method} (id {quote(self.id)})"
+        )
+
+
+@frozen
+class Trouble:
+    """Something that went wrong, and the request that it went wrong with, if that is known."""
+
+    reason: Reason
+    evidence: Evidence
+    request: Asked | None = None
+    seconds: float | None = None
+
+
+def _refuses(response: Json, asked: Asked) -> bool:
+    """Whether `response` can be an error about the form of `asked`."""
+    if response.get("id") is None:
+        return "error" in response
+    code = member(response, "error").get("code")
+    return response["id"] == asked.id and code in (INVALID_REQUEST, INVALID_PARAMS)
+
+
+@define
+class History:
+    first_line: int | None = None
+    first_time: float | None = None
+    last_time: float | None = None
+    is_launch_seen: bool = False
+    #: No later connection to this server is in the file.
+    is_last: bool = True
+    #: Whether the file says anything of it but that it began or ended.
+    is_told: bool = False
+    spoke: set[Side] = Factory(set)
+
+    #: The furthest state that it is known to have reached.
+    reached: ConnectionState | None = None
+    has_opened: bool = False
+    version: str | None = None
+    opening: Asked | None = None
+    offered: Any = None
+    #: The line of the initialize result, and the version in it.
+    agreed: Evidence | None = None
+    #: The client sent something after its opening request.
+    has_gone_on: bool = False
+    is_confirmed: bool = False
+    pending: dict[Side, dict[Any, Asked]] = Factory(lambda: {CLIENT: {}, SERVER: {}})
+    only_probed: bool = False
+    #: The client's last message that had `null` or `[]` as its params, unless that was served.
+    lax: Asked | None = None
+
+    #: The first of each reason, since the connection was last seen to work.
+    troubles: dict[Reason, Trouble] = Factory(dict)
+    #: The last timeout that the connection outlived.
+    survived: Trouble | None = None
+    notes: dict[NoteKind, Evidence] = Factory(dict)
+    stderr: Stderr = Factory(Stderr)
+    #: The first `must` that was broken.
+    violation: Violation | None = None
+    #: The first one since it was last seen to work, which may be why it failed.
+    recent_violation: Violation | None = None
+
+    ended_by: Side | None = None
+    end_line: int | None = None
+    #: The host ended it on purpose, before anything else did.
+    was_stopped: bool = False
+    exit_code: int | None = None
+
+    @property
+    def unanswered(self) -> Asked | None:
+        """The client's oldest request that should have an answer."""
+        requests = self.pending[CLIENT].values()
+        return next((r for r in requests if r.method not in (_PROBE, "subscriptions/listen")), None)
+
+    def follow(self, record: Record) -> list[Violation]:
+        """Take in a start, an end or a note."""
+        self._stamp(record)
+        if record.kind == "open":
+            self.is_launch_seen, self.reached = True, ConnectionState.DISCONNECTED
+        elif record.note is not None:
+            return self._follow_note(record.note, record.line)
+        elif record.sender is not None:
+            self._end(record.sender, record.line)
+        return []
+
+    def follow_message(
+        self, record: Record, observer: Observer, violations: list[Violation]
+    ) -> list[Violation]:
+        """Take in a message that `observer` has judged. Returns `violations`, as they stand in
+        the light of what came before."""
+        sender, found = record.sender, list[Violation]()
+        assert sender is not None
+        self._stamp(record)
+        self.is_told, self.version = True, observer.version or self.version
+        if sender is self.ended_by and isinstance(record.message, dict):
+            self._forget_end()  # It is still talking, so that was late news of another process.
+        for message in record.message if isinstance(record.message, list) else [record.message]:
+            if not isinstance(message, dict):
+                continue
+            self.spoke.add(sender)
+            if "method" in message:
+                self._follow_call(sender, message, record, violations)
+            elif sender is SERVER and self.lax and _refuses(message, self.lax):
+                violations = self._blame_params(self.lax, violations, observer.version)
+            elif is_id(message.get("id")):
+                found += self._follow_response(sender, message, record)
+        if record.message is None:  # It may have been any response.
+            self.pending[PEER[sender]].clear()
+        if observer.state is ConnectionState.READY:
+            self.reached, self.has_opened = ConnectionState.READY, True
+        return violations + found
+
+    def _blame_params(
+        self, lax: Asked, found: list[Violation], version: str | None
+    ) -> list[Violation]:
+        """The table lets such params pass, but a server that refuses them is within its rights."""
+        self.lax = None
+        self.pending[CLIENT].pop(lax.id, None)
+        others = [violation for violation in found if violation.by is CLIENT]
+        cause = f"The params of {lax.method} are null or [], not an object, so it was refused."
+        return [*others, RULES["jsonrpc"].violation(CLIENT, version, cause, lax.line)]
+
+    def remember(self, violations: list[Violation]) -> None:
+        for violation in violations:
+            if violation.level is Level.MUST:
+                self.violation = self.violation or violation
+                self.recent_violation = self.recent_violation or violation
+
+    def _stamp(self, record: Record) -> None:
+        self.first_line = self.first_line or record.line
+        if record.time is not None and self.ended_by is None:
+            self.last_time = record.time
+            self.first_time = record.time if self.first_time is None else self.first_time
+
+    def _follow_call(
+        self, sender: Side, message: Json, record: Record, violations: list[Violation]
+    ) -> None:
+        method, params = str(message["method"])[:80], member(message, "params")
+        if is_id(message.get("id")):
+            asked = Asked(method, message["id"], record.line, record.time, *violations[:1])
+            self.pending[sender][asked.id] = asked
+        if sender is SERVER:
+            return
+        if "params" in message and message["params"] in (None, []):
+            request_id = message["id"] if is_id(message.get("id")) else None
+            self.lax = Asked(method, request_id, record.line, record.time)
+        self.only_probed = method == _PROBE and (self.only_probed or not self.has_gone_on)
+        if method == "initialize" and is_id(message.get("id")):
+            self.opening, self.offered = asked, params.get("protocolVersion")
+            self.reached = self.reached if self.has_opened else ConnectionState.INITIALIZING
+        elif method == "notifications/cancelled":
+            self._follow_cancel(params, record)
+        elif method != _PROBE:
+            self.has_gone_on = True
+            self.is_confirmed |= method == "notifications/initialized"
+
+    def _follow_cancel(self, params: Json, record: Record) -> None:
+        target, pending = params.get("requestId"), self.pending[CLIENT]
+        if target is None and record.partial and self.unanswered:
+            target = self.unanswered.id
+        asked = pending.pop(target, None) if is_id(target) else None
+        waited = None
+        if asked and asked.time is not None and record.time is not None:
+            waited = record.time - asked.time
+        said = str(params.get("reason", ""))[:300]
+        is_late = record.partial and not said and (waited or 0) >= _TIMEOUT_SECONDS
+        if is_late or reason_for(said) is Reason.TIMEOUT:
+            evidence = Evidence(record.line, f"notifications/cancelled {said}")
+            self._add(Trouble(Reason.TIMEOUT, evidence, asked, waited))
+
+    def _follow_response(self, sender: Side, message: Json, record: Record) -> list[Violation]:
+        asked = self.pending[PEER[sender]].pop(message["id"], None)
+        if sender is SERVER and self.lax and self.lax.id == message["id"]:
+            self.lax = None
+        if "error" not in message:
+            if sender is SERVER:
+                self._follow_result(asked, member(message, "result"), record.line)
+            return []
+        code, text = (member(message, "error").get(key) for key in ("code", "message"))
+        said = f"error {quote(code)}" + (f", {quote(text)}" if text else "")
+        if asked and asked.method == "ping":
+            if asked.violation or self.version == MODERN or self.ended_by:
+                return []
+            cause = f"Answered ping with {quotable(said)}. A host may take that for a dead peer."
+            return [PING_REPLY.violation(sender, self.version, cause, record.line)]
+        if sender is SERVER and self.has_opened:
+            self._works()
+        elif sender is SERVER and asked and (asked is self.opening or asked.violation):
+            self._add(Trouble(Reason.ERROR_ANSWER, Evidence(record.line, said), asked))
+        return []
+
+    def _follow_result(self, asked: Asked | None, result: Json, line: int | None) -> None:
+        if asked is None and self.opening and not self.has_opened and not self.agreed:
+            # Its id is wrong, or it comes after a cancel. The observer says which.
+            self.pending[CLIENT].pop(self.opening.id, None)
+        elif asked and asked.method == "initialize":
+            version = result.get("protocolVersion")
+            self.agreed = Evidence(line, version[:80] if isinstance(version, str) else "")
+            self.troubles.clear()
+        elif self.has_opened or not (asked and asked.method == "ping"):
+            self.has_opened = True
+            self._works()
+
+    def _follow_note(self, note: Note, line: int | None) -> list[Violation]:
+        kind, evidence = note.kind, Evidence(line, note.text)
+        self.is_told |= kind is not NoteKind.STOPPING
+        if kind is NoteKind.STDERR:
+            self.stderr.add(evidence)
+        elif kind is NoteKind.CONNECTED:
+            self.reached, self.has_opened = ConnectionState.READY, True
+            self._forget_end()
+            self._works()
+        elif kind is NoteKind.STOPPING:
+            self.was_stopped |= self.ended_by is None and NoteKind.FAILED not in self.notes
+            self._end(CLIENT, line)
+        elif not self.was_stopped:  # What follows an orderly stop is no failure.
+            self.notes.setdefault(kind, evidence)
+            if kind is NoteKind.EXITED:
+                self.exit_code = note.exit_code if self.exit_code is None else self.exit_code
+                self._end(SERVER, line)
+            elif kind is NoteKind.WAITING and not self.has_opened:
+                self.reached = ConnectionState.INITIALIZING
+            elif kind in (NoteKind.ERROR, NoteKind.FAILED):
+                return self._follow_error(evidence)
+        return []
+
+    def _follow_error(self, evidence: Evidence) -> list[Violation]:
+        reason = reason_for(evidence.text)
+        if reason is Reason.REJECTED_MESSAGE:
+            cause = f"The host rejected a message: {quotable(evidence.text)}"
+            return [MESSAGE_REJECTED.violation(SERVER, self.version, cause, evidence.line)]
+        self._add(Trouble(reason, evidence, self.unanswered))
+        return []
+
+    def _add(self, trouble: Trouble) -> None:
+        self.troubles.setdefault(trouble.reason, trouble)
+
+    def _works(self) -> None:
+        self.survived = self.troubles.get(Reason.TIMEOUT, self.survived)
+        self.stderr, self.recent_violation = Stderr(), None
+        self.troubles.clear()
+        self.notes.clear()
+
+    def _end(self, side: Side, line: int | None) -> None:
+        if self.ended_by is None:
+            self.ended_by, self.end_line = side, line
+
+    def _forget_end(self) -> None:
+        self.ended_by = self.end_line = self.exit_code = None
+        self.was_stopped = False
+        self.notes.pop(NoteKind.EXITED, None)
