@@ -10,12 +10,13 @@ from tests.wire import ROOT
 
 MAY_IMPORT = {
     "core": set(),
+    "system": set(),
     "http": {"core"},
-    "trace": {"core", "http"},
+    "trace": {"system", "core", "http"},
     "diagram": {"core", "http", "trace"},
-    "aio": {"core", "http", "trace"},
-    "verify": {"core", "http", "trace", "diagram", "aio"},
-    "cli": {"core", "http", "trace", "diagram", "aio", "verify"},
+    "aio": {"system", "core", "http", "trace"},
+    "verify": {"system", "core", "http", "trace", "diagram", "aio"},
+    "cli": {"system", "core", "http", "trace", "diagram", "aio", "verify"},
 }
 IO_MODULES = {
     "asyncio",

@@ -1,27 +1,28 @@
-"""From handlers to capabilities, so that an endpoint declares only what it serves."""
+"""From handlers to capabilities, so that an endpoint declares what it serves."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from ..core.methods import Method
+from ..core.methods import Capability
 from ..core.vocabulary import Json
 
+#: The capabilities whose value is `true`. The others are objects.
 _FLAGS = ("listChanged", "subscribe")
 
 
-def declare(capabilities: Json, path: Iterable[str]) -> None:
-    for key in path:
-        capabilities = capabilities.setdefault(key, True if key in _FLAGS else {})
-
-
-def capabilities_of(methods: Mapping[str, Method], options: Iterable[tuple[str, str]]) -> Json:
-    """What `methods` need, and each of `options` on top, such as `("tools", "listChanged")`."""
+def declaring(paths: Iterable[Capability]) -> Json:
+    """The capabilities object that declares each path, such as `("tools", "listChanged")`."""
     capabilities: Json = {}
-    for method in methods.values():
-        declare(capabilities, method.capability)
-    for feature, flag in options:
-        if feature not in capabilities or feature not in ("tools", "prompts", "resources"):
-            raise ValueError(f"{flag} is set for {feature!r}, but no handler serves that.")
-        declare(capabilities, (feature, flag))
-    if "tasks" in capabilities and "tools/call" in methods:
-        declare(capabilities, ("tasks", "requests", "tools", "call"))
+    for path in paths:
+        level = capabilities
+        for key in path:
+            level = level.setdefault(key, True if key in _FLAGS else {})
     return capabilities
+
+
+def merged(first: Json, second: Json) -> Json:
+    """Both capabilities objects in one. Where they disagree, `second` wins."""
+    result = dict(first)
+    for key, value in second.items():
+        both_are_objects = isinstance(value, dict) and isinstance(first.get(key), dict)
+        result[key] = merged(first[key], value) if both_are_objects else value
+    return result

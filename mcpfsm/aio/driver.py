@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterable
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 from ..core.dispatcher import Dispatcher
@@ -16,6 +17,7 @@ DispatcherT = TypeVar("DispatcherT", bound=Dispatcher[Any])
 
 #: How long a cancelled handler gets to clean up when the connection closes, in seconds.
 CANCEL_GRACE = 1.0
+_STARTS_EAGERLY = sys.version_info >= (3, 12)
 
 
 async def first_of(*futures: "asyncio.Future[Any]") -> None:
@@ -25,8 +27,8 @@ async def first_of(*futures: "asyncio.Future[Any]") -> None:
 class Driver(Generic[DispatcherT]):
     """Turns a dispatcher's events into tasks and futures.
 
-    `flush` takes the dispatcher's output. It runs at most once for each turn of the loop, so that
-    answers which are ready together are written together.
+    `flush` takes the dispatcher's output. It runs at the end of a read, and otherwise once for each
+    turn of the loop, so that answers which are ready together are written together.
     """
 
     def __init__(self, dispatcher: DispatcherT, flush: Callable[[], None]) -> None:
@@ -36,10 +38,23 @@ class Driver(Generic[DispatcherT]):
         self._flush_is_due = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: float | None = None
-        self._tasks: dict[object, asyncio.Task[None]] = {}
+        #: What is still running. The key of a request's handler is its `Request`.
+        self.tasks: dict[object, asyncio.Task[None]] = {}
         self._answers: dict[RequestId, asyncio.Future[Response | Failed]] = {}
         #: Resolves to the reason, once the last output has been flushed.
         self.closed: asyncio.Future[str] = self._loop.create_future()
+
+    def receive_bytes(self, data: bytes) -> None:
+        """Take one read from a byte stream, or `b""` at its end."""
+        was_due, self._flush_is_due = self._flush_is_due, True  # So that `wake` schedules nothing.
+        try:
+            self.feed(self.dispatcher.receive(data) if data else self.dispatcher.receive_eof())
+        finally:
+            self._flush_is_due = was_due
+        if self.tasks and not _STARTS_EAGERLY:
+            self.wake()  # This flush comes after the first step of the handlers just started.
+        elif not was_due:
+            self._flush_and_arm()
 
     def feed(self, events: Iterable[Event]) -> None:
         """Act on what a call to the dispatcher returned."""
@@ -104,9 +119,17 @@ class Driver(Generic[DispatcherT]):
             INTERNAL_ERROR, f"The answer to {outcome.method} is invalid. {outcome.detail}"
         )
 
+    @property
+    def has_handlers_running(self) -> bool:
+        return bool(self.tasks)
+
+    async def handlers_done(self) -> None:
+        while running := [task for task in self.tasks.values() if not task.done()]:
+            await asyncio.wait(running)
+
     async def stop_handlers(self) -> None:
         """Cancel whatever still runs, and leave behind whatever ignores that."""
-        tasks = list(self._tasks.values())
+        tasks = list(self.tasks.values())
         for task in tasks:
             if not task.cancelling():
                 task.cancel()
@@ -115,13 +138,17 @@ class Driver(Generic[DispatcherT]):
             if stuck:
                 logger.warning("%d handlers ignored their cancellation.", len(stuck))
 
-    # For the two sides to fill in.
+    # For the two sides and their transports to fill in.
 
     def handle(self, request: Request) -> Coroutine[Any, Any, Json]:
         raise NotImplementedError
 
     async def wait_for_room(self, exchange: object = None) -> None:
         """Wait until the transport can take more output, for one exchange if it has several."""
+
+    def headers_of(self, exchange: object) -> Mapping[str, str]:
+        """The headers that came with an exchange, by their names in lower case."""
+        return {}
 
     def on_notification(self, event: Notification) -> None:
         raise NotImplementedError
@@ -142,17 +169,28 @@ class Driver(Generic[DispatcherT]):
         if self._overloaded():
             work.close()
             logger.warning("Dropped a notification: too many handlers are running.")
-            return
-        task = self._tasks[work] = self._loop.create_task(work)
+        else:
+            self.start_task(work)
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """Run `work` until it ends or `stop_handlers` cancels it. A failure is logged."""
+        task = self.tasks[work] = self._create_task(work)
         task.add_done_callback(lambda _: self._reap(work))
+        return task
+
+    def _create_task(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """From Python 3.12 the first step runs at once, so work that never waits costs no turn."""
+        if sys.version_info >= (3, 12) and self._loop.get_task_factory() is None:
+            return asyncio.Task(work, loop=self._loop, eager_start=True)
+        return self._loop.create_task(work)
 
     def _overloaded(self) -> bool:
         # Handlers that ignore a cancel have left the ledger, but still take up memory.
         limit: int = self.dispatcher.config.limits.in_flight
-        return len(self._tasks) >= 4 * limit
+        return len(self.tasks) >= 4 * limit
 
     def _reap(self, key: object) -> None:
-        task = self._tasks.pop(key, None)
+        task = self.tasks.pop(key, None)
         if task and not task.cancelled() and task.exception():
             logger.error("A handler failed.", exc_info=task.exception())
 
@@ -161,11 +199,11 @@ class Driver(Generic[DispatcherT]):
             return
         if self._overloaded():
             self.dispatcher.fail(request, INTERNAL_ERROR, "Too many handlers are still running.")
-        else:
-            self._tasks[request] = self._loop.create_task(self._serve(request))
+        elif not (task := self._create_task(self._serve(request))).done():
+            self.tasks[request] = task
 
     def _cancel(self, request: Request) -> None:
-        if task := self._tasks.get(request):
+        if task := self.tasks.get(request):
             task.cancel()
             task.add_done_callback(lambda _: self._reap(request))  # It may never have started.
 
@@ -176,14 +214,19 @@ class Driver(Generic[DispatcherT]):
                 dispatcher.respond(request, await self.handle(request))
             except RpcError as error:
                 dispatcher.fail(request, error.code, error.message, error.data)
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            except ExceptionGroup as group:  # From a TaskGroup in the handler.
+                first = _first_rpc_error(group)
+                dispatcher.fail(request, first.code, first.message, first.data)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             # A cancellation that is not the peer's must not leave the request unanswered.
             if not (request.finished and isinstance(error, asyncio.CancelledError)):
                 logger.exception("The handler for %s failed.", request.method)
             if not request.finished:
                 dispatcher.fail(request, INTERNAL_ERROR, "Internal error.")
         finally:
-            del self._tasks[request]
+            self.tasks.pop(request, None)
             self.wake()
 
     # Time.
@@ -201,3 +244,14 @@ class Driver(Generic[DispatcherT]):
     def _on_timer(self) -> None:
         self._timer = self._timer_due = None
         self.feed(self.dispatcher.tick())
+
+
+def _first_rpc_error(group: ExceptionGroup[Exception]) -> RpcError:
+    """The first error of a group that holds nothing but `RpcError`s. Any other group is raised."""
+    if group.split(RpcError)[1] is not None:
+        raise group
+    first: Exception = group
+    while isinstance(first, ExceptionGroup):
+        first = first.exceptions[0]
+    assert isinstance(first, RpcError)
+    return first

@@ -1,28 +1,45 @@
-"""A server's process: starting it, hearing how it ended, and leaving nothing of it behind."""
+"""A server's process on a loop: talking to it, hearing how it ended, and leaving none of it."""
 
 import asyncio
 import os
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
+from ..system import PipeReader, start_thread
+from ..system.child import Child
+from .output import PipeOutput
+
 _STDERR_TAIL_BYTES = 4096
 #: Exit and the end of output come in either order. This is how long one waits for the other.
 _SETTLE_SECONDS = 0.25
+_POLL_SECONDS = 0.01
 
 
-class ServerProcess(asyncio.SubprocessProtocol):
-    """A child in a process group of its own, so that signals reach its children too."""
+class ServerProcess:
+    """A child process and its descendants. Whoever starts one has to `stop` it."""
 
-    def __init__(self, on_output: Callable[[bytes], None], on_end: Callable[[], None]) -> None:
-        self._on_output, self._on_end = on_output, on_end
+    def __init__(
+        self,
+        child: Child,
+        on_output: Callable[[bytes], None],
+        on_end: Callable[[], None],
+        on_stderr: Callable[[bytes], None] | None,
+    ) -> None:
+        assert child.stderr is not None
+        self._child = child
+        self._on_output, self._on_end, self._on_stderr = on_output, on_end, on_stderr
         self._loop = asyncio.get_running_loop()
-        self._transport: asyncio.SubprocessTransport
-        self._stderr = b""
-        self._open = {"stdout", "stderr", "process"}
-        self._ended = False
+        self._stdin = PipeOutput(child.stdin)
+        self._stdout = PipeReader(self._loop, child.stdout, self._read_stdout)
+        self._stderr = PipeReader(self._loop, child.stderr, self._read_stderr)
+        self._stderr_tail = b""
+        self._unfinished = {"stdout", "stderr", "process"}
+        self._ended = asyncio.Event()
         self.exited = asyncio.Event()
+        self._stdout.resume()
+        self._stderr.resume()
+        start_thread(self._wait_for_exit)
 
     @classmethod
     async def start(
@@ -33,91 +50,109 @@ class ServerProcess(asyncio.SubprocessProtocol):
         *,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
+        on_stderr: Callable[[bytes], None] | None = None,
     ) -> Self:
-        """`on_end` is called once, when no more output will come. `env` adds to our own."""
-        _, process = await asyncio.get_running_loop().subprocess_exec(
-            lambda: cls(on_output, on_end),
-            *command,
-            env={**os.environ, **(env or {})},
-            cwd=cwd,
-            start_new_session=True,
-        )
-        return process
+        """Start `command`, or raise `OSError`. `env` adds to our own environment.
+
+        `on_end` is called once, when no more output will come.
+        """
+        return cls(Child(command, env=env, cwd=cwd), on_output, on_end, on_stderr)
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
 
     @property
     def exit_status(self) -> int | None:
-        return self._transport.get_returncode()
+        return self._child.exit_status
+
+    @property
+    def has_descendants(self) -> bool:
+        """Whether it has exited, and left a process behind that `stop` has yet to end."""
+        return self.exit_status is not None and self._child.group.is_alive()
 
     @property
     def stderr(self) -> str:
         """The end of what it has written there."""
-        return self._stderr.decode(errors="replace")
+        return self._stderr_tail.decode(errors="replace")
+
+    @property
+    def has_room(self) -> bool:
+        """Whether it keeps up with what is written to it. If not, write as little as you can."""
+        return self._stdin.has_room
+
+    async def wait_for_room(self) -> None:
+        await self._stdin.wait_for_room()
 
     def write(self, data: bytes) -> None:
-        stdin = self._stdin()
-        if data and not stdin.is_closing():
-            stdin.write(data)
+        self._stdin.write(data)
 
     def close_stdin(self) -> None:
-        self._stdin().close()
+        self._stdin.end()
+
+    def pause_reading(self) -> None:
+        """Let its output back up. Once it has exited, the little that is left is read anyway."""
+        if not self.exited.is_set():
+            self._stdout.pause()
+
+    def resume_reading(self) -> None:
+        self._stdout.resume()
 
     async def stop(self, patience: float) -> None:
-        """Close stdin, wait, send SIGTERM, wait, send SIGKILL. Safe to repeat or to cancel."""
-        if self._transport.is_closing():
-            return
+        """Close stdin, wait, ask it to exit, wait, and kill it. Safe to repeat or to cancel."""
+        group = self._child.group
         try:
             self.close_stdin()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.exited.wait(), patience)
-            # Even after a clean exit: the group lasts while any grandchild does.
+                async with asyncio.timeout(patience):
+                    await self.exited.wait()
+            # Even after a clean exit: the group lasts while any descendant does.
             give_up = self._loop.time() + patience
-            self._signal(signal.SIGTERM)
-            while self._signal(0) and self._loop.time() < give_up:
-                await asyncio.sleep(0.01)
+            group.terminate()
+            while group.is_alive() and self._loop.time() < give_up:
+                await asyncio.sleep(_POLL_SECONDS)
         finally:
-            self._signal(signal.SIGKILL)
+            group.kill()
             try:
                 await self.exited.wait()
+                await self._ended.wait()
             finally:
-                self._transport.close()
+                for pipe in (self._stdin, self._stdout, self._stderr):
+                    pipe.close()
 
-    def _stdin(self) -> asyncio.WriteTransport:
-        stdin = self._transport.get_pipe_transport(0)
-        assert isinstance(stdin, asyncio.WriteTransport)
-        return stdin
+    def _wait_for_exit(self) -> None:
+        self._child.wait()
+        with suppress(RuntimeError):  # The loop has been closed.
+            self._loop.call_soon_threadsafe(self._on_exit)
 
-    def _signal(self, number: int) -> bool:
-        try:
-            os.killpg(self._transport.get_pid(), number)
-        except (ProcessLookupError, PermissionError):  # macOS says the latter of zombies.
-            return False
-        return True
+    def _on_exit(self) -> None:
+        self.exited.set()
+        self.resume_reading()
+        self._note_finished("process")
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = transport  # type: ignore[assignment]
-
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if fd == 2:
-            self._stderr = (self._stderr + data)[-_STDERR_TAIL_BYTES:]
-        elif not self._ended:
+    def _read_stdout(self, data: bytes) -> None:
+        if not data:
+            self._note_finished("stdout")
+        elif not self._ended.is_set():
             self._on_output(data)
 
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd:
-            self._note_end("stdout" if fd == 1 else "stderr")
+    def _read_stderr(self, data: bytes) -> None:
+        if not data:
+            self._note_finished("stderr")
+            return
+        self._stderr_tail = (self._stderr_tail + data)[-_STDERR_TAIL_BYTES:]
+        if self._on_stderr is not None:
+            self._on_stderr(data)
 
-    def process_exited(self) -> None:
-        self.exited.set()
-        self._note_end("process")
-
-    def _note_end(self, part: str) -> None:
-        self._open.discard(part)
-        if not self._open:
+    def _note_finished(self, part: str) -> None:
+        self._unfinished.discard(part)
+        if not self._unfinished:
             self._end()
-        elif part != "stderr":  # A grandchild may hold the pipes open for ever.
+        elif part != "stderr":  # A descendant may hold the pipes open for ever.
             self._loop.call_later(_SETTLE_SECONDS, self._end)
 
     def _end(self) -> None:
-        if not self._ended:
-            self._ended = True
+        if not self._ended.is_set():
+            self._ended.set()
+            self._stdin.close()
             self._on_end()

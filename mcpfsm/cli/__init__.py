@@ -12,6 +12,7 @@ from .common import COULD_NOT_RUN, UsageError, complain
 
 __all__ = ["main"]
 
+_KILLED_BY_SIGPIPE = 141  # As a shell reports it. Windows has no such signal to name.
 _COMMANDS = {
     "serve": "run a server: the demo, or your own",
     "inspect": "connect to a server and show what was negotiated",
@@ -52,5 +53,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # Python would try to flush stdout once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 128 + signal.SIGPIPE
+        return _KILLED_BY_SIGPIPE
     return status

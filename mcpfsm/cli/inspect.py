@@ -13,6 +13,7 @@ from ..core.methods import METHODS
 from ..core.violation import Violation
 from ..core.vocabulary import SERVER, VERSIONS, Json
 from ..core.wire import printable
+from ..system import on_stop_signal
 from .common import CLEAN, UsageError, complain, require_extra, seconds
 
 EXAMPLES = """\
@@ -59,8 +60,8 @@ def run(options: argparse.Namespace) -> int:
         report = asyncio.run(_inspect(client))
     except ConnectionClosed as error:
         raise UsageError(f"could not open the connection: {error}") from None
-    except asyncio.CancelledError:
-        return 128 + signal.SIGTERM
+    except asyncio.CancelledError as stopped:
+        return 128 + signal.Signals[str(stopped) or "SIGINT"]
     finally:
         for mistake in mistakes.values():
             complain(f"inspect: {mistake.level} [{mistake.rule}] server: {mistake.message}")
@@ -90,8 +91,8 @@ def _headers_in(options: argparse.Namespace) -> dict[str, str]:
 async def _inspect(client: Client) -> Json:
     task = asyncio.current_task()
     assert task is not None
-    # So that the server is stopped, as it is after Ctrl-C.
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    # So that the server is stopped first. The signal's name becomes the cancellation's message.
+    on_stop_signal(asyncio.get_running_loop(), task.cancel)
     async with client:
         agreement = client.agreement
         reasons = {method: client.why_not(method) for method in _CALLABLE}

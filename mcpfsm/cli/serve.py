@@ -18,6 +18,8 @@ from types import ModuleType
 from attrs import evolve
 
 from ..aio.server import Server, stdio
+from ..system import FAST_LOOP_MODULES
+from ..system.streams import claim_standard_streams
 from .common import CLEAN, UsageError, complain, require_extra, seconds
 
 EXAMPLES = """\
@@ -77,7 +79,7 @@ def count(text: str) -> int:
 def run(options: argparse.Namespace) -> int:
     _check_transport(options)
     if options.http is None:
-        stdio.claim_streams()  # Before the user's module can print.
+        claim_standard_streams()  # Before the user's module can print.
     if options.verbose:
         logger = logging.getLogger("mcpfsm")
         logger.addHandler(logging.StreamHandler())
@@ -90,7 +92,8 @@ def run(options: argparse.Namespace) -> int:
         _ = server.config
     except ValueError as error:
         raise UsageError(f"{options.target}: {error}") from None
-    if (key := os.environb.get(_STATE_KEY.encode())) is not None:
+    if _STATE_KEY in os.environ:
+        key = os.fsencode(os.environ[_STATE_KEY])
         if len(key) < 16:
             raise UsageError(f"{_STATE_KEY} needs 16 characters or more")
         server.signer = evolve(server.signer, key=key)
@@ -108,7 +111,7 @@ def _check_transport(options: argparse.Namespace) -> None:
     if options.redis is not None:
         require_extra("redis", "redis")
     if options.http is not None:
-        require_extra("http", "uvicorn", "httptools", "uvloop")
+        require_extra("http", "uvicorn", "httptools", *FAST_LOOP_MODULES)
     if options.trace is not None:
         folder = os.path.dirname(options.trace) or "."
         if os.path.isdir(options.trace or ".") or not os.path.isdir(folder):
@@ -149,7 +152,9 @@ def _serve_http(server: Server, options: argparse.Namespace) -> None:
 
 
 def _load(target: str) -> Server:
-    source, _, name = target.rpartition(":") if ":" in target else (target, "", "server")
+    source, _, name = target.rpartition(":")
+    if not source or name.endswith(".py"):  # The colon, if any, is that of a drive such as C:.
+        source, name = target, "server"
     is_file = source.endswith(".py")
     if is_file and not os.path.isfile(source):
         raise UsageError(f"there is no file {source}")
@@ -176,7 +181,7 @@ def _import_file(path: str) -> ModuleType:
 
 def _explain(error: Exception, source: str) -> str:
     """The error, and the last line of the user's own code that it passed through."""
-    stem = source.removesuffix(".py").replace("/", ".").rpartition(".")[2]
+    stem = os.path.basename(source).removesuffix(".py").rpartition(".")[2]
     frames = [f for f in traceback.extract_tb(error.__traceback__) if stem in f.filename]
     where = f" (line {frames[-1].lineno} of {frames[-1].filename})" if stem and frames else ""
     return f"{type(error).__name__}: {error}{where}"

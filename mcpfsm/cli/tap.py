@@ -6,11 +6,10 @@ If FILE holds an earlier recording, FILE.2, FILE.3, ... (before the suffix) is u
 
 import argparse
 import os
-import signal
-import sys
 from contextlib import suppress
 
 from ..core.observer import Observer
+from ..system import exit_like_child
 from ..trace.checker import likeness
 from ..trace.record import Record
 from ..trace.recorder import Recorder
@@ -55,9 +54,6 @@ def run(options: argparse.Namespace) -> int:
     except OSError as error:
         say(f"cannot start {options.command[0]}: {error.strerror}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
-    if status < 0:  # Die as the server did.
-        sys.stderr.flush()
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    return status
+    finally:
+        recorder.close()
+    return exit_like_child(status)

@@ -11,7 +11,7 @@ from ...core.events import Notification, Ready, Request
 from ...core.violation import Violation
 from ...core.vocabulary import METHOD_NOT_FOUND, Json, RequestId
 from ..driver import Driver, first_of, logger
-from ..errors import RpcError
+from ..errors import RequestTimeout, RpcError
 
 InputHandler = Callable[[Json], Awaitable[Json]]
 
@@ -53,6 +53,11 @@ class ClientDriver(Driver[ClientDispatcher]):
     async def disconnect(self) -> None:
         raise NotImplementedError
 
+    @property
+    def has_room(self) -> bool:
+        """Whether a request may be sent now. If not, `wait_for_room` says when."""
+        return True
+
     def ended_on_probe(self) -> bool:
         """Whether a new connection that goes straight to `initialize` might fare better."""
         return False
@@ -72,6 +77,44 @@ class ClientDriver(Driver[ClientDispatcher]):
         finally:
             self.feed(self.dispatcher.shutdown(drain=0))
             await self.stop_handlers()
+
+    def require_open(self) -> None:
+        if self.closed.done():
+            raise self.closed_error(self.closed.result())
+
+    async def request(
+        self,
+        method: str,
+        params: Json | None = None,
+        timeout: float | None = None,
+        on_progress: Callable[[Json], object] | None = None,
+    ) -> Json:
+        """One request and its result.
+
+        What has gone to the transport cannot be taken back. So while the server is not reading, a
+        request waits here, where a timeout or a cancel frees it.
+        """
+        self.require_open()
+        if not self.has_room:
+            await self._wait_to_send(method, timeout)
+        progress = on_progress is not None
+        request_id = self.dispatcher.request(method, params, timeout=timeout, progress=progress)
+        if on_progress is not None:
+            self.watchers[request_id] = on_progress
+        answer = self.expect(request_id)
+        try:
+            self.flush()  # At once, so that the next request knows whether there is room.
+            return await self.unwrap(request_id, answer)
+        finally:
+            self.watchers.pop(request_id, None)
+
+    async def _wait_to_send(self, method: str, timeout: float | None) -> None:
+        try:
+            async with asyncio.timeout(timeout or self.dispatcher.config.request_timeout):
+                await self.wait_for_room()
+        except TimeoutError:
+            raise RequestTimeout(f"{method}: not sent, as the server is not reading") from None
+        self.require_open()
 
     async def handle(self, request: Request) -> Json:
         return await self._callbacks.answer(request.method, request.params)

@@ -166,11 +166,12 @@ class HttpApp:
 
     # Announcements, which have to reach the streams of every worker.
 
-    def _announce(self, method: str, params: Json | None) -> None:
-        self._endpoint.announce(method, params)
+    def _announce(self, method: str, params: Json | None, principal: str | None) -> None:
+        self._endpoint.announce(method, params, principal)
         if self._sessions.store.shared:
             with suppress(asyncio.QueueFull):
-                self._unpublished.put_nowait({"announce": method, "params": params})
+                note: Json = {"announce": method, "params": params, "principal": principal}
+                self._unpublished.put_nowait(note)
 
     async def _publish(self) -> None:
         while True:
@@ -181,7 +182,7 @@ class HttpApp:
 
     async def _hear(self, note: Json | None) -> None:
         if note is not None and "announce" in note:
-            self._endpoint.announce(note["announce"], note["params"])
+            self._endpoint.announce(note["announce"], note["params"], note.get("principal"))
         else:
             await self._sessions.hear(note)
 

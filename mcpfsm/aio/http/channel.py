@@ -34,10 +34,6 @@ class Channel(ServerDriver):
     def is_closed(self) -> bool:
         return self.dispatcher.state is ConnectionState.CLOSED
 
-    @property
-    def has_handlers_running(self) -> bool:
-        return bool(self._tasks)
-
     def receive(
         self, value: Any, body: bytes | None, exchange: Exchange | None, modern: bool = False
     ) -> None:
@@ -83,10 +79,6 @@ class Channel(ServerDriver):
         """After `shutdown`, wait for the last answer, and then stop what still runs."""
         await asyncio.shield(self.closed)
         await self.stop_handlers()
-
-    async def handlers_done(self) -> None:
-        while running := [task for task in self._tasks.values() if not task.done()]:
-            await asyncio.wait(running)
 
     def _route(self) -> None:
         for data, asker, final in self.dispatcher.messages_to_send():

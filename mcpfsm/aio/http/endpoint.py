@@ -68,15 +68,15 @@ class Endpoint:
     def channels(self) -> list[Channel]:
         return [*self._lone, *self._sessions.live.values()]
 
-    def announce(self, method: str, params: Json | None) -> None:
+    def announce(self, method: str, params: Json | None, principal: str | None) -> None:
         """Tell the clients that have a stream open to this worker."""
         if method == "notifications/tools/list_changed":
             self._catalog.forget()
         for channel in self._lone:
-            channel.announce(method, params)
+            channel.announce(method, params, principal)
         for session in self._sessions.live.values():
             if session.stream is not None:
-                session.announce(method, params)
+                session.announce(method, params, principal)
 
     async def post(
         self, exchange: Exchange, headers: Headers, body: bytes, principal: str | None

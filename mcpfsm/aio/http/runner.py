@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import uvicorn
-import uvloop
 
+from ...system import STOP_SIGNALS, new_fast_event_loop
 from ..main_loop import run_to_end
 from .asgi import Receive, Refusal, Scope, Send, reply
 from .cork import CorkedProtocol
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from .app import HttpApp
 
 PATH = "/mcp"
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 #: Longer than clients and load balancers keep a connection, so that they are the ones to close it.
 _KEEP_ALIVE_SECONDS = 75
 #: After the drain, how long a slow reader has to take its last answer.
@@ -36,7 +35,7 @@ class _DrainingServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         # The stock method raises the signal again afterwards, which would undo a clean exit.
-        for number in _SIGNALS:
+        for number in STOP_SIGNALS:
             signal.signal(number, self.handle_exit)
         yield
 
@@ -52,7 +51,7 @@ def run(app: HttpApp, host: str, port: int) -> None:
     with socket.create_server((host, port), family=family) as listener:
         # At the stock threshold, a few requests in flight are enough to start a collection.
         gc.set_threshold(max(gc.get_threshold()[0], 20_000))
-        run_to_end(uvloop.new_event_loop(), _serve(app, listener))
+        run_to_end(new_fast_event_loop(), _serve(app, listener))
 
 
 async def _serve(app: HttpApp, listener: socket.socket) -> None:

@@ -1,78 +1,167 @@
 """What every kind of server has in common, which is all that a transport needs of one."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+
+from attrs import evolve
 
 from ...core.config import ServerConfig
+from ...core.methods import Method
 from ...core.server import ServerDispatcher
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import Json
+from ...core.wire import Limits
 from ..driver import logger
-from .call import Handler
+from .call import Call, Handler
 from .request_state import StateSigner
 
-NotificationHandler = Callable[[Json], Coroutine[Any, Any, None]]
-HookT = TypeVar("HookT", bound=Callable[[], Awaitable[None] | None])
+NotificationHandler: TypeAlias = Callable[[Json], Coroutine[Any, Any, None]]
+Middleware: TypeAlias = Callable[[Call, Handler], Coroutine[Any, Any, Json]]
+Hook: TypeAlias = Callable[[], object]
+SessionHook: TypeAlias = Callable[[Any], object]
+#: How a transport hears an announcement: its method, its params, and the principal if it has one.
+Audience: TypeAlias = Callable[[str, Json | None, str | None], None]
+HookT = TypeVar("HookT", bound=Hook)
+SessionHookT = TypeVar("SessionHookT", bound=SessionHook)
+MiddlewareT = TypeVar("MiddlewareT", bound=Middleware)
+
+
+class ServerOptions(TypedDict, total=False):
+    """The fields of `ServerConfig`."""
+
+    about: Json
+    instructions: str
+    tolerant: bool
+    versions: Iterable[str]
+    capabilities: Json
+    methods: Iterable[Method]
+    required_capabilities: Json
+    limits: Limits
+    request_timeout: float
+    max_request_timeout: float
+    drain_timeout: float
+    cache_ttl_ms: int
+    cache_scope: str
 
 
 class BaseServer:
-    def __init__(self, state_key: bytes | None, state_lifetime: float) -> None:
-        self._startup: list[Callable[[], Awaitable[None] | None]] = []
-        self._shutdown: list[Callable[[], Awaitable[None] | None]] = []
-        self._users = 0
+    """Hooks, middleware and announcements. A subclass says which handler serves each method."""
 
-        # For sessions and transports.
-        self.handlers: dict[str, Handler] = {}
-        self.notification_handlers: dict[str, NotificationHandler] = {}
-        self.audiences: set[Callable[[str, Json | None], None]] = set()
+    def __init__(
+        self, given: ServerConfig, state_key: bytes | None = None, state_lifetime: float = 600
+    ) -> None:
+        #: The configuration as the user gave it, before `complete_config`.
+        self._given = given
+        self._config: ServerConfig | None = None
+        self._startup_hooks: list[Hook] = []
+        self._shutdown_hooks: list[Hook] = []
+        self._users = 0
+        self._has_started = False
+        self._starting = asyncio.Lock()
+
+        # For drivers and transports.
+        self.middleware_layers: list[Middleware] = []
+        self.ready_hooks: list[SessionHook] = []
+        self.close_hooks: list[SessionHook] = []
+        self.audiences: set[Audience] = set()
         self.signer = StateSigner(lifetime=state_lifetime)
         if state_key is not None:
             self.signer = StateSigner(state_key, state_lifetime)
 
-    @property
-    def config(self) -> ServerConfig:
+    # For a subclass to fill in.
+
+    def handler_for(self, method: str) -> Handler:
         raise NotImplementedError
+
+    def notification_handler_for(self, method: str) -> NotificationHandler | None:
+        raise NotImplementedError
+
+    def complete_config(self, given: ServerConfig) -> ServerConfig:
+        """Add what follows from the handlers to the user's configuration."""
+        return given
+
+    # Registration.
+
+    def middleware(self, layer: MiddlewareT) -> MiddlewareT:
+        """Run `async def layer(call, proceed)` around every handler. The first is outermost.
+
+        It returns the result, which it usually gets from `await proceed(call)`.
+        """
+        self._require_unstarted("middleware")
+        if not inspect.iscoroutinefunction(layer):
+            raise TypeError("Middleware has to be an async def that takes (call, proceed).")
+        self.middleware_layers.append(layer)
+        return layer
 
     def on_startup(self, hook: HookT) -> HookT:
         """Run `hook`, plain or async, once before the first message is served."""
-        self._startup.append(hook)
+        self._startup_hooks.append(hook)
         return hook
 
     def on_shutdown(self, hook: HookT) -> HookT:
         """Run `hook` once after the last. Hooks run in reverse order, even if one fails."""
-        self._shutdown.append(hook)
+        self._shutdown_hooks.append(hook)
         return hook
 
-    def announce(self, method: str, params: Json | None = None) -> None:
-        """Tell every client that asked about a change, such as a list's or a resource's."""
-        # A dispatcher with no peer still refuses what is undeclared or cannot be sent.
+    def _require_unstarted(self, what: str) -> None:
+        if self._config is not None:
+            raise RuntimeError(f"Register {what} before the server starts to serve.")
+
+    # Serving.
+
+    @property
+    def config(self) -> ServerConfig:
+        """The configuration that the handlers imply. Reading it ends registration."""
+        if self._config is None:
+            self._config = self.complete_config(self._given)
+        return self._config
+
+    def configure(self, **options: Unpack[ServerOptions]) -> None:
+        """Change options for the connections that are still to come."""
+        self._given, self._config = evolve(self._given, **options), None
+
+    def announce(
+        self, method: str, params: Json | None = None, *, principal: str | None = None
+    ) -> None:
+        """Tell every client that asked about a change, such as a list's or a resource's.
+
+        With `principal`, only that caller's sessions and listens hear of it.
+        """
+        if not isinstance(principal, str | None):
+            raise TypeError(f"A principal is a str, not {type(principal).__name__}.")
         try:
             ServerDispatcher(self.config).notify(method, params)
         except LocalProtocolError as error:
             error.add_note("A Server declares changes with list_changed=[...] and subscribe=True.")
             raise
         for audience in list(self.audiences):
-            audience(method, params)
+            audience(method, params, principal)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Run the hooks around whatever serves. Nested uses share one start-up and shutdown."""
+        """Run the hooks around whatever serves. Uses that overlap share a start-up and shutdown."""
         self._users += 1
+        if self._users == 1:
+            # A lock belongs to one loop, and a server may be run on one loop after another.
+            self._starting, self._has_started = asyncio.Lock(), False
         try:
-            for hook in self._startup if self._users == 1 else ():
-                await _call(hook)
+            async with self._starting:
+                for hook in () if self._has_started else self._startup_hooks:
+                    await run_hook(hook)
+                self._has_started = True
             yield
         finally:
             self._users -= 1
-            for hook in reversed(self._shutdown) if self._users == 0 else ():
+            for hook in reversed(self._shutdown_hooks) if self._users == 0 else ():
                 try:
-                    await _call(hook)
+                    await run_hook(hook)
                 except Exception:
                     logger.exception("A shutdown hook failed.")
 
 
-async def _call(hook: Callable[[], Awaitable[None] | None]) -> None:
-    if inspect.isawaitable(outcome := hook()):
+async def run_hook(hook: Callable[..., object], *arguments: object) -> None:
+    if inspect.isawaitable(outcome := hook(*arguments)):
         await outcome

@@ -16,6 +16,7 @@ from ...core.vocabulary import (
     MISSING_CAPABILITY,
     MODERN,
     Json,
+    RequestId,
     member,
 )
 from ..driver import Driver
@@ -26,14 +27,20 @@ from .request_state import StateSigner
 class InputRequired(BaseException):
     """Unwinds a 2026-07-28 handler that lacks an answer. `except Exception` lets it pass."""
 
-    def __init__(self, result: Json) -> None:
-        self.result = result
-
 
 class Call:
     """One request, and the means to talk to its client meanwhile. It is the same in both eras."""
 
-    __slots__ = ("_answers", "_driver", "_principal", "_request", "_signer", "method", "params")
+    __slots__ = (
+        "_answers",
+        "_driver",
+        "_principal",
+        "_request",
+        "_signer",
+        "_unanswered",
+        "method",
+        "params",
+    )
 
     def __init__(
         self,
@@ -45,8 +52,19 @@ class Call:
         self._signer, self._principal = signer, principal
         self._driver, self._request = driver, request
         self._answers: Json | None = None
+        #: The questions that the next `input_required` result has to carry.
+        self._unanswered: Json | None = None
         self.method: str = request.method
         self.params: Json = request.params
+
+    @property
+    def id(self) -> RequestId:
+        return self._request.id
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """The HTTP headers that came with the request, by lower-case name. On stdio, none."""
+        return self._driver.headers_of(self._request.exchange)
 
     @property
     def version(self) -> str:
@@ -116,11 +134,14 @@ class Call:
             if isinstance(given.get(name), dict):
                 answers.setdefault(name, given[name])
         if missing := {name: wanted for name, wanted in inputs.items() if name not in answers}:
-            state = signer.seal(answers, self._request, self.principal)
-            raise InputRequired(
-                {"resultType": "input_required", "inputRequests": missing, "requestState": state}
-            )
+            self._unanswered = (self._unanswered or {}) | missing
+            raise InputRequired
         return {name: answers[name] for name in inputs}
+
+    def _input_required(self) -> Json:
+        questions, self._unanswered = self._unanswered, None
+        state = self._signer.seal(self._answers or {}, self._request, self.principal)
+        return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
 
     async def _ask_by_request(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
         driver, waiting = self._driver, {}
@@ -149,3 +170,23 @@ class Call:
 
 
 Handler = Callable[[Call], Coroutine[Any, Any, Json]]
+
+
+async def run_handler(handler: Handler, call: Call) -> Json:
+    """The handler's result, or else the `input_required` result for the questions that it asked.
+
+    `ask` notes its questions on the call, and raises only to stop the handler. So the questions
+    of tasks that run side by side go out in one result, whether the exception arrives bare, in
+    the group of a `TaskGroup`, or not at all because `gather` returned it as a value.
+    """
+    try:
+        result = await handler(call)
+    except InputRequired:
+        pass
+    except BaseExceptionGroup as group:
+        if (other_errors := group.split(InputRequired)[1]) is not None:
+            raise other_errors from None
+    else:
+        if call._unanswered is None:
+            return result
+    return call._input_required()

@@ -1,7 +1,7 @@
 """Handlers for the methods that a declared capability opens, where the user gave none."""
 
 from ...core.methods import LIST_KEYS, METHODS
-from ...core.vocabulary import INVALID_PARAMS, Json
+from ...core.vocabulary import INVALID_PARAMS, METHOD_NOT_FOUND, Json
 from ..errors import RpcError
 from .call import Call, Handler
 
@@ -18,6 +18,10 @@ async def _accept(call: Call) -> Json:
 
 async def _not_found(call: Call) -> Json:
     raise RpcError(INVALID_PARAMS, f"This server has nothing for {call.method}.")
+
+
+async def method_not_found(call: Call) -> Json:
+    raise RpcError(METHOD_NOT_FOUND, f"This server has no handler for {call.method}.")
 
 
 def default_handler(name: str) -> Handler:

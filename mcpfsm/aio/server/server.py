@@ -3,18 +3,17 @@
 import inspect
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 from attrs import evolve
 
 from ...core.config import ServerConfig
 from ...core.methods import METHODS, Method, declares
 from ...core.vocabulary import SERVER, Json
-from ...core.wire import Limits
-from ..capabilities import capabilities_of
-from .base import BaseServer, NotificationHandler
+from ..capabilities import declaring, merged
+from .base import BaseServer, NotificationHandler, ServerOptions
 from .call import Handler
-from .defaults import default_handler
+from .defaults import default_handler, method_not_found
 from .stdio import run_on_stdio, serve_on_stdio
 
 _ANSWERED_BY_THE_DISPATCHER = (
@@ -28,29 +27,13 @@ _ANSWERED_BY_THE_DISPATCHER = (
 )
 
 
-class _Options(TypedDict, total=False):
-    """The fields of `ServerConfig` that do not follow from the handlers."""
-
-    about: Json
-    instructions: str
-    tolerant: bool
-    versions: Iterable[str]
-    required_capabilities: Json
-    limits: Limits
-    request_timeout: float
-    max_request_timeout: float
-    drain_timeout: float
-    cache_ttl_ms: int
-    cache_scope: str
-
-
 class Server(BaseServer):
     """Register a handler for each method, and the capabilities follow.
 
     What no handler implies is an option: `logging`, `list_changed` (any of "tools", "prompts" and
     "resources"), `subscribe` and `extensions`. `state_key` signs `requestState`, which lasts
     `state_lifetime` seconds; processes that serve the same clients need the same key. The other
-    options are those of `ServerConfig`.
+    options are those of `ServerConfig`, and `capabilities` adds to what the handlers imply.
     """
 
     def __init__(
@@ -64,16 +47,17 @@ class Server(BaseServer):
         extensions: Json | None = None,
         state_key: bytes | None = None,
         state_lifetime: float = 600,
-        **options: Unpack[_Options],
+        **options: Unpack[ServerOptions],
     ) -> None:
-        super().__init__(state_key, state_lifetime)
-        self._base = ServerConfig(name, version, **options)
-        self._config: ServerConfig | None = None
+        super().__init__(ServerConfig(name, version, **options), state_key, state_lifetime)
         self._logging, self._extensions = logging, extensions or {}
         features = [list_changed] if isinstance(list_changed, str) else list_changed
         self._flags = [(feature, "listChanged") for feature in features]
         self._flags += [("resources", "subscribe")] if subscribe else []
         self._methods: dict[str, Method] = {}
+        self._handlers: dict[str, Handler] = {}
+        self._default_handlers: dict[str, Handler] = {}
+        self._notification_handlers: dict[str, NotificationHandler] = {}
 
     def handler(self, method: str | Method) -> Callable[[Handler], Handler]:
         """Register `async def handle(call: Call) -> dict` for a request method.
@@ -81,10 +65,10 @@ class Server(BaseServer):
         Pass a `Method` for one of your own that an experimental capability or extension gates.
         """
 
-        named = _as_method(method)
+        named = self._method_named(method)
 
         def register(handle: Handler) -> Handler:
-            self.handlers[self._register(named, handle, is_request=True)] = handle
+            self._handlers[self._register(named, handle, is_request=True)] = handle
             return handle
 
         return register
@@ -94,35 +78,13 @@ class Server(BaseServer):
     ) -> Callable[[NotificationHandler], NotificationHandler]:
         """Register `async def handle(params: dict)` for a client's notification."""
 
-        named = _as_method(method)
+        named = self._method_named(method)
 
         def register(handle: NotificationHandler) -> NotificationHandler:
-            self.notification_handlers[self._register(named, handle, is_request=False)] = handle
+            self._notification_handlers[self._register(named, handle, is_request=False)] = handle
             return handle
 
         return register
-
-    @property
-    def config(self) -> ServerConfig:
-        """The configuration that the handlers imply. Reading it ends registration."""
-        if self._config is None:
-            requests = {name: m for name, m in self._methods.items() if name in self.handlers}
-            capabilities = capabilities_of(requests, self._flags)
-            for name, method in METHODS.items():
-                is_ours = method.sender is not SERVER and not name.startswith("notifications/")
-                if is_ours and method.capability and declares(capabilities, method.capability):
-                    self.handlers.setdefault(name, default_handler(name))
-            if self._logging:
-                capabilities["logging"] = {}
-            if self._extensions:
-                capabilities["extensions"] = capabilities.get("extensions", {}) | self._extensions
-            methods = self._methods.values()
-            self._config = evolve(self._base, capabilities=capabilities, methods=methods)
-        return self._config
-
-    def configure(self, **options: Unpack[_Options]) -> None:
-        """Change options for the connections that are still to come."""
-        self._base, self._config = evolve(self._base, **options), None
 
     def run(self) -> None:
         """Serve stdin and stdout until end of input, SIGTERM or SIGINT, then drain."""
@@ -132,10 +94,43 @@ class Server(BaseServer):
         """Like `run`, inside a loop that is already running."""
         await serve_on_stdio(self)
 
+    def handler_for(self, method: str) -> Handler:
+        return self._handlers.get(method) or self._default_handlers.get(method, method_not_found)
+
+    def notification_handler_for(self, method: str) -> NotificationHandler | None:
+        return self._notification_handlers.get(method)
+
+    def complete_config(self, given: ServerConfig) -> ServerConfig:
+        capabilities = self._capabilities(given.capabilities)
+        for name, method in METHODS.items():
+            is_ours = method.sender is not SERVER and not name.startswith("notifications/")
+            if is_ours and method.capability and declares(capabilities, method.capability):
+                self._default_handlers[name] = default_handler(name)
+        methods = {method.name: method for method in given.methods} | self._methods
+        return evolve(given, capabilities=capabilities, methods=methods.values())
+
+    def _capabilities(self, given: Json) -> Json:
+        paths = [self._methods[name].capability for name in self._handlers]
+        features = {path[0] for path in paths if path} | set(given)
+        for feature, flag in self._flags:
+            if feature not in features or feature not in ("tools", "prompts", "resources"):
+                raise ValueError(f"{flag} is set for {feature!r}, but no handler serves that.")
+            paths.append((feature, flag))
+        if "tasks" in features and "tools/call" in self._handlers:
+            paths.append(("tasks", "requests", "tools", "call"))
+        if self._logging:
+            paths.append(("logging",))
+        extensions = {"extensions": self._extensions} if self._extensions else {}
+        return merged(merged(declaring(paths), extensions), given)
+
+    def _method_named(self, method: str | Method) -> Method:
+        """A name stands for the `Method` in the option `methods`, if there is one."""
+        given = [each for each in self._given.methods if each.name == method]
+        return given[-1] if given else _as_method(method)
+
     def _register(self, method: Method, handle: object, *, is_request: bool) -> str:
         name = method.name
-        if self._config is not None:
-            raise RuntimeError(f"Register {name} before the server starts to serve.")
+        self._require_unstarted(name)
         if name in _ANSWERED_BY_THE_DISPATCHER or method.sender is SERVER:
             raise ValueError(f"{name} takes no handler: mcpfsm answers it, or servers send it.")
         if name.startswith("notifications/") == is_request:

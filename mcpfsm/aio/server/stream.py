@@ -1,0 +1,101 @@
+"""A server's connection on a byte stream, such as stdio, with one message a line."""
+
+import asyncio
+import json
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+
+from ...core.server import ServerDispatcher
+from ...core.vocabulary import Json
+from ...core.wire import encode
+from ..driver import logger
+from .base import BaseServer
+from .driver import ServerDriver
+
+#: The most memory that announcements may take while they wait for the client to read.
+HELD_BYTES = 32 * 1024 * 1024
+#: What Python needs to hold one, besides its JSON.
+_HELD_OVERHEAD_BYTES = 160
+
+
+class StreamDriver(ServerDriver):
+    """The transport passes what it reads to `receive_bytes`, and awaits `serve`.
+
+    While it has said that there is no room, handlers wait to report. Announcements cannot wait,
+    since `announce` is not async. They are held instead, and repeats of one change are merged.
+    """
+
+    def __init__(
+        self,
+        server: BaseServer,
+        write: Callable[[bytes], None],
+        *,
+        principal: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        clock = asyncio.get_running_loop().time
+        dispatcher = ServerDispatcher(server.config, clock=clock)
+        super().__init__(server, dispatcher, self._write_output, None, principal)
+        self._write = write
+        self._headers = {name.lower(): value for name, value in (headers or {}).items()}
+        self._has_room = asyncio.Event()
+        self._has_room.set()
+        self._held: OrderedDict[bytes, None] = OrderedDict()
+        self._held_bytes = 0
+
+    async def serve(self) -> None:
+        """Return when the connection has closed, and its handlers and hooks have ended."""
+        self.server.audiences.add(self.announce)
+        try:
+            await asyncio.shield(self.closed)
+        finally:
+            self.server.audiences.discard(self.announce)
+            self.shutdown("the server stopped", drain=0)
+            await self.finish()
+
+    def shutdown(self, reason: str, drain: float | None = None) -> None:
+        self.feed(self.dispatcher.shutdown(reason, drain=drain))
+
+    def set_room(self, has_room: bool) -> None:
+        if has_room:
+            self._has_room.set()
+            self._release_held()
+        else:
+            self._has_room.clear()
+
+    async def wait_for_room(self, exchange: object = None) -> None:
+        while not self._has_room.is_set():
+            await self._has_room.wait()
+
+    def headers_of(self, exchange: object) -> Mapping[str, str]:
+        return MappingProxyType(self._headers)
+
+    def announce(self, method: str, params: Json | None, principal: str | None = None) -> None:
+        if self._has_room.is_set():
+            super().announce(method, params, principal)
+            self._write_output()  # At once, so that a burst finds out when the room is used up.
+        elif self.is_addressed(principal):
+            self._hold(encode([method, params]))
+
+    def _hold(self, change: bytes) -> None:
+        if change in self._held or self.closed.done():
+            return
+        self._held[change] = None
+        self._held_bytes += len(change) + _HELD_OVERHEAD_BYTES
+        if self._held_bytes > HELD_BYTES:
+            # To drop one quietly would leave the client with a stale copy for good.
+            logger.warning("Closed the connection: the client does not read its announcements.")
+            self._held.clear()
+            self._held_bytes = 0
+            self.shutdown("the client stopped reading", drain=0)
+
+    def _release_held(self) -> None:
+        while self._held and self._has_room.is_set():
+            change, _ = self._held.popitem(last=False)
+            self._held_bytes -= len(change) + _HELD_OVERHEAD_BYTES
+            self.announce(*json.loads(change))
+
+    def _write_output(self) -> None:
+        if data := self.dispatcher.data_to_send():
+            self._write(data)

@@ -1,0 +1,57 @@
+"""Starting a child process. The client, the tap, the verifier and the proxy all do it here."""
+
+import os
+import subprocess
+import weakref
+from collections.abc import Mapping, Sequence
+
+from . import ProcessGroup
+
+
+class Child:
+    """A command that runs on pipes. Raises `OSError` if it cannot be started.
+
+    `stdin`, `stdout` and `stderr` are our ends of the pipes, as descriptors that the caller has to
+    close. `env` adds to our own environment. A `transparent` child stands in for us: it writes to
+    our stderr, and shares our process group and our terminal's Ctrl-C.
+
+    Whatever is left of `group` is killed when this object is dropped, or when Python exits.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        transparent: bool = False,
+    ) -> None:
+        self.group = ProcessGroup(
+            command,
+            {**os.environ, **(env or {})},
+            detached=not transparent,
+            cwd=cwd,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if transparent else subprocess.PIPE,
+            bufsize=0,
+        )
+        weakref.finalize(self, self.group.kill)
+        leader = self.group.leader
+        self.pid = leader.pid
+        descriptors = []
+        for pipe in filter(None, (leader.stdin, leader.stdout, leader.stderr)):
+            with pipe:
+                descriptors.append(os.dup(pipe.fileno()))
+        self.stdin, self.stdout, *rest = descriptors
+        self.stderr = rest[0] if rest else None
+
+    @property
+    def exit_status(self) -> int | None:
+        """Known once `wait` has returned. It is minus the signal's number if one killed it."""
+        status: int | None = self.group.leader.returncode
+        return status
+
+    def wait(self) -> int:
+        """Block until the command's own process has exited. Those that it started may live on."""
+        return self.group.leader.wait()

@@ -1,0 +1,297 @@
+"""The POSIX half of `mcpfsm.system`. The docstrings here also hold for the Windows half."""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform != "win32"  # This tells the type checker to skip the file there.
+
+import fcntl
+import os
+import select
+import signal
+import stat
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # The tap has no loop, and starts faster without asyncio.
+    from asyncio import AbstractEventLoop, Handle
+
+#: The signals that ask a program to finish its work and exit.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+#: What `new_fast_event_loop` needs to have installed.
+FAST_LOOP_MODULES: tuple[str, ...] = ("uvloop",)
+_FORWARDED_SIGNALS = (*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+# Processes.
+
+
+class ProcessGroup:
+    """A new process, together with the processes that it goes on to start.
+
+    With `detached`, they form a group that our terminal's Ctrl-C does not reach, and that the
+    methods here signal as a whole. Without it they stay in our own group, so that whoever kills
+    that group kills them too, and the methods signal the first process only.
+    """
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], detached: bool, **options: Any
+    ) -> None:
+        self.leader = subprocess.Popen(command, env=env, start_new_session=detached, **options)
+        self._detached = detached
+        self._parent = os.getpid()
+        # Once a group is empty, the system may give its number to somebody else's.
+        self._is_gone = False
+
+    def is_alive(self) -> bool:
+        """Whether any of the processes still exists."""
+        return self._signal(0)
+
+    def terminate(self) -> None:
+        """Ask them to exit."""
+        self._signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        """End them at once. Nothing is signalled after this."""
+        self._signal(signal.SIGKILL)
+        self._is_gone = True
+
+    def _signal(self, number: int) -> bool:
+        if self._is_gone or os.getpid() != self._parent:  # A fork of ours does not own them.
+            return False
+        if not self._detached:
+            self.leader.send_signal(number)
+            return self.leader.returncode is None
+        try:
+            os.killpg(self.leader.pid, number)
+        except (ProcessLookupError, PermissionError):  # macOS says the latter of zombies.
+            self._is_gone = True
+        return not self._is_gone
+
+
+def forward_signals(group: ProcessGroup) -> None:
+    """Let a child that is not detached decide what happens when we are signalled."""
+    for number in _FORWARDED_SIGNALS:
+        signal.signal(number, lambda received, _: group.leader.send_signal(received))
+
+
+def exit_like_child(status: int) -> int:
+    """Die of the signal that a child died of, or else return the status to exit with."""
+    if status < 0:
+        sys.stderr.flush()
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status
+
+
+# Signals, threads and loops.
+
+
+def on_stop_signal(loop: AbstractEventLoop, callback: Callable[[str], object]) -> None:
+    """Call `callback` on the loop, with the signal's name, for each of `STOP_SIGNALS`."""
+    for number in STOP_SIGNALS:
+        loop.add_signal_handler(number, callback, number.name)
+
+
+def ignore_stop_signals(loop: AbstractEventLoop) -> None:
+    """Undo `on_stop_signal`, with no moment at which a signal would kill the process."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    for number in STOP_SIGNALS:
+        loop.remove_signal_handler(number)
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def start_thread(work: Callable[[], object]) -> threading.Thread:
+    """Start a thread that does not keep the process alive, and leaves signals to the main one."""
+
+    def run() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED_SIGNALS)
+        work()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
+
+
+def new_fast_event_loop() -> AbstractEventLoop:
+    """The fastest loop for sockets that the `http` extra installs on this platform."""
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+# Files, and pipes for threads.
+
+
+def set_binary(descriptor: int) -> None:
+    """Pass bytes unchanged, as POSIX always does."""
+
+
+def open_to_append(path: os.PathLike[str]) -> int:
+    """Open or create a file for its owner only. A FIFO that nobody reads fails at once."""
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600)
+
+
+def reserve_file(descriptor: int) -> bool:
+    """Take an empty file for ourselves until it is closed. False if it is used or reserved."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    if os.fstat(descriptor).st_size:
+        return False
+    os.fchmod(descriptor, 0o600)
+    return True
+
+
+def wait_for_input(source: int, sink: int, interrupt: int) -> bool:
+    """Wait until `source` can be read. False if `interrupt` can be read while it cannot.
+
+    Raises `BrokenPipeError` as soon as the reader of `sink` has left.
+    """
+    watched = [source, interrupt]
+    # The writing end of a pipe counts as readable once its other end is closed.
+    is_write_only = fcntl.fcntl(sink, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+    if is_write_only and stat.S_ISFIFO(os.fstat(sink).st_mode):
+        watched.append(sink)
+    ready = select.select(watched, [], [])[0]
+    if sink in ready and source not in ready:
+        raise BrokenPipeError
+    return source in ready
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Block until all is written, even where another process has made it non-blocking."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+# Pipes for a loop. Each object owns its descriptor, which may also be a socket, file or terminal.
+
+
+class PipeReader:
+    """Calls `on_data` with each chunk, and with `b""` at the end. It starts out paused."""
+
+    def __init__(
+        self,
+        loop: AbstractEventLoop,
+        descriptor: int,
+        on_data: Callable[[bytes], None],
+        chunk_bytes: int = 64 * 1024,
+    ) -> None:
+        self._loop, self._descriptor, self._on_data = loop, descriptor, on_data
+        self._chunk_bytes = chunk_bytes
+        self._is_reading = self._is_closed = False
+        self._next_read: Handle | None = None
+
+    def resume(self) -> None:
+        if self._is_reading or self._is_closed:
+            return
+        self._is_reading = True
+        try:
+            self._loop.add_reader(self._descriptor, self._read)
+        except PermissionError:  # A file cannot be polled, and is always ready.
+            self._next_read = self._loop.call_soon(self._read_file)
+
+    def pause(self) -> None:
+        if self._is_reading:
+            self._is_reading = False
+            self._loop.remove_reader(self._descriptor)
+            if self._next_read is not None:
+                self._next_read.cancel()
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self.pause()
+            self._is_closed = True
+            os.close(self._descriptor)
+
+    def _read_file(self) -> None:
+        self._next_read = None
+        self._read()
+        # After the read, so that the work which it started goes ahead of the next one.
+        if self._is_reading and self._next_read is None:
+            self._next_read = self._loop.call_soon(self._read_file)
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._descriptor, self._chunk_bytes)
+        except BlockingIOError:
+            return
+        except OSError:  # A terminal that hung up, or a socket that was reset.
+            data = b""
+        if not data:
+            self.close()
+        self._on_data(data)
+
+
+class PipeWriter:
+    """Writes without blocking, and keeps what the pipe has no room for. Its user bounds that.
+
+    `on_progress` is called when some of that backlog has gone out, or the reader has left.
+    """
+
+    def __init__(
+        self, loop: AbstractEventLoop, descriptor: int, on_progress: Callable[[], None]
+    ) -> None:
+        self._loop, self._descriptor, self._on_progress = loop, descriptor, on_progress
+        self._backlog = bytearray()
+        self.is_closed = False
+        # A file never blocks for long, and a terminal's flags are shared with the user's shell.
+        mode = os.fstat(descriptor).st_mode
+        self._was_blocking = os.get_blocking(descriptor)
+        if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+            os.set_blocking(descriptor, False)
+
+    @property
+    def backlog_bytes(self) -> int:
+        return len(self._backlog)
+
+    def write(self, data: bytes) -> None:
+        if self._backlog:
+            self._backlog += data
+        elif not self.is_closed:
+            written = self._write_some(data)
+            if self.is_closed:
+                self._on_progress()
+            elif written < len(data):
+                self._backlog += memoryview(data)[written:]
+                self._loop.add_writer(self._descriptor, self._write_backlog)
+
+    def close(self) -> None:
+        """Close at once, and drop the backlog."""
+        if not self.is_closed:
+            self.is_closed = True
+            if self._backlog:
+                self._loop.remove_writer(self._descriptor)
+                self._backlog = bytearray()
+            with suppress(OSError):
+                os.set_blocking(self._descriptor, self._was_blocking)
+            os.close(self._descriptor)
+
+    def _write_backlog(self) -> None:
+        written = self._write_some(self._backlog)
+        if not self.is_closed:
+            del self._backlog[:written]
+            if not self._backlog:
+                self._loop.remove_writer(self._descriptor)
+        self._on_progress()
+
+    def _write_some(self, data: bytes | bytearray) -> int:
+        try:
+            return os.write(self._descriptor, data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            self.close()
+            return 0
