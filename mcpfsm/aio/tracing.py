@@ -5,7 +5,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from ..core.vocabulary import CLIENT, SERVER, Side
+from ..core.vocabulary import CLIENT, SERVER, Json, Side
 from ..core.wire import Limits, LineSplitter
 from ..trace.record import Record
 from ..trace.recorder import Recorder, record_of
@@ -36,6 +36,9 @@ class Tracer:
         record = record_of(sender, data, self.limits)
         record.session, record.exchange, record.modern = self.label, exchange, modern
         self.recorder.write(record)
+
+    def refusal(self, refusal: Json, exchange: int) -> None:
+        self.recorder.write(Record("refusal", SERVER, exchange=exchange, http=refusal))
 
     def eof(self, sender: Side) -> None:
         self.recorder.write(Record("eof", sender, session=self.label))

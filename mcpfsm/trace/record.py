@@ -6,7 +6,10 @@ from attrs import define
 
 from ..core.observer import Observer
 from ..core.violation import Violation
-from ..core.vocabulary import Json, Side, is_id
+from ..core.vocabulary import CLIENT, SERVER, VERSIONS, Json, Side, is_id, member
+from ..core.wire import printable
+from ..http.headers import VERSION
+from ..http.rules import HTTP_RULES, HttpRule
 from .notes import Note, NoteKind
 
 
@@ -16,9 +19,9 @@ class TraceError(ValueError):
 
 @define
 class Record:
-    """A message, the start of a connection, the end of one side's output, or a note."""
+    """A message, the start of a connection, the end of one side's output, a note, or a refusal."""
 
-    kind: Literal["message", "open", "eof", "note"]
+    kind: Literal["message", "open", "eof", "note", "refusal"]
     #: `None` only for "open" and "note".
     sender: Side | None = None
     #: A decoded object or batch, or a `str` of text that was not JSON.
@@ -41,6 +44,9 @@ class Record:
     note: Note | None = None
     #: The file does not say who sent it, and either side could have.
     guessed: bool = False
+    #: Only for "refusal": an HTTP request that the server turned away before its dispatcher saw
+    #: it. It has `verb`, `status`, `rule`, `cause`, and the protocol's own `headers`.
+    http: Json | None = None
 
     @classmethod
     def noting(
@@ -51,6 +57,8 @@ class Record:
     def show_to(self, observer: Observer) -> list[Violation]:
         if self.sender is None:
             return []
+        if self.http is not None:
+            return [_violation_in(self.http, self.line)]
         if self.kind == "eof":
             return observer.observe_eof(self.sender, line=self.line)
         return observer.observe(
@@ -70,6 +78,8 @@ class Record:
         if self.note is not None:
             stored |= {"note": self.note.kind.value, "text": self.note.text}
             stored |= {} if self.note.exit_code is None else {"code": self.note.exit_code}
+        elif self.http is not None:
+            stored["refusal"] = self.http
         elif self.kind != "message":
             stored[self.kind] = True
         else:
@@ -91,6 +101,8 @@ class Record:
             )
         elif stored.get("from") not in ("client", "server"):
             raise TraceError('a record needs "from": "client" or "server"')
+        elif isinstance(stored.get("refusal"), dict):
+            record = cls("refusal", SERVER, http=_refusal_in(stored["refusal"]))
         elif stored.get("eof") is True:
             record = cls("eof", Side(stored["from"]))
         elif "message" in stored or isinstance(stored.get("raw"), str):
@@ -105,3 +117,20 @@ class Record:
         record.modern = stored.get("modern") is True or None
         record.line = line
         return record
+
+
+def _refusal_in(stored: Json) -> Json:
+    if not (isinstance(stored.get("rule"), str) and type(stored.get("status")) is int):
+        raise TraceError('a refusal needs "rule" and "status"')
+    texts = {key: printable(str(stored.get(key, ""))) for key in ("verb", "rule", "cause")}
+    return {**stored, **texts, "headers": member(stored, "headers")}
+
+
+def _violation_in(refusal: Json, line: int | None) -> Violation:
+    # A later release may refuse by a rule that this one does not have.
+    rule = HTTP_RULES.get(refusal["rule"]) or HttpRule(refusal["rule"], summary="", fix="")
+    version = refusal["headers"].get(VERSION.lower())
+    # With no known version, the latest revision that has the rule is the one that applies.
+    revision = version if version in VERSIONS and version in rule.levels else max(rule.levels)
+    cause = f"A {refusal['verb']} got {refusal['status']}. {refusal['cause']}"
+    return rule.violation(CLIENT, revision, cause, line)
