@@ -1,14 +1,15 @@
 /* What a party does about each input: the policy, and everything that it sends unprompted.
  *
- * step() takes the input in hand and leaves a verdict. The including file defines three hooks:
- * transmit() puts the message in hand on the wire, judged() sees the verdict, and hang_up() ends
- * our output.
+ * step() takes the input in hand and leaves a verdict. The including file defines four hooks:
+ * transmit() puts the message in hand on the wire, judged() sees the verdict, hang_up() ends our
+ * output, and ask_application() may set the verdict on a request to `declined`.
  */
 
 mtype = {
   accepted,     /* legal */
   tolerated,    /* illegal, but it takes effect */
   refused,      /* an illegal request, answered with an error at once */
+  declined,     /* a request that the protocol allows, but our application does not */
   dropped,      /* illegal, and ignored */
   raised,       /* our caller asked for something illegal: nothing is sent */
   withheld      /* our caller could not know that it was the wrong moment: nothing is sent */
@@ -158,6 +159,24 @@ inline release() {
   for (n : 0 .. 1) { WHEN(V.held[n] && !V.stopping, outbox!V.held[n], 0, 0); V.held[n] = 0 }
 }
 
+/* The protocol has let a request through, and now the application may refuse it, as with a quota.
+ * That is all that it can do: it cannot let in what the protocol has refused. It chooses the
+ * error's code, and -32022 is the only one that changes what a client does next. */
+inline serve_or_decline() {
+  ask_application();
+  if
+  :: verdict == declined ->
+#ifdef BUG_SERVES_DECLINED
+     WHEN(kind == initialize, V.agreed = arg);
+#endif
+     if
+     :: outbox!error, 0, id
+     :: kind == discover || kind == initialize -> outbox!error, disjoint, id
+     fi
+  :: else -> serve()
+  fi
+}
+
 inline receive() {
   judge();
 #ifdef BUG_RENEGOTIATES
@@ -172,9 +191,12 @@ inline receive() {
      note();
      if
      :: me != OBSERVER && IS_REQUEST && (broken & ~FORGIVEN) ->
+#ifdef BUG_ASKS_APPLICATION_FIRST
+        ask_application();
+#endif
         verdict = refused;
         outbox!error, ERROR_FOR((broken & ~FORGIVEN)), id
-     :: me != OBSERVER && IS_REQUEST && !(broken & ~FORGIVEN) -> serve()
+     :: me != OBSERVER && IS_REQUEST && !(broken & ~FORGIVEN) -> serve_or_decline()
      :: me == CLIENT && IS_ANSWER -> go_on_opening()
      :: me == SERVER && kind == initialized -> release()
      :: else

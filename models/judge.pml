@@ -39,6 +39,9 @@ inline judged()   { printf("|"); printm(verdict); printf(" %d|", broken); steppe
 inline transmit() { WHEN(stepped, print_message()) }
 inline hang_up()  { skip }
 
+/* This application refuses nothing, so that each input has one outcome. */
+inline ask_application() { skip }
+
 #include "endpoint.pml"
 
 #define IN(f, k, a, i) from = f; kind = k; arg = a; id = i

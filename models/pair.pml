@@ -1,8 +1,9 @@
 /* A client and a server, each with its own view, joined by two FIFO channels.
  *
- * Each side is three processes. Its Reader and its Clock are treated fairly: a message that has
+ * Each side is three processes. Its reader and its clock are treated fairly: a message that has
  * been sent is read in the end, and a timer that is running fires in the end, though it may also
- * fire at once. Its App promises nothing, and may fall silent for ever.
+ * fire at once. Its application promises nothing, and may fall silent for ever. It may also refuse
+ * any request of the peer's, initialize included: see ask_application().
  */
 
 #define V view[me]
@@ -27,17 +28,29 @@ mtype settled[2];       /* the first version that each side agreed to */
 byte answers[IDS];      /* answers sent for each id */
 bit heard_initialize, heard_initialized;
 bit hung_up[2];
-bit early, changed_mind, unadvertised, posthumous, accused;
+bit early, changed_mind, unadvertised, posthumous, accused, overruled, asked_too_soon;
 
 /* The latest event worth reaching. It lasts for one step, so it adds few states. */
 mtype = { served_handshake, served_modern, served_by_client, served_unconfirmed, refused_early,
           refused_gate, refused_change, crossed_cancel, crossed_answer, crossed_progress,
-          crossed_shutdown, crossed_close, crossed_eof, drained, timed_out }
+          crossed_shutdown, crossed_close, crossed_eof, drained, timed_out, declined_probe,
+          declined_initialize, declined_call, declined_by_client }
 mtype seen;
 #define SEE(cond, name) seen = ((cond) -> name : seen)
 
 #define SERVED   (from != me && IS_REQUEST && (verdict == accepted || verdict == tolerated))
 #define HEARD(r) (from != me && (broken & r))
+
+/* The only rules that a request may have broken when the application is asked about it. */
+#define MAY_HAVE_BROKEN (tolerant -> HARMLESS | NEGOTIATED_ONLY : ID_FRESH)
+
+inline ask_application() {
+  WHEN(broken & ~MAY_HAVE_BROKEN, asked_too_soon = 1);
+  if
+  :: verdict = declined
+  :: skip
+  fi
+}
 
 inline judged() {
   if
@@ -45,7 +58,8 @@ inline judged() {
      early = early || !heard_initialize || !heard_initialized && !tolerant && kind != set_level
   :: else
   fi;
-  WHEN(me == SERVER && from != me && kind == initialize, heard_initialize = 1);
+  WHEN(verdict == declined && !(len(outbox) == 1 && outbox?[error, _, eval(id)]), overruled = 1);
+  WHEN(SERVED && kind == initialize, heard_initialize = 1);
   WHEN(me == SERVER && from != me && kind == initialized, heard_initialized = heard_initialize);
   /* The tolerant server's empty list uses no feature. */
   WHEN(SERVED && WANTS_PROMPTS && len(outbox) == 0, unadvertised = 1);
@@ -65,6 +79,10 @@ inline judged() {
   SEE(scene != rude && HEARD(SHUTTING_DOWN), crossed_shutdown);
   SEE(scene != rude && HEARD(AFTER_CLOSE), crossed_close);
   SEE(scene != rude && HEARD(UNANSWERED), crossed_eof);
+  SEE(verdict == declined && kind == discover, declined_probe);
+  SEE(verdict == declined && kind == initialize, declined_initialize);
+  SEE(verdict == declined && kind == call, declined_call);
+  SEE(verdict == declined && me == CLIENT, declined_by_client);
   SEE(kind == drain && len(outbox) > 0, drained);
   SEE(kind == expire && id == A, timed_out)
 }
@@ -77,6 +95,7 @@ inline put(k, a, i) {
 inline transmit() {
   posthumous = posthumous || hung_up[me];
   WHEN(IS_ANSWER && answers[id] < 2, answers[id]++);
+  WHEN(me == SERVER && V.agreed && !heard_initialize, overruled = 1);
   WHEN(kind == sample || kind == prompts && (V.agreed || V.discovered), unadvertised = 1);
   WHEN(!settled[me], settled[me] = V.agreed);
   WHEN(V.agreed != settled[me], changed_mind = 1);
@@ -91,62 +110,62 @@ inline hang_up() { hung_up[me] = 1; put(eof, 0, 0) }
 #define UNUSED(i)   (!V.req[i].asked && !V.closed)
 #define HELD(i)     V.req[i].asked
 
-proctype Reader(byte me) {
-end:
-  do
-  :: atomic {
+/* The three processes of a side share one proctype. Spin copies step() wherever it is used, and
+ * each copy takes seconds to compile. */
+mtype = { reader, clock, application }
+bit started;            /* the client has sent its first message, which comes before all else */
+
+#define READER (role == reader && started)
+#define CLOCK  (role == clock)
+#define APP    (role == application && started)
+
+inline read_message() {
 #ifdef BUG_STOPS_READING
-       !V.stopping && !V.closed &&
+  !V.stopping && !V.closed &&
 #endif
-       len(wire[1 - me]) > 0 -> wire[1 - me]?kind, arg, id; from = 1 - me; step()
-     }
-  od
+  READER && len(wire[1 - me]) > 0 -> wire[1 - me]?kind, arg, id; from = 1 - me
 }
 
-proctype Clock(byte me) {
-end:
-  do
-  :: atomic {
-       if
-       :: me == CLIENT && AWAITED(V.req[P]) -> DO(expire, 0, P)
-       :: me == CLIENT && AWAITED(V.req[Q]) -> DO(expire, 0, Q)
-       :: me == CLIENT && AWAITED(V.req[I]) && scene == opening -> DO(expire, 0, I)
+inline fire_timer() {
+  if
+  :: CLOCK && me == CLIENT && !started -> started = 1; DO(start, 0, 0)
+  :: CLOCK && me == CLIENT && AWAITED(V.req[P]) -> DO(expire, 0, P)
+  :: CLOCK && me == CLIENT && AWAITED(V.req[Q]) -> DO(expire, 0, Q)
+  :: CLOCK && me == CLIENT && AWAITED(V.req[I]) && scene == opening -> DO(expire, 0, I)
 #ifndef BUG_NO_TIMEOUT
-       :: me == CLIENT && AWAITED(V.req[A]) -> DO(expire, 0, A)
+  :: CLOCK && me == CLIENT && AWAITED(V.req[A]) -> DO(expire, 0, A)
 #endif
-       :: me == SERVER && AWAITED(V.req[S]) -> DO(expire, 0, S)
+  :: CLOCK && me == SERVER && AWAITED(V.req[S]) -> DO(expire, 0, S)
 #ifndef BUG_NO_DRAIN_LIMIT
-       :: V.stopping -> DO(drain, 0, 0)
+  :: CLOCK && V.stopping -> DO(drain, 0, 0)
 #endif
-       fi;
-       step()
-     }
-  od
+  fi
 }
 
 /* The application tries things whether or not they are legal: its endpoint has to say no. */
-proctype App(byte me) {
+inline act() {
+  if
+  :: APP && scene != rude && !V.stopping && !V.closed -> DO(stop, 0, 0)
+  :: APP && me == CLIENT && scene != rude && UNUSED(A) ->
+     if
+     :: DO(call, (V.discovered -> modern : 0), A)
+     :: scene == opening -> DO(prompts, (V.discovered -> modern : 0), A)
+     fi
+  :: APP && me == CLIENT && scene == asking && HELD(A) -> DO(cancel, 0, A)
+  :: APP && me == SERVER && HELD(A) -> DO(result, 0, A)
+  :: APP && me == SERVER && scene == asking && HELD(A) -> DO(progress, low, A)
+  :: APP && me == SERVER && scene == asking && len(wire[me]) == 0 -> DO(log, 0, 0)
+  :: APP && me == SERVER && scene == both_ways && UNUSED(S) ->
+     if :: DO(roots, 0, S) :: DO(sample, 0, S) fi
+  :: APP && me == CLIENT && HELD(S) -> DO(result, 0, S)
+  fi
+}
+
+proctype Side(byte me; mtype role) {
 end:
   do
-  :: atomic {
-       if
-       :: scene != rude && !V.stopping && !V.closed -> DO(stop, 0, 0)
-       :: me == CLIENT && scene != rude && UNUSED(A) ->
-          if
-          :: DO(call, (V.discovered -> modern : 0), A)
-          :: scene == opening -> DO(prompts, (V.discovered -> modern : 0), A)
-          fi
-       :: me == CLIENT && scene == asking && HELD(A) -> DO(cancel, 0, A)
-       :: me == SERVER && HELD(A) -> DO(result, 0, A)
-       :: me == SERVER && scene == asking && HELD(A) -> DO(progress, low, A)
-       :: me == SERVER && scene == asking && len(wire[me]) == 0 -> DO(log, 0, 0)
-       :: me == SERVER && scene == both_ways && UNUSED(S) ->
-          if :: DO(roots, 0, S) :: DO(sample, 0, S) fi
-       :: me == CLIENT && HELD(S) -> DO(result, 0, S)
-       fi;
-       step()
-     }
-  :: break
+  :: atomic { if :: read_message() :: fire_timer() :: act() fi; step() }
+  :: APP -> break
   od
 }
 
@@ -181,13 +200,10 @@ init {
     :: scene = both_ways
     :: scene = rude; if :: tolerant = 1 :: skip fi
     fi;
-    run Reader(SERVER); run Clock(SERVER); run App(SERVER);
+    run Side(SERVER, reader); run Side(SERVER, clock); run Side(SERVER, application);
     if
-    :: scene == rude -> run RudeClient(CLIENT)
-    :: else ->
-       run Reader(CLIENT); run Clock(CLIENT); run App(CLIENT);
-       byte me = CLIENT;
-       DO(start, 0, 0); step()
+    :: scene == rude -> started = 1; run RudeClient(CLIENT)
+    :: else -> run Side(CLIENT, reader); run Side(CLIENT, clock); run Side(CLIENT, application)
     fi
   }
   /* no_deadlock: when nothing can move, nothing is left to do. Otherwise this line blocks, and
@@ -208,6 +224,8 @@ ltl at_most_one_answer   { [] (answers[P] < 2 && answers[I] < 2 && answers[A] < 
                                answers[B] < 2 && answers[S] < 2) }
 ltl silent_after_close   { [] !posthumous }
 ltl no_false_accusation  { [] !accused }
+ltl declined_is_not_served { [] !overruled }
+ltl protocol_checks_first  { [] !asked_too_soon }
 
 /* Liveness, under weak fairness */
 #define WAITING (AWAITED(CV.req[P]) || AWAITED(CV.req[Q]) || AWAITED(CV.req[I]) || \
@@ -231,6 +249,10 @@ ltl can_tolerate_early      { [] (seen != served_unconfirmed) }
 ltl can_refuse_early        { [] (seen != refused_early) }
 ltl can_refuse_unadvertised { [] (seen != refused_gate) }
 ltl can_refuse_new_terms    { [] (seen != refused_change) }
+ltl can_decline_probe       { [] (seen != declined_probe) }
+ltl can_decline_initialize  { [] (seen != declined_initialize) }
+ltl can_decline_call        { [] (seen != declined_call) }
+ltl can_decline_the_server  { [] (seen != declined_by_client) }
 ltl can_answer              { [] !(CV.req[A].answered && SV.req[S].answered) }
 ltl can_time_out            { [] (seen != timed_out) }
 ltl can_cross_cancel        { [] (seen != crossed_cancel) }

@@ -1,0 +1,57 @@
+"""Each model's properties, and the planted faults that have to break them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from models import export
+from models.spin import Result
+
+# The one property that is no `ltl` claim: Spin looks for an invalid end state.
+DEADLOCK = "no_deadlock"
+
+
+@dataclass(frozen=True)
+class Model:
+    file: str
+    states: int
+    """How many Spin stores. Update it, and README.md, when the model is meant to change."""
+    safety: Mapping[str, list[str]]
+    liveness: Mapping[str, list[str]]
+    """Checked under weak fairness."""
+    needs_fairness: str
+    """A liveness property that has to fail without it."""
+    check_graph: Callable[[Path, bool], list[Result]] | None = None
+
+    @property
+    def faults(self) -> Mapping[str, list[str]]:
+        return {**self.safety, **self.liveness}
+
+
+MODELS = {
+    "connection": Model(
+        "pair.pml",
+        states=96_174,
+        safety={
+            "nothing_served_early": ["BUG_SERVES_EARLY"],
+            "same_version": ["BUG_KEEPS_OWN_VERSION"],
+            "agreement_is_final": ["BUG_RENEGOTIATES"],
+            "only_advertised": ["BUG_NO_GATE"],
+            "at_most_one_answer": ["BUG_ANSWERS_TWICE"],
+            "silent_after_close": ["BUG_TALKS_AFTER_CLOSE"],
+            "no_false_accusation": ["BUG_SENDS_EARLY"],
+            "declined_is_not_served": ["BUG_SERVES_DECLINED"],
+            "protocol_checks_first": ["BUG_ASKS_APPLICATION_FIRST"],
+            DEADLOCK: ["BUG_STOPS_READING"],
+        },
+        liveness={
+            "requests_end": ["BUG_NO_TIMEOUT"],
+            "opening_ends": ["BUG_NEVER_LEAVES"],
+            "shutdown_ends": ["BUG_NO_DRAIN_LIMIT"],
+        },
+        needs_fairness="requests_end",
+        check_graph=export.check_graph,
+    ),
+}
