@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
-from models import graph
+from models import graph, task_graph
 from models.graph import Edge, Graph, Input, Party, State, Verdict
 from models.spin import HERE, CouldNotRun, Result, build, search
 
@@ -108,3 +108,30 @@ def check_graph(root: Path, write: bool) -> list[Result]:
     text = f"no input breaks {unused}" if unused else f"each of {len(used)} rules is broken"
     results.append(Result(not unused, f"graph: {text}"))
     return results
+
+
+def check_task_graph(root: Path, write: bool) -> list[Result]:
+    found = search(build(root, "task_judge.pml", None, "-DSAFETY", "-DPRINTF"))
+    if found.error:
+        return [Result(False, f"task_judge.pml: {found.error}")]
+    rows = sorted({line[1:] for line in found.output.splitlines() if line.startswith("@")})
+    table = "\n".join([task_graph.HEADER, *rows, ""])
+    if write:
+        task_graph.PATH.write_text(table, encoding="utf-8")
+    fresh = task_graph.parse(table)
+    committed = task_graph.load() if task_graph.PATH.exists() else {}
+
+    states = sum(len(each.paths()) for each in fresh.values())
+    edges = sum(len(edges) for each in fresh.values() for edges in each.edges.values())
+    if edges != len(rows):
+        raise CouldNotRun("task_judge.pml gives one event two outcomes")
+    same = fresh == committed
+    text = f"graph: {states:,} states, {edges:,} edges"
+    # Spin has one state more: the one before a wire form is chosen.
+    stored = found.states - 1
+    return [
+        Result(same, text if same else f"{text}; differs, so run with --write"),
+        Result(
+            states == stored, f"graph: {states:,} states printed, of {stored:,} that Spin stored"
+        ),
+    ]

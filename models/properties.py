@@ -54,4 +54,24 @@ MODELS = {
         needs_fairness="requests_end",
         check_graph=export.check_graph,
     ),
+    "task": Model(
+        "task_workers.pml",
+        states=20_384,
+        safety={
+            "final_status_stays": ["BUG_TAKES_LATE_RESULT"],
+            "one_outcome": ["BUG_REPORTS_BEFORE_WRITING"],
+            "cancel_holds": ["BUG_NO_COMPARE"],
+            "status_shows_input": ["BUG_RESUMES_EARLY"],
+            "one_answer_each": ["BUG_TAKES_SECOND_ANSWER"],
+            "found_until_expiry": ["BUG_SENDS_ID_BEFORE_WRITING"],
+            "expired_stays_gone": ["BUG_WRITE_RECREATES"],
+        },
+        liveness={
+            "orphan_ends": ["BUG_NO_LEASE"],
+            "handler_resumes": ["BUG_TRUSTS_NOTICE"],
+            "result_wait_ends": ["BUG_WAITS_PAST_EXPIRY"],
+        },
+        needs_fairness="orphan_ends",
+        check_graph=export.check_task_graph,
+    ),
 }
