@@ -74,4 +74,35 @@ MODELS = {
         needs_fairness="orphan_ends",
         check_graph=export.check_task_graph,
     ),
+    "sessions": Model(
+        "sessions.pml",
+        states=68_632,
+        safety={
+            "ended_never_serves": [
+                "BUG_TRUSTS_COPY",
+                "BUG_SAVE_RECREATES",
+                "BUG_RENEWAL_RECREATES",
+            ],
+            "no_change_lost": [
+                "BUG_NO_COMPARE",
+                "BUG_ANSWERS_BEFORE_SAVING",
+                "BUG_IGNORES_FAILED_SAVE",
+                "BUG_READ_DROPS_UNSAVED",
+                "BUG_SAVED_WHEN_SENT",
+                "BUG_SAVE_CLEARS_ALL",
+            ],
+            "changes_are_seen": ["BUG_TRUSTS_COPY"],
+            "no_expiry_in_flight": [
+                "BUG_NO_RENEWAL",
+                "BUG_READS_WITHOUT_RENEWING",
+                "BUG_WORKER_EXPIRES_SESSION",
+            ],
+            "no_early_expiry": ["BUG_NO_RENEWAL_AT_END"],
+        },
+        liveness={
+            "idle_session_expires": ["BUG_RENEWS_WHEN_IDLE"],
+            "ended_work_stops": ["BUG_TRUSTS_NOTICE"],
+        },
+        needs_fairness="ended_work_stops",
+    ),
 }
