@@ -4,7 +4,7 @@ from itertools import groupby
 from pathlib import Path
 
 from mcpfsm import VERSIONS
-from mcpfsm.core.rules.base import GuardedRule, Rule
+from mcpfsm.core.rules.base import GuardedRule, Reaction, Rule
 from mcpfsm.core.table import RULES
 from mcpfsm.diagram import render, state_diagram
 from mcpfsm.trace.rules import CONNECTION_RULES
@@ -65,7 +65,11 @@ def _row(rule: GuardedRule) -> str:
     if rule.section:
         name = f"[{name}](https://modelcontextprotocol.io/{rule.citation(None)})"
     received = rule.reaction.value
-    received += "" if received == "served" else f", {rule.code}"
+    if rule.reaction is Reaction.REFUSE:
+        others = (f", or {code} {case}" for code, case in rule.other_codes.items())
+        received += f", {rule.code}{''.join(others)}"
+    if rule.tolerant_reaction is not rule.reaction:
+        received += f"; if tolerant, {rule.tolerant_reaction.value}"
     received += "; can cross" if rule.crosses else ""
     return f"| {name} | {rule.summary} | {_levels(rule)} | {received} | {rule.fix} |"
 

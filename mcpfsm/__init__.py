@@ -18,10 +18,13 @@ from .core.events import (
     Request,
     Response,
 )
+from .core.lifecycle import Lifecycle
+from .core.message import Message
 from .core.methods import Method
 from .core.observer import Observer
 from .core.outbox import Outgoing
 from .core.server import ServerDispatcher
+from .core.session import Session
 from .core.snapshot import SnapshotError
 from .core.violation import Level, LocalProtocolError, Violation
 from .core.vocabulary import VERSIONS, Side
@@ -40,8 +43,10 @@ __all__ = [
     "Event",
     "Failed",
     "Level",
+    "Lifecycle",
     "Limits",
     "LocalProtocolError",
+    "Message",
     "Method",
     "Notification",
     "Observer",
@@ -51,6 +56,7 @@ __all__ = [
     "Response",
     "ServerConfig",
     "ServerDispatcher",
+    "Session",
     "Side",
     "SnapshotError",
     "Violation",

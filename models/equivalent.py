@@ -10,8 +10,8 @@ REASONS = {
     "server AGREEMENT *: add the source DISCONNECTED": "with no offer it is a plain response",
     "server AGREEMENT *: add the source CLOSED": "no offer is in flight once closed",
     "server REJECTION *: add the source *": "in any other state the error is a plain response",
-    "client REQUEST from DISCONNECTED: do enter_hasty_request": "nothing is hasty with no answer",
-    "server REQUEST from DISCONNECTED|INITIALIZING: do enter_hasty_request": (
+    "client REQUEST from DISCONNECTED: do enter_early_request": "nothing is hasty with no answer",
+    "server REQUEST from DISCONNECTED|INITIALIZING: do enter_early_request": (
         "only ping gets through, and ping is never hasty"
     ),
     "* EOF *: add the source CLOSED": "nobody fires it for an output that has ended",

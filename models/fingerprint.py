@@ -7,12 +7,14 @@ from types import MethodType
 
 import attrs
 
-from mcpfsm.core.config import Stance
+from mcpfsm import Lifecycle
+from mcpfsm.core.config import Config
+from mcpfsm.core.role import Role
 from mcpfsm.core.rules.base import Rule
 from mcpfsm.core.table import Edge
 
 _PLAIN = (str, type(None), int, float, bytes, Enum)
-_SHARED = (Stance, Rule, Edge)
+_SHARED = (Config, Role, Lifecycle, Rule, Edge)
 
 
 def fingerprint(root: object) -> Hashable:
@@ -35,11 +37,16 @@ def fingerprint(root: object) -> Hashable:
         if id(value) in numbers:
             return "seen", numbers[id(value)]
         numbers[id(value)] = len(numbers)
-        kind = type(value)
-        names = [field.name for field in attrs.fields(kind)] if attrs.has(kind) else vars(value)
-        return kind.__name__, each(getattr(value, name) for name in names)
+        return type(value).__name__, each(getattr(value, name) for name in _field_names(value))
 
     def each(values: Iterable[object]) -> tuple[Hashable, ...]:
         return tuple([value if isinstance(value, _PLAIN) else picture(value) for value in values])
 
     return each([root])
+
+
+def _field_names(value: object) -> Iterable[str]:
+    kind = type(value)
+    if attrs.has(kind):
+        return [field.name for field in attrs.fields(kind)]
+    return getattr(kind, "__slots__", None) or vars(value)

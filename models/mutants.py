@@ -15,17 +15,18 @@ from collections.abc import Callable, Iterator, Mapping
 from fnmatch import filter as matching
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import hypothesis  # noqa: F401  # Imported once here, and not again by every child.
 import pytest
 from attrs import evolve
 
-from mcpfsm.core import machine
+from mcpfsm import Lifecycle, Message, Session
+from mcpfsm.core import lifecycle
 from mcpfsm.core.table import EDGES
+from mcpfsm.core.verdict import Verdict
 from models import graph, lockstep, pair
 from models.equivalent import REASONS
-from models.mutations import Firing, Mutant, mutants
+from models.mutations import Firing, Mutant, machine_for, mutants
 from models.scenes import SCENES
 
 TESTS = Path(__file__).parent.parent / "tests"
@@ -54,14 +55,14 @@ def walked() -> tuple[list[tuple[graph.Graph, lockstep.Run]], Mapping[Firing, se
     runs = [(each, run) for each in graph.load().values() for run in lockstep.runs(each)]
     having: dict[Firing, set[int]] = defaultdict(set)
 
-    def note(event: Any) -> None:
-        (message,) = event.args
-        rules = [*(breach.rule for breach in message.breaches), *message.unjudged]
-        ids = frozenset(rule.id for rule in rules)
-        having[Firing(message.kind, message.sender, event.state.value, ids)].add(number)
+    class Recording(Lifecycle):
+        def _judge(self, session: Session, message: Message) -> Verdict:
+            state, verdict = session.state, super()._judge(session, message)
+            ids = frozenset(rule.id for rule in (*verdict.violations, *verdict.not_judged))
+            having[Firing(message.kind, message.sender, state, ids)].add(number)
+            return verdict
 
-    spy = machine.MACHINE = machine.Lifecycle(EDGES)
-    spy.send_event, spy.finalize_event = True, [note]
+    lifecycle.STOCK = Recording()
     for number in range(len(runs)):
         if disagreement := lockstep.play(*runs[number]):
             raise CouldNotRun(disagreement)
@@ -104,7 +105,7 @@ CHECKS: Mapping[str, Callable[[Mutant], bool]] = {
 
 def first_to_fail(name: str) -> str | None:
     mutant = MUTANTS.get(name, UNCHANGED)
-    machine.MACHINE = machine.Lifecycle(mutant.edges)
+    lifecycle.STOCK = machine_for(mutant.edges)
     # The slow checks would only confirm the reason that an equivalent mutant is listed with.
     checks = list(CHECKS)[:2] if name in EQUIVALENT else CHECKS
     return next((check for check in checks if CHECKS[check](mutant)), None)

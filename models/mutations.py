@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from mcpfsm import ConnectionState, Side
+from mcpfsm import ConnectionState, Lifecycle, Side
 from mcpfsm.core import effects
 from mcpfsm.core.connection import Connection
 from mcpfsm.core.message import Kind, Message
-from mcpfsm.core.rules.base import UNKNOWN, Fault, GuardedRule, Verdict
+from mcpfsm.core.rules.base import UNKNOWN, Fault, GuardedRule
 from mcpfsm.core.table import Edge
 
 
@@ -28,6 +28,13 @@ class Mutant(NamedTuple):
     edges: tuple[Edge, ...]
     #: False for a firing that this change cannot affect, so that runs with no other are skipped.
     affects: Callable[[Firing], bool]
+
+
+def machine_for(edges: Sequence[Edge]) -> Lifecycle:
+    class Changed(Lifecycle):
+        _edges = edges
+
+    return Changed()
 
 
 def mutants(table: Sequence[Edge]) -> Iterator[Mutant]:
@@ -81,10 +88,10 @@ def _meets(edge: Edge, rule: GuardedRule | None = None) -> Callable[[Firing], bo
 
 
 def _negated(rule: GuardedRule) -> GuardedRule:
-    def guard(conn: Connection, message: Message) -> Verdict:
-        verdict = rule.guard(conn, message)
-        if verdict is UNKNOWN:
-            return verdict
-        return None if verdict else Fault("The guard was negated.")
+    def guard(conn: Connection, message: Message) -> Fault | None:
+        answer = rule.guard(conn, message)
+        if answer is UNKNOWN:
+            return answer
+        return None if answer else Fault("The guard was negated.")
 
     return evolve(rule, guard=guard)

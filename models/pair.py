@@ -25,8 +25,8 @@ from mcpfsm import (
     Side,
     Violation,
 )
-from mcpfsm.core.message import Message
 from mcpfsm.core.table import RULES
+from mcpfsm.core.verdict import Verdict
 from mcpfsm.trace.record import Record
 from models.fingerprint import fingerprint
 from models.scenes import SCENES, Application, Scene
@@ -78,9 +78,9 @@ class End:
     def _clock(self) -> float:
         return self.now
 
-    def _spy(self, message: Message) -> None:
-        self.tripped.update(breach.rule.id for breach in message.breaches)
-        self._report(message)
+    def _spy(self, verdict: Verdict) -> None:
+        self.tripped.update(rule.id for rule in verdict.violations)
+        self._report(verdict)
 
     def take(self, step: Step) -> None:
         self.output, self.tripped, self.told, self.observed = [], set(), [], []

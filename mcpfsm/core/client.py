@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 
-from .classify import ACKNOWLEDGED, classify
+from . import parse
 from .config import ClientConfig
 from .connection import ConnectionState
-from .dispatcher import Dispatcher, with_meta
+from .dispatcher import Dispatcher
 from .events import Agreement, Event, Failed, Ready, Response
-from .ledger import Ending, Pending
-from .message import Kind, Message
-from .rules.base import UNKNOWN, Breach
+from .message import Kind, Message, Pending
+from .methods import ACKNOWLEDGED
+from .rules.base import UNKNOWN
 from .rules.capabilities import method_known, negotiated_only
 from .vocabulary import (
     CLIENT,
@@ -25,8 +25,11 @@ from .vocabulary import (
     Json,
     RequestId,
     member,
+    with_meta,
 )
 from .wire import quote
+
+_CLOSING = (ConnectionState.SHUTDOWN, ConnectionState.CLOSED)
 
 
 class ClientDispatcher(Dispatcher[ClientConfig]):
@@ -45,8 +48,8 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
     ) -> None:
         super().__init__(config, clock=clock, ids=ids)
         self._agreement: Agreement | None = None
-        #: Our own requests, of which the caller hears nothing.
-        self._internal: set[RequestId] = set()
+        #: The requests that open the connection, of which the caller hears nothing.
+        self._opening_ids: set[RequestId] = set()
         self._probe: Pending | None = None
         self._probes_left = 2
         self._offered = False
@@ -54,6 +57,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             self._send_probe()
         else:
             self._send_initialize()
+        self._run_callbacks()
 
     @property
     def agreement(self) -> Agreement | None:
@@ -68,13 +72,15 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         """Why `method` would be refused, or `None` if it is safe."""
         if self._agreement is None:
             return "The connection is not open yet."
+        if self._conn.state in _CLOSING:
+            return f"The connection is no longer open: {self._close_reason}."
         if method == "initialize" and self._agreement.version != MODERN:
             return "The connection is already initialized."
         payload: Json = {"jsonrpc": "2.0", "method": method, "params": self._in_era(None)}
         if not method.startswith("notifications/"):
             payload["id"] = 0
-        message = classify(self._conn, CLIENT, payload)
-        message.revision = self._agreement.version
+        message = parse.parse(self._conn, CLIENT, payload)
+        message = message._replace(revision=self._agreement.version)
         for rule in (method_known, negotiated_only):
             fault = rule.guard(self._conn, message)
             if fault is not None and fault is not UNKNOWN:
@@ -92,10 +98,19 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         """Send a request in the era that was agreed. It ends in a `Response` or in `Failed`."""
         if method == "initialize":
             raise ValueError("The dispatcher sends initialize by itself.")
-        return self._request(method, self._in_era(params), timeout, progress).id
+        request_id = self._request(method, self._in_era(params), timeout, progress).id
+        self._run_callbacks()
+        return request_id
 
     def notify(self, method: str, params: Json | None = None) -> None:
         self._notify(method, params)
+        self._run_callbacks()
+
+    def refusal(self, method: str, params: Json) -> Json | None:
+        """The error, if your guards refuse this question from an `input_required` result."""
+        question = Message(SERVER, Kind.REQUEST, MODERN, method=method, body=params)
+        verdict = self._lifecycle._ask_user_guards(self._session, question)
+        return None if verdict else verdict.error()
 
     def lose(self, request_id: RequestId, reason: str) -> list[Event]:
         """The exchange that was to carry an answer is over. If the answer came, nothing happens."""
@@ -125,7 +140,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         timeout = self.config.probe_timeout if may_fall_back else None
         self._probe = self._request("server/discover", {"_meta": self._modern_meta()}, timeout)
         self._probes_left -= 1
-        self._internal.add(self._probe.id)
+        self._opening_ids.add(self._probe.id)
 
     def _send_initialize(self) -> None:
         version = self.config.handshake_versions[-1]
@@ -135,14 +150,14 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             "clientInfo": self.config.info,
         }
         self._offered = True
-        self._internal.add(self._request("initialize", offer).id)
+        self._opening_ids.add(self._request("initialize", offer).id)
 
     def _conclude(self, outcome: Response | Failed) -> None:
-        if outcome.id not in self._internal:
+        if outcome.id not in self._opening_ids:
             super()._conclude(outcome)
             return
-        self._internal.remove(outcome.id)
-        if self._conn.state in (ConnectionState.SHUTDOWN, ConnectionState.CLOSED):
+        self._opening_ids.remove(outcome.id)
+        if self._conn.state in _CLOSING:
             return
         if outcome.method == "initialize":
             self._after_initialize(outcome)
@@ -156,7 +171,9 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             info = member(member(result, "_meta"), META_SERVER_INFO)
             ours = self.config.capabilities_in(MODERN), self.config.info
             theirs = result["capabilities"], info
-            self._open(Agreement(MODERN, *ours, *theirs, result.get("instructions")))
+            agreement = Agreement(MODERN, *ours, *theirs, result.get("instructions"))
+            self._session._discovered = agreement
+            self._open(agreement)
         elif isinstance(offered, list) and MODERN in offered and self._probes_left:
             self._send_probe()
         elif self._conn.state is ConnectionState.INITIALIZING:
@@ -196,7 +213,8 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         self._agreement = agreement
         self._events.append(Ready(agreement))
         if self.config.log_level and self.supports("logging/setLevel"):
-            self._internal.add(self.request("logging/setLevel", {"level": self.config.log_level}))
+            params = {"level": self.config.log_level}
+            self._opening_ids.add(self._request("logging/setLevel", params).id)
 
     def _leave(self, reason: str) -> None:
         self._begin_shutdown(CLIENT, Kind.STOP, reason, 0)
@@ -205,7 +223,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
     def _time_out(self, pending: Pending) -> None:
         """Neither opening request is cancelled: one may not be, and the other may yet help."""
         method = pending.message.method
-        if pending.id not in self._internal or method == "logging/setLevel":
+        if pending.id not in self._opening_ids or method == "logging/setLevel":
             super()._time_out(pending)
         elif method != "initialize" and self.config.handshake_versions and not self._offered:
             self._send_initialize()
@@ -224,17 +242,10 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             self._deadlines.stop(listen)
         super()._on_notification(message)
 
-    def _refuse(self, pending: Pending, breach: Breach) -> None:
-        if breach.rule.id == "direction":  # The same rule bars us from answering.
-            self._conn.ledgers[SERVER].settle(pending, Ending.CANCELLED)
-            self._outbox.answer(pending, b"")
-        else:
-            super()._refuse(pending, breach)
-
-    def _wind_down(self) -> None:
+    def _end_open_ended_requests(self) -> None:
         ledger = self._conn.ledgers[CLIENT]
         for pending in ledger:
-            if pending.id in self._internal or pending in ledger.listens:
+            if pending.id in self._opening_ids or pending in ledger.listens:
                 self._give_up(pending, "closed", self._close_reason)
 
 

@@ -1,15 +1,16 @@
 """What an endpoint is, offers and accepts. One config serves any number of connections."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import ClassVar
 
-from attrs import Factory, field, frozen
-from attrs.validators import ge, gt, in_, optional
+from attrs import Factory, evolve, field, frozen
+from attrs.validators import ge, gt, in_, instance_of, optional
 
+from .lifecycle import Lifecycle
 from .methods import METHODS, Method
+from .role import Role
 from .vocabulary import (
     CLIENT,
-    HANDSHAKE_VERSIONS,
     LOG_LEVELS,
     MODERN,
     SERVER,
@@ -33,45 +34,30 @@ def _as_tuple(methods: Iterable[Method]) -> tuple[Method, ...]:
 
 
 @frozen(eq=False, kw_only=True)
-class Stance:
-    """What the rules need to know of whoever is judging. On its own it is an observer's."""
+class Config:
+    """What servers and clients share. Times are in seconds."""
 
-    side: ClassVar[Side | None] = None
+    side: ClassVar[Side]
 
+    name: str = field(kw_only=False)
+    version: str = field(kw_only=False)
+    capabilities: Json = field(factory=dict, kw_only=False)
     #: Serve the harmless forms of misbehaviour that strict mode refuses.
     tolerant: bool = False
     versions: tuple[str, ...] = field(default=VERSIONS, converter=_known_versions)
     #: Methods beyond the specification's. One with a standard name replaces the standard one.
     methods: tuple[Method, ...] = field(default=(), converter=_as_tuple)
     limits: Limits = Factory(Limits)
-    _by_name: Mapping[str, Method] = field(init=False, repr=False)
-
-    @_by_name.default
-    def _index_methods(self) -> Mapping[str, Method]:
-        return {**METHODS, **{method.name: method for method in self.methods}}
-
-    def method(self, name: str) -> Method | None:
-        return self._by_name.get(name)
-
-    @property
-    def handshake_versions(self) -> tuple[str, ...]:
-        return tuple(version for version in self.versions if version in HANDSHAKE_VERSIONS)
-
-
-@frozen(eq=False)
-class Config(Stance):
-    """What servers and clients share. Times are in seconds."""
-
-    name: str
-    version: str
-    capabilities: Json = Factory(dict)
+    #: The machine with your guards and callbacks, if you have any.
+    lifecycle: Lifecycle | None = field(default=None, validator=optional(instance_of(Lifecycle)))
     #: Further members of `serverInfo` or `clientInfo`, such as `title`.
-    about: Json = field(factory=dict, kw_only=True)
-    request_timeout: float = field(default=60, kw_only=True, validator=gt(0))
+    about: Json = field(factory=dict)
+    request_timeout: float = field(default=60, validator=gt(0))
     #: Progress restarts a request's timeout, but never takes it past this.
-    max_request_timeout: float = field(default=600, kw_only=True, validator=gt(0))
-    drain_timeout: float = field(default=5, kw_only=True, validator=ge(0))
+    max_request_timeout: float = field(default=600, validator=gt(0))
+    drain_timeout: float = field(default=5, validator=ge(0))
     info: Json = field(init=False, repr=False)
+    role: Role = field(init=False, repr=False)
 
     @info.default
     def _identity(self) -> Json:
@@ -84,6 +70,23 @@ class Config(Stance):
         if not isinstance(self.capabilities, dict):
             raise TypeError('Capabilities are a dict, such as {"tools": {}}.')
         encode([self.info, self.capabilities])
+        object.__setattr__(self, "role", self._role())  # Derived once, though the class is frozen.
+
+    def _role(self) -> Role:
+        return Role(
+            side=self.side,
+            tolerant=self.tolerant,
+            versions=self.versions,
+            methods={**METHODS, **{method.name: method for method in self.methods}},
+            limits=self.limits,
+        )
+
+    def method(self, name: str) -> Method | None:
+        return self.role.methods.get(name)
+
+    @property
+    def handshake_versions(self) -> tuple[str, ...]:
+        return self.role.handshake_versions
 
     def capabilities_in(self, version: str) -> Json:
         """The capabilities to declare in `version`. `tasks` exists in one revision only."""
@@ -104,11 +107,17 @@ class ServerConfig(Config):
     #: The cache hints of 2026-07-28 results that bring none of their own.
     cache_ttl_ms: int = field(default=0, validator=ge(0))
     cache_scope: str = field(default="private", validator=in_(("private", "public")))
+    #: A subscription also covers the resources below its URI. With this, each of those is put to
+    #: you as a `resources/subscribe` before its update is sent, so that you can refuse it.
+    check_subresources: bool = False
     discovery: Json = field(init=False, repr=False)
 
     @discovery.default
     def _discovery(self) -> Json:
         return {"supportedVersions": [MODERN], **self.declaration(MODERN)}
+
+    def _role(self) -> Role:
+        return evolve(super()._role(), required_capabilities=self.required_capabilities)
 
     def declaration(self, version: str) -> Json:
         """What the initialize result and the discover result have in common."""

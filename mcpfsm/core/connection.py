@@ -1,16 +1,14 @@
-"""All that is known about one connection: the model that the machine moves."""
+"""All that is known about one connection."""
 
 from enum import StrEnum
+from typing import ClassVar
 
 from attrs import Factory, define, field
 
-from .config import Stance
-from .ledger import Ledger, Memory, Pending
-from .message import Message
+from .ledger import Endings, Ledger
+from .message import Message, Pending
+from .role import Role
 from .vocabulary import CLIENT, META_CAPABILITIES, MODERN, PEER, Json, Side
-
-# Enough to recognise any message that crossed another. Observers remember everything.
-_REMEMBERED_IDS = 1024
 
 
 class ConnectionState(StrEnum):
@@ -24,28 +22,50 @@ class ConnectionState(StrEnum):
 
 
 @define(eq=False)
-class Connection:
-    """Guards read this, effects write it, and only the machine assigns `state`."""
+class Recording:
+    """What an observer's recording lacks, and what it tells besides the messages.
 
-    stance: Stance
-    state: ConnectionState = ConnectionState.DISCONNECTED
-    #: Its start was not seen, so the absence of something proves nothing.
+    A server or a client sees all of its connection. An observer may read a log that starts late
+    or cuts long messages short. A guard that would blame a peer for something that could lie in
+    such a gap answers `UNKNOWN` instead.
+    """
+
+    #: The start of the connection was not seen, so the absence of something proves nothing.
     midway: bool = False
     #: The same peers had a connection before this one.
     reconnected: bool = False
-    #: A log has said that it is of the handshake era, so hidden params hide no `_meta`.
-    told_handshake: bool = False
+    #: The log says that this is the handshake era, so params that it hides have no `_meta`.
+    handshake_era: bool = False
+    #: Sides with a request whose params were hidden, and with them any token, log level or URI.
+    hidden_params: tuple[Side, ...] = ()
+    #: Sides with a request that may have ended unseen, such as by a cancel whose id was hidden.
+    hidden_endings: tuple[Side, ...] = ()
+
+
+@define(eq=False)
+class Connection:
+    """Guards read this, effects write it, and the machine moves its `state`."""
+
+    #: An endpoint misses nothing, so all of them share this one, which is never written to.
+    recording: ClassVar[Recording] = Recording()
+    #: How many ended ids to keep: enough to recognise any message that crossed another.
+    remembered_ids: ClassVar[int | None] = 1024
+
+    role: Role
+    state: ConnectionState = ConnectionState.DISCONNECTED
 
     # The handshake. In a log, the offer and the answer may lack members.
+    #: The `initialize` request that made the offer.
     opening: Pending | None = None
     offer: Json | None = None
     answer: Json | None = None
     revision: str | None = None
+    #: An `initialize` has failed. This only chooses the words of a later refusal.
     rejected: bool = False
-    #: `notifications/initialized` has come, which SHUTDOWN no longer shows.
+    #: `notifications/initialized` has come, which the state SHUTDOWN no longer shows.
     confirmed: bool = False
     #: The first request that did not wait for `notifications/initialized`, until that comes.
-    hasty: Message | None = None
+    early_request: Message | None = None
     log_level: str | None = None
     subscriptions: set[str] = Factory(set)
 
@@ -55,22 +75,23 @@ class Connection:
 
     #: Each side's own requests.
     ledgers: dict[Side, Ledger] = field()
-    #: Sides that have sent something that earns an error with no id.
-    garbled: tuple[Side, ...] = ()
-    #: The method of each side's latest notification.
-    notified: dict[Side, str] = Factory(dict)
+    #: Sides that sent an unparsable message. JSON-RPC answers one with an error that has no id,
+    #: so such an error from the other side is then legal, not a stray reply.
+    sent_unparsable: tuple[Side, ...] = ()
+    #: The method of each side's latest notification, to name it if the other side replies to it.
+    last_notification: dict[Side, str] = Factory(dict)
+    #: Sides that have closed their output.
     ended: tuple[Side, ...] = ()
 
     @ledgers.default
     def _empty_ledgers(self) -> dict[Side, Ledger]:
-        size = _REMEMBERED_IDS if self.stance.side else None
-        seen = not self.midway
-        return {side: Ledger(Memory(size, seen), Memory(size, seen)) for side in PEER}
+        size = self.remembered_ids
+        return {side: Ledger(Endings(size), Endings(size)) for side in PEER}
 
     @property
     def modern_only(self) -> bool:
-        """Whether whatever names no era has to belong to 2026-07-28."""
-        return self.speaks_modern and self.offer is None and not self.midway
+        """Whether a message that names no era has to belong to 2026-07-28."""
+        return self.speaks_modern and self.offer is None and not self.recording.midway
 
     def capabilities(self, side: Side, message: Message) -> Json | None:
         """What `side` has declared, as it applies to `message`. `None` if that is not known."""
@@ -83,3 +104,17 @@ class Connection:
             source, key = self.discovery, "capabilities"
         declared = source.get(key) if source else None
         return declared if isinstance(declared, dict) else None
+
+    def forget_history(self) -> None:
+        """Note that requests were made which the ledgers never saw."""
+        for ledger in self.ledgers.values():
+            ledger.ended.complete = ledger.spent_tokens.complete = False
+
+
+@define(eq=False)
+class ObservedConnection(Connection):
+    """A connection as an observer knows it: with gaps, and with every id remembered."""
+
+    remembered_ids: ClassVar[None] = None
+
+    recording: Recording = Factory(Recording)  # type: ignore[misc]

@@ -5,7 +5,7 @@ from itertools import count
 
 from attrs import Factory, define
 
-from .ledger import Pending
+from .message import Pending
 
 
 @define(eq=False)

@@ -3,6 +3,9 @@
 Bytes go in through `receive` and come out of `data_to_send`. In between, every message in either
 direction is put to the machine. A peer's mistake never raises: it is an event, and any error that
 it earns is already queued. A caller's mistake raises and changes nothing.
+
+The machine only notes which of the embedder's callbacks are due. Each public method runs them when
+its own work is done, so that a callback always finds the dispatcher in order, and may call it.
 """
 
 import time
@@ -10,26 +13,18 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any, Generic, Literal, TypeVar
 
-from .classify import classify, earns_anonymous_error
+from . import lifecycle, parse
 from .config import Config
 from .connection import Connection, ConnectionState
 from .deadlines import Deadlines
-from .events import (
-    Agreement,
-    Cancelled,
-    Closed,
-    Event,
-    Failed,
-    Notification,
-    Request,
-    Response,
-    violation_of,
-)
-from .ledger import Ending, Pending
-from .machine import judge
-from .message import Kind, Message
-from .outbox import Outbox, Outgoing
-from .rules.base import Breach
+from .events import Agreement, Cancelled, Closed, Event, Failed, Notification, Request, Response
+from .message import Ending, Kind, Message, Pending
+from .methods import LIST_KEYS
+from .outbox import ErrorAnswer, Outbox, Outgoing
+from .rules.base import Reaction, Rule
+from .rules.handshake import shutting_down
+from .session import Session
+from .verdict import Verdict
 from .violation import LocalProtocolError
 from .vocabulary import (
     CLIENT,
@@ -43,12 +38,13 @@ from .vocabulary import (
     RequestId,
     Side,
     member,
+    with_meta,
 )
-from .wire import LineSplitter, decode, encode
+from .wire import LineSplitter, Malformed, decode, encode
 
 ConfigT = TypeVar("ConfigT", bound=Config)
 _BYTES = (bytes, bytearray, memoryview)
-_SHUTDOWN, _CLOSED = ConnectionState.SHUTDOWN, ConnectionState.CLOSED
+_SHUTDOWN, _CLOSED, _CANCELLED = ConnectionState.SHUTDOWN, ConnectionState.CLOSED, Ending.CANCELLED
 
 
 class Dispatcher(Generic[ConfigT]):
@@ -62,20 +58,26 @@ class Dispatcher(Generic[ConfigT]):
         ids: Iterator[RequestId] | None = None,
     ) -> None:
         """`clock` gives the time in seconds, and `ids` the ids of our own requests."""
-        assert config.side is not None
         self.config = config
-        self._side: Side = config.side
-        self._peer = PEER[config.side]
+        self._side, self._peer = config.side, PEER[config.side]
         self._clock = clock
         self._ids = ids or count(1)
-        self._conn = Connection(config)
+        self._lifecycle = config.lifecycle or lifecycle.STOCK
+        self._judge = self._lifecycle._judge
+        self._conn = Connection(config.role)
+        self._session = Session(self._conn)
         self._lines = LineSplitter(config.limits.message_bytes)
         self._outbox = Outbox()
         self._events: list[Event] = []
         self._deadlines = Deadlines()
+        #: The peer's requests that the caller has been given, and has yet to answer.
         self._served: dict[Pending, Request] = {}
         self._drain_until = 0.0
         self._close_reason = ""
+
+    @property
+    def session(self) -> Session:
+        return self._session
 
     @property
     def state(self) -> ConnectionState:
@@ -84,17 +86,7 @@ class Dispatcher(Generic[ConfigT]):
     @property
     def agreement(self) -> Agreement | None:
         """What the handshake settled, once `initialize` has been answered."""
-        offer, answer = self._conn.offer, self._conn.answer
-        if offer is None or answer is None:
-            return None
-        return Agreement(
-            answer["protocolVersion"],
-            offer["capabilities"],
-            offer["clientInfo"],
-            answer["capabilities"],
-            answer["serverInfo"],
-            answer.get("instructions"),
-        )
+        return self._session.agreement
 
     @property
     def in_flight(self) -> int:
@@ -104,27 +96,40 @@ class Dispatcher(Generic[ConfigT]):
     # Input, output and time.
 
     def receive(
-        self, data: bytes | Json | list[Any], *, exchange: object = None, modern: bool = False
+        self,
+        data: bytes | Json | list[Any] | Message | Malformed,
+        *,
+        exchange: object = None,
+        modern: bool = False,
     ) -> list[Event]:
         """Take bytes in any chunking, or one decoded message, and return what happened.
 
-        A transport with exchanges, such as HTTP, names the one that carried the message, and
-        says with `modern` that its headers put a request in 2026-07-28.
+        A transport with exchanges, such as HTTP, names the one that carried the message. Bytes
+        are then one whole body. `modern` says that its headers put a request in 2026-07-28.
         """
-        if isinstance(data, _BYTES):
-            limits = self.config.limits
+        if exchange is None and isinstance(data, _BYTES):
+            conn, limits = self._conn, self.config.limits
             for line in self._lines.feed(bytes(data)):
-                self._receive(decode(line, limits), exchange, modern)
+                self._receive(parse.parse(conn, self._peer, decode(line, limits), None, modern))
+                if self._session._due:
+                    self._run_callbacks()
         elif isinstance(data, str):
             raise TypeError("receive() takes bytes or a decoded message, not str.")
+        elif isinstance(data, Message):
+            self._receive(data)
         else:
-            self._receive(data, exchange, modern)
+            self._receive(self.parse(data, exchange=exchange, modern=modern))
         return self._take_events()
+
+    def parse(self, body: Any, *, exchange: object = None, modern: bool = False) -> Message:
+        """Read one whole message, for a transport that has to look at it before `receive` does."""
+        value = decode(bytes(body), self.config.limits) if isinstance(body, _BYTES) else body
+        return parse.parse(self._conn, self._peer, value, exchange, modern)
 
     def receive_eof(self) -> list[Event]:
         """The peer's output has ended. What we owe it may still be sent, for a while."""
         for line in self._lines.feed(b"\n"):
-            self._receive(decode(line, self.config.limits), None, False)
+            self._receive(self.parse(line))
         if self._conn.state is not _CLOSED:
             reason = f"the {self._peer} closed its output"
             waiting = list(self._conn.ledgers[self._side])
@@ -146,12 +151,15 @@ class Dispatcher(Generic[ConfigT]):
         if self._events:
             return self._clock()
         due = self._deadlines.next()
-        if self._conn.state is _SHUTDOWN:
-            return self._drain_until if due is None else min(due, self._drain_until)
-        return due
+        if self._conn.state is not _SHUTDOWN:
+            return due
+        closes = self._drain_until if self.in_flight else self._clock()
+        return closes if due is None else min(due, closes)
 
     def tick(self) -> list[Event]:
         """Act on the deadlines that have passed. Calling it early does no harm."""
+        self._session._forbid_in_guard()
+        self._run_callbacks()
         now = self._clock()
         while pending := self._deadlines.pop_expired(now):
             if pending.ending is None:  # The caller may have sent its own cancel, with `notify`.
@@ -162,13 +170,17 @@ class Dispatcher(Generic[ConfigT]):
 
     def data_to_send(self) -> bytes:
         """Take the queued output, one message a line."""
-        lines = [outgoing[0] for outgoing in self.messages_to_send() if outgoing[0]]
+        queue, self._outbox.queue = self._outbox.queue, []
+        lines = []
+        for data, _, _ in queue:
+            if data:
+                lines.append(data)
         return b"\n".join(lines) + b"\n" if lines else b""
 
     def messages_to_send(self) -> list[Outgoing]:
         """Take the queued output, message by message, each with its exchange."""
         queue, self._outbox.queue = self._outbox.queue, []
-        return queue
+        return [*map(Outgoing._make, queue)]
 
     # What the caller can send.
 
@@ -176,13 +188,13 @@ class Dispatcher(Generic[ConfigT]):
         """Answer `request`. If it was cancelled meanwhile, nothing happens."""
         if request.version != MODERN and isinstance(result, dict) and "inputRequests" in result:
             raise ValueError(f"Only {MODERN} has input_required. Ask with a request instead.")
-        self._answer(self._ours(request), "result", result)
+        self._answer_for_caller(request, "result", result)
 
     def fail(self, request: Request, code: int, message: str, data: object = None) -> None:
         """Answer `request` with an error. If it was cancelled meanwhile, nothing happens."""
         error = {"code": code, "message": message}
-        self._answer(
-            self._ours(request), "error", error if data is None else {**error, "data": data}
+        self._answer_for_caller(
+            request, "error", error if data is None else {**error, "data": data}
         )
 
     def progress(
@@ -194,12 +206,13 @@ class Dispatcher(Generic[ConfigT]):
     ) -> None:
         """Report progress on `request`, if it asked for that and is still wanted."""
         pending = self._ours(request)
-        if pending.token is not None and pending.ending is not Ending.CANCELLED:
+        if pending.token is not None and pending.ending is not _CANCELLED:
             params = {"progress": progress, "total": total, "message": message}
             given = {key: value for key, value in params.items() if value is not None}
             self._notify(
                 "notifications/progress", {"progressToken": pending.token, **given}, pending
             )
+            self._run_callbacks()
 
     def cancel(self, request_id: RequestId, reason: str | None = None) -> None:
         """Withdraw one of our requests. If it has ended meanwhile, nothing happens."""
@@ -209,7 +222,7 @@ class Dispatcher(Generic[ConfigT]):
             pending = sharing[0]
             self._notify("notifications/cancelled", params, pending)
             self._deadlines.stop(pending)
-            self._close_if_drained()
+            self._run_callbacks()
         elif ledger.ended.complete and not ledger.ended.get(request_id) and self.state != _CLOSED:
             self._notify("notifications/cancelled", params)  # No request had this id, so it raises.
 
@@ -221,21 +234,35 @@ class Dispatcher(Generic[ConfigT]):
             raise ValueError("The request belongs to another connection.")
         return pending
 
-    def _send(self, payload: Json, about: Pending | None) -> tuple[Message, bytes]:
+    def _answer_for_caller(self, request: Request, outcome: str, body: Json) -> None:
+        pending = request._pending
+        if pending in self._served:
+            self._answer(pending, outcome, body)
+        else:
+            self._answer_other(request, outcome, body)
+        if self._session._due:
+            self._run_callbacks()
+
+    def _answer_other(self, request: Request, outcome: str, body: Json) -> None:
+        """For a request that is not in flight here. The machine says whether that is a mistake."""
+        self._answer(self._ours(request), outcome, body)
+
+    def _send(self, message: Message, payload: Json) -> bytes:
+        """Put our own message to the machine, and return its bytes."""
         data = encode(payload)  # First, since it can raise.
-        exchange = about.message.exchange if about and not about.ending else None
-        message = classify(self._conn, self._side, payload, exchange, about)
-        if not judge(self._conn, message):
-            breach = message.breaches[-1]
-            raise LocalProtocolError(violation_of(breach, message), breach.fault.data)
-        return message, data
+        verdict = self._judge(self._session, message)
+        if verdict.stopped_by is not None:
+            assert verdict.fault is not None
+            raise LocalProtocolError(verdict.violations[verdict.stopped_by], verdict.fault.data)
+        return data
 
     def _notify(self, method: str, params: Json | None, about: Pending | None = None) -> None:
         payload: Json = {"jsonrpc": "2.0", "method": method}
         if params is not None:
             payload["params"] = params
-        message, data = self._send(payload, about)
-        self._outbox.queue.append(Outgoing(data, message.exchange, False))
+        exchange = _exchange_of(about)
+        message = parse.notification(self._conn, self._side, payload, exchange, about=about)
+        self._outbox.queue.append((self._send(message, payload), exchange, False))
 
     def _request(
         self,
@@ -253,107 +280,117 @@ class Dispatcher(Generic[ConfigT]):
             params = with_meta(params, {"progressToken": request_id})
         if params is not None:
             payload["params"] = params
-        message, data = self._send(payload, about)
-        self._outbox.queue.append(Outgoing(data, message.exchange, False))
-        assert message.request is not None
+        message = parse.request(self._conn, self._side, payload, _exchange_of(about))
+        self._outbox.queue.append((self._send(message, payload), message.exchange, False))
+        pending = self._conn.ledgers[self._side].by_id[request_id][-1]
         timeout = timeout or self.config.request_timeout
-        longest = self.config.max_request_timeout
-        self._deadlines.start(message.request, self._clock(), timeout, longest)
-        return message.request
+        self._deadlines.start(pending, self._clock(), timeout, self.config.max_request_timeout)
+        return pending
 
-    def _answer(self, pending: Pending, outcome: str, body: Json) -> None:
-        if pending.ending is Ending.CANCELLED:
+    def _answer(self, pending: Pending, outcome: str, body: Json, rule: Rule | None = None) -> None:
+        if pending.ending is _CANCELLED:
             return
-        if pending.message.revision == MODERN and isinstance(body, dict):
+        asked = pending.message
+        if asked.revision == MODERN and isinstance(body, dict):
             body = self._in_modern_form(pending, outcome, body)
-        _, data = self._send({"jsonrpc": "2.0", "id": pending.id, outcome: body}, pending)
+        payload = {"jsonrpc": "2.0", "id": pending.id, outcome: body}
+        message = parse.response(self._conn, self._side, payload, asked.exchange, pending)
+        data = self._send(message, payload)
         self._served.pop(pending, None)
+        if outcome == "error":
+            data = ErrorAnswer(data, body["code"], rule)
         self._outbox.answer(pending, data)
-        if self._conn.state is _SHUTDOWN:
-            self._close_if_drained()
 
     def _in_modern_form(self, pending: Pending, outcome: str, body: Json) -> Json:
         return body
 
     # Receiving.
 
-    def _receive(self, value: Any, exchange: object, modern: bool, nested: bool = False) -> None:
-        if nested and isinstance(value, list):
-            value = None  # A batch inside a batch is an invalid request like any other.
-        message = classify(self._conn, self._peer, value, exchange, None, modern)
-        taken = judge(self._conn, message)
-        if message.breaches:
-            self._report(message)
-        if self._conn.state is _CLOSED:
+    def _receive(self, message: Message, in_batch: bool = False) -> None:
+        conn = self._conn
+        verdict = self._judge(self._session, message)
+        if verdict.violations:
+            self._report(verdict)
+        if conn.state is _CLOSED:
             return
-        if message.is_response:
-            self._on_response(message, taken)
-        elif message.id is not None:
-            assert message.request is not None
-            self._outbox.expect(message.request)
-            if taken:
-                self._on_request(message, message.request)
+        if message.id is not None:
+            # Even a refused request has entered the ledger.
+            pending = conn.ledgers[message.sender].by_id[message.id][-1]
+            if in_batch:
+                self._outbox.expect(pending)
+            if verdict.stopped_by is None:
+                self._on_request(pending, verdict)
             else:
-                self._refuse(message.request, message.breaches[-1])
-        elif not taken:
-            self._refuse_anonymously(message)
+                self._refuse(pending, verdict)
+        elif message.is_response:
+            self._on_response(message, verdict)
+        elif not verdict:
+            self._refuse_anonymously(message, verdict)
         elif message.members is not None:
-            self._outbox.begin_batch(exchange)
-            for inner in message.members:
-                self._receive(inner, exchange, modern, nested=True)
+            self._outbox.begin_batch(message.exchange)
+            for value in message.members:
+                self._receive(parse.batch_member(conn, message, value), in_batch=True)
             self._outbox.end_batch()
         else:
             self._on_notification(message)
 
-    def _report(self, message: Message) -> None:
-        for breach in message.breaches:
-            if not breach.rule.crosses:
-                self._events.append(violation_of(breach, message))
+    def _report(self, verdict: Verdict) -> None:
+        self._events += (found for rule, found in verdict.violations.items() if not rule.crosses)
 
-    def _on_request(self, message: Message, pending: Pending) -> None:
-        if message.method == "ping":
+    def _on_request(self, pending: Pending, verdict: Verdict) -> None:
+        if pending.message.method == "ping":
             self._answer(pending, "result", {})
             return
-        params = message.body or {}
-        if message.breaches and any(b.rule.id == "task-gate" for b in message.breaches):
-            params = {key: value for key, value in params.items() if key != "task"}
-        if message.revision == MODERN:
+        request = self._served[pending] = self._as_event(pending)
+        if verdict.violations and verdict.reaction is Reaction.SERVE_WITHOUT_TASK:
+            request.params = {key: value for key, value in request.params.items() if key != "task"}
+        self._events.append(request)
+
+    def _as_event(self, pending: Pending) -> Request:
+        message = pending.message
+        version = message.revision
+        if version == MODERN:
             capabilities = message.meta[META_CAPABILITIES]
             info = member(message.meta, META_CLIENT_INFO)
         else:
             opening = self._conn.offer if self._peer is CLIENT else self._conn.answer
             assert opening is not None
+            assert version is not None
             capabilities = opening["capabilities"]
             info = opening["clientInfo" if self._peer is CLIENT else "serverInfo"]
-        assert message.revision is not None
-        request = Request(
-            pending.id, message.method, params, message.revision, capabilities, info,
+        return Request(
+            pending.id, message.method, message.body or {}, version, capabilities, info,
             message.exchange, pending,
         )  # fmt: skip
-        self._served[pending] = request
-        self._events.append(request)
 
-    def _refuse(self, pending: Pending, breach: Breach) -> None:
-        self._answer(pending, "error", _error_for(breach))
+    def _refuse(self, pending: Pending, verdict: Verdict) -> None:
+        items = LIST_KEYS.get(pending.message.method)
+        if verdict.reaction is Reaction.DROP:
+            self._conn.ledgers[self._peer].settle(pending, _CANCELLED)
+            self._outbox.answer(pending, b"")
+        elif verdict.reaction is Reaction.EMPTY_LIST and items and self._side is SERVER:
+            self._answer(pending, "result", {items: []})
+        else:
+            self._answer(pending, "error", verdict.error(), verdict.stopped_by)
 
-    def _refuse_anonymously(self, message: Message) -> None:
+    def _refuse_anonymously(self, message: Message, verdict: Verdict) -> None:
         # Text on a server's stdout is nearly always a stray print, and answering it helps nobody.
-        if self._side is SERVER and earns_anonymous_error(message):
-            _, data = self._send(
-                {"jsonrpc": "2.0", "error": _error_for(message.breaches[-1])}, None
-            )
-            self._outbox.answer_anonymously(data, message.exchange)
+        if self._side is SERVER and parse.earns_anonymous_error(message):
+            error = verdict.error()
+            payload = {"jsonrpc": "2.0", "error": error}
+            data = self._send(parse.response(self._conn, SERVER, payload), payload)
+            answer = ErrorAnswer(data, error["code"], verdict.stopped_by)
+            self._outbox.answer_anonymously(answer, message.exchange)
 
-    def _on_response(self, message: Message, taken: bool) -> None:
+    def _on_response(self, message: Message, verdict: Verdict) -> None:
         pending = message.request
-        if pending is None:
-            return
-        if taken:
+        if verdict.fault is not None:
+            if pending := verdict.fault.meant_for or pending:
+                self._give_up(pending, "invalid", verdict.fault.cause)
+        elif pending is not None:
             self._deadlines.stop(pending)
             result = message.body if message.error is None else None
             self._conclude(Response(pending.id, pending.message.method, result, message.error))
-        else:
-            self._give_up(pending, "invalid", message.breaches[-1].fault.cause)
 
     def _on_notification(self, message: Message) -> None:
         pending = message.request
@@ -367,15 +404,26 @@ class Dispatcher(Generic[ConfigT]):
             self._deadlines.extend(pending, self._clock())
         # Which request a log belongs to is only a guess.
         named = pending.id if pending and message.reference is not None else None
-        self._events.append(Notification(message.method, message.body or {}, named))
+        self._events.append(Notification(message.method, message.params, named))
 
     def _withdraw(self, pending: Pending, reason: str | None) -> None:
         if request := self._served.pop(pending, None):
             self._events.append(Cancelled(request, reason))
 
+    def _run_callbacks(self) -> None:
+        self._lifecycle._run_due(self._session)
+
     def _take_events(self) -> list[Event]:
-        if self._conn.state is _SHUTDOWN:
-            self._close_if_drained()
+        """The connection closes here alone, so that the caller who sees CLOSED has `Closed` too."""
+        session = self._session
+        if session._running is not None:
+            return []  # A callback has called us. The events are for the call that ran it.
+        if session._due:
+            self._run_callbacks()
+        if self._conn.state is _SHUTDOWN and not self.in_flight:
+            self._judge(session, Message(self._side, Kind.DRAINED, self._conn.revision))
+            self._events.append(Closed(self._close_reason))
+            self._run_callbacks()
         events, self._events = self._events, []
         return events
 
@@ -400,21 +448,20 @@ class Dispatcher(Generic[ConfigT]):
         """Stop waiting for our request. An answer that still comes is dropped quietly."""
         self._deadlines.stop(pending)
         if pending.ending is None:
-            self._conn.ledgers[self._side].settle(pending, Ending.CANCELLED)
+            self._conn.ledgers[self._side].settle(pending, _CANCELLED)
 
     def _begin_shutdown(self, sender: Side, kind: Kind, reason: str, drain: float | None) -> None:
+        had_begun = self._conn.state is _SHUTDOWN
+        self._report(self._judge(self._session, Message(sender, kind, self._conn.revision)))
         until = self._clock() + (self.config.drain_timeout if drain is None else drain)
-        if self._conn.state is _SHUTDOWN:
+        if had_begun:
             self._drain_until = min(until, self._drain_until)
         else:
             self._drain_until, self._close_reason = until, reason
-        message = Message(sender, kind, self._conn.revision)
-        judge(self._conn, message)
-        self._report(message)
-        self._wind_down()
+        self._end_open_ended_requests()
 
-    def _wind_down(self) -> None:
-        """End what would otherwise last for ever."""
+    def _end_open_ended_requests(self) -> None:
+        """End what would otherwise keep the connection from ever draining, such as a listen."""
 
     def _abandon_work(self) -> None:
         for pending in self._conn.ledgers[self._side]:
@@ -422,27 +469,11 @@ class Dispatcher(Generic[ConfigT]):
         cause = f"The {self._side} shut down before it had finished."
         for pending in self._conn.ledgers[self._peer]:
             self._withdraw(pending, self._close_reason)
-            error = {"code": INTERNAL_ERROR, "message": cause, "data": {"rule": "shutting-down"}}
-            self._answer(pending, "error", error)
-            pending.ending = Ending.CANCELLED  # So that the handler's own late answer is quiet.
-
-    def _close_if_drained(self) -> None:
-        if self._conn.state is _SHUTDOWN and not self.in_flight:
-            judge(self._conn, Message(self._side, Kind.DRAINED, self._conn.revision))
-            self._events.append(Closed(self._close_reason))
+            error = {"code": INTERNAL_ERROR, "message": cause, "data": {"rule": shutting_down.id}}
+            self._answer(pending, "error", error, shutting_down)
+            pending.ending = _CANCELLED  # So that the handler's own late answer is quiet.
 
 
-def with_meta(params: Json | None, meta: Json) -> Json:
-    """A copy of `params` with `meta` added to its `_meta`. What was there already wins."""
-    if not params:
-        return {"_meta": meta}
-    return {**params, "_meta": {**meta, **member(params, "_meta")}}
-
-
-def _error_for(breach: Breach) -> Json:
-    rule, fault = breach.rule, breach.fault
-    return {
-        "code": fault.code or rule.code,
-        "message": f"{fault.cause} {rule.fix}",
-        "data": {"rule": rule.id, **(fault.data or {})},
-    }
+def _exchange_of(request: Pending | None) -> object:
+    """The exchange that carried `request`, while that is still open."""
+    return request.message.exchange if request and not request.ending else None

@@ -4,9 +4,7 @@ from typing import Literal, TypeAlias
 
 from attrs import define, field, frozen
 
-from .ledger import Pending
-from .message import Message
-from .rules.base import Breach
+from .message import Pending
 from .violation import Violation
 from .vocabulary import Json, RequestId
 
@@ -99,10 +97,3 @@ class Closed:
 Event: TypeAlias = (
     Ready | Request | Notification | Response | Cancelled | Failed | Violation | Closed
 )
-
-
-def violation_of(breach: Breach, message: Message) -> Violation:
-    rule, fault = breach.rule, breach.fault
-    line = (fault.culprit or message).line
-    section = rule.citation(message.revision, fault.section)
-    return Violation(rule.id, breach.level, breach.by, fault.cause, rule.fix, section, line)

@@ -1,50 +1,22 @@
 """One side's requests: those in flight, and how recent ones ended."""
 
 from collections.abc import Iterator
-from enum import Enum, auto
 from typing import Any
 
 from attrs import Factory, define
 
-from .message import Message
-from .vocabulary import META_LOG_LEVEL, Json, RequestId, is_id
-
-
-class Ending(Enum):
-    ANSWERED = auto()
-    #: Answered outside any handshake session, so that its id may be used again.
-    ANSWERED_ALONE = auto()
-    CANCELLED = auto()
-    #: Only for tokens: the response may have started a task, which goes on reporting.
-    TASK = auto()
+from .message import Ending, Message, Pending
+from .vocabulary import META_LOG_LEVEL, RequestId, is_id
 
 
 @define(eq=False)
-class Pending:
-    """A request in the ledger."""
-
-    message: Message
-    id: RequestId
-    token: RequestId | None = None
-    #: It broke a rule, so all that it is owed is an error.
-    refused: bool = False
-    #: It shares its id or token with another, so what names it may mean the other.
-    ambiguous: bool = False
-    #: No answer is owed, though one may come and no cancel took effect.
-    excused: bool = False
-    progress: float | None = None
-    #: For a listen, the filter that the server acknowledged.
-    granted: Json | None = None
-    ending: Ending | None = None
-
-
-@define(eq=False)
-class Memory:
+class Endings:
     """How ids or tokens ended: at least the last `size` of them, or all if that is `None`."""
 
     size: int | None
     #: Whether a key that is not here was never used.
     complete: bool = True
+    # When the recent ones fill up they become the older ones, so forgetting costs nothing.
     _recent: dict[RequestId, Ending] = Factory(dict)
     _older: dict[RequestId, Ending] = Factory(dict)
 
@@ -65,10 +37,10 @@ _Index = dict[RequestId, list[Pending]]
 class Ledger:
     """Every operation takes constant time, however many requests are in flight."""
 
-    ended: Memory
-    spent_tokens: Memory
+    ended: Endings
+    spent_tokens: Endings
     count: int = 0
-    # Lists, because a faulty client, or any client over HTTP, can use one id twice at once.
+    # Lists, oldest first: a faulty client, or any client over HTTP, can use one id twice at once.
     by_id: _Index = Factory(dict)
     by_token: _Index = Factory(dict)
     # Dicts as ordered sets.
@@ -76,38 +48,36 @@ class Ledger:
     wanting_logs: dict[Pending, None] = Factory(dict)
     #: A request that asked for logs was cancelled, so a stray log may have crossed the cancel.
     cancelled_logs: bool = False
-    #: A log hid the target of a cancel, so a request here may not be in flight at all.
-    blurred: bool = False
-    #: A log hid a request's params, and with them any token, log level or URI.
-    hidden: bool = False
+    #: A `resources/subscribe` was cancelled, and may have taken effect all the same.
+    cancelled_subscribe: bool = False
 
     def __iter__(self) -> Iterator[Pending]:
         return iter([pending for sharing in self.by_id.values() for pending in sharing])
 
-    def lookalike(self, echoed: object) -> Pending | None:
-        """The request in flight whose id is `echoed` but for its type."""
+    def with_other_id_type(self, echoed: object) -> Pending | None:
+        """The request in flight whose id is `echoed` but for its type, as 1 is for "1"."""
         key: Any = str(echoed) if type(echoed) is int else echoed
         if isinstance(echoed, str) and echoed.removeprefix("-").isdecimal() and len(echoed) < 40:
             key = int(echoed)
         sharing = self.by_id.get(key) if is_id(key) else None
         return sharing[0] if sharing else None
 
-    def enter(self, message: Message, *, refused: bool = False) -> None:
-        assert message.id is not None
-        pending = message.request = Pending(message, message.id, None, refused)
+    def enter(self, message: Message, refused: bool = False) -> Pending:
+        request_id = message.id
+        assert request_id is not None
+        pending = Pending(message, request_id, refused)
         self.count += 1
-        _add(self.by_id, pending.id, pending)
-        if message.meta:
-            token = message.meta.get("progressToken")
+        _add(self.by_id, request_id, pending)
+        if meta := message.meta:
+            token = meta.get("progressToken")
             if token is not None and is_id(token):
                 pending.token = token
                 _add(self.by_token, token, pending)
-            if META_LOG_LEVEL in message.meta:
+            if META_LOG_LEVEL in meta:
                 self.wanting_logs[pending] = None
         if message.method == "subscriptions/listen":
             self.listens[pending] = None
-        if message.opaque:
-            self.hidden = True
+        return pending
 
     def settle(self, pending: Pending, ending: Ending) -> None:
         pending.ending = ending
@@ -121,8 +91,8 @@ class Ledger:
         if pending in self.wanting_logs:
             del self.wanting_logs[pending]
             self.cancelled_logs |= ending is Ending.CANCELLED
-        self.listens.pop(pending, None)
-        pending.message.request = None  # Without the cycle, both are freed at once.
+        if self.listens:
+            self.listens.pop(pending, None)
 
 
 def _add(index: _Index, key: RequestId, pending: Pending) -> None:

@@ -1,132 +1,177 @@
-"""The table as a `transitions` machine, and the one function that fires it.
+"""A `transitions.Machine` whose states and edges are fixed, and whose callbacks run afterwards.
 
-A single machine serves every connection. Connections are never added to it as models: each
-trigger is handed its own, so a connection costs the machine no memory and no time to set up.
+The lifecycle is checked against a formal model, and that check says nothing about a machine with
+other edges. So embedders may hang callbacks on it but may not reshape it. Every feature of
+`transitions` either works here as its README says, or raises and says why.
+
+Stock callbacks run in the middle of a transition, where one that raises leaves the model half
+moved, and one that sends a message fires the machine from inside itself. Here a firing only
+records its `EventData`. The owner of the model passes that to `_run_callbacks` once the message is
+settled, and the callbacks run in the stock order. The one visible difference is that `before` and
+`on_exit` callbacks find the model already in its new state. `event.state` is still the old one.
 """
 
+import inspect
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from typing import Any, NoReturn
 
-from transitions import EventData, Machine, MachineError, State, Transition
+from transitions import Event, EventData, Machine, MachineError, State, Transition
+from transitions.core import listify
 
-from . import effects
-from .connection import Connection, ConnectionState
-from .message import Kind, Message
-from .rules.base import UNKNOWN, Breach, Fault, GuardedRule, Reaction
-from .table import EDGES, NO_EDGE, Edge
-from .violation import Level
-
-#: Every firing is logged here at DEBUG.
 logger = logging.getLogger("mcpfsm.machine")
 
-
-class _GuardedEdge(Transition):
-    """One row, from one of its sources.
-
-    The stock class would stop at the first failed guard without saying which it was, and would
-    write a line to the host's log for each callback.
-    """
-
-    def __init__(self, source: str, dest: str, *unused: object, edge: Edge) -> None:
-        super().__init__(source, dest)
-        self.edge, self.kind = edge, edge.kind
-        self.guards = tuple((rule.guard, rule) for rule in edge.rules)
-
-    def execute(self, event_data: EventData) -> bool:
-        message: Message = event_data.args[0]  # type: ignore[index]
-        if message.kind is not self.kind:
-            return False
-        edge = self.edge
-        if edge.sender is not None and edge.sender is not message.sender:
-            return False
-        conn: Connection = event_data.model  # type: ignore[assignment]
-        message.edge = edge
-        for guard, rule in self.guards:
-            fault = guard(conn, message)
-            if fault is not None and _stops(conn, message, rule, fault):
-                return False
-        edge.effect(conn, message)
-        if self.dest is not None:
-            event_data.machine.set_state(self.dest, conn)
-        return True
+FIXED_SHAPE = "The states, edges and guards are the protocol's, and cannot be added or removed."
+_NO_MODELS = "One machine serves any number of models and holds none. Only a message moves one."
+_NO_PREPARE = (
+    "A prepare callback would have to run before the guards, and callbacks run only once a "
+    "message is settled. Use a guard."
+)
+_CALLBACK_LISTS = frozenset(
+    {"before", "after", "on_enter", "on_exit", "on_final", "on_exception", "finalize_event"}
+    | {"before_state_change", "after_state_change"}
+)
 
 
-def _stops(conn: Connection, message: Message, rule: GuardedRule, fault: Fault) -> bool:
-    """Note a guard's complaint on the message, and say whether it stops the message."""
-    level = rule.level(message.revision)
-    if level is None and message.revision is not None:
-        return False
-    if level is None or fault is UNKNOWN:
-        message.unjudged += (rule,)
-        return False
-    own = message.sender is conn.stance.side
-    if fault.open or (rule.crosses and not own):
-        level = Level.ADVICE
-    message.breaches += (Breach(rule, fault, level, message.sender),)
-    if own:
-        return True
-    if fault.harmless or rule.reaction is Reaction.SERVE:
-        return False
-    return rule.reaction is Reaction.REFUSE or not conn.stance.tolerant
+def refusing(why: str) -> Callable[..., NoReturn]:
+    """A method that raises, in place of one that `transitions` offers and we cannot honour."""
+
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        raise MachineError(why)
+
+    return refuse
 
 
-class _NamedState(State):
-    """Keeps its name, which the stock class derives from the enum twice in each trigger."""
+class FixedList(list[Any]):
+    """Reads like the list that `transitions` has in its place, and refuses every change."""
 
-    name = ""
-
-    def __init__(self, name: ConnectionState) -> None:
-        super().__init__(name, final=name is ConnectionState.CLOSED)
-        self.name = name.name
+    append = extend = insert = remove = pop = clear = sort = reverse = refusing(FIXED_SHAPE)
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = refusing(FIXED_SHAPE)
 
 
-class Lifecycle(Machine):
-    """The `transitions` machine for a table of edges."""
+class _NoPrepare(FixedList):
+    append = extend = insert = __iadd__ = refusing(_NO_PREPARE)
 
-    transition_cls = _GuardedEdge
 
-    def __init__(self, edges: Iterable[Edge]) -> None:
+class _FixedDict(dict[Any, Any]):
+    pop = popitem = clear = update = setdefault = refusing(FIXED_SHAPE)
+    __setitem__ = __delitem__ = __ior__ = refusing(FIXED_SHAPE)
+
+
+class _BySource(_FixedDict):
+    def __missing__(self, source: str) -> FixedList:
+        return FixedList()  # As the stock defaultdict does, but without adding the key.
+
+
+class _Callbacks(list[Any]):
+    """Refuses at once what could only fail later, when nobody would be there to see it."""
+
+    def __init__(self, callbacks: Iterable[Any] = ()) -> None:
+        for callback in callbacks:
+            self.append(callback)
+
+    def append(self, callback: Any) -> None:
+        if inspect.iscoroutinefunction(callback):
+            raise TypeError("Nothing would await this callback. Make it a plain def.")
+        if not (callable(callback) or isinstance(callback, str)):
+            raise TypeError(f"A callback is a function or the name of one, not {callback!r}.")
+        super().append(callback)
+
+
+class Fixed:
+    """Once `fix` has been called, the only attributes that can be assigned are the callbacks."""
+
+    _is_fixed = False
+
+    def fix(self) -> None:
+        self._is_fixed = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _CALLBACK_LISTS:
+            value = _Callbacks(listify(value))
+        elif name in ("prepare", "prepare_event"):
+            if value:
+                raise MachineError(_NO_PREPARE)
+            value = _NoPrepare()
+        elif self._is_fixed and self._belongs_to_transitions(name):
+            raise MachineError(f"{name} cannot be set. {FIXED_SHAPE}")
+        super().__setattr__(name, value)
+
+    def _belongs_to_transitions(self, name: str) -> bool:
+        is_setting = name == "queued" or name.startswith(("on_", "before_", "after_", "prepare_"))
+        return is_setting or (not name.startswith("_") and hasattr(self, name))
+
+
+class FixedState(Fixed, State):
+    def __init__(self, value: Enum, final: bool) -> None:
+        super().__init__(value, final=final)
+        self.fix()
+
+
+class FixedTransition(Fixed, Transition):
+    execute = refusing(_NO_MODELS)
+
+
+class FixedEvent(Fixed, Event):
+    """A subclass says in `trigger` how a firing finds its transition and asks its conditions."""
+
+    add_transition = refusing(FIXED_SHAPE)
+
+    def __init__(self, name: str, machine: Machine, transitions: Iterable[Transition]) -> None:
+        super().__init__(name, machine)
+        by_source: dict[str, list[Transition]] = {}
+        for transition in transitions:
+            by_source.setdefault(str(transition.source), []).append(transition)
+        fixed = _BySource({source: FixedList(each) for source, each in by_source.items()})
+        self.transitions = fixed  # type: ignore[assignment]
+        self.fix()
+
+
+class FixedMachine(Fixed, Machine):
+    """Takes the stock class's arguments for callbacks, and its `name`."""
+
+    def __init__(
+        self,
+        states: Iterable[FixedState],
+        events: Callable[[Machine], Iterable[FixedEvent]],
+        options: Mapping[str, Any],
+    ) -> None:
+        """The first of `states` is the initial one. `events` builds this machine's triggers."""
+        for name in options.keys() - _CALLBACK_LISTS - {"name", "prepare_event"}:
+            raise TypeError(f"{type(self).__name__} takes no {name}. {FIXED_SHAPE} {_NO_MODELS}")
         # With automatic transitions, `to_READY` would skip the handshake.
         super().__init__(
-            model=None,
-            states=[_NamedState(state) for state in ConnectionState],
-            initial=ConnectionState.DISCONNECTED,
-            auto_transitions=False,
+            model=None, initial=None, send_event=True, auto_transitions=False, **options
         )
-        self.trigger_of: dict[Kind, str] = {}
-        for edge in edges:
-            self.trigger_of[edge.kind] = edge.trigger
-            self.add_transition(edge.trigger, list(edge.sources), edge.destination, edge=edge)
+        self.states = _FixedDict({state.name: state for state in states})  # type: ignore[assignment]
+        self.events = _FixedDict({event.name: event for event in events(self)})
+        self.initial = next(iter(self.states))
+        self.fix()
 
-    def get_model_state(self, model: object) -> State:
-        return self.states[model.state]  # type: ignore[attr-defined]
+    add_state = add_states = add_transition = add_transitions = refusing(FIXED_SHAPE)
+    add_ordered_transitions = remove_transition = refusing(FIXED_SHAPE)
+    add_model = remove_model = set_state = dispatch = refusing(_NO_MODELS)
 
+    def _run_callbacks(self, event: EventData) -> None:
+        """Run the callbacks of one firing. `event.state` is its source, to begin with."""
+        transition = event.transition
+        if event.result and transition is not None:
+            self._run_each([*self.before_state_change, *transition.before], event)
+            if transition.dest is not None:
+                self._run_each(self.get_state(transition.source).on_exit, event)
+                destination = event.state = self.get_state(transition.dest)
+                self._run_each(destination.on_enter, event)
+                self._run_each(self.on_final if destination.final else (), event)
+            self._run_each([*transition.after, *self.after_state_change], event)
+        self._run_each(self.finalize_event, event)
 
-MACHINE = Lifecycle(EDGES)
-
-
-def judge(conn: Connection, message: Message) -> bool:
-    """Fire the machine for `message`, and say whether it went through.
-
-    Either way, `message.breaches` has the rules that it broke. If it was stopped, the last of
-    them stopped it. Our own message then changed nothing, and a peer's changed only the ledger.
-    """
-    source, trigger = conn.state, MACHINE.trigger_of[message.kind]
-    try:
-        taken = MACHINE.events[trigger].trigger(conn, message)
-    except MachineError:  # The trigger has no row at all in this state.
-        taken = False
-    if not taken:
-        if message.edge is None:
-            fault = NO_EDGE.guard(conn, message)
-            assert fault is not None
-            _stops(conn, message, NO_EDGE, fault)
-        if message.sender is not conn.stance.side:
-            effects.refuse(conn, message)
-    if logger.isEnabledFor(logging.DEBUG):
-        outcome = conn.state if taken else f"stopped by {message.breaches[-1].rule.id}"
-        what = f"{message.kind.value} {ascii(message.method[:80]) if message.method else ''}"
-        logger.debug(
-            "%s --%s--> %s: %s's %s", source, trigger, outcome, message.sender, what.strip()
-        )
-    return taken
+    def _run_each(self, callbacks: Iterable[Any], event: EventData, report: bool = True) -> None:
+        for callback in tuple(callbacks):
+            try:
+                self.callback(callback, event)
+            except Exception as error:
+                logger.exception("The callback %r failed.", callback)
+                if report:
+                    event.error = error
+                    self._run_each(self.on_exception, event, report=False)

@@ -1,21 +1,21 @@
-"""A message as the table sees it."""
+"""A message as the table sees it, and a request that waits for its answer.
+
+The two belong together: a request in flight keeps its message, and a later message, such as the
+answer or a cancel, points to the request that it names.
+"""
 
 from __future__ import annotations
 
-from enum import Enum
-from typing import TYPE_CHECKING, Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from attrs import define
 
 from .vocabulary import Json, RequestId, Side
+from .wire import Malformed
 
-if TYPE_CHECKING:
-    from .ledger import Pending
-    from .rules.base import Breach, GuardedRule
-    from .table import Edge
-    from .wire import Flaw
-
-_ABSENT: Json = {}  # Shared, which is safe because nothing writes to a message's body.
+#: Stands for `params` or `_meta` that were left out. Nothing writes to it, so it can be shared.
+ABSENT: Json = {}
 
 
 class Kind(Enum):
@@ -45,35 +45,71 @@ class Kind(Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and this is on the hot path.
 
 
-@define(eq=False)
-class Message:
-    """One message, or one step of shutting down, and what the machine made of it."""
+# A named tuple, since a frozen attrs class takes several times as long to build.
+class Message(NamedTuple):
+    """What came, or is about to be sent: one message, or one step of shutting down.
+
+    It never changes. What the machine made of it is in the `Verdict`.
+    """
 
     sender: Side
     kind: Kind
     #: The revision that it is judged by. `None` is some handshake revision, not known which.
     revision: str | None
+    #: Only a request has one. A response's is its `reference`.
     id: RequestId | None = None
     #: For a response, the method of the request that it answers.
     method: str = ""
     #: `params` or `result`.
-    body: Json = _ABSENT
-    meta: Json = _ABSENT
-    #: The request that it is, answers, cancels or reports on.
+    body: Json = ABSENT
+    meta: Json = ABSENT
+    #: The HTTP exchange that carried it.
+    exchange: object = None
+    #: The request that it answers, cancels or reports on, if that is known.
     request: Pending | None = None
-    error: Json | None = None
     #: The id or token by which it names that request.
     reference: Any = None
     is_response: bool = False
+    error: Json | None = None
+    #: Not all of it is known: a log cut its body, or it names an id that two requests share.
+    partial: bool = False
     members: list[Any] | None = None
-    flaw: Flaw | None = None
-    #: A log cut or summarised its body, or it cannot be told which request it belongs to.
-    opaque: bool = False
-    #: The HTTP exchange that carried it.
-    exchange: object = None
+    malformed: Malformed | None = None
+    #: Where and when a recording has it.
     line: int | None = None
     time: float | None = None
 
-    edge: Edge | None = None
-    breaches: tuple[Breach, ...] = ()
-    unjudged: tuple[GuardedRule, ...] = ()
+    @property
+    def params(self) -> Json:
+        """The params of a request or a notification, empty if it has none."""
+        return self.body or {}
+
+
+class Ending(Enum):
+    """How a request left the ledger."""
+
+    ANSWERED = auto()
+    #: Answered outside any handshake session, so that its id may be used again.
+    ANSWERED_STATELESS = auto()
+    CANCELLED = auto()
+    #: Only for tokens: the response may have started a task, which goes on reporting.
+    TASK = auto()
+
+
+@define(eq=False)
+class Pending:
+    """A request in the ledger."""
+
+    message: Message
+    id: RequestId
+    #: It broke a rule, so all that it is owed is an error.
+    refused: bool = False
+    token: RequestId | None = None
+    #: It shares its id or token with another, so what names it may mean the other.
+    ambiguous: bool = False
+    #: Its sender has stopped waiting without a valid cancel. An answer is legal, and so is none.
+    answer_optional: bool = False
+    progress: float | None = None
+    #: For a listen, the filter that the server acknowledged.
+    granted: Json | None = None
+    ending: Ending | None = None

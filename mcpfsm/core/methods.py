@@ -1,6 +1,7 @@
 """Every method: who sends it, in which revisions, and which capability it needs."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 
 from attrs import field, frozen
 
@@ -104,6 +105,7 @@ METHODS: Mapping[str, Method] = {
     )
 }
 
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 RESOURCE_UPDATED = "notifications/resources/updated"
 #: The notifications that announce a change, and the `subscriptions/listen` filter of each.
 LISTEN_FILTERS: Mapping[str, str] = {
@@ -123,6 +125,19 @@ LIST_KEYS: Mapping[str, str] = {
 CACHEABLE = frozenset({"server/discover", "resources/read", *LIST_KEYS} - {"tasks/list"})
 MAY_NEED_INPUT = ("tools/call", "prompts/get", "resources/read")
 INPUT_METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
+
+
+def as_method(method: str | Method) -> Method:
+    """The standard method of that name, or a new one, unless the name looks like a misspelling."""
+    if isinstance(method, Method):
+        return method
+    if not isinstance(method, str):
+        raise TypeError('Name the method in the decorator, such as "tools/call".')
+    if method in METHODS:
+        return METHODS[method]
+    if meant := get_close_matches(method, METHODS, 1, cutoff=0.85):
+        raise ValueError(f"Did you mean {meant[0]!r}? If not, pass Method({method!r}).")
+    return Method(method)
 
 
 def declares(capabilities: Json, path: Capability) -> bool:
@@ -170,11 +185,23 @@ def lacks_context(capabilities: Json, method: str, params: Json) -> bool:
     )
 
 
-def covers(subscribed: object, uri: object) -> bool:
-    """Whether `uri` is one of the `subscribed` URIs, or lies under one."""
+def listened_uris(params: Json) -> list[str]:
+    """The resources that a `subscriptions/listen` asks to hear of."""
+    wanted = member(params, "notifications").get(LISTEN_FILTERS[RESOURCE_UPDATED])
+    return [uri for uri in wanted if isinstance(uri, str)] if isinstance(wanted, list) else []
+
+
+def covering(subscribed: object, uri: object) -> str | None:
+    """The one of the `subscribed` URIs that is `uri`, or else one that `uri` lies under."""
     if not isinstance(uri, str) or not isinstance(subscribed, list | set):
+        return None
+    if uri in subscribed:
+        return uri
+    return next((parent for parent in subscribed if _lies_under(uri, parent)), None)
+
+
+def _lies_under(uri: str, parent: object) -> bool:
+    # A scheme alone, such as `notes:` or `notes://`, is no resource and so has no parts.
+    if not isinstance(parent, str) or parent.endswith((":", ":/", "://")):
         return False
-    return uri in subscribed or any(
-        isinstance(parent, str) and uri.startswith(parent.removesuffix("/") + "/")
-        for parent in subscribed
-    )
+    return uri.startswith(parent.removesuffix("/") + "/")

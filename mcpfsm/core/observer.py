@@ -1,29 +1,22 @@
 """A judge of both sides that takes no part: for gateways, logs and tests."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-from attrs import evolve
-
-from .classify import classify
-from .config import Stance
-from .connection import Connection, ConnectionState
-from .events import violation_of
-from .machine import judge
-from .message import Kind, Message
-from .methods import Method
-from .table import Edge
+from . import lifecycle as lifecycles
+from .connection import ConnectionState, ObservedConnection, Recording
+from .lifecycle import Lifecycle
+from .message import Kind, Message, Pending
+from .methods import METHODS, Method
+from .parse import batch_member, parse
+from .role import Role
+from .rules.base import GuardedRule
+from .session import Session
+from .table import CONSEQUENCES, Edge
 from .violation import Violation
 from .vocabulary import CLIENT, MODERN, PEER, SERVER, Json, Side, is_id
 from .wire import Limits, decode, not_json
 
-_ORDER = ("client-waits", "send-initialized", "server-waits", "initialized-order")
-#: What follows from a fault, and would only tell the same story again.
-_CONSEQUENCES: Mapping[str, tuple[str, ...]] = {
-    "initialize-first": _ORDER,
-    "response-id": ("unanswered",),
-    "initialized-order": ("send-initialized", "server-waits"),
-}
 _LIMITS = Limits(message_bytes=2**31, nesting=512)
 
 
@@ -33,16 +26,25 @@ class Observer:
     With `midway=False` the first message is known to be the connection's first. Otherwise that is
     assumed only of an `initialize` or a `server/discover`, and what the missing start could
     explain is left unjudged. `reconnected` says that these peers were connected before.
+
+    What the guards of a `lifecycle` refuse is reported, and then followed as if it were served.
     """
 
     def __init__(
-        self, *, midway: bool = True, reconnected: bool = False, methods: Iterable[Method] = ()
+        self,
+        *,
+        midway: bool = True,
+        reconnected: bool = False,
+        methods: Iterable[Method] = (),
+        lifecycle: Lifecycle | None = None,
     ) -> None:
-        self._stance = Stance(tolerant=True, methods=methods)
+        self._role = Role(methods={**METHODS, **{method.name: method for method in methods}})
+        self._lifecycle = lifecycle or lifecycles.STOCK
         self._conn = self._connection(midway, reconnected)
+        self._session = Session(self._conn)
         self._started = not midway
         self._probe_may_be_missing = False
-        self._explained: set[str] = set()
+        self._explained: set[GuardedRule] = set()
         #: The rules that some message could not be judged by, for want of evidence.
         self.not_judged: set[str] = set()
         #: The row of the table that the last message met.
@@ -52,7 +54,7 @@ class Observer:
     def state(self) -> ConnectionState | None:
         """The connection's state, or `None` while its missing start hides that."""
         conn = self._conn
-        return None if conn.midway and conn.state is ConnectionState.READY else conn.state
+        return None if conn.recording.midway and conn.state is ConnectionState.READY else conn.state
 
     @property
     def version(self) -> str | None:
@@ -82,24 +84,24 @@ class Observer:
         if partial and message is None:
             self._miss_message(side)
             return []
-        self._conn.told_handshake |= modern is False
+        self._conn.recording.handshake_era |= modern is False
         if isinstance(message, bytes):
             message = decode(message, _LIMITS)
         elif isinstance(message, str):
             message = not_json(message)
-        found: list[Violation] = []
-        values, may_be_refused = [message], False
-        for index, value in enumerate(values):
-            if index and isinstance(value, list):
-                value = None  # A batch inside a batch is an invalid request like any other.
-            seen = self._read(side, value, exchange, partial, bool(modern))
-            seen.time, seen.line = time, line
-            found += self._judge(seen)
-            # Even a forbidden batch may be served, so its members have to enter the ledger.
-            values += seen.members or ()
-            may_be_refused |= bool(seen.members and seen.breaches)
-            if may_be_refused and seen.id is not None and seen.request is not None:
-                seen.request.excused = True
+        seen = self._read(side, message, exchange, partial, bool(modern))
+        found = self._judge(seen._replace(line=line, time=time))
+        batch_may_be_refused = bool(found)
+        # Even a forbidden batch may be served, so its members have to enter the ledger.
+        for value in seen.members or ():
+            inner = batch_member(self._conn, seen, value)
+            self._notice_start(inner)
+            inner = inner._replace(partial=inner.partial or partial, line=line, time=time)
+            found += self._judge(inner)
+            sharing = None if inner.id is None else self._conn.ledgers[side].by_id.get(inner.id)
+            if batch_may_be_refused and sharing:
+                sharing[-1].answer_optional = True
+        self._lifecycle._run_due(self._session)
         return found
 
     def observe_eof(self, sender: Side | str, *, line: int | None = None) -> list[Violation]:
@@ -110,55 +112,77 @@ class Observer:
         found = self._judge(Message(side, Kind.EOF, conn.revision, line=line))
         if len(conn.ended) == len(Side):
             self._judge(Message(side, Kind.DRAINED, conn.revision))
+        self._lifecycle._run_due(self._session)
         return found
 
-    def _connection(self, midway: bool, reconnected: bool = False) -> Connection:
+    def _connection(self, midway: bool, reconnected: bool = False) -> ObservedConnection:
         state = ConnectionState.READY if midway else ConnectionState.DISCONNECTED
-        return Connection(self._stance, state, midway, reconnected)
+        conn = ObservedConnection(self._role, state, recording=Recording(midway, reconnected))
+        if midway:
+            conn.forget_history()
+        return conn
+
+    def _follow(self, conn: ObservedConnection) -> None:
+        self._conn = self._session._conn = conn
 
     def _read(
         self, side: Side, value: Any, exchange: object, partial: bool, modern: bool
     ) -> Message:
+        # Hidden params may hide a `_meta`, so the connection's own era stands in for it.
+        modern = modern or (partial and self._conn.modern_only)
+        message = parse(self._conn, side, value, exchange, modern)
+        self._notice_start(message)
+        return message._replace(partial=True) if partial else message
+
+    def _notice_start(self, message: Message) -> None:
+        """An opening request shows that the connection starts here, and not before the log."""
         conn = self._conn
-        modern = modern or (partial and conn.modern_only)
-        message = classify(conn, side, value, exchange, None, modern)
-        message.opaque |= partial
-        if conn.midway and conn.state is ConnectionState.READY and conn.offer is None:
+        if conn.recording.midway and conn.state is ConnectionState.READY and conn.offer is None:
             is_probe = message.method == "server/discover" and message.id is not None
             if message.kind is Kind.INITIALIZE or (is_probe and not self._started):
-                self._start_afresh(carry_over=self._started)
+                self._follow(self._connection(midway=False))
+                if self._started:  # Requests from before the handshake may still be answered.
+                    self._conn.ledgers = conn.ledgers
+                    self._conn.recording.hidden_params = conn.recording.hidden_params
+                    self._conn.recording.hidden_endings = conn.recording.hidden_endings
                 self._probe_may_be_missing = not is_probe
-        self._started |= message.flaw is None
-        return message
-
-    def _start_afresh(self, *, carry_over: bool) -> None:
-        earlier, self._conn = self._conn, self._connection(midway=False)
-        if carry_over:  # Requests from before the handshake may still be answered.
-            self._conn.ledgers = earlier.ledgers
+        self._started |= message.malformed is None
 
     def _judge(self, message: Message) -> list[Violation]:
         if self._answers_missing_probe(message):
-            memory = self._conn.ledgers[CLIENT].ended
-            complete, memory.complete = memory.complete, False
-            taken = judge(self._conn, message)
-            memory.complete = complete
+            endings = self._conn.ledgers[CLIENT].ended
+            complete, endings.complete = endings.complete, False
+            verdict = self._lifecycle._judge(self._session, message)
+            endings.complete = complete
         else:
-            taken = judge(self._conn, message)
-        self.edge = message.edge
-        for rule in message.unjudged:
-            self.not_judged.add(rule.id)
+            verdict = self._lifecycle._judge(self._session, message)
+        self.edge = verdict.edge
+        self.not_judged.update(rule.id for rule in verdict.not_judged)
         found = []
-        for breach in message.breaches:
-            if breach.rule.id in self._explained:
-                self.not_judged.add(breach.rule.id)
+        for rule, violation in verdict.violations.items():
+            if rule in self._explained:
+                self.not_judged.add(rule.id)
             else:
-                found.append(violation_of(breach, message))
-                self._explained.update(_CONSEQUENCES.get(breach.rule.id, ()))
+                found.append(violation)
+                self._explained.update(CONSEQUENCES.get(rule, ()))
         if message.is_response:
-            self._follow_opening(message, taken)
-        elif taken and message.kind is Kind.INITIALIZE and not message.breaches:
+            meant_for = verdict.fault.meant_for if verdict.fault else None
+            self._follow_opening(message, meant_for or message.request, bool(verdict))
+        elif message.kind is Kind.INITIALIZE and not verdict.violations:
             self._explained.clear()
+        if message.partial and message.id is not None:
+            self._hide_params_of(message.sender)
+        elif message.partial and message.kind is Kind.CANCEL and message.request is None:
+            self._hide_endings_of(message.sender)
         return found
+
+    def _hide_params_of(self, side: Side) -> None:
+        recording = self._conn.recording
+        recording.hidden_params = tuple(sorted({*recording.hidden_params, side}))
+
+    def _hide_endings_of(self, side: Side) -> None:
+        recording = self._conn.recording
+        recording.hidden_endings = tuple(sorted({*recording.hidden_endings, side}))
 
     def _answers_missing_probe(self, message: Message) -> bool:
         """A recording that starts at `initialize` may have missed the probe just before it."""
@@ -171,18 +195,18 @@ class Observer:
             return True
         return False
 
-    def _follow_opening(self, message: Message, taken: bool) -> None:
-        conn, request = self._conn, message.request
+    def _follow_opening(self, message: Message, request: Pending | None, taken: bool) -> None:
+        conn = self._conn
         if message.error is not None:
             return
         if request is None:
             if conn.opening and not conn.opening.ending and "protocolVersion" in message.body:
                 # Its id is wrong, but the client may well take it for the initialize result.
-                conn.opening.excused = True
+                conn.opening.answer_optional = True
                 self._lose_track()
             return
         asked = request.message
-        if asked.method == "server/discover" and message.opaque and conn.offer is None:
+        if asked.method == "server/discover" and message.partial and conn.offer is None:
             conn.speaks_modern = True
         elif asked.method == "initialize" and asked.revision != MODERN:
             if taken and message.kind is Kind.AGREEMENT:
@@ -195,20 +219,21 @@ class Observer:
         if is_id(response.get("id")):
             return response
         ledger = self._conn.ledgers[PEER[side]]
-        if ledger.count == 1 and ledger.ended.complete and not ledger.blurred:
+        is_known = ledger.ended.complete and PEER[side] not in self._conn.recording.hidden_endings
+        if ledger.count == 1 and is_known:
             return {**response, "id": next(iter(ledger)).id}
         return None
 
     def _miss_message(self, side: Side) -> None:
-        own, theirs = self._conn.ledgers[side], self._conn.ledgers[PEER[side]]
-        own.ended.complete = False
-        own.hidden = theirs.blurred = True
+        self._conn.ledgers[side].ended.complete = False
+        self._hide_params_of(side)
+        self._hide_endings_of(PEER[side])
         if self._conn.state is ConnectionState.INITIALIZING or not self.version:
             self._lose_track()
 
     def _lose_track(self) -> None:
+        """Go on as if the recording had begun here. That is no transition of the connection's."""
         conn = self._conn
         state = conn.state if conn.ended else ConnectionState.READY
-        self._conn = evolve(
-            conn, state=state, midway=True, offer={}, answer={}, revision=None, hasty=None
-        )
+        conn.state, conn.recording.midway = state, True
+        conn.offer, conn.answer, conn.revision, conn.early_request = {}, {}, None, None

@@ -1,10 +1,11 @@
 """Encoded messages on their way out, with the answers to a batch gathered into one."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from attrs import Factory, define
 
-from .ledger import Pending
+from .message import Pending
+from .rules.base import Rule
 
 
 class Outgoing(NamedTuple):
@@ -18,6 +19,19 @@ class Outgoing(NamedTuple):
     final: bool
 
 
+class ErrorAnswer(bytes):
+    """An encoded error response, labelled so that HTTP can pick a status without parsing it."""
+
+    code: int
+    #: The rule that refused the request, or `None` if the application failed it.
+    rule: Rule | None
+
+    def __new__(cls, data: bytes, code: int, rule: Rule | None) -> Self:
+        answer = super().__new__(cls, data)
+        answer.code, answer.rule = code, rule
+        return answer
+
+
 @define(eq=False)
 class _Batch:
     exchange: object
@@ -28,7 +42,8 @@ class _Batch:
 
 @define(eq=False)
 class Outbox:
-    queue: list[Outgoing] = Factory(list)
+    #: The fields of each `Outgoing`. A transport that only wants lines never needs one built.
+    queue: list[tuple[bytes, object, bool]] = Factory(list)
     _reading: _Batch | None = None
     _batch_of: dict[Pending, _Batch] = Factory(dict)
 
@@ -41,28 +56,28 @@ class Outbox:
         self._count_down(batch)
 
     def expect(self, request: Pending) -> None:
-        """Note that `request` is owed an answer, in case it is part of a batch."""
-        if self._reading is not None:
-            self._reading.waiting += 1
-            self._batch_of[request] = self._reading
+        """Note that `request`, a member of the batch being read, is owed an answer."""
+        assert self._reading is not None
+        self._reading.waiting += 1
+        self._batch_of[request] = self._reading
 
     def answer(self, request: Pending, data: bytes) -> None:
         """Queue the answer to `request`, which is empty if it was cancelled."""
-        batch = self._batch_of.pop(request, None)
+        batch = self._batch_of.pop(request, None) if self._batch_of else None
         if batch is not None:
             batch.answers += [data] if data else []
             self._count_down(batch)
         elif data or request.message.exchange is not None:
-            self.queue.append(Outgoing(data, request.message.exchange, True))
+            self.queue.append((data, request.message.exchange, True))
 
     def answer_anonymously(self, data: bytes, exchange: object) -> None:
         if self._reading is not None:
             self._reading.answers.append(data)
         else:
-            self.queue.append(Outgoing(data, exchange, True))
+            self.queue.append((data, exchange, True))
 
     def _count_down(self, batch: _Batch) -> None:
         batch.waiting -= 1
         if batch.waiting == 0 and (batch.answers or batch.exchange is not None):
             data = b"[%b]" % b",".join(batch.answers) if batch.answers else b""
-            self.queue.append(Outgoing(data, batch.exchange, True))
+            self.queue.append((data, batch.exchange, True))

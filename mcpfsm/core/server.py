@@ -5,26 +5,31 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Self
 
-from . import snapshot
-from .classify import ACKNOWLEDGED
+from . import parse, snapshot
 from .config import ServerConfig
-from .connection import ConnectionState
-from .dispatcher import Dispatcher, with_meta
-from .events import Ready, Request, violation_of
-from .ledger import Pending
-from .message import Kind, Message
+from .connection import Connection, ConnectionState
+from .dispatcher import Dispatcher
+from .events import Cancelled, Ready, Request
+from .message import Ending, Kind, Message, Pending
 from .methods import (
+    ACKNOWLEDGED,
     CACHEABLE,
-    LIST_KEYS,
     LISTEN_FILTERS,
     METHODS,
     RESOURCE_UPDATED,
-    covers,
     declares,
+    listened_uris,
 )
-from .rules.base import Breach
-from .rules.capabilities import declare_capability, undeclared
-from .violation import Level, LocalProtocolError
+from .subscriptions import (
+    Check,
+    OpeningListen,
+    Subscriber,
+    as_subscribe,
+    check_announcement,
+    grantable,
+    subscribers,
+)
+from .verdict import Verdict
 from .vocabulary import (
     CLIENT,
     INVALID_PARAMS,
@@ -39,10 +44,16 @@ from .vocabulary import (
     RequestId,
     member,
     reaches,
+    with_meta,
 )
-from .wire import encode
 
 _LOG = "notifications/message"
+_RESOURCES = LISTEN_FILTERS[RESOURCE_UPDATED]
+_ANSWERED_HERE = frozenset(
+    {"initialize", "server/discover", "logging/setLevel", "subscriptions/listen"}
+)
+_BEFORE_READY = (ConnectionState.DISCONNECTED, ConnectionState.INITIALIZING)
+_CLOSING = (ConnectionState.SHUTDOWN, ConnectionState.CLOSED)
 #: How many notifications wait for the handshake. Past this, the oldest is dropped.
 _HELD_NOTIFICATIONS = 64
 
@@ -51,7 +62,8 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
     """Answers what the lifecycle itself can, and hands every other legal request to its caller.
 
     It answers `initialize`, `ping`, `server/discover`, `logging/setLevel` and
-    `subscriptions/listen`.
+    `subscriptions/listen`. Each resource that a listen names comes to the caller as a request for
+    `resources/subscribe`, and is granted only if that is answered with a result.
     """
 
     def __init__(
@@ -60,15 +72,22 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         *,
         clock: Callable[[], float] = time.monotonic,
         ids: Iterator[RequestId] | None = None,
+        principal: str | None = None,
+        session_id: str | None = None,
     ) -> None:
+        """`principal` and `session_id` are for `session`. The id is random if none is given."""
         super().__init__(config, clock=clock, ids=ids)
         self._conn.discovery = config.discovery
+        self._session._principal, self._session._id = principal, session_id
         self._held: list[tuple[str, Json | None]] = []
         self._last_id: RequestId | None = None
+        self._checks: dict[Request, Check] = {}
+        self._opening_listens: dict[Pending, OpeningListen] = {}
 
     def snapshot(self) -> str:
-        """The negotiated state, as versioned JSON. Requests in flight are not part of it."""
-        return snapshot.dump(self._conn, self._last_id)
+        """The session, as versioned JSON. Requests in flight are not part of it."""
+        session = self._session
+        return snapshot.dump(self._conn, session.data, self._last_id, session.id, session.principal)
 
     @classmethod
     def restore(
@@ -81,9 +100,19 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
     ) -> Self:
         """Take up a session where `snapshot` left it, or raise `SnapshotError`."""
         dispatcher = cls(config, clock=clock)
-        dispatcher._conn, last_id = snapshot.load(text, dispatcher._conn)
-        dispatcher._ids, dispatcher._last_id = ids or count(last_id + 1), last_id or None
+        stored, session = snapshot.load(text, dispatcher._conn), dispatcher._session
+        dispatcher._take_up(stored.conn, stored.data)
+        session._id, session._principal = stored.session_id, stored.principal
+        dispatcher._ids = ids or count(stored.last_id + 1)
+        dispatcher._last_id = stored.last_id or None
         return dispatcher
+
+    def _take_up(self, conn: Connection, data: Json) -> None:
+        """The session has made no transition, so the machine does not fire."""
+        self._conn = self._session._conn = conn
+        self._session._data = data
+
+    # What the caller can send.
 
     def request(
         self,
@@ -98,26 +127,31 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         if related is not None and related.version == MODERN:
             raise ValueError(f"In {MODERN}, ask for input with an input_required result.")
         about = self._ours(related) if related else None
-        self._last_id = self._request(method, params, timeout, progress, about).id
-        return self._last_id
+        request_id = self._last_id = self._request(method, params, timeout, progress, about).id
+        self._run_callbacks()
+        return request_id
 
     def notify(self, method: str, params: Json | None = None) -> None:
         """Send a notification. A change goes to whoever asked to hear of it, in either era."""
-        if method not in LISTEN_FILTERS:
+        if method in LISTEN_FILTERS:
+            check_announcement(self.config, method, params)
+            self._announce_change(method, params)
+        else:
             self._notify(method, params)
-            return
-        self._require_own(method)
-        conn, uri = self._conn, (params or {}).get("uri")
-        if method == RESOURCE_UPDATED and not isinstance(uri, str):
-            raise ValueError(f"{method} needs a uri.")
-        encode(params)  # Whatever cannot be sent has to raise before any copy is.
-        for listen in conn.ledgers[CLIENT].listens:
-            wanted = (listen.granted or {}).get(LISTEN_FILTERS[method])
-            if covers(wanted, uri) if method == RESOURCE_UPDATED else wanted:
-                self._notify(method, with_meta(params, {META_SUBSCRIPTION: listen.id}), listen)
-        # With no handshake yet, the client has listed nothing that could be out of date.
-        if conn.answer and (method != RESOURCE_UPDATED or covers(conn.subscriptions, uri)):
-            self._notify_session(method, params)
+        self._run_callbacks()
+
+    def announce(self, method: str, params: Json | None = None) -> None:
+        """Like `notify`, for what goes to every client: one that may not hear it is left out."""
+        if method in LISTEN_FILTERS or self.wants(method, params):
+            self.notify(method, params)
+
+    def wants(self, method: str, params: Json | None = None) -> bool:
+        """Whether this client asked to hear of that change, or may be sent that notification."""
+        if method in LISTEN_FILTERS:
+            return any(subscribers(self._conn, method, (params or {}).get("uri")))
+        payload = {"method": method, "params": params}
+        message = parse.notification(self._conn, SERVER, payload)
+        return self._lifecycle._would_allow(self._session, message)
 
     def log(
         self, level: str, data: object, *, logger: str | None = None, related: Request | None = None
@@ -126,33 +160,23 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
 
         A 2026-07-28 client asks request by request, so it only gets logs that are `related`.
         """
-        self._require_own(_LOG)
+        params = {"level": level, "data": data, **({"logger": logger} if logger else {})}
+        check_announcement(self.config, _LOG, params)
         if level not in LOG_LEVELS:
             raise ValueError(f"{level!r} is no log level. Use one of {', '.join(LOG_LEVELS)}.")
-        params = {"level": level, "data": data, **({"logger": logger} if logger else {})}
         if related is None or related.version != MODERN:
-            encode(params)
             self._notify_session(_LOG, params, self._ours(related) if related else None)
         elif not related.finished and reaches(
             level, related._pending.message.meta.get(META_LOG_LEVEL)
         ):
             self._notify(_LOG, params, related._pending)
-
-    def _require_own(self, method: str) -> None:
-        """Fail on an undeclared notification at once, and not only when somebody listens."""
-        path = METHODS[method].capability
-        if not declares(self.config.capabilities, path):
-            breach = Breach(
-                declare_capability, undeclared(method, SERVER, path), Level.MUST, SERVER
-            )
-            message = Message(SERVER, Kind.NOTIFICATION, self._conn.revision)
-            raise LocalProtocolError(violation_of(breach, message))
+        self._run_callbacks()
 
     def _notify_session(
         self, method: str, params: Json | None, about: Pending | None = None
     ) -> None:
         conn = self._conn
-        if about is None and conn.state.name in ("DISCONNECTED", "INITIALIZING") and not conn.hasty:
+        if about is None and conn.state in _BEFORE_READY and not conn.early_request:
             if (method, params) not in self._held:
                 self._held = [*self._held[1 - _HELD_NOTIFICATIONS :], (method, params)]
             return
@@ -165,58 +189,6 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
             return
         self._notify(method, params, about)
 
-    def _on_request(self, message: Message, pending: Pending) -> None:
-        method = message.method
-        if method == "initialize":
-            self._answer(pending, "result", self._conn.answer or self._negotiate(message.body))
-        elif method == "server/discover":
-            self._answer(pending, "result", self.config.discovery)
-        elif method == "logging/setLevel":
-            self._answer(pending, "result", {})
-        elif method == "subscriptions/listen":
-            granted = self._grant(member(message.body, "notifications"))
-            params = {"_meta": {META_SUBSCRIPTION: pending.id}, "notifications": granted}
-            self._notify(ACKNOWLEDGED, params, pending)
-        else:
-            super()._on_request(message, pending)
-
-    def _negotiate(self, offer: Json) -> Json:
-        supported = self.config.handshake_versions
-        version = (
-            offer["protocolVersion"] if offer["protocolVersion"] in supported else supported[-1]
-        )
-        declared = self.config.declaration(version)
-        return {"protocolVersion": version, **declared, "serverInfo": self.config.info}
-
-    def _grant(self, asked: Json) -> Json:
-        granted: Json = {}
-        for method, key in LISTEN_FILTERS.items():
-            wanted = asked.get(key)
-            if not declares(self.config.capabilities, METHODS[method].capability):
-                continue
-            if method != RESOURCE_UPDATED and wanted is True:
-                granted[key] = True
-            elif method == RESOURCE_UPDATED and isinstance(wanted, list):
-                granted[key] = [uri for uri in wanted if isinstance(uri, str)]
-        return granted
-
-    def _refuse(self, pending: Pending, breach: Breach) -> None:
-        key = LIST_KEYS.get(pending.message.method)
-        if key and self.config.tolerant and breach.rule.id == "negotiated-only":
-            self._answer(pending, "result", {key: []})
-        else:
-            super()._refuse(pending, breach)
-
-    def _on_notification(self, message: Message) -> None:
-        if message.kind is not Kind.INITIALIZED:
-            super()._on_notification(message)
-        elif self._conn.state is ConnectionState.READY:
-            assert self.agreement is not None
-            self._events.append(Ready(self.agreement))
-            held, self._held = self._held, []
-            for method, params in held:
-                self._notify_session(method, params)
-
     def _in_modern_form(self, pending: Pending, outcome: str, body: Json) -> Json:
         """Add what 2026-07-28 asks for, so that one handler serves both eras."""
         if outcome == "error":
@@ -228,6 +200,140 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
             result.setdefault("cacheScope", self.config.cache_scope)
         return result
 
-    def _wind_down(self) -> None:
+    # What the lifecycle answers itself.
+
+    def _on_request(self, pending: Pending, verdict: Verdict) -> None:
+        method = pending.message.method
+        if method not in _ANSWERED_HERE:
+            Dispatcher._on_request(self, pending, verdict)  # Faster than super(), for every call.
+        elif method == "initialize":
+            answer = self._conn.answer or self._negotiate(pending.message.body)
+            self._answer(pending, "result", answer)
+        elif method == "server/discover":
+            self._answer(pending, "result", self.config.discovery)
+        elif method == "logging/setLevel":
+            self._answer(pending, "result", {})
+        else:
+            self._open_listen(pending)
+
+    def _negotiate(self, offer: Json) -> Json:
+        supported = self.config.handshake_versions
+        version = (
+            offer["protocolVersion"] if offer["protocolVersion"] in supported else supported[-1]
+        )
+        declared = self.config.declaration(version)
+        return {"protocolVersion": version, **declared, "serverInfo": self.config.info}
+
+    def _on_notification(self, message: Message) -> None:
+        if message.kind is not Kind.INITIALIZED:
+            super()._on_notification(message)
+        elif self._conn.state is ConnectionState.READY:
+            assert self.agreement is not None
+            self._events.append(Ready(self.agreement))
+            held, self._held = self._held, []
+            for method, params in held:
+                self._notify_session(method, params)
+
+    # Subscriptions. `subscriptions.py` explains the checks.
+
+    def _open_listen(self, listen: Pending) -> None:
+        params, config = listen.message.body, self.config
+        uris = listened_uris(params) if _RESOURCES in grantable(config, params) else []
+        opening = self._opening_listens[listen] = OpeningListen({})
+        for uri in dict.fromkeys(uris):
+            message = as_subscribe(self._conn, uri, listen, opens=True)
+            if self._lifecycle._ask_user_guards(self._session, message):
+                opening.uris[uri] = None
+                # A server of 2026-07-28 alone has had no reason to handle `resources/subscribe`.
+                if config.handshake_versions or config.check_subresources:
+                    opening.unchecked.add(uri)
+                    self._start_check(message, Check(uri, listen, None))
+        if not opening.unchecked:
+            self._acknowledge(listen)
+
+    def _acknowledge(self, listen: Pending) -> None:
+        opening = self._opening_listens.pop(listen)
+        granted = grantable(self.config, listen.message.body)
+        if _RESOURCES in granted:
+            granted[_RESOURCES] = [uri for uri in opening.uris if uri not in opening.unchecked]
+        params = {"_meta": {META_SUBSCRIPTION: listen.id}, "notifications": granted}
+        self._notify(ACKNOWLEDGED, params, listen)
+
+    def _announce_change(self, method: str, params: Json | None) -> None:
+        uri = (params or {}).get("uri")
+        for subscriber in subscribers(self._conn, method, uri):
+            if subscriber.uri in (None, uri):
+                self._send_change(method, params, subscriber.listen)
+            else:
+                self._announce_subresource(params or {}, subscriber)
+
+    def _announce_subresource(self, update: Json, subscriber: Subscriber) -> None:
+        listen, parent = subscriber
+        message = as_subscribe(self._conn, update["uri"], listen, opens=False)
+        if not self._lifecycle._ask_user_guards(self._session, message):
+            return
+        if not self.config.check_subresources:
+            self._send_change(RESOURCE_UPDATED, update, listen)
+        elif len(self._checks) >= self.config.limits.subscriptions or self.state in _CLOSING:
+            # The change must not be lost, and the parent's URI gives nothing away.
+            self._send_change(RESOURCE_UPDATED, {"uri": parent}, listen)
+        else:
+            self._start_check(message, Check(update["uri"], listen, update))
+
+    def _send_change(self, method: str, params: Json | None, listen: Pending | None) -> None:
+        if listen is None:
+            self._notify_session(method, params)
+        else:
+            self._notify(method, with_meta(params, {META_SUBSCRIPTION: listen.id}), listen)
+
+    def _start_check(self, message: Message, check: Check) -> None:
+        assert message.id is not None
+        request = self._as_event(Pending(message, message.id))
+        self._checks[request] = check
+        self._events.append(request)
+
+    def _ours(self, request: Request) -> Pending:
+        return request._pending if request in self._checks else super()._ours(request)
+
+    def _answer_other(self, request: Request, outcome: str, body: Json) -> None:
+        if request not in self._checks:
+            super()._answer_other(request, outcome, body)
+            return
+        self._session._forbid_in_guard()
+        check = self._checks.pop(request)
+        request._pending.ending = Ending.CANCELLED  # So that a second answer has nothing to send.
+        allowed = outcome == "result" and isinstance(body, dict)
+        allowed = allowed and body.get("resultType", "complete") == "complete"
+        if check.update is None:
+            assert check.listen is not None
+            opening = self._opening_listens[check.listen]
+            opening.unchecked.remove(check.uri)
+            if not allowed:
+                del opening.uris[check.uri]
+            if not opening.unchecked:
+                self._acknowledge(check.listen)
+        elif allowed:
+            # The client may have unsubscribed meanwhile.
+            for subscriber in subscribers(self._conn, RESOURCE_UPDATED, check.uri):
+                if subscriber.listen is check.listen:
+                    self._send_change(RESOURCE_UPDATED, check.update, check.listen)
+
+    def _cancel_checks(self, listen: Pending | None, reason: str | None) -> None:
+        for request in [each for each, check in self._checks.items() if check.listen is listen]:
+            del self._checks[request]
+            request._pending.ending = Ending.CANCELLED
+            self._events.append(Cancelled(request, reason))
+
+    def _withdraw(self, pending: Pending, reason: str | None) -> None:
+        super()._withdraw(pending, reason)
+        if pending.message.method == "subscriptions/listen":
+            self._cancel_checks(pending, reason)
+            self._opening_listens.pop(pending, None)
+
+    def _end_open_ended_requests(self) -> None:
+        self._cancel_checks(None, self._close_reason)
         for listen in list(self._conn.ledgers[CLIENT].listens):
+            self._cancel_checks(listen, self._close_reason)
+            if listen in self._opening_listens:
+                self._acknowledge(listen)
             self._answer(listen, "result", {"_meta": {META_SUBSCRIPTION: listen.id}})

@@ -3,9 +3,11 @@
 import json
 from typing import Any
 
+from attrs import frozen
+
 from .connection import Connection, ConnectionState
 from .vocabulary import LOG_LEVELS, Json, RequestId, member
-from .wire import encode, quote
+from .wire import encode_received, quote
 
 FORMAT = 1
 
@@ -14,7 +16,24 @@ class SnapshotError(ValueError):
     """The text is not a snapshot that this server can take up."""
 
 
-def dump(conn: Connection, last_id: RequestId | None) -> str:
+@frozen
+class Snapshot:
+    conn: Connection
+    #: The last id that the server gave a request of its own.
+    last_id: int
+    session_id: str | None
+    principal: str | None
+    data: Json
+
+
+def dump(
+    conn: Connection,
+    data: Json,
+    last_id: RequestId | None = None,
+    session_id: str | None = None,
+    principal: str | None = None,
+) -> str:
+    """Raises `TypeError` or `ValueError` if `data` is not JSON."""
     stored = {
         "format": FORMAT,
         "state": conn.state.value,
@@ -24,14 +43,17 @@ def dump(conn: Connection, last_id: RequestId | None) -> str:
         "subscriptions": sorted(conn.subscriptions),
         "lastId": last_id,
     }
-    return encode(stored).decode()
+    # Optional members: a reader takes one that is absent for empty, and skips one that is unknown.
+    optional = {"id": session_id, "principal": principal, "data": data or None}
+    stored |= {key: value for key, value in optional.items() if value is not None}
+    return encode_received(stored).decode()
 
 
-def load(text: str | bytes, conn: Connection) -> tuple[Connection, int]:
-    """A connection like the new `conn` with the session in `text`, and the last id it used."""
+def load(text: str | bytes, conn: Connection) -> Snapshot:
+    """Read `text`. Its connection is like the new `conn`, with the stored session in it."""
     try:
         stored = json.loads(text.encode(errors="replace") if isinstance(text, str) else text)
-        encode(stored)
+        encode_received(stored)
     except (ValueError, RecursionError) as error:
         raise SnapshotError(f"The snapshot is not JSON: {error}") from None
     if not isinstance(stored, dict) or "format" not in stored:
@@ -45,20 +67,27 @@ def load(text: str | bytes, conn: Connection) -> tuple[Connection, int]:
     level, uris = stored.get("logLevel"), stored.get("subscriptions")
     _require(level is None or level in LOG_LEVELS, "logLevel")
     _require(isinstance(uris, list) and all(isinstance(uri, str) for uri in uris), "subscriptions")
-    restored = Connection(conn.stance, state, log_level=level, subscriptions=set(uris or ()))
+    restored = Connection(conn.role, state, log_level=level, subscriptions=set(uris or ()))
     restored.discovery = conn.discovery
     if stored.get("answer") is not None or state.name in ("INITIALIZING", "READY"):
         _require(state is not ConnectionState.DISCONNECTED, "state")
         restored.offer = _opening(stored, "offer", "clientInfo")
         restored.answer = _opening(stored, "answer", "serverInfo")
         restored.revision = restored.answer["protocolVersion"]
-        if restored.revision not in conn.stance.handshake_versions:
+        if restored.revision not in conn.role.handshake_versions:
             version = quote(restored.revision)
             raise SnapshotError(f"The snapshot agreed on {version}, which is not served here.")
-    for ledger in restored.ledgers.values():
-        ledger.ended.complete = ledger.spent_tokens.complete = False
+    restored.forget_history()
+    for key, kind in (("id", str), ("principal", str), ("data", dict)):
+        _require(isinstance(stored.get(key), kind | None), key)
     last_id: Any = stored.get("lastId")
-    return restored, last_id if type(last_id) is int else 0
+    return Snapshot(
+        restored,
+        last_id if type(last_id) is int else 0,
+        stored.get("id"),
+        stored.get("principal"),
+        member(stored, "data"),
+    )
 
 
 def _opening(stored: Json, key: str, identity: str) -> Json:

@@ -18,10 +18,10 @@ moves to the destination. If one does, the state stays as it was.
 
 Rows know who *sent* a message, never whether we are sending or receiving it. So the same rows
 judge for a server, for a client, and for an observer who is neither. They differ only in what
-follows a breach. Our own raises, and nothing is sent. The peer's is refused, dropped or served, as
-the rule says. An observer reports it.
+follows a broken rule. If the message is our own, the call raises and nothing is sent. The peer's
+is refused, dropped or served, as the rule says. An observer reports it.
 
-`machine.py` turns these rows into the `transitions` machine. The diagrams and the rule reference
+`lifecycle.py` turns these rows into the `transitions` machine. The diagrams and the rule reference
 are drawn from them too.
 """
 
@@ -73,7 +73,6 @@ _SERVER_REQUEST = (
     declared.elicitation_mode,
 )
 _SERVED = (declared.declare_capability, declared.stable_lists)
-_ANY_NOTIFICATION = (declared.method_known, handshake.server_waits)
 
 # fmt: off
 EDGES = (
@@ -99,7 +98,7 @@ EDGES = (
          (handshake.initialized_order,),
          effects.confirm),
 
-    # Requests and their answers. The machine tries rows in order, so the busiest come first.
+    # Requests and their answers.
     Edge("operate", CLIENT, Kind.REQUEST, (READY,), STAY,
          _CLIENT_REQUEST,
          effects.enter_request),
@@ -127,7 +126,7 @@ EDGES = (
          effects.enter_request),
     Edge("operate", CLIENT, Kind.REQUEST, (INITIALIZING,), STAY,
          (handshake.client_waits, handshake.send_initialized, *_CLIENT_REQUEST),
-         effects.enter_hasty_request),
+         effects.enter_early_request),
     Edge("operate", SERVER, Kind.REQUEST, (DISCONNECTED, INITIALIZING), STAY,
          (modern.direction, handshake.server_waits, requests.id_fresh, requests.progress_token),
          effects.enter_request),
@@ -153,7 +152,8 @@ EDGES = (
           modern.listen_filter),
          effects.record_acknowledgement),
     Edge("operate", EITHER, Kind.NOTIFICATION, LIVE, STAY,
-         (*_ANY_NOTIFICATION, declared.negotiated_only, declared.updated_subscribed),
+         (declared.method_known, handshake.initialize_first, handshake.server_waits,
+          declared.negotiated_only, declared.updated_subscribed),
          effects.note_notification),
 
     # Whatever is not one plain message. A batch's members are then judged one by one.
@@ -189,6 +189,18 @@ EDGES = (
 
 #: No row leaves CLOSED, and a message that finds no row breaks this rule.
 NO_EDGE = handshake.after_close
+
+#: Once a rule has been broken, an observer leaves these unjudged: they would tell of it again.
+CONSEQUENCES: Mapping[GuardedRule, tuple[GuardedRule, ...]] = {
+    handshake.initialize_first: (
+        handshake.client_waits,
+        handshake.send_initialized,
+        handshake.server_waits,
+        handshake.initialized_order,
+    ),
+    handshake.initialized_order: (handshake.send_initialized, handshake.server_waits),
+    requests.response_id: (handshake.unanswered,),
+}
 
 RULES: Mapping[str, GuardedRule] = {
     rule.id: rule for rule in (*(rule for edge in EDGES for rule in edge.rules), NO_EDGE)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 Json: TypeAlias = dict[str, Any]
 RequestId: TypeAlias = int | str
@@ -57,9 +57,19 @@ def never_published(version: str) -> bool:
     return version < MODERN or not version[:4].isdigit()
 
 
+def is_reserved_code(code: int) -> bool:
+    """Whether 2026-07-28 forbids this error code: it is retired, or kept for later revisions."""
+    return code == RESOURCE_NOT_FOUND or -32099 <= code < UNSUPPORTED_VERSION
+
+
+def is_integer(value: object) -> TypeGuard[float]:
+    """To JSON, `1.0` is an integer and `true` is not."""
+    return type(value) is int or (type(value) is float and value.is_integer())
+
+
 def is_id(value: object) -> bool:
-    """Whether `value` can be a request id or a progress token. To JSON, `1.0` is an integer."""
-    return type(value) is int or type(value) is str or (type(value) is float and value.is_integer())
+    """Whether `value` can be a request id or a progress token."""
+    return type(value) is int or type(value) is str or is_integer(value)
 
 
 def reaches(level: object, threshold: object) -> bool:
@@ -71,3 +81,10 @@ def member(holder: Json, key: str) -> Json:
     """The object at `key`, or an empty one where a peer put none or something else."""
     value = holder.get(key)
     return value if isinstance(value, dict) else {}
+
+
+def with_meta(params: Json | None, meta: Json) -> Json:
+    """A copy of `params` with `meta` added to its `_meta`. What was there already wins."""
+    if not params:
+        return {"_meta": meta}
+    return {**params, "_meta": {**meta, **member(params, "_meta")}}

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from enum import Enum, auto
 from typing import Any
 
 from attrs import Factory, define, field, frozen
@@ -23,11 +24,24 @@ class Limits:
     nesting: int = field(default=128, validator=[gt(0), le(512)])
 
 
+class Defect(Enum):
+    """The ways in which input can fail to be a JSON-RPC message."""
+
+    SIZE = auto()
+    ENCODING = auto()
+    #: Not JSON, or JSON that is no attempt at a message.
+    TEXT = auto()
+    ENVELOPE = auto()
+    ID = auto()
+    #: A response's result or error.
+    OUTCOME = auto()
+
+
 @frozen
-class Flaw:
+class Malformed:
     """Why some input is no JSON-RPC message, and which top-level members were still readable."""
 
-    rule: str
+    defect: Defect
     cause: str
     readable: Json = Factory(dict)
 
@@ -42,6 +56,8 @@ _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circul
 _MEMBER_NAME = re.compile(r'\s*[{,]\s*"(\w+)"\s*:\s*')
 _LAST_ID = re.compile(r'[{,]\s*"id"\s*:\s*(-?\d{1,40}|"[^"\\]*")\s*}\s*$')
 _SALVAGE_BYTES = 4096
+_is_not_blank = re.compile(rb"[^ \t\r\xef\xbb\xbf]").search
+_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]+|\\.)*+"|Infinity|NaN')
 
 
 def encode(value: object) -> bytes:
@@ -50,6 +66,24 @@ def encode(value: object) -> bytes:
         return _encoder.encode(value).encode()
     except RecursionError:
         raise ValueError("The value is circular, or nested too deeply for JSON.") from None
+
+
+def encode_received(value: object) -> bytes:
+    """Like `encode`, for a value that holds what a peer sent.
+
+    `1e999` is valid JSON, which Python reads as infinity and then refuses to write.
+    """
+    try:
+        return encode(value)
+    except ValueError:
+        text = json.dumps(value, separators=(",", ":"))
+    return _STRING_OR_CONSTANT.sub(_as_json, text).encode()
+
+
+def _as_json(token: re.Match[str]) -> str:
+    if token[0] == "NaN":
+        _reject_constant(token[0])
+    return "1e999" if token[0] == "Infinity" else token[0]
 
 
 def quote(value: object) -> str:
@@ -68,27 +102,29 @@ def printable(text: str) -> str:
 
 
 def decode(data: bytes, limits: Limits) -> Any:
-    """The JSON value in one whole message, or a `Flaw`."""
+    """The JSON value in one whole message, or a `Malformed`."""
     if len(data) > limits.message_bytes:
         return _past_limit(data, f"The message is over {limits.message_bytes} bytes.")
     try:
-        text = data.decode().removeprefix("\ufeff")
+        text = data.decode().strip("\ufeff \t\r\n")
     except UnicodeDecodeError as error:
-        return Flaw("utf8", f"Byte {error.start} of the message is not UTF-8.")
+        return Malformed(Defect.ENCODING, f"Byte {error.start} of the message is not UTF-8.")
     try:
-        value = _decoder.decode(text)
+        value, end = _decoder.raw_decode(text)
     except ValueError:
         return not_json(text)
     except RecursionError:
         pass
     else:
+        if end < len(text):
+            return not_json(text)
         if len(data) <= 2 * limits.nesting or not _too_deep(data, value, limits.nesting):
             return value
     return _past_limit(data, f"The message is nested over {limits.nesting} deep.")
 
 
-def not_json(text: str) -> Flaw:
-    return Flaw("stdio-lines", f"Sent text that is not JSON: {quote(text.strip())}.")
+def not_json(text: str) -> Malformed:
+    return Malformed(Defect.TEXT, f"Sent text that is not JSON: {quote(text.strip())}.")
 
 
 def _too_deep(data: bytes, value: object, limit: int) -> bool:
@@ -105,12 +141,12 @@ def _too_deep(data: bytes, value: object, limit: int) -> bool:
     return bool(level)
 
 
-def _past_limit(data: bytes, cause: str) -> Flaw:
+def _past_limit(data: bytes, cause: str) -> Malformed:
     head, tail = (
         part.decode("utf-8-sig", "replace")
         for part in (data[:_SALVAGE_BYTES], data[-_SALVAGE_BYTES:])
     )
-    return Flaw("message-limit", cause, salvage(head, tail))
+    return Malformed(Defect.SIZE, cause, salvage(head, tail))
 
 
 def salvage(head: str, tail: str = "", *, inner: bool = False) -> Json:
@@ -149,7 +185,8 @@ class LineSplitter:
 
     def feed(self, data: bytes) -> list[bytes]:
         """The lines that `data` completes, blank ones left out."""
-        *lines, rest = data.split(b"\n")
+        lines = data.split(b"\n")
+        rest = lines.pop()
         if lines and self._skipping:
             self._skipping = False
             del lines[0]
@@ -160,7 +197,7 @@ class LineSplitter:
             if len(self._partial) > self.limit:
                 self._skipping = True
                 lines.append(self._take())
-        return [line for line in lines if line.lstrip(b" \t\r\xef\xbb\xbf")]
+        return [*filter(_is_not_blank, lines)]
 
     def _take(self) -> bytes:
         line = bytes(self._partial)

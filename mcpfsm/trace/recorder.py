@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.vocabulary import Side
-from ..core.wire import Flaw, Limits, decode
+from ..core.wire import Defect, Limits, Malformed, decode
 from ..system import open_to_append, reserve_file, start_thread, write_all
 from .record import Record
 
@@ -29,7 +29,7 @@ _CHUNK_BYTES = 64 * 1024
 def record_of(sender: Side, data: bytes, limits: Limits) -> Record:
     """The record of one message's bytes. Of one past `limits`, only the outline is kept."""
     value: Any = decode(data, limits)
-    if isinstance(value, Flaw) and value.rule == "message-limit" and value.readable:
+    if isinstance(value, Malformed) and value.defect is Defect.SIZE and value.readable:
         return Record("message", sender, {"jsonrpc": "2.0", **value.readable}, partial=True)
     if not isinstance(value, dict | list):
         value = data[:_RAW_CHARACTERS].decode(errors="replace").rstrip("\r")

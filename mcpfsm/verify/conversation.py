@@ -12,7 +12,7 @@ from typing import Self
 
 from attrs import evolve
 
-from ..core.classify import ACKNOWLEDGED
+from ..core.methods import ACKNOWLEDGED
 from ..core.vocabulary import Json
 from ..core.wire import quote
 from .dealings import Asked

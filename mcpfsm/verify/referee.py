@@ -9,8 +9,8 @@ from typing import Any
 
 from attrs import define, evolve
 
-from ..core.classify import ACKNOWLEDGED
 from ..core.connection import ConnectionState
+from ..core.methods import ACKNOWLEDGED
 from ..core.observer import Observer
 from ..core.table import Edge
 from ..core.violation import Level, Violation

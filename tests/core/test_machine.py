@@ -8,7 +8,7 @@ from collections import Counter
 import transitions
 
 from mcpfsm import ConnectionState, ServerConfig, ServerDispatcher, Side
-from mcpfsm.core import machine
+from mcpfsm.core import lifecycle
 from mcpfsm.core.message import Kind
 from mcpfsm.core.table import EDGES
 from tests.wire import INITIALIZED, initialize, lines, request
@@ -18,13 +18,13 @@ SESSION = lines(initialize(), INITIALIZED, request(1, "ping"), request(2, "nope"
 
 
 def test_every_message_in_and_out_fires_the_real_machine_once(monkeypatch):
-    fired, real = [], transitions.Event.trigger
+    fired, real = [], lifecycle.Trigger.trigger
 
     def trigger(event, *args):
         fired.append(event.name)
         return real(event, *args)
 
-    monkeypatch.setattr(transitions.Event, "trigger", trigger)
+    monkeypatch.setattr(lifecycle.Trigger, "trigger", trigger)
     dispatcher = ServerDispatcher(CONFIG)
     dispatcher.receive(SESSION)
     assert len(dispatcher.data_to_send().splitlines()) == 4
@@ -39,12 +39,12 @@ def test_one_machine_moves_connections_that_it_does_not_hold():
     connection = weakref.ref(first._conn)
     del first
     assert connection() is None
-    assert isinstance(machine.MACHINE, transitions.Machine)
+    assert isinstance(lifecycle.STOCK, transitions.Machine)
 
 
 def test_no_trigger_skips_the_handshake():
     expected = {"initialize", "reject", "initialized", "operate", "shutdown", "close"}
-    assert set(machine.MACHINE.events) == expected
+    assert set(lifecycle.STOCK.events) == expected
 
 
 def test_a_host_that_logs_at_info_hears_nothing(caplog):

@@ -1,7 +1,6 @@
 """Every rule can be kept and broken. The table only measures whether the examples are complete."""
 
 import pytest
-import transitions
 
 from mcpfsm import (
     ClientConfig,
@@ -12,6 +11,7 @@ from mcpfsm import (
     ServerDispatcher,
     Violation,
 )
+from mcpfsm.core.lifecycle import Trigger
 from mcpfsm.core.table import EDGES, RULES
 from tests.core.examples import EOF, EXAMPLES, READY
 from tests.wire import INITIALIZED, R1, R4, R5, agreed, error, initialize, modern
@@ -72,14 +72,14 @@ def test_every_rule_has_an_example():
 
 
 def test_every_edge_fires(monkeypatch):
-    met, taken, real = set(), set(), transitions.Event.trigger
+    met, taken, real = set(), set(), Trigger.trigger
 
-    def trigger(event, connection, message):
-        went_through = real(event, connection, message)
-        (taken if went_through else met).add(message.edge)
-        return went_through
+    def trigger(event, session, message):
+        verdict = real(event, session, message)
+        (taken if verdict else met).add(verdict.edge)
+        return verdict
 
-    monkeypatch.setattr(transitions.Event, "trigger", trigger)
+    monkeypatch.setattr(Trigger, "trigger", trigger)
     for example in EXAMPLES:
         verdict(example.before, example.good)
         verdict(example.before, example.bad)

@@ -248,7 +248,9 @@ def test_a_change_reaches_those_who_asked_in_either_era():
     dispatcher.respond(served(dispatcher, request(1, "resources/subscribe", uri="a://b")), {})
     dispatcher.data_to_send()
     wanted = {"promptsListChanged": True, "resourceSubscriptions": ["a://c"]}
-    ack = reply(dispatcher, modern("L", "subscriptions/listen", notifications=wanted))
+    listen = modern("L", "subscriptions/listen", notifications=wanted)
+    dispatcher.respond(served(dispatcher, listen), {})
+    [ack] = sent(dispatcher)
     tag = {f"{IO}subscriptionId": "L"}
     assert ack["params"] == {"_meta": tag, "notifications": {"resourceSubscriptions": ["a://c"]}}
     for uri in ("a://b/part", "a://c", "a://bb"):

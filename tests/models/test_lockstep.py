@@ -3,9 +3,10 @@
 import pytest
 from attrs import evolve
 
-from mcpfsm.core import machine
+from mcpfsm.core import lifecycle
 from mcpfsm.core.table import EDGES
 from models import graph, lockstep
+from models.mutations import machine_for
 
 GRAPHS = graph.load()
 # States and edges. A model that shrinks by accident would still agree with the code.
@@ -55,7 +56,7 @@ def test_a_disagreement_comes_with_only_the_inputs_that_it_needs(monkeypatch):
         evolve(edge, rules=tuple(rule for rule in edge.rules if rule.id != "progress-increases"))
         for edge in EDGES
     ]
-    monkeypatch.setattr(machine, "MACHINE", machine.Lifecycle(lax))
+    monkeypatch.setattr(lifecycle, "STOCK", machine_for(lax))
     found = lockstep.walk(GRAPHS["requests-observer"])
     assert found.what == "the model has dropped [progress-increases], and the code seen []"
     assert [given.kind for given in found.run[:3]] == ["initialize", "result", "initialized"]

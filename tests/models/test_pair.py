@@ -6,10 +6,11 @@ from functools import cache
 import pytest
 from attrs import evolve
 
-from mcpfsm.core import machine
+from mcpfsm.core import lifecycle
 from mcpfsm.core.table import EDGES, RULES
 from mcpfsm.trace.record import Record
 from models import lockstep, pair
+from models.mutations import machine_for
 from models.scenes import SCENES
 
 
@@ -35,7 +36,7 @@ def test_a_failure_prints_a_shortest_trace(monkeypatch):
         return evolve(rule, crosses=False) if rule.id == "cancel-stop" else rule
 
     edges = [evolve(edge, rules=tuple(map(unmarked, edge.rules))) for edge in EDGES]
-    monkeypatch.setattr(machine, "MACHINE", machine.Lifecycle(edges))
+    monkeypatch.setattr(lifecycle, "STOCK", machine_for(edges))
     with pytest.raises(pair.Failure) as failure:
         pair.Search(SCENES["subscribing-handshake-dual"]).run()
     headline, *lines = str(failure.value).splitlines()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ...core.connection import ConnectionState
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import CLIENT, SERVER, RequestId
-from ...core.wire import Flaw, encode, quote
+from ...core.wire import Defect, Malformed, encode, quote
 from ..server.driver import ServerDriver
 from .exchange import Exchange
 
@@ -43,7 +43,7 @@ class Channel(ServerDriver):
             number = exchange.number if exchange else None
             self.tracer.message(CLIENT, encode(value) if body is None else body, number, modern)
         if isinstance(value, str):  # Valid JSON, which `receive` would take for undecoded text.
-            value = Flaw("jsonrpc", f"{quote(value)} is not an object.")
+            value = Malformed(Defect.ENVELOPE, f"{quote(value)} is not an object.")
         self.feed(self.dispatcher.receive(value, exchange=exchange, modern=modern))
         self._route()
 

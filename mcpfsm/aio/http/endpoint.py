@@ -7,9 +7,9 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ...core.classify import classify
 from ...core.connection import Connection, ConnectionState
 from ...core.message import Kind, Message
+from ...core.parse import parse
 from ...core.replica import ABOUT_A_REQUEST, may_change_snapshot, members_of
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import (
@@ -58,7 +58,7 @@ class Endpoint:
         self._session_bytes = session_bytes
         self._catalog = Catalog(server)
         # What a message is can be told before it is known whose it is.
-        self._nobody = Connection(server.config)
+        self._nobody = Connection(server.config.role)
         self.has_sessions = bool(server.config.handshake_versions)
         self.draining = False
         #: The channels that serve one exchange each, with no session.
@@ -86,7 +86,7 @@ class Endpoint:
         session_id = headers.get(_SESSION) if self.has_sessions else None
         version = headers.get(_VERSION, b"").decode("latin-1")
         modern = version == MODERN or not (session_id or version in ("", *HANDSHAKE_VERSIONS))
-        message = classify(self._nobody, CLIENT, value, None, None, modern)
+        message = parse(self._nobody, CLIENT, value, None, modern)
         try:
             if not (exchange.takes_json or exchange.takes_stream):
                 raise Refusal(406, "Accept application/json and text/event-stream.")
@@ -139,7 +139,7 @@ class Endpoint:
 
     def _check_batch(self, members: list[Any]) -> None:
         """Inside a batch, a request would escape its headers, and a disconnect would not end it."""
-        if any(classify(self._nobody, CLIENT, m).kind is Kind.MODERN_REQUEST for m in members):
+        if any(parse(self._nobody, CLIENT, m).kind is Kind.MODERN_REQUEST for m in members):
             raise Refusal(400, f"A {MODERN} request needs a POST of its own.")
 
     async def _check_modern(
@@ -240,7 +240,7 @@ class Endpoint:
         session.reserved_bytes += growth
         try:
             await session.deliver(value, body, exchange)
-            if message.flaw is None and (message.id is not None or message.kind is Kind.BATCH):
+            if message.malformed is None and (message.id is not None or message.kind is Kind.BATCH):
                 await exchange.wait()
             # Before the answer, since the client's next request may reach another worker.
             # Any other answer stands, even if the store has failed meanwhile.
@@ -270,9 +270,9 @@ def _would_pass(message: Message) -> bool:
 
 
 def _status(message: Message, answer: bytes | None) -> int:
-    if message.flaw is not None:
+    if message.malformed is not None:
         if not answer:  # JSON-RPC forbids a reply, but HTTP can still say what was wrong.
-            raise Refusal(400, message.flaw.cause)
+            raise Refusal(400, message.malformed.cause)
         return 400
     if not answer:
         return 202 if message.id is None else 200

@@ -1,13 +1,18 @@
-"""What a rule is."""
+"""What a rule is, and what its guard can answer.
+
+A guard looks at the connection and at one message, and changes neither. It has three answers:
+`None` if the rule holds, a `Fault` if it is broken, and `UNKNOWN` if the evidence is missing, as
+it often is in a log. `verdict.py` turns a `Fault` into the `Violation` that users see.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import TypeAlias
 
-from attrs import define, field, frozen
+from attrs import field, frozen
 
 from ..connection import Connection
-from ..message import Message
+from ..message import Message, Pending
 from ..violation import Level, Violation
 from ..vocabulary import HANDSHAKE_VERSIONS, INVALID_REQUEST, MODERN, VERSIONS, Json, Side
 
@@ -15,32 +20,45 @@ from ..vocabulary import HANDSHAKE_VERSIONS, INVALID_REQUEST, MODERN, VERSIONS, 
 class Reaction(Enum):
     """What the receiver does with a message that breaks the rule. No sender may break any."""
 
-    REFUSE = "refused"
-    REFUSE_IF_STRICT = "refused unless tolerant"
     SERVE = "served"
+    SERVE_WITHOUT_TASK = "served without its task"
+    #: A request gets an error, and anything else is dropped.
+    REFUSE = "refused"
+    #: Even a request gets no answer.
+    DROP = "dropped"
+    #: A request for a list gets an empty one. Anything else is refused.
+    EMPTY_LIST = "a list is empty"
+
+    @property
+    def stops(self) -> bool:
+        """Whether the message's edge is not taken."""
+        return self not in (Reaction.SERVE, Reaction.SERVE_WITHOUT_TASK)
 
 
-@define
+@frozen(kw_only=True)
 class Fault:
     """A guard's account of how its rule was broken."""
 
-    cause: str
+    cause: str = field(kw_only=False)
     #: The specification leaves this case open, so it is advice whatever the rule's level.
-    open: bool = field(default=False, kw_only=True)
+    left_open: bool = False
+    #: The specification asks for this case only with a SHOULD, though the rule is a MUST.
+    only_should: bool = False
     #: Serve it, whatever the rule's reaction.
-    harmless: bool = field(default=False, kw_only=True)
-    code: int | None = field(default=None, kw_only=True)
-    data: Json | None = field(default=None, kw_only=True)
+    harmless: bool = False
+    code: int | None = None
+    data: Json | None = None
     #: A section that fits this case better than the rule's own.
-    section: str | None = field(default=None, kw_only=True)
-    #: The earlier message at fault, where this one only brought it to light.
-    culprit: Message | None = field(default=None, kw_only=True)
+    section: str | None = None
+    #: The earlier message that broke the rule, where this one only brought that to light.
+    blamed: Message | None = None
+    #: The request that a response with a wrong id was evidently meant for.
+    meant_for: Pending | None = None
 
 
 #: The guard's answer when the evidence is missing. It is neither a fault nor a pass.
 UNKNOWN = Fault("not judged")
-Verdict: TypeAlias = Fault | None
-Guard: TypeAlias = Callable[[Connection, Message], Verdict]
+Guard: TypeAlias = Callable[[Connection, Message], Fault | None]
 
 
 def levels(
@@ -68,6 +86,8 @@ class Rule:
     levels: Mapping[str, Level] = field(repr=False)
     #: Its page in 2025-11-25, or a path that starts with another revision. Empty if it is ours.
     section: str = field(default="", repr=False)
+    #: Its page in 2026-07-28, where that does more than follow from `section`.
+    modern_section: str = field(default="", repr=False)
     #: The JSON-RPC error code of a refusal.
     code: int = field(default=INVALID_REQUEST, repr=False)
 
@@ -86,7 +106,8 @@ class Rule:
         if revision not in self.levels:
             older = [version for version in self.levels if version != MODERN]
             revision = max(older or self.levels)
-        return cite(section or self.section, revision)
+        own = self.modern_section if revision == MODERN and self.modern_section else self.section
+        return cite(section or own, revision)
 
     def violation(
         self, by: Side, revision: str | None, cause: str, line: int | None = None
@@ -109,15 +130,24 @@ class GuardedRule(Rule):
     """A rule that one message can break, and so one that stands on the edges of the table."""
 
     guard: Guard = field(repr=False)
-    reaction: Reaction = field(repr=False)
+    #: The guard is asked about these methods alone, or about every message if this is `None`.
+    methods: frozenset[str] | None = field(default=None, repr=False)
+    reaction: Reaction = field(default=Reaction.REFUSE, repr=False)
+    #: The reaction of a tolerant receiver, and of an observer.
+    tolerant_reaction: Reaction = field(default=Reaction.REFUSE, repr=False)
     #: "Not after receiving X": only the sender can know, since the two may have crossed.
     #: Enforced on sending, dropped quietly on receiving, and at most advice when observed.
-    crosses: bool = field(repr=False)
+    crosses: bool = field(default=False, repr=False)
+    #: Codes that its guard gives in place of `code`, each with the case, for the reference.
+    other_codes: Mapping[int, str] = field(factory=dict, repr=False)
+
+    def concerns(self, method: str | None) -> bool:
+        return self.methods is None or method in self.methods
 
 
 def cite(section: str, revision: str | None) -> str:
     """The path of a 2025-11-25 `section` in `revision`, where its page may have moved."""
-    if section.startswith(MODERN):  # The page exists in that revision alone.
+    if section.startswith(VERSIONS):  # It is said in that revision alone.
         return f"specification/{section}"
     for old, new in _MOVED_PAGES.get(revision or "", ()):
         section = section.replace(old, new)
@@ -139,16 +169,6 @@ _MOVED_PAGES: Mapping[str, tuple[tuple[str, str], ...]] = {
 }
 
 
-@frozen
-class Breach:
-    """A rule, how it was broken, and by whom."""
-
-    rule: GuardedRule
-    fault: Fault
-    level: Level
-    by: Side
-
-
 def rule(
     section: str,
     fix: str,
@@ -157,7 +177,11 @@ def rule(
     should: Iterable[str] = (),
     advice: Iterable[str] = (),
     code: int = INVALID_REQUEST,
+    other_codes: Mapping[int, str] | None = None,
+    modern_section: str = "",
+    methods: Iterable[str] | None = None,
     reaction: Reaction = Reaction.REFUSE,
+    if_tolerant: Reaction | None = None,
     crosses: bool = False,
 ) -> Callable[[Guard], GuardedRule]:
     """Make a guard a `Rule`. Its name gives the id, and its docstring the summary."""
@@ -171,7 +195,11 @@ def rule(
             section=section,
             code=code,
             guard=guard,
+            other_codes=other_codes or {},
+            modern_section=modern_section,
+            methods=None if methods is None else frozenset(methods),
             reaction=reaction,
+            tolerant_reaction=if_tolerant or reaction,
             crosses=crosses,
         )
 

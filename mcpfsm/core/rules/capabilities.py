@@ -1,13 +1,16 @@
 """Rules that keep each side within the revision and the capabilities that were declared."""
 
+from attrs import evolve
+
 from ..connection import Connection
 from ..message import Message
 from ..methods import (
     INPUT_METHODS,
     LIST_KEYS,
+    RESOURCE_UPDATED,
     Capability,
     Method,
-    covers,
+    covering,
     declares,
     lacking_for_input,
     lacks_context,
@@ -29,7 +32,7 @@ from ..vocabulary import (
     since,
 )
 from ..wire import quote
-from .base import UNKNOWN, Fault, Reaction, Verdict, rule
+from .base import UNKNOWN, Fault, Reaction, rule
 
 _SUB_CAPABILITIES = since("2025-11-25")
 _FEATURE_PAGES = {
@@ -42,17 +45,20 @@ _FEATURE_PAGES = {
 _MAY_BE_TASKS = ("tools/call", "sampling/createMessage", "elicitation/create")
 
 
-def undeclared(what: str, side: Side, path: Capability, *, open: bool = False) -> Fault:
+def undeclared(what: str, side: Side, path: Capability, *, left_open: bool = False) -> Fault:
     """The fault of using `what` although `side` did not declare `path`."""
     required: Json = {}
     for key in reversed(path):
         required = {key: required}
     cause = f"{what} needs the capability {'.'.join(path)}, which the {side} did not declare."
     data = {"requiredCapabilities": required} if side is CLIENT else None
-    return Fault(cause, open=open, data=data)
+    return Fault(cause, left_open=left_open, data=data)
 
 
-def _gate(conn: Connection, message: Message, method: Method, side: Side, depth: int) -> Verdict:
+def _gate(
+    conn: Connection, message: Message, method: Method, side: Side, depth: int
+) -> Fault | None:
+    """Whether `side` declared the first `depth` keys of the capability that `method` needs."""
     path = method.needs(message.revision)[:depth]
     if not path:
         return None
@@ -61,7 +67,7 @@ def _gate(conn: Connection, message: Message, method: Method, side: Side, depth:
         return UNKNOWN
     if declares(capabilities, path):
         return None
-    return undeclared(method.name, side, path, open=method.inferred)
+    return undeclared(method.name, side, path, left_open=method.inferred)
 
 
 @rule(
@@ -70,12 +76,12 @@ def _gate(conn: Connection, message: Message, method: Method, side: Side, depth:
     advice=VERSIONS,
     code=METHOD_NOT_FOUND,
 )
-def method_known(conn: Connection, message: Message) -> Verdict:
+def method_known(conn: Connection, message: Message) -> Fault | None:
     """A method exists in the era in use, for its sender, as a request or a notification."""
-    method = conn.stance.method(message.method)
+    method = conn.role.methods.get(message.method)
     if method is None:
         # To an observer it may be an extension that both sides know.
-        return Fault(f"{quote(message.method)} is no known method.") if conn.stance.side else None
+        return Fault(f"{quote(message.method)} is no known method.") if conn.role.side else None
     if method.sender is not message.sender and method.sender is not None:
         return Fault(f"{method.name} is for the {method.sender} to send.")
     if (message.id is None) != method.name.startswith("notifications/"):
@@ -94,10 +100,11 @@ def method_known(conn: Connection, message: Message) -> Verdict:
     must=HANDSHAKE_VERSIONS[2:],
     advice=(MODERN,),
     code=METHOD_NOT_FOUND,
+    if_tolerant=Reaction.EMPTY_LIST,
 )
-def negotiated_only(conn: Connection, message: Message) -> Verdict:
+def negotiated_only(conn: Connection, message: Message) -> Fault | None:
     """Each side stays within the agreed revision and the declared capabilities."""
-    method = conn.stance.method(message.method)
+    method = conn.role.methods.get(message.method)
     if method is None:
         return None
     if message.revision is not None and message.revision not in method.versions:
@@ -111,9 +118,9 @@ def negotiated_only(conn: Connection, message: Message) -> Verdict:
     must=VERSIONS,
     reaction=Reaction.SERVE,
 )
-def declare_capability(conn: Connection, message: Message) -> Verdict:
+def declare_capability(conn: Connection, message: Message) -> Fault | None:
     """A side declares each feature that it notifies about or serves."""
-    method = conn.stance.method(message.method)
+    method = conn.role.methods.get(message.method)
     if method is None or message.error is not None:
         return None
     if not message.is_response and method.declarer(message.sender) is not message.sender:
@@ -122,16 +129,20 @@ def declare_capability(conn: Connection, message: Message) -> Verdict:
     if fault is None or fault is UNKNOWN:
         return fault
     page = _FEATURE_PAGES.get(method.capability[0])
-    section = f"{page}#capabilities" if page and message.revision in method.versions else None
+    section = (
+        f"{page}#capabilities" if page and message.revision in (None, *method.versions) else None
+    )
     if not message.is_response:
-        return Fault(fault.cause, open=fault.open, section=section)
-    if message.opaque:
+        return Fault(fault.cause, left_open=fault.left_open, section=section)
+    if message.partial:
         return UNKNOWN
     if message.method in LIST_KEYS and not message.body.get(LIST_KEYS[message.method]):
         return None
     # An empty completion or a failed call may be no more than a polite refusal.
     unclear = message.method == "completion/complete" or bool(message.body.get("isError"))
-    return Fault(f"Served it, yet {fault.cause}", open=fault.open or unclear, section=section)
+    return Fault(
+        f"Served it, yet {fault.cause}", left_open=fault.left_open or unclear, section=section
+    )
 
 
 @rule(
@@ -139,13 +150,12 @@ def declare_capability(conn: Connection, message: Message) -> Verdict:
     "Serve the list, even if it is empty, or do not declare the capability.",
     must=(MODERN,),
     advice=HANDSHAKE_VERSIONS,
+    methods=("tools/list", "prompts/list", "resources/list", "roots/list"),
     reaction=Reaction.SERVE,
 )
-def stable_lists(conn: Connection, message: Message) -> Verdict:
+def stable_lists(conn: Connection, message: Message) -> Fault | None:
     """A side serves the lists that it declares."""
     if message.error is None or message.error["code"] != METHOD_NOT_FOUND:
-        return None
-    if message.method not in ("tools/list", "prompts/list", "resources/list", "roots/list"):
         return None
     if message.request is None or message.request.refused:
         return None
@@ -154,18 +164,17 @@ def stable_lists(conn: Connection, message: Message) -> Verdict:
     if capabilities is None or message.request.ambiguous:
         return UNKNOWN
     if declares(capabilities, (feature,)):
-        return Fault(f"Declared {feature}, yet answered {message.method} with -32601.")
+        cause = f"Declared {feature}, yet answered {message.method} with -32601."
+        return Fault(cause, section=f"{_FEATURE_PAGES[feature]}#capabilities")
     return None
 
 
-def _sub_capability(conn: Connection, message: Message, name: str) -> Verdict:
-    if message.method != name:
-        return None
+def _sub_capability(conn: Connection, message: Message) -> Fault | None:
     capabilities = conn.capabilities(CLIENT, message)
-    if capabilities is None or message.opaque:
+    if capabilities is None or message.partial:
         return UNKNOWN
-    path = lacking_for_input(capabilities, name, message.body)
-    return undeclared(f"This {name}", CLIENT, path) if path else None
+    path = lacking_for_input(capabilities, message.method, message.body)
+    return undeclared(f"This {message.method}", CLIENT, path) if path else None
 
 
 @rule(
@@ -173,10 +182,11 @@ def _sub_capability(conn: Connection, message: Message, name: str) -> Verdict:
     "Leave out tools and toolChoice.",
     must=_SUB_CAPABILITIES,
     code=INVALID_PARAMS,
+    methods=("sampling/createMessage",),
 )
-def sampling_tools(conn: Connection, message: Message) -> Verdict:
+def sampling_tools(conn: Connection, message: Message) -> Fault | None:
     """Sampling with tools needs `sampling.tools`."""
-    return _sub_capability(conn, message, "sampling/createMessage")
+    return _sub_capability(conn, message)
 
 
 @rule(
@@ -184,10 +194,11 @@ def sampling_tools(conn: Connection, message: Message) -> Verdict:
     "Use a mode that the client declared.",
     must=_SUB_CAPABILITIES,
     code=INVALID_PARAMS,
+    methods=("elicitation/create",),
 )
-def elicitation_mode(conn: Connection, message: Message) -> Verdict:
+def elicitation_mode(conn: Connection, message: Message) -> Fault | None:
     """An elicitation uses a declared mode."""
-    return _sub_capability(conn, message, "elicitation/create")
+    return _sub_capability(conn, message)
 
 
 @rule(
@@ -196,8 +207,10 @@ def elicitation_mode(conn: Connection, message: Message) -> Verdict:
     should=_SUB_CAPABILITIES,
     reaction=Reaction.SERVE,
 )
-def sampling_context(conn: Connection, message: Message) -> Verdict:
+def sampling_context(conn: Connection, message: Message) -> Fault | None:
     """Sampling with context needs `sampling.context`."""
+    if message.is_response and "inputRequests" not in message.body:
+        return None
     asks = input_requests(message) if message.is_response else [(message.method, message.body)]
     for method, params in asks:
         capabilities = conn.capabilities(CLIENT, message)
@@ -219,21 +232,27 @@ def input_requests(message: Message) -> list[tuple[str, Json]]:
 
 
 @rule(
-    "basic/utilities/tasks#capabilities",
+    "basic/utilities/tasks#tool-level-negotiation",
     "Leave out params.task.",
-    should=(TASKS_VERSION,),
-    reaction=Reaction.SERVE,
+    must=(TASKS_VERSION,),
+    methods=_MAY_BE_TASKS,
+    reaction=Reaction.SERVE_WITHOUT_TASK,
 )
-def task_gate(conn: Connection, message: Message) -> Verdict:
+def task_gate(conn: Connection, message: Message) -> Fault | None:
     """A request asks for a task only where the receiver declared that. It is served plainly."""
-    if "task" not in message.body or message.method not in _MAY_BE_TASKS:
+    if "task" not in message.body:
         return None
     receiver = PEER[message.sender]
     capabilities = conn.capabilities(receiver, message)
     if capabilities is None:
         return UNKNOWN
     path = ("tasks", "requests", *message.method.split("/"))
-    return None if declares(capabilities, path) else undeclared("params.task", receiver, path)
+    if declares(capabilities, path):
+        return None
+    fault = undeclared("params.task", receiver, path)
+    if message.method == "tools/call":
+        return fault
+    return evolve(fault, only_should=True, section="basic/utilities/tasks#capability-negotiation")
 
 
 @rule(
@@ -242,7 +261,7 @@ def task_gate(conn: Connection, message: Message) -> Verdict:
     advice=VERSIONS,
     code=INVALID_PARAMS,
 )
-def log_bad_level(conn: Connection, message: Message) -> Verdict:
+def log_bad_level(conn: Connection, message: Message) -> Fault | None:
     """A log level is one of the eight."""
     if message.method in ("logging/setLevel", "notifications/message"):
         level = message.body.get("level")
@@ -250,7 +269,7 @@ def log_bad_level(conn: Connection, message: Message) -> Verdict:
         level = message.meta[META_LOG_LEVEL]
     else:
         return None
-    if message.opaque:
+    if message.partial:
         return UNKNOWN
     return None if level in LOG_LEVELS else Fault(f"{quote(level)} is no log level.")
 
@@ -265,13 +284,13 @@ def _in_flight(conn: Connection, method: str) -> bool:
     advice=HANDSHAKE_VERSIONS,
     reaction=Reaction.SERVE,
 )
-def log_threshold(conn: Connection, message: Message) -> Verdict:
+def log_threshold(conn: Connection, message: Message) -> Fault | None:
     """After `logging/setLevel`, less severe logs stop."""
     level = message.body.get("level")
     if conn.log_level is None or reaches(level, conn.log_level):
         return None
     if (
-        message.opaque
+        message.partial
         or conn.ledgers[CLIENT].cancelled_logs
         or _in_flight(conn, "logging/setLevel")
     ):
@@ -283,18 +302,20 @@ def log_threshold(conn: Connection, message: Message) -> Verdict:
     "server/resources#subscriptions",
     "Announce only the resources that the client has subscribed to.",
     advice=HANDSHAKE_VERSIONS,
+    methods=(RESOURCE_UPDATED,),
     reaction=Reaction.SERVE,
 )
-def updated_subscribed(conn: Connection, message: Message) -> Verdict:
+def updated_subscribed(conn: Connection, message: Message) -> Fault | None:
     """An update is for a subscribed resource."""
     uri = message.body.get("uri")
-    if message.method != "notifications/resources/updated" or covers(conn.subscriptions, uri):
+    if covering(conn.subscriptions, uri) is not None:
         return None
     if (
         # Only the server knows which URIs are parts of which.
         conn.subscriptions
-        or conn.ledgers[CLIENT].hidden
-        or conn.midway
+        or conn.ledgers[CLIENT].cancelled_subscribe
+        or CLIENT in conn.recording.hidden_params
+        or conn.recording.midway
         or _in_flight(conn, "resources/subscribe")
     ):
         return UNKNOWN

@@ -3,14 +3,15 @@
 from ..connection import Connection
 from ..message import Message
 from ..vocabulary import BATCHING_VERSION, PARSE_ERROR, VERSIONS, since
-from .base import UNKNOWN, Fault, Verdict, rule
+from ..wire import Defect
+from .base import UNKNOWN, Fault, rule
 
 _BATCH_BANNED = since("2025-06-18")
 
 
-def _flaw(message: Message, rule_id: str) -> Verdict:
-    flaw = message.flaw
-    return Fault(flaw.cause) if flaw and flaw.rule == rule_id else None
+def _has(message: Message, defect: Defect) -> Fault | None:
+    malformed = message.malformed
+    return Fault(malformed.cause) if malformed and malformed.defect is defect else None
 
 
 @rule(
@@ -19,9 +20,9 @@ def _flaw(message: Message, rule_id: str) -> Verdict:
     must=VERSIONS,
     code=PARSE_ERROR,
 )
-def stdio_lines(conn: Connection, message: Message) -> Verdict:
+def stdio_lines(conn: Connection, message: Message) -> Fault | None:
     """Each line is JSON, and a server prints nothing but messages."""
-    return _flaw(message, "stdio-lines")
+    return _has(message, Defect.TEXT)
 
 
 @rule(
@@ -31,9 +32,9 @@ def stdio_lines(conn: Connection, message: Message) -> Verdict:
     advice=VERSIONS[:1],
     code=PARSE_ERROR,
 )
-def utf8(conn: Connection, message: Message) -> Verdict:
+def utf8(conn: Connection, message: Message) -> Fault | None:
     """Messages are UTF-8."""
-    return _flaw(message, "utf8")
+    return _has(message, Defect.ENCODING)
 
 
 @rule(
@@ -41,9 +42,9 @@ def utf8(conn: Connection, message: Message) -> Verdict:
     'Send an object such as {"jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": {}}.',
     must=VERSIONS,
 )
-def jsonrpc(conn: Connection, message: Message) -> Verdict:
+def jsonrpc(conn: Connection, message: Message) -> Fault | None:
     """A message is a JSON-RPC 2.0 request, notification or response."""
-    return _flaw(message, "jsonrpc")
+    return _has(message, Defect.ENVELOPE)
 
 
 @rule(
@@ -51,9 +52,9 @@ def jsonrpc(conn: Connection, message: Message) -> Verdict:
     "Give a request a string or an integer as its id, and a notification none.",
     must=VERSIONS,
 )
-def id_type(conn: Connection, message: Message) -> Verdict:
+def id_type(conn: Connection, message: Message) -> Fault | None:
     """An id is a string or an integer."""
-    return _flaw(message, "id-type")
+    return _has(message, Defect.ID)
 
 
 @rule(
@@ -61,29 +62,32 @@ def id_type(conn: Connection, message: Message) -> Verdict:
     "Send either a result object, or an error with an integer code and a message.",
     must=VERSIONS,
 )
-def response_shape(conn: Connection, message: Message) -> Verdict:
+def response_shape(conn: Connection, message: Message) -> Fault | None:
     """A response has a result or an error."""
-    return _flaw(message, "response-shape")
+    return _has(message, Defect.OUTCOME)
 
 
 @rule("", "Send less at once, or raise the receiver's limits.", advice=VERSIONS)
-def message_limit(conn: Connection, message: Message) -> Verdict:
+def message_limit(conn: Connection, message: Message) -> Fault | None:
     """A message stays within the receiver's limits of size, nesting and batch length."""
-    limit = conn.stance.limits.in_flight
-    if conn.stance.side and message.members and len(message.members) > limit:
+    limit = conn.role.limits.in_flight
+    if conn.role.side and message.members and len(message.members) > limit:
         return Fault(f"The batch has over {limit} messages.")
-    return _flaw(message, "message-limit")
+    return _has(message, Defect.SIZE)
 
 
 @rule(
-    "basic/lifecycle#initialization",
+    f"{BATCHING_VERSION}/basic/lifecycle#initialization",
     "Send initialize on its own.",
-    must=VERSIONS[1:],
-    advice=VERSIONS[:1],
+    must=(BATCHING_VERSION,),
+    advice=set(VERSIONS) - {BATCHING_VERSION},
+    methods=("initialize",),
 )
-def batch_no_initialize(conn: Connection, message: Message) -> Verdict:
+def batch_no_initialize(conn: Connection, message: Message) -> Fault | None:
     """`initialize` is never part of a batch."""
-    return Fault("The batch contains initialize.") if message.method == "initialize" else None
+    if message.revision in _BATCH_BANNED:
+        return None  # The batch itself is the graver fault, which `no_batch` names.
+    return Fault("The batch contains initialize.")
 
 
 @rule(
@@ -92,11 +96,11 @@ def batch_no_initialize(conn: Connection, message: Message) -> Verdict:
     must=_BATCH_BANNED,
     advice=set(VERSIONS) - set(_BATCH_BANNED),
 )
-def no_batch(conn: Connection, message: Message) -> Verdict:
+def no_batch(conn: Connection, message: Message) -> Fault | None:
     """Batches exist in 2025-03-26 only, and are never empty."""
     if not message.members:
         return Fault("The batch is empty.")
-    if message.revision is None and (conn.midway or conn.answer is not None):
+    if message.revision is None and (conn.recording.midway or conn.answer is not None):
         return UNKNOWN
     if message.revision != BATCHING_VERSION:
         return Fault(f"Sent a batch without having agreed on {BATCHING_VERSION}.")

@@ -1,9 +1,9 @@
 """Rules of 2026-07-28, where each request carries its own version and capabilities."""
 
-from ..classify import ACKNOWLEDGED
 from ..connection import Connection
 from ..message import Message
 from ..methods import (
+    ACKNOWLEDGED,
     CACHEABLE,
     LISTEN_FILTERS,
     MAY_NEED_INPUT,
@@ -12,7 +12,6 @@ from ..methods import (
 from ..vocabulary import (
     CLIENT,
     HANDSHAKE_VERSIONS,
-    HEADER_MISMATCH,
     INVALID_PARAMS,
     META_CAPABILITIES,
     META_CLIENT_INFO,
@@ -22,17 +21,17 @@ from ..vocabulary import (
     META_VERSION,
     METHOD_NOT_FOUND,
     MODERN,
-    RESOURCE_NOT_FOUND,
     SERVER,
     UNSUPPORTED_VERSION,
-    VERSIONS,
     Json,
+    is_integer,
+    is_reserved_code,
     member,
     never_published,
     reaches,
 )
 from ..wire import quote
-from .base import UNKNOWN, Fault, Reaction, Verdict, rule
+from .base import UNKNOWN, Fault, Reaction, rule
 from .capabilities import input_requests, undeclared
 from .requests import ending
 
@@ -47,7 +46,7 @@ _ROUND_TRIPS = "basic/patterns/mrtr#server-requirements-basic-workflow"
     must=_ONLY,
     code=INVALID_PARAMS,
 )
-def request_meta(conn: Connection, message: Message) -> Verdict:
+def request_meta(conn: Connection, message: Message) -> Fault | None:
     """Each request names its version and the client's capabilities, or is refused."""
     if message.is_response:
         request = message.request
@@ -57,7 +56,7 @@ def request_meta(conn: Connection, message: Message) -> Verdict:
         if fault is None or fault is UNKNOWN:
             return fault
         return Fault(f"Served it, yet {fault.cause}", harmless=True)
-    if message.opaque:
+    if message.partial:
         return UNKNOWN
     if not isinstance(message.meta.get(META_VERSION), str):
         return Fault(f"{quote(message.method)} names no protocol version.")
@@ -66,12 +65,12 @@ def request_meta(conn: Connection, message: Message) -> Verdict:
     return None
 
 
-@rule(_META, f"Put {META_CLIENT_INFO} in params._meta.", should=_ONLY, reaction=Reaction.SERVE)
-def client_info(conn: Connection, message: Message) -> Verdict:
-    """Each request says who the client is."""
+@rule(_META, f"Put {META_CLIENT_INFO} in params._meta.", advice=_ONLY, reaction=Reaction.SERVE)
+def client_info(conn: Connection, message: Message) -> Fault | None:
+    """Each request says who the client is. Since a client may be set not to, this is advice."""
     if META_CLIENT_INFO in message.meta:
         return None
-    return UNKNOWN if message.opaque else Fault("The request does not identify the client.")
+    return UNKNOWN if message.partial else Fault("The request does not identify the client.")
 
 
 @rule(
@@ -79,8 +78,9 @@ def client_info(conn: Connection, message: Message) -> Verdict:
     "A server refuses such a request with -32022, and the client picks from data.supported.",
     must=_ONLY,
     code=UNSUPPORTED_VERSION,
+    other_codes={METHOD_NOT_FOUND: f"to the probe, from a server without {MODERN}"},
 )
-def version_reject(conn: Connection, message: Message) -> Verdict:
+def version_reject(conn: Connection, message: Message) -> Fault | None:
     """A request in a version that the server does not support is refused."""
     asked = message.request.message if message.request else message
     version = asked.meta.get(META_VERSION)
@@ -92,31 +92,32 @@ def version_reject(conn: Connection, message: Message) -> Verdict:
         if not (unsupported or never_published(version)):
             return UNKNOWN
         cause = f"Served a request in {quote(version)}, which it does not support."
-        return Fault(cause, open=version in HANDSHAKE_VERSIONS)
-    stance = conn.stance
-    if stance.side is not SERVER or (version == MODERN and MODERN in stance.versions):
+        return Fault(cause, left_open=version in HANDSHAKE_VERSIONS)
+    role = conn.role
+    if role.side is not SERVER or (version == MODERN and MODERN in role.versions):
         return None
-    supported = [MODERN] if MODERN in stance.versions else list(stance.versions)
+    supported = [MODERN] if MODERN in role.versions else list(role.versions)
     # Clients take -32022 to a probe for a modern server, and would not fall back.
     is_legacy_probe = MODERN not in supported and message.method == "server/discover"
     return Fault(
         f"This server does not serve {quote(version)} without a handshake.",
-        open=True,  # Trying a version is how a client negotiates.
+        left_open=True,  # Trying a version is how a client negotiates.
         code=METHOD_NOT_FOUND if is_legacy_probe else None,
         data={"supported": supported, "requested": version},
     )
 
 
 @rule(
-    f"{MODERN}/basic/transports/stdio#sending-messages",
+    "basic/patterns/index",
     "Ask for input with an input_required result.",
-    must=VERSIONS,
+    must=_ONLY,
+    reaction=Reaction.DROP,  # A client of that revision sends no responses either.
 )
-def direction(conn: Connection, message: Message) -> Verdict:
+def direction(conn: Connection, message: Message) -> Fault | None:
     """With no handshake, the server sends no requests."""
-    if conn.modern_only or (conn.stance.side is SERVER and not conn.stance.handshake_versions):
-        return Fault(f"Sent the request {quote(message.method)}, which {MODERN} does not allow.")
-    return None
+    if message.revision != MODERN:
+        return None
+    return Fault(f"Sent the request {quote(message.method)}, which {MODERN} does not allow.")
 
 
 def _result(conn: Connection, message: Message) -> Json | None:
@@ -125,28 +126,35 @@ def _result(conn: Connection, message: Message) -> Json | None:
     A handshake-era server may serve a modern request while ignoring its `_meta`. That is no fault.
     """
     request = message.request
-    if message.error is not None or request is None or message.opaque:
+    if message.error is not None or request is None or message.partial:
         return None
     if request.message.meta.get(META_VERSION) != MODERN:
         return None
     body = message.body
-    return body if _is_bound(conn) or "resultType" in body or "supportedVersions" in body else None
+    return (
+        body
+        if _is_held_to_modern(conn) or "resultType" in body or "supportedVersions" in body
+        else None
+    )
 
 
-def _is_bound(conn: Connection) -> bool:
+def _is_held_to_modern(conn: Connection) -> bool:
     """After `initialize`, a server of both eras may keep to the handshake's on this connection."""
     return conn.speaks_modern and conn.offer is None
 
 
-def _no_result(message: Message) -> Verdict:
-    return UNKNOWN if message.opaque and message.error is None else None
+def _no_result(message: Message) -> Fault | None:
+    return UNKNOWN if message.partial and message.error is None else None
 
 
-@rule("server/discover#response", "Answer with supportedVersions and capabilities.", must=_ONLY)
-def discover(conn: Connection, message: Message) -> Verdict:
+@rule(
+    "server/discover#response",
+    "Answer with supportedVersions and capabilities.",
+    must=_ONLY,
+    methods=("server/discover",),
+)
+def discover(conn: Connection, message: Message) -> Fault | None:
     """The discover result is complete."""
-    if message.method != "server/discover":
-        return None
     result = _result(conn, message)
     if result is None:
         return _no_result(message)
@@ -161,7 +169,7 @@ def discover(conn: Connection, message: Message) -> Verdict:
     'Set resultType to "complete" or "input_required".',
     must=_ONLY,
 )
-def result_type(conn: Connection, message: Message) -> Verdict:
+def result_type(conn: Connection, message: Message) -> Fault | None:
     """A result says which type it is. One that does not is read as complete."""
     kind = message.body.get("resultType")
     if kind in ("complete", "input_required"):
@@ -170,41 +178,47 @@ def result_type(conn: Connection, message: Message) -> Verdict:
         return _no_result(message)
     if kind is None:
         return Fault(f"The result of {quote(message.method)} has no resultType.", harmless=True)
-    capabilities = conn.capabilities(SERVER, message)
-    if capabilities is None or capabilities.get("extensions"):
+    # An extension may add a type, but only one that both sides have declared.
+    ours, theirs = conn.capabilities(CLIENT, message), conn.capabilities(SERVER, message)
+    shared = set(member(ours or {}, "extensions"))
+    if theirs is not None:
+        shared &= set(member(theirs, "extensions"))
+    if isinstance(kind, str) and (ours is None or shared):
         return UNKNOWN
-    return Fault(f"The resultType {quote(kind)} belongs to no declared extension.")
+    return Fault(f"The resultType {quote(kind)} belongs to no extension that both declared.")
 
 
 @rule(
-    _META, f"Put {META_SERVER_INFO} in each result's _meta.", advice=_ONLY, reaction=Reaction.SERVE
+    _META, f"Put {META_SERVER_INFO} in each result's _meta.", should=_ONLY, reaction=Reaction.SERVE
 )
-def server_info(conn: Connection, message: Message) -> Verdict:
-    """A result says who the server is. Since a server may be set not to, this is advice."""
+def server_info(conn: Connection, message: Message) -> Fault | None:
+    """A result says who the server is. Outside discovery it may be set not to: that is advice."""
     if META_SERVER_INFO in member(message.body, "_meta"):
         return None
     if _result(conn, message) is None:
         return _no_result(message)
-    return Fault("The result does not identify the server.")
+    cause = "The result does not identify the server."
+    if message.method == "server/discover":
+        return Fault(cause, section="server/discover#discoverresult")
+    return Fault(cause, left_open=True)
 
 
 @rule(
     "server/utilities/caching#cacheable-results",
     'Add ttlMs, an integer from 0, and cacheScope, "public" or "private".',
     must=_ONLY,
+    methods=CACHEABLE,
     reaction=Reaction.SERVE,
 )
-def cache_hints(conn: Connection, message: Message) -> Verdict:
+def cache_hints(conn: Connection, message: Message) -> Fault | None:
     """Discovery, lists and reads say how they may be cached."""
-    if message.method not in CACHEABLE:
-        return None
     result = _result(conn, message)
     if result is None:
         return _no_result(message)
     if result.get("resultType", "complete") != "complete":
         return None
     ttl = result.get("ttlMs")
-    if type(ttl) is int and ttl >= 0 and result.get("cacheScope") in ("public", "private"):
+    if is_integer(ttl) and ttl >= 0 and result.get("cacheScope") in ("public", "private"):
         return None
     return Fault(f"The result of {message.method} lacks a valid ttlMs or cacheScope.")
 
@@ -215,15 +229,14 @@ def cache_hints(conn: Connection, message: Message) -> Verdict:
     must=_ONLY,
     reaction=Reaction.SERVE,
 )
-def error_code(conn: Connection, message: Message) -> Verdict:
+def error_code(conn: Connection, message: Message) -> Fault | None:
     """No retired or reserved error code is sent."""
     if message.error is None:
         return None
     code = message.error["code"]
-    reserved = -32099 <= code <= HEADER_MISMATCH and code < UNSUPPORTED_VERSION
-    if not (reserved or code == RESOURCE_NOT_FOUND):
+    if not is_reserved_code(code):
         return None
-    if message.opaque or not (_is_bound(conn) or conn.stance.side is SERVER):
+    if message.partial or not (_is_held_to_modern(conn) or conn.role.side is SERVER):
         return UNKNOWN
     return Fault(f"The error code {code} is retired or reserved in {MODERN}.")
 
@@ -233,11 +246,11 @@ def error_code(conn: Connection, message: Message) -> Verdict:
     f"Ask for input only in {', '.join(MAY_NEED_INPUT)}.",
     must=_ONLY,
 )
-def mrtr_methods(conn: Connection, message: Message) -> Verdict:
+def mrtr_methods(conn: Connection, message: Message) -> Fault | None:
     """Only three methods may end in `input_required`."""
     if message.body.get("resultType") != "input_required" or message.method in MAY_NEED_INPUT:
         return None
-    return UNKNOWN if message.opaque else Fault(f"{quote(message.method)} asked for input.")
+    return UNKNOWN if message.partial else Fault(f"{quote(message.method)} asked for input.")
 
 
 @rule(
@@ -245,7 +258,7 @@ def mrtr_methods(conn: Connection, message: Message) -> Verdict:
     "Give inputRequests (elicitation, sampling or roots), a requestState string, or both.",
     must=_ONLY,
 )
-def mrtr_shape(conn: Connection, message: Message) -> Verdict:
+def mrtr_shape(conn: Connection, message: Message) -> Fault | None:
     """An `input_required` result says what it wants."""
     body = message.body
     if body.get("resultType") != "input_required":
@@ -261,11 +274,11 @@ def mrtr_shape(conn: Connection, message: Message) -> Verdict:
 
 
 @rule(_ROUND_TRIPS, "Ask only for what the request's capabilities declare.", must=_ONLY)
-def mrtr_declared(conn: Connection, message: Message) -> Verdict:
+def mrtr_declared(conn: Connection, message: Message) -> Fault | None:
     """An `input_required` result asks only for what the client declared."""
     for method, params in input_requests(message):
         capabilities = conn.capabilities(CLIENT, message)
-        if capabilities is None or message.opaque:
+        if capabilities is None or message.partial:
             return UNKNOWN
         if path := lacking_for_input(capabilities, method, params):
             return undeclared(method, CLIENT, path)
@@ -277,32 +290,37 @@ def mrtr_declared(conn: Connection, message: Message) -> Verdict:
     f"Log only during a request that set {META_LOG_LEVEL}, at that level or above.",
     must=_ONLY,
 )
-def log_opt_in(conn: Connection, message: Message) -> Verdict:
+def log_opt_in(conn: Connection, message: Message) -> Fault | None:
     """A server logs only for a request in flight that asked for it."""
-    request, level = message.request, message.body.get("level")
+    request, level, ledger = message.request, message.body.get("level"), conn.ledgers[CLIENT]
     if request and not request.ending and reaches(level, request.message.meta.get(META_LOG_LEVEL)):
         return None
-    if message.opaque or conn.ledgers[CLIENT].hidden:
+    if message.partial or CLIENT in conn.recording.hidden_params:
         return UNKNOWN
-    return Fault(f"Logged at {quote(level)}, which no request in flight had asked for.")
+    # Keeping to the level is only a MAY. What is forbidden is to log where none was set.
+    some_level_is_set = any(each.message.revision == MODERN for each in ledger.wanting_logs)
+    cause = f"Logged at {quote(level)}, which no request in flight had asked for."
+    return Fault(cause, left_open=some_level_is_set)
 
 
 @rule(
-    "basic/patterns/subscriptions#receiving-notifications",
+    _META,
     f"Send it on an open subscriptions/listen, with that request's id as {META_SUBSCRIPTION}.",
     must=_ONLY,
 )
-def listen_id(conn: Connection, message: Message) -> Verdict:
+def listen_id(conn: Connection, message: Message) -> Fault | None:
     """A change, an acknowledgement or a server's cancel names an open listen."""
     ledger = conn.ledgers[CLIENT]
     if message.request in ledger.listens:
         return None
-    if message.opaque or (message.reference is not None and not ledger.ended.complete):
+    if message.partial or (message.reference is not None and not ledger.ended.complete):
         return UNKNOWN
     # A server may end a listen with a result, a cancel, or both.
-    if message.method == "notifications/cancelled" and ending(ledger.ended, message):
+    is_cancel = message.method == "notifications/cancelled"
+    if is_cancel and ending(ledger.ended, message):
         return None
-    return Fault(f"{quote(message.method)} names no open listen.")
+    section = "basic/patterns/cancellation#behavior-requirements" if is_cancel else None
+    return Fault(f"{quote(message.method)} names no open listen.", section=section)
 
 
 @rule(
@@ -310,7 +328,7 @@ def listen_id(conn: Connection, message: Message) -> Verdict:
     f"Begin each listen with {ACKNOWLEDGED}.",
     must=_ONLY,
 )
-def listen_ack_first(conn: Connection, message: Message) -> Verdict:
+def listen_ack_first(conn: Connection, message: Message) -> Fault | None:
     """The acknowledgement leads each listen."""
     listen = message.request
     closes = message.method == "subscriptions/listen" and "resultType" in message.body
@@ -318,7 +336,7 @@ def listen_ack_first(conn: Connection, message: Message) -> Verdict:
         return None
     if listen is None or listen.granted is not None:
         return None
-    if message.opaque or conn.ledgers[CLIENT].hidden:
+    if message.partial or CLIENT in conn.recording.hidden_params:
         return UNKNOWN
     what = "The result" if closes else message.method
     return Fault(f"{what} came before the listen was acknowledged.", harmless=closes)
@@ -329,12 +347,12 @@ def listen_ack_first(conn: Connection, message: Message) -> Verdict:
     "Send only the types that the listen asked for.",
     must=_ONLY,
 )
-def listen_filter(conn: Connection, message: Message) -> Verdict:
+def listen_filter(conn: Connection, message: Message) -> Fault | None:
     """A listen carries only the notifications that it asked for."""
     listen = message.request
     if listen is None or message.method not in LISTEN_FILTERS:
         return None
-    if message.opaque or listen.message.opaque:
+    if message.partial or listen.message.partial:
         return UNKNOWN
     if member(listen.message.body, "notifications").get(LISTEN_FILTERS[message.method]):
         return None

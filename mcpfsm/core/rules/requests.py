@@ -1,8 +1,9 @@
 """Rules that read the ledger: ids, answers, cancellation and progress."""
 
 from ..connection import Connection
-from ..ledger import Ending, Memory
-from ..message import Kind, Message
+from ..ledger import Endings
+from ..message import Ending, Kind, Message
+from ..methods import listened_uris
 from ..vocabulary import (
     CLIENT,
     HANDSHAKE_VERSIONS,
@@ -14,23 +15,24 @@ from ..vocabulary import (
     is_id,
 )
 from ..wire import quote
-from .base import UNKNOWN, Fault, Reaction, Verdict, rule
+from .base import UNKNOWN, Fault, Reaction, rule
 
 _CANCELLING = "basic/utilities/cancellation#behavior-requirements"
+_SUBSCRIBING = frozenset({"resources/subscribe", "subscriptions/listen"})
 _PROGRESS = "basic/utilities/progress#behavior-requirements"
 
 
-def ending(memory: Memory, message: Message) -> Ending | None:
+def ending(endings: Endings, message: Message) -> Ending | None:
     """How the request that `message` names has ended, if it has and that is remembered."""
     if message.request is not None:
         return message.request.ending
-    return memory.get(message.reference) if is_id(message.reference) else None
+    return endings.get(message.reference) if is_id(message.reference) else None
 
 
-def _id_in_flight(conn: Connection, message: Message) -> Verdict:
+def _id_in_flight(conn: Connection, message: Message) -> Fault | None:
     assert message.id is not None
     sharing = conn.ledgers[message.sender].by_id.get(message.id)
-    if sharing is None or sharing[-1].excused:
+    if sharing is None or sharing[-1].answer_optional:
         return None
     # On separate HTTP exchanges, each answer still finds its caller.
     apart = sharing[-1].message.exchange != message.exchange
@@ -38,47 +40,57 @@ def _id_in_flight(conn: Connection, message: Message) -> Verdict:
 
 
 @rule("basic/index#requests", "Give each request an id of its own.", must=HANDSHAKE_VERSIONS)
-def id_fresh(conn: Connection, message: Message) -> Verdict:
+def id_fresh(conn: Connection, message: Message) -> Fault | None:
     """No id is used twice in a session. If the first was answered, the second is served."""
-    assert message.id is not None
-    ledger = conn.ledgers[message.sender]
-    if message.id in ledger.by_id:
+    ledger, request_id = conn.ledgers[message.sender], message.id
+    assert request_id is not None
+    if request_id in ledger.by_id:
         return _id_in_flight(conn, message)
-    earlier = ledger.ended.get(message.id)
-    if earlier is None or earlier is Ending.ANSWERED_ALONE or message.kind is Kind.INITIALIZE:
+    earlier = ledger.ended.get(request_id)
+    if earlier is None or earlier is Ending.ANSWERED_STATELESS or message.kind is Kind.INITIALIZE:
         return None
     return Fault(f"The id {quote(message.id)} was used before in this session.", harmless=True)
 
 
 @rule("basic/index#requests", "Use an id that is not in flight.", must=(MODERN,))
-def id_not_pending(conn: Connection, message: Message) -> Verdict:
+def id_not_pending(conn: Connection, message: Message) -> Fault | None:
     """No id is used again while its request is in flight."""
     return _id_in_flight(conn, message)
 
 
 @rule("", "Let some of them end, then try again.", advice=VERSIONS, code=INTERNAL_ERROR)
-def in_flight_limit(conn: Connection, message: Message) -> Verdict:
+def in_flight_limit(conn: Connection, message: Message) -> Fault | None:
     """A peer keeps within the receiver's limits of requests in flight and of subscriptions."""
-    if conn.stance.side is not PEER[message.sender]:
+    if conn.role.side is not PEER[message.sender]:
         return None
-    limits = conn.stance.limits
+    limits = conn.role.limits
     if conn.ledgers[message.sender].count >= limits.in_flight:
         return Fault(f"{limits.in_flight} requests are in flight already.")
-    if message.method == "resources/subscribe" and len(conn.subscriptions) >= limits.subscriptions:
-        return Fault(f"{limits.subscriptions} subscriptions are open already.")
+    if (
+        message.method in _SUBSCRIBING
+        and _subscriptions_after(conn, message) > limits.subscriptions
+    ):
+        return Fault(f"At most {limits.subscriptions} subscriptions may be open.")
     return None
 
 
+def _subscriptions_after(conn: Connection, message: Message) -> int:
+    if message.method == "resources/subscribe":
+        return len(conn.subscriptions) + 1
+    listens = [message, *(listen.message for listen in conn.ledgers[CLIENT].listens)]
+    return sum(len(listened_uris(listen.body)) for listen in listens)
+
+
 @rule("basic/index#responses", "Echo the request's id exactly, type included.", must=VERSIONS)
-def response_id(conn: Connection, message: Message) -> Verdict:
+def response_id(conn: Connection, message: Message) -> Fault | None:
     """A response carries the id of a request."""
     if message.request is not None:
         return None
     ledger, answered = conn.ledgers[PEER[message.sender]], message.reference
     ended = ending(ledger.ended, message)
     # A changed type is a likelier story than a second answer, but not than a crossed cancel.
-    if ended is not Ending.CANCELLED and (lookalike := ledger.lookalike(answered)):
-        return Fault(f"Answered the id {quote(lookalike.id)} as {quote(answered)}.")
+    if ended is not Ending.CANCELLED and (meant := ledger.with_other_id_type(answered)):
+        return Fault(f"Answered the id {quote(meant.id)} as {quote(answered)}.", meant_for=meant)
     if ended:
         return None
     if not ledger.ended.complete:
@@ -87,8 +99,10 @@ def response_id(conn: Connection, message: Message) -> Verdict:
 
 
 @rule("basic/index#responses", "Answer each request once.", must=VERSIONS)
-def answer_once(conn: Connection, message: Message) -> Verdict:
+def answer_once(conn: Connection, message: Message) -> Fault | None:
     """A request has at most one answer."""
+    if message.request is not None and message.request.ending is None:
+        return None
     ended = ending(conn.ledgers[PEER[message.sender]].ended, message)
     if ended is None or ended is Ending.CANCELLED:
         return None
@@ -101,22 +115,24 @@ def answer_once(conn: Connection, message: Message) -> Verdict:
     must=VERSIONS,
     reaction=Reaction.SERVE,
 )
-def notification_one_way(conn: Connection, message: Message) -> Verdict:
+def notification_one_way(conn: Connection, message: Message) -> Fault | None:
     """Nothing answers a notification. Only unreadable input earns an error with no id."""
     peer = PEER[message.sender]
-    if message.error is not None and peer in conn.garbled:
+    if message.error is not None and peer in conn.sent_unparsable:
         return None
-    if conn.midway:
+    if conn.recording.midway:
         return UNKNOWN
-    if peer not in conn.notified:
-        return Fault("Sent a response with no id.", open=message.error is not None)
+    if peer not in conn.last_notification:
+        return Fault("Sent a response with no id.", left_open=message.error is not None)
     if message.error is not None and message.error["code"] == PARSE_ERROR:
         cause = "Could not parse sound input. Does it read whole lines, however they are written?"
-        return Fault(cause, open=True)
+        return Fault(cause, left_open=True)
     # The sender may have a lower limit than ours.
     unread = "message-limit" in str((message.error or {}).get("data"))
-    cause = f"Sent a response with no id after the notification {quote(conn.notified[peer])}."
-    return Fault(cause, open=unread)
+    cause = (
+        f"Sent a response with no id after the notification {quote(conn.last_notification[peer])}."
+    )
+    return Fault(cause, left_open=unread)
 
 
 @rule(
@@ -124,7 +140,7 @@ def notification_one_way(conn: Connection, message: Message) -> Verdict:
     "Never cancel initialize: wait longer, or close the connection.",
     must=HANDSHAKE_VERSIONS,
 )
-def cancel_not_initialize(conn: Connection, message: Message) -> Verdict:
+def cancel_not_initialize(conn: Connection, message: Message) -> Fault | None:
     """`initialize` is never cancelled."""
     opening = conn.opening
     target = message.request
@@ -142,12 +158,12 @@ def cancel_not_initialize(conn: Connection, message: Message) -> Verdict:
 
 
 @rule(_CANCELLING, "Cancel only your own requests, by their exact id.", must=VERSIONS)
-def cancel_target(conn: Connection, message: Message) -> Verdict:
+def cancel_target(conn: Connection, message: Message) -> Fault | None:
     """A cancel names a request that its sender made."""
-    memory = conn.ledgers[message.sender].ended
-    if message.request or ending(memory, message):
+    endings = conn.ledgers[message.sender].ended
+    if message.request or ending(endings, message):
         return None
-    if message.opaque or not memory.complete:
+    if message.partial or not endings.complete:
         return UNKNOWN
     # A 2026-07-28 listen that has ended is no longer known to have been a listen.
     if conn.speaks_modern and ending(conn.ledgers[CLIENT].ended, message):
@@ -156,7 +172,7 @@ def cancel_target(conn: Connection, message: Message) -> Verdict:
 
 
 @rule(_CANCELLING, "Cancel only what is still in flight.", advice=VERSIONS, crosses=True)
-def cancel_race(conn: Connection, message: Message) -> Verdict:
+def cancel_race(conn: Connection, message: Message) -> Fault | None:
     """A cancel names a request that is still in flight."""
     if ending(conn.ledgers[message.sender].ended, message):
         return Fault(f"Cancelled the id {quote(message.reference)}, which had already ended.")
@@ -164,8 +180,10 @@ def cancel_race(conn: Connection, message: Message) -> Verdict:
 
 
 @rule(_CANCELLING, "Send no response after a cancel.", should=VERSIONS, crosses=True)
-def cancel_stop(conn: Connection, message: Message) -> Verdict:
+def cancel_stop(conn: Connection, message: Message) -> Fault | None:
     """A cancelled request gets no answer."""
+    if message.request is not None and message.request.ending is None:
+        return None
     if ending(conn.ledgers[PEER[message.sender]].ended, message) is Ending.CANCELLED:
         return Fault(f"Answered the id {quote(message.reference)} after it was cancelled.")
     return None
@@ -176,16 +194,17 @@ def cancel_stop(conn: Connection, message: Message) -> Verdict:
     "Send nothing more for a request once it is cancelled.",
     must=(MODERN,),
     advice=HANDSHAKE_VERSIONS,
+    modern_section="basic/transports/stdio#cancellation",
     crosses=True,
 )
-def cancel_silence(conn: Connection, message: Message) -> Verdict:
+def cancel_silence(conn: Connection, message: Message) -> Fault | None:
     """No progress, log or notification follows a cancel."""
     ledger = conn.ledgers[PEER[message.sender]]
     if message.kind is Kind.MODERN_LOG and message.request is None:
         cancelled = ledger.cancelled_logs
     else:
-        memory = ledger.spent_tokens if message.kind is Kind.PROGRESS else ledger.ended
-        cancelled = ending(memory, message) is Ending.CANCELLED
+        endings = ledger.spent_tokens if message.kind is Kind.PROGRESS else ledger.ended
+        cancelled = ending(endings, message) is Ending.CANCELLED
     return Fault(f"Sent {quote(message.method)} for a cancelled request.") if cancelled else None
 
 
@@ -195,7 +214,7 @@ def cancel_silence(conn: Connection, message: Message) -> Verdict:
     must=VERSIONS,
     reaction=Reaction.SERVE,
 )
-def progress_token(conn: Connection, message: Message) -> Verdict:
+def progress_token(conn: Connection, message: Message) -> Fault | None:
     """A progress token is a string or an integer, unique among requests in flight."""
     token = message.meta.get("progressToken")
     if token is None:
@@ -208,24 +227,25 @@ def progress_token(conn: Connection, message: Message) -> Verdict:
 
 
 @rule(_PROGRESS, "Report progress only under the token that the request gave.", must=VERSIONS)
-def progress_live(conn: Connection, message: Message) -> Verdict:
+def progress_live(conn: Connection, message: Message) -> Fault | None:
     """Progress carries the token of a request."""
     ledger = conn.ledgers[PEER[message.sender]]
     if message.request or ending(ledger.spent_tokens, message):
         return None
-    if message.opaque or ledger.hidden or not ledger.spent_tokens.complete:
+    may_be_hidden = PEER[message.sender] in conn.recording.hidden_params
+    if message.partial or may_be_hidden or not ledger.spent_tokens.complete:
         return UNKNOWN
     return Fault(f"Reported progress for the token {quote(message.reference)}, which nobody gave.")
 
 
 @rule(_PROGRESS, "Send the last progress before the response.", must=VERSIONS)
-def progress_stops(conn: Connection, message: Message) -> Verdict:
+def progress_stops(conn: Connection, message: Message) -> Fault | None:
     """No progress follows the response."""
     ledger = conn.ledgers[PEER[message.sender]]
     ended = ending(ledger.spent_tokens, message)
     if ended is None or ended is Ending.CANCELLED:
         return None
-    if ended is Ending.TASK or ledger.hidden:
+    if ended is Ending.TASK or PEER[message.sender] in conn.recording.hidden_params:
         return UNKNOWN
     return Fault(f"Reported progress for {quote(message.reference)} after the response.")
 
@@ -235,9 +255,9 @@ def progress_stops(conn: Connection, message: Message) -> Verdict:
     "Make each progress value greater than the last.",
     must=VERSIONS,
 )
-def progress_increases(conn: Connection, message: Message) -> Verdict:
+def progress_increases(conn: Connection, message: Message) -> Fault | None:
     """Progress is a number that rises."""
-    if message.opaque:
+    if message.partial:
         return UNKNOWN
     value = message.body.get("progress")
     last = message.request.progress if message.request else None

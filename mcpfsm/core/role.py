@@ -1,0 +1,29 @@
+"""Who is judging a connection."""
+
+from collections.abc import Mapping
+
+from attrs import Factory, field, frozen
+
+from .methods import METHODS, Method
+from .vocabulary import HANDSHAKE_VERSIONS, VERSIONS, Json, Side
+from .wire import Limits
+
+
+@frozen(eq=False, kw_only=True)
+class Role:
+    """The part of a configuration that the rules read. The defaults are an observer's."""
+
+    #: `None` for an observer, who takes no side.
+    side: Side | None = None
+    tolerant: bool = True
+    versions: tuple[str, ...] = VERSIONS
+    #: Every method that it knows, by name.
+    methods: Mapping[str, Method] = METHODS
+    limits: Limits = Factory(Limits)
+    #: What a server wants every client to declare.
+    required_capabilities: Json = Factory(dict)
+    handshake_versions: tuple[str, ...] = field(init=False)
+
+    @handshake_versions.default
+    def _handshake_versions(self) -> tuple[str, ...]:
+        return tuple(version for version in self.versions if version in HANDSHAKE_VERSIONS)
