@@ -1,6 +1,7 @@
 """A real Redis on loopback, and an address that can be pointed at another one."""
 
 import asyncio
+import re
 import shutil
 import subprocess
 from contextlib import asynccontextmanager, suppress
@@ -8,22 +9,29 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import redis
 
-from tests.http.processes import free_port, running, until
+from tests.http.processes import ROOT, free_port, running, until
 
 needs_redis = pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
 
+DOCUMENTED_USER = re.search(r"ACL SETUSER (.*?)```", (ROOT / "docs/redis.md").read_text(), re.S)[1]
+
+
+def url_of(port):
+    return f"redis://mcpfsm:PASSWORD@127.0.0.1:{port}/1"
+
 
 class Redis:
-    """It keeps its data in `folder`, and `stack` stops it."""
+    """It keeps its data in `folder`, and `stack` stops it. `url` has only the documented rights."""
 
     def __init__(self, folder, stack):
         self._folder, self._stack, self.port = folder, stack, free_port()
-        self.url = f"redis://127.0.0.1:{self.port}"
+        self.url = url_of(self.port)
         self.start()
 
     def start(self, persistent=True):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", self._folder]
         options += ["--save", "", "--appendonly", "yes" if persistent else "no"]
+        options += ["--user", *DOCUMENTED_USER.split()]
         command = running("redis-server", *options, stdout=subprocess.DEVNULL)
         self.process = self._stack.enter_context(command)
         until(self._answers)
@@ -33,7 +41,7 @@ class Redis:
         self.process.wait()
 
     def ask(self, *command):
-        with redis.Redis.from_url(self.url, decode_responses=True, retry=None) as client:
+        with redis.Redis("127.0.0.1", self.port, db=1, decode_responses=True, retry=None) as client:
             return client.execute_command(*command)
 
     def _answers(self):
@@ -53,7 +61,7 @@ class Relay:
     @asynccontextmanager
     async def serving(self):
         async with await asyncio.start_server(self._serve, "127.0.0.1", 0) as server:
-            self.url = f"redis://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            self.url = url_of(server.sockets[0].getsockname()[1])
             try:
                 yield self
             finally:

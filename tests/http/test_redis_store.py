@@ -241,6 +241,16 @@ async def test_a_busy_worker_does_not_take_its_own_delay_for_a_failure(worker, r
 
 
 @real
+async def test_a_missing_right_is_named_in_the_log(worker, own_redis, caplog):
+    own_redis.ask("ACL SETUSER", "mcpfsm", "-evalsha")
+    async with worker(own_redis.url) as a:
+        with pytest.raises(ConnectionError):
+            await a.load("k")
+    [warning] = caplog.messages
+    assert "evalsha" in warning
+
+
+@real
 async def test_it_leaves_a_primary_that_was_demoted(worker, own_redis, redis):
     async with Relay(own_redis.port).serving() as relay, worker(relay.url) as a, worker() as b:
         await hold(a, key="old")
