@@ -192,7 +192,8 @@ def _refused(history: History) -> _Cause | None:
         )
     is_about_version = "version" in trouble.evidence.text.lower()
     rule = rules.NO_COMMON_VERSION if is_about_version else rules.OPENING_REFUSED
-    return _Cause(rule, sentence, [trouble.evidence])
+    stderr = history.stderr.evidence() if history.stderr.has_trouble else []
+    return _Cause(rule, sentence, [trouble.evidence, *stderr])
 
 
 def _left_over_version(history: History) -> _Cause | None:

@@ -226,7 +226,7 @@ class History:
                 self._follow_result(asked, member(message, "result"), record.line)
             return []
         code, text = (member(message, "error").get(key) for key in ("code", "message"))
-        said = f"error {quote(code)}" + (f", {quote(text)}" if text else "")
+        said = f"error {quote(code)}" + (f": {text[:1000]}" if text and isinstance(text, str) else "")
         if asked and asked.method == "ping":
             if asked.violation or self.version == MODERN or self.ended_by:
                 return []

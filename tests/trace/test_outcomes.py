@@ -71,6 +71,7 @@ PASTES = {
     "boxed": lambda text: each_line(lambda line: f"│ {line:100} │")(wrapped(100)(text)),
     "wrapped at 80": wrapped(80),
     "wrapped at 110": wrapped(110),
+    "in backticks": lambda text: f"`{text.rstrip()}`",
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
 
@@ -201,6 +202,11 @@ def test_inspectors_pairing_of_a_shared_id_is_put_right(is_filed_rightly):
 def test_a_bad_first_record_is_not_skipped():
     with pytest.raises(TraceError, match='line 1: a record needs "from"'):
         report(trace([("host", OPENING[0][1]), *OPENING[1:]]))
+
+
+def test_a_wrapped_trace_is_refused_and_not_judged_in_part():
+    with pytest.raises(TraceError, match="line 2: a record is one line"):
+        report('{"open": true}\n' + wrapped(60)(trace(OPENING[:2])))
 
 
 def test_notes_survive_being_written_as_a_trace(tmp_path):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from ...core.vocabulary import CLIENT, SERVER, Side
 from ..evidence import is_error
@@ -101,7 +102,9 @@ class _Reader:
         elif text.startswith("Using MCP server command"):
             entry.following = [line for line in entry.following if is_error(line[1])]
         elif entry.field("level") == "error" or text.startswith("Unexpected token"):
-            return [host_error(f"{text} {details}" if text.endswith("[") else text)]
+            wrapped = takewhile(lambda line: line[1].startswith(" "), entry.following)
+            rest = details if text.endswith("[") else " ".join(line for _, line in wrapped)
+            return [host_error(f"{text} {rest}".removesuffix("{ metadata: undefined }"))]
         return []
 
 

@@ -13,13 +13,13 @@ from ..evidence import is_error
 from ..notes import NoteKind, Reason, reason_for
 from ..record import Record
 from .contents import host_error, stderr
-from .lines import TIME, Format, Line, entries, first_with
+from .lines import HEAD, TIME, Entry, Format, Line, entries, first_with
 
 _PREFIX = re.compile(
     r"MCP client for [`']?(?P<name>[^`'\s]{1,200})[`']?(?: |$)"
     r"|MCP server stderr \((?P<program>[^)]{1,300})\):(?: |$)"
     r"|(?P<incomplete>MCP startup incomplete)"
-    rf"|^\s*(?:{TIME} +[A-Z]{{4,5}} |[⚠■•\u203a])(?!.*MCP (?:client for|server stderr|startup inc))"
+    rf"|^\s*(?:{TIME} +[A-Z]{{4,5}} |[⚠■•\u203a])(?!.*MCP (?:client for \S|server stderr \(|startup inc))"
 )
 _LEAD = re.compile(r"(failed to start: )?(MCP startup failed: )?")
 _NOT_JSON = re.compile(r"serde error (expected|trailing|invalid).* at line \d+ column \d+")
@@ -30,6 +30,9 @@ def _read(lines: Iterator[Line]) -> Iterator[Record]:
     held: dict[str, deque[Record]] = {}
     failed: set[str] = set()
     for entry in entries(lines, _PREFIX.search):
+        if entry.prefix and entry.prefix.lastgroup in (None, "time") and (prefix := _PREFIX.search(entry.joined[:HEAD])):
+            # The line was wrapped before the name.
+            entry = Entry(entry.line, prefix, entry.joined[prefix.end() :])
         if program := entry.field("program"):
             records = stderr([(entry.line, entry.text), *entry.following])
             held.setdefault(program, deque(maxlen=_HELD_LINES)).extend(records)
@@ -71,6 +74,6 @@ def _take_output(held: dict[str, deque[Record]], name: str, reason: Reason) -> l
 
 FORMAT = Format(
     "codex",
-    first_with(r"MCP client for \S+ (failed|timed)|MCP server stderr \(|MCP startup inc|rmcp::"),
+    first_with(r"MCP client for \S+ (failed|timed)|MCP server stderr\b|MCP startup inc|rmcp(_client)?::"),
     _read,
 )

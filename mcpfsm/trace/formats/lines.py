@@ -47,10 +47,11 @@ def first_with(words: str) -> Callable[[Sequence[Line]], int | None]:
 
 
 def undecorated(text: str) -> str:
-    """`text` without colours, or the right side of a box."""
+    """`text` without colours, the right side of a box, or a backtick around the whole paste."""
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    return text.lstrip("\ufeff").rstrip().rstrip("│┃").rstrip()
+    text = text.lstrip("\ufeff").rstrip().rstrip("│┃").rstrip()
+    return text.strip("`") if "`" not in text.strip("`") and "```" not in text else text
 
 
 def bare(text: str) -> str:
@@ -127,7 +128,7 @@ def _unbroken(
     after_full = [
         following
         for (_, text), (_, following) in pairwise(sample)
-        if len(text.rstrip("\n")) == width and not text.rstrip().endswith(("│", "┃", "╮", "╯"))
+        if len(text.rstrip("\n")) == width and not re.search("[│┃╮╯]", text)
     ]
     if not 40 <= width <= 300 or sum(not prefix_of(bare(text)) for text in after_full) < 2:
         yield from ((number, bare(text)) for number, text in chain(sample, lines))

@@ -12,7 +12,7 @@ _NOT_JSON = object()
 
 def _decoded(text: str) -> Any:
     try:
-        return json.loads(text if text.startswith("{") else bare(text))
+        return json.loads(text if text.startswith("{") and text.endswith("}\n") else bare(text))
     except (ValueError, RecursionError):
         return _NOT_JSON
 
@@ -41,7 +41,7 @@ def _read(lines: Iterator[Line]) -> Iterator[Record]:
         has_begun = has_begun or _is_record(stored)
         if not has_begun or (stored is _NOT_JSON and not bare(text)):
             continue
-        if stored is _NOT_JSON:
+        if stored is _NOT_JSON and not (damage and bare(text).startswith('{"')):
             damage = damage or TraceError(f"line {number}: a record is one line of JSON")
             continue
         if damage:
