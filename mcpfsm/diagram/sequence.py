@@ -97,6 +97,8 @@ def _describe(record: Record) -> tuple[str, str]:
     message = record.message
     if record.kind == "note":
         return "-x", "a message that the log leaves out"
+    if record.http is not None:
+        return "--x", f"HTTP {quote(record.http.get('status'))}"
     if record.kind == "eof":
         return "--x", "end of output"
     if isinstance(message, list):

@@ -91,7 +91,11 @@ class Step:
 def observe_all(records: Iterable[Record], ignore: Collection[str] = ()) -> Iterator[Step]:
     """The steps of each connection come in order, but those of different ones need not."""
     current: dict[tuple[str | None, str | None], Observed] = {}
+    refused = Observed(Observer(), None, None)
     for record in records:
+        if record.kind == "refusal":  # The request never reached a connection.
+            yield Step(refused, record, record.show_to(refused.observer))
+            continue
         key = record.server, record.session
         connection = current.get(key)
         if connection is None or _starts_another(connection, record):
@@ -116,6 +120,7 @@ def observe_all(records: Iterable[Record], ignore: Collection[str] = ()) -> Iter
             yield from _finish(current.pop(key), is_last=True)
     for connection in current.values():
         yield from _finish(connection, is_last=True)
+    yield Step(refused, None)
 
 
 def _opening_id(record: Record) -> object:

@@ -215,6 +215,14 @@ def test_notes_survive_being_written_as_a_trace(tmp_path):
     assert "exited with code 3" in report(text).outcomes[0].summary
 
 
+def test_a_refusal_in_a_trace_is_a_finding_and_no_connection():
+    refusal = {"verb": "POST", "status": 406, "rule": "http-accept-header", "cause": "No."}
+    stored = {"from": "server", "refusal": refusal}
+    found = report(json.dumps(stored))
+    assert (grave(found), found.connections) == (["http-accept-header"], 0)
+    assert "HTTP 406" in sequence_diagram([Record.from_json(stored)])
+
+
 def test_the_diagram_ends_with_the_outcome(tmp_path):
     (tmp_path / "log").write_text(FAILURES["codex, no program"][0])
     assert "introuvable" in sequence_diagram(read(tmp_path / "log")).partition("FAILED")[2]
