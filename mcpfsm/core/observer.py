@@ -11,11 +11,22 @@ from .methods import METHODS, Method
 from .parse import batch_member, parse
 from .role import Role
 from .rules.base import GuardedRule
+from .rules.framing import jsonrpc
 from .session import Session
 from .table import CONSEQUENCES, Edge
 from .violation import Violation
-from .vocabulary import CLIENT, MODERN, PEER, SERVER, Json, Side, is_id
-from .wire import Limits, decode, not_json
+from .vocabulary import (
+    CLIENT,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    MODERN,
+    PEER,
+    SERVER,
+    Json,
+    Side,
+    is_id,
+)
+from .wire import Limits, decode, not_json, quote
 
 _LIMITS = Limits(message_bytes=2**31, nesting=512)
 
@@ -45,6 +56,8 @@ class Observer:
         self._started = not midway
         self._probe_may_be_missing = False
         self._explained: set[GuardedRule] = set()
+        #: Each side's latest message with `null` or `[]` as its params, while it may be refused.
+        self._with_odd_params: dict[Side, Message] = {}
         #: The rules that some message could not be judged by, for want of evidence.
         self.not_judged: set[str] = set()
         #: The row of the table that the last message met.
@@ -90,7 +103,8 @@ class Observer:
         elif isinstance(message, str):
             message = not_json(message)
         seen = self._read(side, message, exchange, partial, bool(modern))
-        found = self._judge(seen._replace(line=line, time=time))
+        seen = seen._replace(line=line, time=time)
+        found = self._judge_params(seen, message) + self._judge(seen)
         batch_may_be_refused = bool(found)
         # Even a forbidden batch may be served, so its members have to enter the ledger.
         for value in seen.members or ():
@@ -175,6 +189,35 @@ class Observer:
         elif message.partial and message.kind is Kind.CANCEL and message.request is None:
             self._hide_endings_of(message.sender)
         return found
+
+    def _judge_params(self, message: Message, value: Any) -> list[Violation]:
+        """The table takes `null` and `[]` for no params, but a peer is free to refuse them.
+
+        If it does, that is the sender's fault, and an error with no id is a fair answer.
+        """
+        side, odd = message.sender, self._with_odd_params
+        if not message.is_response:
+            is_call = isinstance(value, dict) and message.malformed is None
+            if is_call and value.get("params", {}) in (None, []):
+                odd[side] = message
+            elif side in odd and odd[side].id is None:
+                del odd[side]
+            return []
+        asked = odd.get(PEER[side])
+        if asked is None or message.reference not in (None, asked.id):
+            return []
+        del odd[asked.sender]
+        if message.error is None:
+            return []
+        if message.kind is Kind.ANONYMOUS:
+            self._conn.sent_unparsable = tuple({*self._conn.sent_unparsable, asked.sender})
+            by_id = self._conn.ledgers[asked.sender].by_id
+            for pending in () if asked.id is None else by_id.get(asked.id, ()):
+                pending.answer_optional = True
+        elif message.error["code"] not in (INVALID_REQUEST, INVALID_PARAMS):
+            return []
+        cause = f"The params of {quote(asked.method)} are null or [], not an object."
+        return [jsonrpc.violation(asked.sender, asked.revision, cause, asked.line)]
 
     def _hide_params_of(self, side: Side) -> None:
         recording = self._conn.recording

@@ -177,7 +177,7 @@ def _observe(connection: Observed, record: Record) -> Step:
         doubtful = broken - _SELF_EVIDENT if connection.overlaps else broken & _BY_ID
         violations = _without(doubtful, violations, observer)
     if record.kind == "message":
-        violations = connection.history.follow_message(record, observer, violations)
+        violations += connection.history.follow_message(record, observer, violations)
     return Step(connection, record, violations, observer.state)
 
 

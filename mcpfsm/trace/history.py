@@ -10,12 +10,9 @@ from attrs import Factory, define, frozen
 
 from ..core.connection import ConnectionState
 from ..core.observer import Observer
-from ..core.table import RULES
 from ..core.violation import Level, Violation
 from ..core.vocabulary import (
     CLIENT,
-    INVALID_PARAMS,
-    INVALID_REQUEST,
     MODERN,
     PEER,
     SERVER,
@@ -62,14 +59,6 @@ class Trouble:
     seconds: float | None = None
 
 
-def _refuses(response: Json, asked: Asked) -> bool:
-    """Whether `response` can be an error about the form of `asked`."""
-    if response.get("id") is None:
-        return "error" in response
-    code = member(response, "error").get("code")
-    return response["id"] == asked.id and code in (INVALID_REQUEST, INVALID_PARAMS)
-
-
 @define
 class History:
     first_line: int | None = None
@@ -95,8 +84,6 @@ class History:
     is_confirmed: bool = False
     pending: dict[Side, dict[Any, Asked]] = Factory(lambda: {CLIENT: {}, SERVER: {}})
     only_probed: bool = False
-    #: The client's last message that had `null` or `[]` as its params, unless that was served.
-    lax: Asked | None = None
 
     #: The first of each reason, since the connection was last seen to work.
     troubles: dict[Reason, Trouble] = Factory(dict)
@@ -135,8 +122,7 @@ class History:
     def follow_message(
         self, record: Record, observer: Observer, violations: list[Violation]
     ) -> list[Violation]:
-        """Take in a message that `observer` has judged. Returns `violations`, as they stand in
-        the light of what came before."""
+        """Take in a message that `observer` has judged, and return what else it breaks."""
         sender, found = record.sender, list[Violation]()
         assert sender is not None
         self._stamp(record)
@@ -149,25 +135,20 @@ class History:
             self.spoke.add(sender)
             if "method" in message:
                 self._follow_call(sender, message, record, violations)
-            elif sender is SERVER and self.lax and _refuses(message, self.lax):
-                violations = self._blame_params(self.lax, violations, observer.version)
             elif is_id(message.get("id")):
                 found += self._follow_response(sender, message, record)
+            elif "error" in message and not any(each.by is sender for each in violations):
+                self._forget_unreadable(PEER[sender])
         if record.message is None:  # It may have been any response.
             self.pending[PEER[sender]].clear()
         if observer.state is ConnectionState.READY:
             self.reached, self.has_opened = ConnectionState.READY, True
-        return violations + found
+        return found
 
-    def _blame_params(
-        self, lax: Asked, found: list[Violation], version: str | None
-    ) -> list[Violation]:
-        """The table lets such params pass, but a server that refuses them is within its rights."""
-        self.lax = None
-        self.pending[CLIENT].pop(lax.id, None)
-        others = [violation for violation in found if violation.by is CLIENT]
-        cause = f"The params of {lax.method} are null or [], not an object, so it was refused."
-        return [*others, RULES["jsonrpc"].violation(CLIENT, version, cause, lax.line)]
+    def _forget_unreadable(self, asker: Side) -> None:
+        """An error with no id is the answer to a request that could not be read."""
+        if len(self.pending[asker]) == 1:
+            self.pending[asker].clear()
 
     def remember(self, violations: list[Violation]) -> None:
         for violation in violations:
@@ -190,9 +171,6 @@ class History:
             self.pending[sender][asked.id] = asked
         if sender is SERVER:
             return
-        if "params" in message and message["params"] in (None, []):
-            request_id = message["id"] if is_id(message.get("id")) else None
-            self.lax = Asked(method, request_id, record.line, record.time)
         self.only_probed = method == _PROBE and (self.only_probed or not self.has_gone_on)
         if method == "initialize" and is_id(message.get("id")):
             self.opening, self.offered = asked, params.get("protocolVersion")
@@ -219,14 +197,14 @@ class History:
 
     def _follow_response(self, sender: Side, message: Json, record: Record) -> list[Violation]:
         asked = self.pending[PEER[sender]].pop(message["id"], None)
-        if sender is SERVER and self.lax and self.lax.id == message["id"]:
-            self.lax = None
         if "error" not in message:
             if sender is SERVER:
                 self._follow_result(asked, member(message, "result"), record.line)
             return []
         code, text = (member(message, "error").get(key) for key in ("code", "message"))
-        said = f"error {quote(code)}" + (f": {text[:1000]}" if text and isinstance(text, str) else "")
+        said = f"error {quote(code)}" + (
+            f": {text[:1000]}" if text and isinstance(text, str) else ""
+        )
         if asked and asked.method == "ping":
             if asked.violation or self.version == MODERN or self.ended_by:
                 return []

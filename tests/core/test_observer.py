@@ -156,3 +156,14 @@ def test_an_opening_request_marks_the_start(steps, state, version):
         show(observer, step)
     assert (observer.state, observer.version) == (state, version)
     assert [found.rule for found in observer.observe("server", result(9))] == ["response-id"]
+
+
+@pytest.mark.parametrize("params", [None, []])
+def test_an_error_with_no_id_may_answer_params_that_are_no_object(params):
+    observer = Observer(midway=False)
+    for sender, message in ("client", initialize()), ("server", agreed()), ("client", INITIALIZED):
+        observer.observe(sender, message)
+    assert observer.observe("client", {**request(1, "ping"), "params": params}, line=4) == []
+    [violation] = observer.observe("server", error(None, -32600), line=5)
+    assert (violation.rule, violation.by, violation.line) == ("jsonrpc", "client", 4)
+    assert observer.observe_eof("server") == []

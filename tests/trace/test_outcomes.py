@@ -10,7 +10,7 @@ import pytest
 from mcpfsm.cli import main
 from mcpfsm.cli.findings import describe, describe_outcome
 from mcpfsm.diagram import sequence_diagram
-from mcpfsm.trace import TraceError, read
+from mcpfsm.trace import Record, TraceError, read
 from mcpfsm.trace.evidence import Evidence, Stderr, quotable
 from tests.trace.hosts import (
     CALL,

@@ -19,7 +19,8 @@ _PREFIX = re.compile(
     r"MCP client for [`']?(?P<name>[^`'\s]{1,200})[`']?(?: |$)"
     r"|MCP server stderr \((?P<program>[^)]{1,300})\):(?: |$)"
     r"|(?P<incomplete>MCP startup incomplete)"
-    rf"|^\s*(?:{TIME} +[A-Z]{{4,5}} |[⚠■•\u203a])(?!.*MCP (?:client for \S|server stderr \(|startup inc))"
+    rf"|^\s*(?:{TIME} +[A-Z]{{4,5}} |[⚠■•\u203a])"
+    r"(?!.*MCP (?:client for \S|server stderr \(|startup inc))"
 )
 _LEAD = re.compile(r"(failed to start: )?(MCP startup failed: )?")
 _NOT_JSON = re.compile(r"serde error (expected|trailing|invalid).* at line \d+ column \d+")
@@ -30,7 +31,11 @@ def _read(lines: Iterator[Line]) -> Iterator[Record]:
     held: dict[str, deque[Record]] = {}
     failed: set[str] = set()
     for entry in entries(lines, _PREFIX.search):
-        if entry.prefix and entry.prefix.lastgroup in (None, "time") and (prefix := _PREFIX.search(entry.joined[:HEAD])):
+        if (
+            entry.prefix
+            and entry.prefix.lastgroup in (None, "time")
+            and (prefix := _PREFIX.search(entry.joined[:HEAD]))
+        ):
             # The line was wrapped before the name.
             entry = Entry(entry.line, prefix, entry.joined[prefix.end() :])
         if program := entry.field("program"):
@@ -74,6 +79,9 @@ def _take_output(held: dict[str, deque[Record]], name: str, reason: Reason) -> l
 
 FORMAT = Format(
     "codex",
-    first_with(r"MCP client for \S+ (failed|timed)|MCP server stderr\b|MCP startup inc|rmcp(_client)?::"),
+    first_with(
+        r"MCP client for \S+ (failed|timed)|MCP server stderr\b|MCP startup inc"
+        r"|rmcp(_client)?::"
+    ),
     _read,
 )
