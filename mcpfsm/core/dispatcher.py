@@ -50,6 +50,9 @@ _SHUTDOWN, _CLOSED, _CANCELLED = ConnectionState.SHUTDOWN, ConnectionState.CLOSE
 class Dispatcher(Generic[ConfigT]):
     """One end of one connection. It is not safe to share between threads without a lock."""
 
+    #: The requests that `_answer_here` takes, and the caller never sees.
+    _answered_here = frozenset({"ping"})
+
     def __init__(
         self,
         config: ConfigT,
@@ -63,7 +66,7 @@ class Dispatcher(Generic[ConfigT]):
         self._clock = clock
         self._ids = ids or count(1)
         self._lifecycle = config.lifecycle or lifecycle.STOCK
-        self._judge = self._lifecycle._judge
+        self._trigger_of = self._lifecycle._trigger_of
         self._conn = Connection(config.role)
         self._session = Session(self._conn)
         self._lines = LineSplitter(config.limits.message_bytes)
@@ -109,7 +112,7 @@ class Dispatcher(Generic[ConfigT]):
         """
         if exchange is None and isinstance(data, _BYTES):
             conn, limits = self._conn, self.config.limits
-            for line in self._lines.feed(bytes(data)):
+            for line in self._lines.feed(data if type(data) is bytes else bytes(data)):
                 self._receive(parse.parse(conn, self._peer, decode(line, limits), None, modern))
                 if self._session._due:
                     self._run_callbacks()
@@ -250,7 +253,7 @@ class Dispatcher(Generic[ConfigT]):
     def _send(self, message: Message, payload: Json) -> bytes:
         """Put our own message to the machine, and return its bytes."""
         data = encode(payload)  # First, since it can raise.
-        verdict = self._judge(self._session, message)
+        verdict = self._trigger_of[message.kind].trigger(self._session, message)
         if verdict.stopped_by is not None:
             assert verdict.fault is not None
             raise LocalProtocolError(verdict.violations[verdict.stopped_by], verdict.fault.data)
@@ -308,7 +311,7 @@ class Dispatcher(Generic[ConfigT]):
 
     def _receive(self, message: Message, in_batch: bool = False) -> None:
         conn = self._conn
-        verdict = self._judge(self._session, message)
+        verdict = self._trigger_of[message.kind].trigger(self._session, message)
         if verdict.violations:
             self._report(verdict)
         if conn.state is _CLOSED:
@@ -318,10 +321,12 @@ class Dispatcher(Generic[ConfigT]):
             pending = conn.ledgers[message.sender].by_id[message.id][-1]
             if in_batch:
                 self._outbox.expect(pending)
-            if verdict.stopped_by is None:
-                self._on_request(pending, verdict)
-            else:
+            if verdict.stopped_by is not None:
                 self._refuse(pending, verdict)
+            elif message.method in self._answered_here:
+                self._answer_here(pending)
+            else:
+                self._hand_over(pending, verdict)
         elif message.is_response:
             self._on_response(message, verdict)
         elif not verdict:
@@ -337,10 +342,10 @@ class Dispatcher(Generic[ConfigT]):
     def _report(self, verdict: Verdict) -> None:
         self._events += (found for rule, found in verdict.violations.items() if not rule.crosses)
 
-    def _on_request(self, pending: Pending, verdict: Verdict) -> None:
-        if pending.message.method == "ping":
-            self._answer(pending, "result", {})
-            return
+    def _answer_here(self, pending: Pending) -> None:
+        self._answer(pending, "result", {})
+
+    def _hand_over(self, pending: Pending, verdict: Verdict) -> None:
         request = self._served[pending] = self._as_event(pending)
         if verdict.violations and verdict.reaction is Reaction.SERVE_WITHOUT_TASK:
             request.params = {key: value for key, value in request.params.items() if key != "task"}
@@ -421,7 +426,7 @@ class Dispatcher(Generic[ConfigT]):
         if session._due:
             self._run_callbacks()
         if self._conn.state is _SHUTDOWN and not self.in_flight:
-            self._judge(session, Message(self._side, Kind.DRAINED, self._conn.revision))
+            self._lifecycle._judge(session, Message(self._side, Kind.DRAINED, self._conn.revision))
             self._events.append(Closed(self._close_reason))
             self._run_callbacks()
         events, self._events = self._events, []
@@ -452,7 +457,9 @@ class Dispatcher(Generic[ConfigT]):
 
     def _begin_shutdown(self, sender: Side, kind: Kind, reason: str, drain: float | None) -> None:
         had_begun = self._conn.state is _SHUTDOWN
-        self._report(self._judge(self._session, Message(sender, kind, self._conn.revision)))
+        self._report(
+            self._lifecycle._judge(self._session, Message(sender, kind, self._conn.revision))
+        )
         until = self._clock() + (self.config.drain_timeout if drain is None else drain)
         if had_begun:
             self._drain_until = min(until, self._drain_until)

@@ -67,7 +67,10 @@ class Ledger:
         assert request_id is not None
         pending = Pending(message, request_id, refused)
         self.count += 1
-        _add(self.by_id, request_id, pending)
+        if request_id in self.by_id:
+            _add(self.by_id, request_id, pending)
+        else:
+            self.by_id[request_id] = [pending]
         if meta := message.meta:
             token = meta.get("progressToken")
             if token is not None and is_id(token):
@@ -82,13 +85,16 @@ class Ledger:
     def settle(self, pending: Pending, ending: Ending) -> None:
         pending.ending = ending
         self.count -= 1
-        _remove(self.by_id, pending.id, pending)
+        if pending.ambiguous:
+            _remove(self.by_id, pending.id, pending)
+        else:
+            del self.by_id[pending.id]
         self.ended.put(pending.id, ending)
         if pending.token is not None:
             _remove(self.by_token, pending.token, pending)
             is_task = ending is not Ending.CANCELLED and "task" in pending.message.body
             self.spent_tokens.put(pending.token, Ending.TASK if is_task else ending)
-        if pending in self.wanting_logs:
+        if self.wanting_logs and pending in self.wanting_logs:
             del self.wanting_logs[pending]
             self.cancelled_logs |= ending is Ending.CANCELLED
         if self.listens:

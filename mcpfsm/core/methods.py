@@ -42,12 +42,17 @@ class Method:
     versions: tuple[str, ...] = VERSIONS
     #: The specification implies this gate without stating it, so a breach is only advice.
     inferred: bool = field(default=False, kw_only=True)
+    is_notification: bool = field(init=False, repr=False)
+
+    @is_notification.default
+    def _named_as_notification(self) -> bool:
+        return self.name.startswith("notifications/")
 
     def declarer(self, sender: Side) -> Side:
         """The side that has to declare the capability."""
-        if self.name == "notifications/elicitation/complete":
-            return CLIENT
-        return sender if self.name.startswith("notifications/") else PEER[sender]
+        if not self.is_notification:
+            return PEER[sender]
+        return CLIENT if self.name == "notifications/elicitation/complete" else sender
 
     def needs(self, version: str | None) -> Capability:
         """The capability needed in `version`, which is `None` where a log does not show it."""

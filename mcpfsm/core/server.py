@@ -29,7 +29,6 @@ from .subscriptions import (
     grantable,
     subscribers,
 )
-from .verdict import Verdict
 from .vocabulary import (
     CLIENT,
     INVALID_PARAMS,
@@ -49,9 +48,6 @@ from .vocabulary import (
 
 _LOG = "notifications/message"
 _RESOURCES = LISTEN_FILTERS[RESOURCE_UPDATED]
-_ANSWERED_HERE = frozenset(
-    {"initialize", "server/discover", "logging/setLevel", "subscriptions/listen"}
-)
 _BEFORE_READY = (ConnectionState.DISCONNECTED, ConnectionState.INITIALIZING)
 _CLOSING = (ConnectionState.SHUTDOWN, ConnectionState.CLOSED)
 #: How many notifications wait for the handshake. Past this, the oldest is dropped.
@@ -65,6 +61,10 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
     `subscriptions/listen`. Each resource that a listen names comes to the caller as a request for
     `resources/subscribe`, and is granted only if that is answered with a result.
     """
+
+    _answered_here = frozenset(
+        {"initialize", "ping", "server/discover", "logging/setLevel", "subscriptions/listen"}
+    )
 
     def __init__(
         self,
@@ -202,19 +202,17 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
 
     # What the lifecycle answers itself.
 
-    def _on_request(self, pending: Pending, verdict: Verdict) -> None:
+    def _answer_here(self, pending: Pending) -> None:
         method = pending.message.method
-        if method not in _ANSWERED_HERE:
-            Dispatcher._on_request(self, pending, verdict)  # Faster than super(), for every call.
-        elif method == "initialize":
+        if method == "initialize":
             answer = self._conn.answer or self._negotiate(pending.message.body)
             self._answer(pending, "result", answer)
         elif method == "server/discover":
             self._answer(pending, "result", self.config.discovery)
-        elif method == "logging/setLevel":
-            self._answer(pending, "result", {})
-        else:
+        elif method == "subscriptions/listen":
             self._open_listen(pending)
+        else:
+            super()._answer_here(pending)
 
     def _negotiate(self, offer: Json) -> Json:
         supported = self.config.handshake_versions

@@ -56,6 +56,7 @@ _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circul
 _MEMBER_NAME = re.compile(r'\s*[{,]\s*"(\w+)"\s*:\s*')
 _LAST_ID = re.compile(r'[{,]\s*"id"\s*:\s*(-?\d{1,40}|"[^"\\]*")\s*}\s*$')
 _SALVAGE_BYTES = 4096
+_OPENING_BRACE = ord("{")
 _is_not_blank = re.compile(rb"[^ \t\r\xef\xbb\xbf]").search
 _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]+|\\.)*+"|Infinity|NaN')
 
@@ -187,6 +188,9 @@ class LineSplitter:
         """The lines that `data` completes, blank ones left out."""
         lines = data.split(b"\n")
         rest = lines.pop()
+        is_between_lines = not (rest or self._partial or self._skipping)
+        if is_between_lines and len(lines) == 1 and data[0] == _OPENING_BRACE:
+            return lines  # One whole message, which is what nearly every read brings.
         if lines and self._skipping:
             self._skipping = False
             del lines[0]

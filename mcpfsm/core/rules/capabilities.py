@@ -42,6 +42,7 @@ _FEATURE_PAGES = {
     "completions": "server/utilities/completion",
     "tasks": "basic/utilities/tasks",
 }
+_WITH_A_LEVEL = frozenset({"logging/setLevel", "notifications/message"})
 _MAY_BE_TASKS = ("tools/call", "sampling/createMessage", "elicitation/create")
 
 
@@ -56,10 +57,9 @@ def undeclared(what: str, side: Side, path: Capability, *, left_open: bool = Fal
 
 
 def _gate(
-    conn: Connection, message: Message, method: Method, side: Side, depth: int
+    conn: Connection, message: Message, method: Method, side: Side, path: Capability
 ) -> Fault | None:
-    """Whether `side` declared the first `depth` keys of the capability that `method` needs."""
-    path = method.needs(message.revision)[:depth]
+    """Whether `side` declared `path`, which `method` needs."""
     if not path:
         return None
     capabilities = conn.capabilities(side, message)
@@ -84,7 +84,7 @@ def method_known(conn: Connection, message: Message) -> Fault | None:
         return Fault(f"{quote(message.method)} is no known method.") if conn.role.side else None
     if method.sender is not message.sender and method.sender is not None:
         return Fault(f"{method.name} is for the {method.sender} to send.")
-    if (message.id is None) != method.name.startswith("notifications/"):
+    if (message.id is None) != method.is_notification:
         return Fault(f"{method.name} {'needs an' if message.id is None else 'takes no'} id.")
     if message.revision == MODERN and MODERN not in method.versions:
         return Fault(f"{method.name} does not exist in {MODERN}.")
@@ -107,9 +107,10 @@ def negotiated_only(conn: Connection, message: Message) -> Fault | None:
     method = conn.role.methods.get(message.method)
     if method is None:
         return None
-    if message.revision is not None and message.revision not in method.versions:
-        return Fault(f"{method.name} does not exist in {message.revision}.")
-    return _gate(conn, message, method, method.declarer(message.sender), len(method.capability))
+    revision = message.revision
+    if revision is not None and revision not in method.versions:
+        return Fault(f"{method.name} does not exist in {revision}.")
+    return _gate(conn, message, method, method.declarer(message.sender), method.needs(revision))
 
 
 @rule(
@@ -120,12 +121,15 @@ def negotiated_only(conn: Connection, message: Message) -> Fault | None:
 )
 def declare_capability(conn: Connection, message: Message) -> Fault | None:
     """A side declares each feature that it notifies about or serves."""
+    request = message.request
+    if message.is_response and message.sender is conn.role.side and request and not request.refused:
+        return None  # We let that request in, so `negotiated_only` found the capability.
     method = conn.role.methods.get(message.method)
     if method is None or message.error is not None:
         return None
     if not message.is_response and method.declarer(message.sender) is not message.sender:
         return None
-    fault = _gate(conn, message, method, message.sender, 1)
+    fault = _gate(conn, message, method, message.sender, method.needs(message.revision)[:1])
     if fault is None or fault is UNKNOWN:
         return fault
     page = _FEATURE_PAGES.get(method.capability[0])
@@ -263,9 +267,9 @@ def task_gate(conn: Connection, message: Message) -> Fault | None:
 )
 def log_bad_level(conn: Connection, message: Message) -> Fault | None:
     """A log level is one of the eight."""
-    if message.method in ("logging/setLevel", "notifications/message"):
+    if message.method in _WITH_A_LEVEL:
         level = message.body.get("level")
-    elif message.revision == MODERN and META_LOG_LEVEL in message.meta:
+    elif META_LOG_LEVEL in message.meta and message.revision == MODERN:
         level = message.meta[META_LOG_LEVEL]
     else:
         return None
