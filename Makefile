@@ -34,6 +34,7 @@ diagrams: $(INSTALLED)
 # Needs Spin and a C compiler.
 prove: $(INSTALLED)
 	$(BIN)/python -m models.prove
+	$(BIN)/python -m pytest -m slow --timeout 1200 tests/core tests/models
 
 mutants: $(INSTALLED)
 	$(BIN)/python -m models.mutants

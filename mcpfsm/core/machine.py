@@ -15,7 +15,7 @@ import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsIndex
 
 from transitions import Event, EventData, Machine, MachineError, State, Transition
 from transitions.core import listify
@@ -68,15 +68,24 @@ class _Callbacks(list[Any]):
     """Refuses at once what could only fail later, when nobody would be there to see it."""
 
     def __init__(self, callbacks: Iterable[Any] = ()) -> None:
-        for callback in callbacks:
-            self.append(callback)
+        self.extend(callbacks)
 
     def append(self, callback: Any) -> None:
-        if inspect.iscoroutinefunction(callback):
-            raise TypeError("Nothing would await this callback. Make it a plain def.")
-        if not (callable(callback) or isinstance(callback, str)):
-            raise TypeError(f"A callback is a function or the name of one, not {callback!r}.")
-        super().append(callback)
+        super().append(_checked(callback))
+
+    def insert(self, index: SupportsIndex, callback: Any) -> None:
+        super().insert(index, _checked(callback))
+
+    def extend(self, callbacks: Iterable[Any]) -> None:
+        super().extend([*map(_checked, callbacks)])
+
+
+def _checked(callback: object) -> object:
+    if inspect.iscoroutinefunction(callback):
+        raise TypeError("Nothing would await this callback. Make it a plain def.")
+    if not (callable(callback) or isinstance(callback, str)):
+        raise TypeError(f"A callback is a function or the name of one, not {callback!r}.")
+    return callback
 
 
 class Fixed:
@@ -94,19 +103,25 @@ class Fixed:
             if value:
                 raise MachineError(_NO_PREPARE)
             value = _NoPrepare()
+        elif self._is_fixed and name.startswith(("on_", "before_", "after_", "prepare_")):
+            raise MachineError(f"{name} cannot be set. Add a callback with {name}(callback).")
         elif self._is_fixed and self._belongs_to_transitions(name):
             raise MachineError(f"{name} cannot be set. {FIXED_SHAPE}")
         super().__setattr__(name, value)
 
     def _belongs_to_transitions(self, name: str) -> bool:
-        is_setting = name == "queued" or name.startswith(("on_", "before_", "after_", "prepare_"))
-        return is_setting or (not name.startswith("_") and hasattr(self, name))
+        return name == "queued" or (not name.startswith("_") and hasattr(self, name))
 
 
 class FixedState(Fixed, State):
     def __init__(self, value: Enum, final: bool) -> None:
         super().__init__(value, final=final)
         self.fix()
+
+    def add_callback(self, trigger: str, func: Any) -> Any:
+        """Returns `func`, so that `@machine.on_enter_READY` works as a decorator."""
+        super().add_callback(trigger, func)
+        return func
 
 
 class FixedTransition(Fixed, Transition):
@@ -126,6 +141,11 @@ class FixedEvent(Fixed, Event):
         fixed = _BySource({source: FixedList(each) for source, each in by_source.items()})
         self.transitions = fixed  # type: ignore[assignment]
         self.fix()
+
+    def add_callback(self, trigger: str, func: Any) -> Any:
+        """Returns `func`, so that `@machine.after_initialize` works as a decorator."""
+        super().add_callback(trigger, func)
+        return func
 
 
 class FixedMachine(Fixed, Machine):

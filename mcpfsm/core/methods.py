@@ -207,6 +207,6 @@ def covering(subscribed: object, uri: object) -> str | None:
 
 def _lies_under(uri: str, parent: object) -> bool:
     # A scheme alone, such as `notes:` or `notes://`, is no resource and so has no parts.
-    if not isinstance(parent, str) or parent.endswith((":", ":/", "://")):
+    if not isinstance(parent, str) or not parent or parent.endswith((":", ":/", "://")):
         return False
     return uri.startswith(parent.removesuffix("/") + "/")

@@ -209,3 +209,15 @@ def test_a_malformed_answer_fails_its_request():
     call = dispatcher.request("tools/call")
     violation, failed = dispatcher.receive({"jsonrpc": "2.0", "id": call, "result": None})
     assert (violation.rule, failed.reason, dispatcher.in_flight) == ("response-shape", "invalid", 0)
+
+
+@pytest.mark.parametrize("version", [R4, R5])
+def test_nothing_is_supported_once_the_connection_is_closing(version):
+    dispatcher = opened(version)
+    dispatcher.request("tools/call")
+    assert dispatcher.supports("tools/call")
+    dispatcher.shutdown("enough")
+    assert (dispatcher.state, dispatcher.supports("tools/call")) == ("SHUTDOWN", False)
+    dispatcher.receive_eof()
+    assert dispatcher.state == "CLOSED"
+    assert "enough" in dispatcher.why_not("tools/call")

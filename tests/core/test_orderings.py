@@ -14,7 +14,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from mcpfsm import Closed, LocalProtocolError, Request, ServerConfig, ServerDispatcher
+from mcpfsm import Closed, Lifecycle, LocalProtocolError, Request, ServerConfig, ServerDispatcher
 from tests import wire
 from tests.core.transcript import Transcript
 from tests.wire import FORM, IO, R1, R2, R3, R4, R5, SAMPLE
@@ -36,6 +36,7 @@ CALLS = st.sampled_from(
         ("logging/setLevel", {"level": "error"}),
         ("resources/subscribe", {"uri": "a://b"}),
         ("subscriptions/listen", {"notifications": {"toolsListChanged": True}}),
+        ("subscriptions/listen", {"notifications": {"resourceSubscriptions": ["a://b"]}}),
         ("server/discover", {}),
         ("no/such", {}),
     ]
@@ -51,18 +52,30 @@ ASKS = st.sampled_from(
 RESULTS = {"tools/list": {"tools": []}, "tools/call": {"content": []}}
 CHUNK = st.integers(1, 400)
 PICK = st.integers(0, 7)
+GUARDED = ("initialize", "ping", "tools/call", "tools/list", "resources/subscribe")
+GUARDED += ("subscriptions/listen", "server/discover", "logging/setLevel")
+HOOKS = ("on_enter_INITIALIZING", "on_enter_READY", "on_exit_READY", "on_enter_SHUTDOWN")
+HOOKS += ("on_enter_CLOSED", "before_operate", "after_initialize", "after_shutdown")
+#: What a guard or a callback does, in turn, each time that it is called.
+ACTIONS = st.lists(
+    st.sampled_from(["pass", "pass", "refuse", "raise", "ask", "log", "stop"]),
+    min_size=1,
+    max_size=4,
+)
 
 
 class Orderings(RuleBasedStateMachine):
     #: What the runs got to, since an invariant about something that never happens is worthless.
     reached: set
+    lifecycle = None
 
     @initialize(
-        declared=DECLARED, tolerant=st.booleans(), opening=st.none() | VERSIONS, hasty=st.booleans()
+        declared=DECLARED, tolerant=st.booleans(), opening=st.none() | VERSIONS, early=st.booleans()
     )
-    def start(self, declared, tolerant, opening, hasty):
+    def start(self, declared, tolerant, opening, early):
         self.clock = wire.Clock()
-        config = ServerConfig("s", "1", declared, tolerant=tolerant, request_timeout=10)
+        options = {"tolerant": tolerant, "request_timeout": 10, "lifecycle": self.lifecycle}
+        config = ServerConfig("s", "1", declared, **options)
         self.server = ServerDispatcher(config, clock=self.clock)
         self.transcript = Transcript(declared, strict=not tolerant)
         numbers = itertools.count()
@@ -70,10 +83,10 @@ class Orderings(RuleBasedStateMachine):
         self.working, self.asked = [], []
         self.closings, self.input_ended = 0, False
         self.steps = itertools.count()
-        self.request([("tools/list", {})] * hasty, False, 400)
+        self.request([("tools/list", {})] * early, False, 400)
         if opening:
             self.offer(opening, {"roots": {}, "elicitation": {}}, 400)
-            self.request([("tools/list", {})] * hasty, False, 400)
+            self.request([("tools/list", {})] * early, False, 400)
             self.confirm(400)
             self.request([("ping", {})], opening == R2, 400)
 
@@ -142,7 +155,7 @@ class Orderings(RuleBasedStateMachine):
         self.send(wire.cancel(ids[~pick % len(ids)]), chunk)
 
     @rule(junk=st.sampled_from([b"junk\n", b"\xff\n", b"7\n"]), chunk=CHUNK)
-    def garble(self, junk, chunk):
+    def send_junk(self, junk, chunk):
         self.send(junk, chunk)
 
     @rule(pick=PICK, chunk=CHUNK)
@@ -196,6 +209,65 @@ class Orderings(RuleBasedStateMachine):
             self.wait(5)
             assert (self.server.state, self.closings) == ("CLOSED", 1)
             self.transcript.check_complete()
+
+
+class EmbeddedOrderings(Orderings):
+    """The same, with an embedder's guards and callbacks, some of which raise or send."""
+
+    def __init__(self):
+        super().__init__()
+        self.lifecycle, self.entered, self.guards = Lifecycle(), [], itertools.count()
+        self.actions_left = 20
+        for state in self.lifecycle.states.values():
+            state.on_enter.append(lambda event: self.entered.append(event.state.name))
+
+    def doing(self, actions):
+        actions = itertools.cycle(actions)
+
+        def user_code(*args):
+            self.actions_left -= 1
+            action = next(actions) if self.actions_left > 0 else "pass"
+            if action == "raise":
+                raise ZeroDivisionError
+            if action == "ask":
+                self.server.request("ping")
+            elif action == "log":
+                self.server.log("error", "x")
+            elif action == "stop" and len(self.transcript.requests) > 6:
+                assert self.server.shutdown() == []
+            return "No." if action == "refuse" else None
+
+        return user_code
+
+    @initialize(
+        guards=st.dictionaries(st.sampled_from(GUARDED), ACTIONS, min_size=1),
+        callbacks=st.dictionaries(st.sampled_from(HOOKS), ACTIONS, min_size=1),
+    )
+    def embed(self, guards, callbacks):
+        for method, actions in guards.items():
+            guard = self.doing(actions)
+            guard.__name__ = f"own_{next(self.guards)}"
+            self.lifecycle.guard(method)(guard)
+        for hook, actions in callbacks.items():
+            getattr(self.lifecycle, hook)(self.doing(actions))
+
+    def teardown(self):
+        super().teardown()
+        if hasattr(self, "server"):
+            assert self.entered[:-2] in ([], ["INITIALIZING"], ["INITIALIZING", "READY"])
+            assert self.entered[-2:] == ["SHUTDOWN", "CLOSED"]
+
+
+@pytest.mark.timeout(3600)
+def test_orderings_with_guards_and_callbacks(caplog):
+    EmbeddedOrderings.reached = set()
+    run_state_machine_as_test(
+        EmbeddedOrderings, settings=settings(max_examples=max(60, settings().max_examples))
+    )
+    assert EmbeddedOrderings.reached >= {"own-0", "ping", "notifications/message", "complete"}
+    failures = {record.exc_info[0] for record in caplog.records}
+    assert failures >= {ZeroDivisionError, RuntimeError}
+    assert AssertionError not in failures
 
 
 @pytest.mark.timeout(3600)

@@ -8,6 +8,7 @@ from mcpfsm import (
     Failed,
     LocalProtocolError,
     Method,
+    Notification,
     Ready,
     Request,
     Response,
@@ -369,3 +370,66 @@ def test_exchanges_keep_equal_ids_apart():
 def test_a_bad_configuration_is_refused(options):
     with pytest.raises(ValueError, match=r"Versions|request_timeout"):
         ServerConfig("s", "1", **options)
+
+
+def test_a_notification_is_not_handed_over_before_any_handshake():
+    methods = [Method("notifications/acme")]
+    for message in (note("notifications/acme"), note("notifications/roots/list_changed")):
+        [violation] = server(methods=methods).receive(message)
+        assert violation.rule == "initialize-first"
+    heard = [Notification("notifications/acme", {})]
+    assert ready(methods=methods).receive(note("notifications/acme")) == heard
+    assert server(methods=methods).receive(note("notifications/acme"), modern=True) == heard
+    assert server(methods=methods, versions=[R5]).receive(note("notifications/acme")) == heard
+    [violation] = server(methods=methods, versions=[R4]).receive(
+        note("notifications/acme"), modern=True
+    )
+    assert violation.rule == "initialize-first"
+
+
+def test_with_an_exchange_bytes_are_one_whole_body():
+    dispatcher = ready()
+    dispatcher.receive(json.dumps(request(1, "ping"), indent=2).encode(), exchange="a")
+    dispatcher.receive(b'{"jsonrpc":', exchange="b")
+    dispatcher.receive(json.dumps(request(2, "ping")).encode(), exchange="c")
+    answers = {each.exchange: json.loads(each.data) for each in dispatcher.messages_to_send()}
+    assert (answers["a"], answers["c"]) == (result(1), result(2))
+    assert answers["b"]["error"]["code"] == -32700
+
+
+@pytest.mark.parametrize("by_cancel", [False, True])
+def test_whoever_sees_the_state_closed_has_been_given_the_event(by_cancel):
+    dispatcher = ready()
+    asked = dispatcher.request("ping")
+    call = served(dispatcher, request(1, "tools/call"))
+    endings = [lambda: dispatcher.cancel(asked), lambda: dispatcher.respond(call, {})]
+    assert dispatcher.shutdown("bye") == []
+    for end in reversed(endings) if by_cancel else endings:
+        end()
+    assert (dispatcher.state, dispatcher.deadline) == ("SHUTDOWN", 0)
+    assert (dispatcher.tick(), dispatcher.state) == ([Closed("bye")], "CLOSED")
+
+
+def test_a_number_too_large_for_a_float_survives_the_snapshot():
+    offer = initialize(capabilities={"experimental": {"a": "BIG", "b": 'say "Infinity" NaN'}})
+    dispatcher = server()
+    dispatcher.receive(lines(offer, INITIALIZED).replace(b'"BIG"', b"[1e999,-1e999]"))
+    restored = ServerDispatcher.restore(dispatcher.config, dispatcher.snapshot())
+    assert restored.agreement == dispatcher.agreement
+
+
+@pytest.mark.parametrize("offer", [request(0, "initialize"), modern(0, "initialize")])
+def test_a_refusal_remembers_that_initialize_failed(offer):
+    dispatcher = server()
+    assert "error" in reply(dispatcher, offer)
+    assert "initialize failed" in reply(dispatcher, request(1, "tools/list"))["error"]["message"]
+
+
+def test_an_announcement_leaves_out_a_client_that_may_not_hear_it():
+    complete = "notifications/elicitation/complete"
+    able = ready(client={"elicitation": {"url": {}}})
+    for dispatcher in (able, ready(), server()):
+        dispatcher.announce(complete, {"elicitationId": "e"})
+        assert sent(dispatcher) == (
+            [note(complete, elicitationId="e")] if dispatcher is able else []
+        )
