@@ -7,13 +7,8 @@ characters or more in the environment variable MCPFSM_STATE_KEY.
 """
 
 import argparse
-import importlib
-import importlib.util
 import logging
 import os
-import sys
-import traceback
-from types import ModuleType
 
 from attrs import evolve
 
@@ -21,6 +16,7 @@ from ..aio.server import Server, stdio
 from ..system import FAST_LOOP_MODULES
 from ..system.streams import claim_standard_streams
 from .common import CLEAN, UsageError, complain, require_extra, seconds
+from .loading import load
 
 EXAMPLES = """\
   mcpfsm serve -v
@@ -85,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.DEBUG)
         logger.propagate = False
-    server = _load(options.target)
+    server = load(options.target, Server, "server", "mcpfsm.aio.Server")
     if options.tolerant:
         server.configure(tolerant=True)
     try:
@@ -149,39 +145,3 @@ def _serve_http(server: Server, options: argparse.Namespace) -> None:
         app.run(options.http, host)
     except OSError as error:
         raise UsageError(f"cannot serve on {host}:{options.http}: {error}") from None
-
-
-def _load(target: str) -> Server:
-    source, _, name = target.rpartition(":")
-    if not source or name.endswith(".py"):  # The colon, if any, is that of a drive such as C:.
-        source, name = target, "server"
-    is_file = source.endswith(".py")
-    if is_file and not os.path.isfile(source):
-        raise UsageError(f"there is no file {source}")
-    sys.path.insert(0, os.path.abspath(os.path.dirname(source) if is_file else "."))
-    try:
-        namespace = vars(_import_file(source) if is_file else importlib.import_module(source))
-    except Exception as error:
-        raise UsageError(f"cannot load {source}: {_explain(error, source)}") from None
-    if not isinstance(server := namespace.get(name), Server):
-        servers = [key for key, value in namespace.items() if isinstance(value, Server)]
-        hint = f" Try {source}:{servers[0]}" if servers else ""
-        raise UsageError(f"{source} has no mcpfsm.aio.Server named {name!r}.{hint}")
-    return server
-
-
-def _import_file(path: str) -> ModuleType:
-    spec = importlib.util.spec_from_file_location("__mcpfsm_server__", path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _explain(error: Exception, source: str) -> str:
-    """The error, and the last line of the user's own code that it passed through."""
-    stem = os.path.basename(source).removesuffix(".py").rpartition(".")[2]
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if stem in f.filename]
-    where = f" (line {frames[-1].lineno} of {frames[-1].filename})" if stem and frames else ""
-    return f"{type(error).__name__}: {error}{where}"
