@@ -2,17 +2,21 @@
 
 import argparse
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from ..core.connection import ConnectionState
+from ..core.lifecycle import Lifecycle
 from ..core.vocabulary import VERSIONS
 from ..diagram import GraphvizError, render, sequence_diagram, state_diagram
 from .common import CLEAN, UsageError
 from .files import records_in
+from .loading import load
 
 EXAMPLES = """\
   mcpfsm diagram
   mcpfsm diagram --detailed --revision 2025-11-25 -o lifecycle.svg
+  mcpfsm diagram --detailed --lifecycle shop.py:lifecycle
   mcpfsm diagram trace.jsonl"""
 
 _FORMAT_OF_SUFFIX = {".dot": "dot", ".gv": "dot", ".svg": "svg", ".png": "png"}
@@ -27,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: by the output's suffix, else mermaid. svg and png need Graphviz",
     )
     parser.add_argument("--detailed", action="store_true", help="show every message and guard")
+    parser.add_argument(
+        "--lifecycle",
+        metavar="FILE.py[:NAME]",
+        help="your own Lifecycle, whose guards --detailed then shows (default name: lifecycle)",
+    )
     parser.add_argument("--revision", choices=VERSIONS, help="show one revision only")
     parser.add_argument(
         "--highlight",
@@ -60,8 +69,10 @@ def run(options: argparse.Namespace) -> int:
 def _sequence(options: argparse.Namespace, format: str | None) -> bytes:
     if format not in (None, "mermaid"):
         raise UsageError("a sequence diagram is Mermaid text only. Mermaid's mmdc can render it")
-    if options.detailed or options.revision or options.highlight:
-        raise UsageError("--detailed, --revision and --highlight are for the state diagram")
+    if options.detailed or options.revision or options.highlight or options.lifecycle:
+        raise UsageError(
+            "--detailed, --revision, --highlight and --lifecycle are for the state diagram"
+        )
     if options.limit < 1:
         raise UsageError("--limit is at least 1")
     if options.output and options.output.resolve() == Path(options.file).resolve():
@@ -70,11 +81,16 @@ def _sequence(options: argparse.Namespace, format: str | None) -> bytes:
 
 
 def _states(options: argparse.Namespace, format: str | None) -> bytes:
+    lifecycle = None
+    if options.lifecycle:
+        with redirect_stdout(sys.stderr):  # What the file prints must not enter the diagram.
+            lifecycle = load(options.lifecycle, Lifecycle, "lifecycle", "mcpfsm.Lifecycle")
     text = state_diagram(
         "mermaid" if format in (None, "mermaid") else "dot",
         detailed=options.detailed,
         revision=options.revision,
         highlight=ConnectionState(options.highlight) if options.highlight else None,
+        lifecycle=lifecycle,
     )
     try:
         if format == "svg" or format == "png":

@@ -3,8 +3,11 @@
 from attrs import frozen
 
 from ..core.connection import ConnectionState
+from ..core.lifecycle import Lifecycle
 from ..core.message import Kind
+from ..core.rules.base import GuardedRule
 from ..core.table import EDGES, OPEN, Edge
+from ..core.user_guards import UserRule
 from ..core.vocabulary import CLIENT, MODERN, VERSIONS
 
 _MODERN_KINDS = (Kind.MODERN_REQUEST, Kind.MODERN_RESPONSE, Kind.MODERN_LOG, Kind.STREAMED)
@@ -40,7 +43,7 @@ class Layout:
     shared: dict[str, list[Row]]
 
 
-def lay_out(revision: str | None, detailed: bool) -> Layout:
+def lay_out(lifecycle: Lifecycle, revision: str | None, detailed: bool) -> Layout:
     if revision is not None and revision not in VERSIONS:
         raise ValueError(f"The revision is one of {', '.join(VERSIONS)}; got {revision!r}.")
     edges = [edge for edge in EDGES if _exists_in(edge, revision)]
@@ -48,7 +51,7 @@ def lay_out(revision: str | None, detailed: bool) -> Layout:
     layout = Layout({state: [] for state in ConnectionState if state in reached}, [], {})
     moves: dict[tuple[ConnectionState | None, ConnectionState, str], list[Row]] = {}
     for edge in edges:
-        row, everywhere = _row(edge, revision), set(OPEN) <= set(edge.sources)
+        row, everywhere = _row(lifecycle, edge, revision), set(OPEN) <= set(edge.sources)
         if edge.destination is not None:
             for source in [None] if everywhere else edge.sources:
                 moves.setdefault((source, edge.destination, edge.trigger), []).append(row)
@@ -60,9 +63,14 @@ def lay_out(revision: str | None, detailed: bool) -> Layout:
             for source in reached.intersection(edge.sources):
                 layout.states[source].append(row)  # type: ignore[index]
     if not detailed:
-        # Ordinary traffic is drawn where it is at home. The detailed view has the exceptions.
-        home = max((state for state in layout.states if state in OPEN), key=OPEN.index)
-        moves[home, home, next(e.trigger for e in edges if e.kind is Kind.PROGRESS)] = []
+        # Ordinary traffic is drawn where each era does its work.
+        # The detailed view has the exceptions.
+        operate = next(edge.trigger for edge in edges if edge.kind is Kind.PROGRESS)
+        if revision != MODERN:
+            moves[ConnectionState.READY, ConnectionState.READY, operate] = []
+        if revision in (None, MODERN):
+            start = ConnectionState.DISCONNECTED
+            moves[start, start, operate if revision else f"{operate} ({MODERN})"] = []
     for (source, destination, trigger), rows in moves.items():
         layout.arrows.append(Arrow(source, destination, trigger, tuple(rows) if detailed else ()))
     return layout
@@ -74,6 +82,12 @@ def _exists_in(edge: Edge, revision: str | None) -> bool:
     return edge.kind not in _HANDSHAKE_KINDS and (edge.kind, edge.sender) != (Kind.REQUEST, CLIENT)
 
 
-def _row(edge: Edge, revision: str | None) -> Row:
-    guards = (rule.id for rule in edge.rules if revision is None or revision in rule.levels)
-    return Row(f"{edge.sender or 'either'}: {edge.kind.value}", tuple(guards))
+def _row(lifecycle: Lifecycle, edge: Edge, revision: str | None) -> Row:
+    rules = (rule for rule in lifecycle._rules_on(edge) if revision in (None, *rule.levels))
+    return Row(f"{edge.sender or 'either'}: {edge.kind.value}", tuple(map(_name, rules)))
+
+
+def _name(rule: GuardedRule) -> str:
+    if isinstance(rule, UserRule):
+        return f"{rule.id} on {' and '.join(sorted(rule.methods or ()))}"
+    return rule.id

@@ -1,10 +1,12 @@
 """The state diagram in Mermaid and in DOT."""
 
+import html
 import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from ..core.connection import ConnectionState
+from ..core.lifecycle import STOCK, Lifecycle
 from ..core.table import OPEN
 from .layout import Arrow, Layout, Row, lay_out
 
@@ -17,18 +19,23 @@ def state_diagram(
     detailed: bool = False,
     revision: str | None = None,
     highlight: ConnectionState | None = None,
+    lifecycle: Lifecycle | None = None,
 ) -> str:
-    """Draw the table. `detailed` adds every message and guard; `highlight` takes a live state."""
+    """Draw the table. `detailed` adds every message and guard; `highlight` takes a live state.
+
+    The guards that were added to `lifecycle` are drawn after the protocol's, with their methods.
+    """
     writers = {"mermaid": _mermaid, "dot": _dot}
     if format not in writers:
         raise ValueError(f"The format is mermaid or dot; got {format!r}.")
-    layout = lay_out(revision, detailed)
+    layout = lay_out(lifecycle or STOCK, revision, detailed)
     return "".join(f"{line}\n" for line in writers[format](layout, highlight))
 
 
 def _guard_lines(row: Row, width: int) -> list[str]:
     guards = f"[{', '.join(row.guards)}]" if row.guards else ""
-    return textwrap.wrap(guards, width, break_on_hyphens=False)
+    lines = textwrap.wrap(guards, width, break_on_hyphens=False)
+    return [html.escape(line, quote=False) for line in lines]  # A user's method can be any text.
 
 
 def _mermaid(layout: Layout, highlight: ConnectionState | None) -> Iterator[str]:

@@ -1,5 +1,6 @@
 import re
 import shutil
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -9,7 +10,7 @@ from diagrams.generate import ROOT, text_files
 from mcpfsm import ConnectionState, ServerConfig, ServerDispatcher, Side
 from mcpfsm.diagram import GraphvizError, render, sequence_diagram, state_diagram
 from mcpfsm.trace import Record
-from tests.wire import INITIALIZED, R1, R5, agreed, initialize, log, request
+from tests.wire import INITIALIZED, MCPFSM, R1, R5, agreed, initialize, log, request
 
 
 def test_the_generated_files_are_current():
@@ -28,6 +29,7 @@ def test_the_overview_is_the_lifecycle():
         ("INITIALIZING", "DISCONNECTED", "reject"),
         ("INITIALIZING", "READY", "initialized"),
         ("READY", "READY", "operate"),
+        ("DISCONNECTED", "DISCONNECTED", "operate"),
         ("open", "SHUTDOWN", "shutdown"),
         ("SHUTDOWN", "CLOSED", "close"),
     }
@@ -38,6 +40,22 @@ def test_a_revision_shows_only_its_own(format):
     oldest, newest = (state_diagram(format, detailed=True, revision=r) for r in (R1, R5))
     assert ("send-initialized" in oldest, "cache-hints" in oldest) == (True, False)
     assert ("READY" in newest, "cache-hints" in newest) == (False, True)
+
+
+def test_a_users_guards_are_drawn_from_the_command_line(tmp_path):
+    (tmp_path / "shop.py").write_text(
+        "import mcpfsm\n"
+        "print('starting')\n"
+        "lifecycle = mcpfsm.Lifecycle()\n"
+        "@lifecycle.guard('initialize', 'a/<b>')\n"
+        "def members_only(session, message): pass\n"
+    )
+    command = [*MCPFSM, "diagram", "--detailed", "--lifecycle", tmp_path / "shop.py"]
+    drawn = subprocess.check_output(command, text=True)
+    assert drawn.startswith("stateDiagram")
+    [opening] = [line for line in drawn.splitlines() if "DISCONNECTED --> INITIALIZING" in line]
+    assert "members-only on a/&lt;b&gt; and initialize]" in opening.replace("<br>", " ")
+    assert "members-only" not in state_diagram(detailed=True)
 
 
 def test_a_live_state_is_highlighted():
