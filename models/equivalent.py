@@ -18,3 +18,6 @@ REASONS = {
     "either STOP *: add the source CLOSED": "shutdown() does not fire the machine once closed",
     "either DRAINED *: add the source *": "it is fired only in SHUTDOWN",
 }
+
+#: The same for mutants of the guards, by their whole names.
+GUARD_REASONS: dict[str, str] = {}
