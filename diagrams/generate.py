@@ -6,7 +6,9 @@ from pathlib import Path
 from mcpfsm import VERSIONS
 from mcpfsm.core.rules.base import GuardedRule, Reaction, Rule
 from mcpfsm.core.table import RULES
+from mcpfsm.core.tasks.requests import SERVED_TASK_RULES
 from mcpfsm.diagram import render, state_diagram
+from mcpfsm.diagram.task import task_diagram
 from mcpfsm.trace.rules import CONNECTION_RULES
 
 ROOT = Path(__file__).parent.parent
@@ -34,12 +36,16 @@ _FAILURES = """\
 [`check`](logs.md) finds these in a log or a trace. The specification has no word on most of them.
 They rank as `must` because nothing works after one.
 """
+_SERVED_TASKS = """\
+Only the server that [runs the tasks](tasks.md) can judge these, so they are no guards of the table.
+"""
 _SUBJECTS = {
     "framing": "Framing",
     "handshake": "Opening and closing",
     "capabilities": "Capabilities",
     "requests": "Ids, answers, cancellation and progress",
     "modern": "2026-07-28",
+    "tasks": "Tasks",
 }
 
 
@@ -53,6 +59,10 @@ def rule_reference() -> str:
         ]
         lines += (_row(rule) for rule in RULES.values() if rule.guard.__module__.endswith(module))
         lines.append("")
+    lines += [_SERVED_TASKS, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
+    for rule in SERVED_TASK_RULES:
+        lines.append(f"| `{rule.id}` | {rule.summary} | {_levels(rule)} | {rule.fix} |")
+    lines.append("")
     lines += [_FAILURES, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
     for rule in CONNECTION_RULES.values():
         lines.append(f"| `{rule.id}` | {rule.summary} | {_levels(rule)} | {rule.fix} |")
@@ -97,6 +107,8 @@ def text_files() -> dict[Path, str]:
         path = ROOT / "diagrams" / name
         files[path.with_suffix(".dot")] = state_diagram("dot", detailed=detailed, revision=revision)
         files[path.with_suffix(".mmd")] = state_diagram(detailed=detailed, revision=revision)
+    files[ROOT / "diagrams/task.dot"] = task_diagram("dot")
+    files[ROOT / "diagrams/task.mmd"] = task_diagram("mermaid")
     return files
 
 

@@ -4,6 +4,8 @@ This namespace has the core, which does no I/O. `mcpfsm.aio` has the asyncio ser
 `mcpfsm.trace` reads and checks recordings, `mcpfsm.diagram` draws, and `mcpfsm.verify` tests.
 """
 
+from typing import TYPE_CHECKING
+
 from .core.client import ClientDispatcher
 from .core.config import ClientConfig, ServerConfig
 from .core.connection import ConnectionState
@@ -26,9 +28,14 @@ from .core.outbox import Outgoing
 from .core.server import ServerDispatcher
 from .core.session import Session
 from .core.snapshot import SnapshotError
+from .core.tasks.status import TaskStatus
 from .core.violation import Level, LocalProtocolError, Violation
 from .core.vocabulary import VERSIONS, Side
 from .core.wire import Limits
+
+if TYPE_CHECKING:
+    from .core.tasks.lifecycle import TaskLifecycle
+    from .core.tasks.task import Task
 
 __version__ = "0.1.0"
 
@@ -59,5 +66,18 @@ __all__ = [
     "Session",
     "Side",
     "SnapshotError",
+    "Task",
+    "TaskLifecycle",
+    "TaskStatus",
     "Violation",
 ]
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> object:
+        """The task machine is imported when it is first used, which most programs never do."""
+        if name not in ("Task", "TaskLifecycle"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .core.tasks import lifecycle
+
+        return getattr(lifecycle, name)

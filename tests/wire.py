@@ -20,6 +20,11 @@ IO = "io.modelcontextprotocol/"
 INFO = {"name": "peer", "version": "1"}
 FORM = {"message": "Name?", "requestedSchema": {"type": "object", "properties": {}}}
 SAMPLE = {"messages": [], "maxTokens": 1}
+NOON = "2026-01-01T12:00:00Z"
+TASK = {"taskId": "k", "status": "working", "createdAt": NOON, "lastUpdatedAt": NOON}
+#: The capabilities that declare tasks, in 2025-11-25 and in 2026-07-28.
+TASKS = {"tasks": {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}}
+TASKS_EXTENSION = {"extensions": {f"{IO}tasks": {}}}
 
 
 def note(method, **params):

@@ -79,6 +79,7 @@ class Config:
             versions=self.versions,
             methods={**METHODS, **{method.name: method for method in self.methods}},
             limits=self.limits,
+            has_own_tasks=any(method.name.startswith("tasks/") for method in self.methods),
         )
 
     def method(self, name: str) -> Method | None:

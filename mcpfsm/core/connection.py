@@ -8,6 +8,7 @@ from attrs import Factory, define, field
 from .ledger import Endings, Ledger
 from .message import Message, Pending
 from .role import Role
+from .tasks.seen import SeenTasks
 from .vocabulary import CLIENT, META_CAPABILITIES, MODERN, PEER, Json, Side
 
 
@@ -75,6 +76,8 @@ class Connection:
 
     #: Each side's own requests.
     ledgers: dict[Side, Ledger] = field()
+    #: `None` until a message shows a task.
+    tasks: SeenTasks | None = None
     #: Sides that sent an unparsable message. JSON-RPC answers one with an error that has no id,
     #: so such an error from the other side is then legal, not a stray reply.
     sent_unparsable: tuple[Side, ...] = ()

@@ -4,6 +4,8 @@ from .connection import Connection, ConnectionState
 from .message import Ending, Kind, Message, Pending
 from .methods import ACKNOWLEDGED
 from .parse import earns_anonymous_error
+from .tasks.seen import SeenTasks
+from .tasks.status import REPORTING_METHODS
 from .vocabulary import (
     CLIENT,
     HANDSHAKE_VERSIONS,
@@ -16,6 +18,7 @@ from .vocabulary import (
 )
 
 _ANSWERED, _ANSWERED_STATELESS = Ending.ANSWERED, Ending.ANSWERED_STATELESS
+_SHOWING_TASKS = REPORTING_METHODS | {"tasks/result"}
 
 
 def nothing(conn: Connection, message: Message) -> None:
@@ -78,6 +81,8 @@ def settle_request(conn: Connection, message: Message) -> None:
             conn.subscriptions.add(uri)
         elif isinstance(uri, str):
             conn.subscriptions.discard(uri)
+    elif "task" in message.body or method in _SHOWING_TASKS:
+        _note_tasks(conn, message)
 
 
 def settle_modern_request(conn: Connection, message: Message) -> None:
@@ -86,8 +91,19 @@ def settle_modern_request(conn: Connection, message: Message) -> None:
         conn.discovery, conn.speaks_modern = message.body, True
     elif message.error is None:
         conn.speaks_modern |= "resultType" in message.body
+        if "taskId" in message.body:
+            _note_tasks(conn, message)
     else:
         _note_supported(conn, message)
+
+
+def _note_tasks(conn: Connection, message: Message) -> None:
+    conn.tasks = conn.tasks or SeenTasks(conn.remembered_ids)
+    asked = conn.ledgers[PEER[message.sender]]
+    if message.method in _SHOWING_TASKS:
+        conn.tasks.note_report(message, asked)
+    else:
+        conn.tasks.note_creation(message, asked)
 
 
 def _note_supported(conn: Connection, message: Message) -> None:
@@ -122,9 +138,17 @@ def record_progress(conn: Connection, message: Message) -> None:
         message.request.progress = message.body.get("progress")
 
 
-def record_acknowledgement(conn: Connection, message: Message) -> None:
+def record_streamed(conn: Connection, message: Message) -> None:
     if message.method == ACKNOWLEDGED and message.request is not None:
         message.request.granted = member(message.body, "notifications")
+    elif message.method in _SHOWING_TASKS:
+        _note_tasks(conn, message)
+
+
+def record_notification(conn: Connection, message: Message) -> None:
+    note_notification(conn, message)
+    if message.method in _SHOWING_TASKS:
+        _note_tasks(conn, message)
 
 
 def note_notification(conn: Connection, message: Message) -> None:

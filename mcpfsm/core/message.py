@@ -92,8 +92,9 @@ class Ending(Enum):
     #: Answered outside any handshake session, so that its id may be used again.
     ANSWERED_STATELESS = auto()
     CANCELLED = auto()
-    #: Only for tokens: the response may have started a task, which goes on reporting.
+    #: The response began a task, which goes on reporting under the request's progress token.
     TASK = auto()
+    TASK_ENDED = auto()
 
 
 @define(eq=False)

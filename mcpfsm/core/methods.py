@@ -11,6 +11,7 @@ from .vocabulary import (
     MODERN,
     PEER,
     SERVER,
+    TASKS_EXTENSION,
     TASKS_VERSION,
     VERSIONS,
     Json,
@@ -61,6 +62,16 @@ class Method:
         return self.capability
 
 
+TASKS_CAPABILITY = ("extensions", TASKS_EXTENSION)
+
+
+class _TaskMethod(Method):
+    """A method of both wire forms of tasks, each of which has a capability of its own."""
+
+    def needs(self, version: str | None) -> Capability:
+        return TASKS_CAPABILITY if version == MODERN else self.capability
+
+
 _HANDSHAKE, _TASKS = HANDSHAKE_VERSIONS, (TASKS_VERSION,)
 _SUBSCRIBE = ("resources", "subscribe")
 
@@ -85,10 +96,11 @@ METHODS: Mapping[str, Method] = {
         Method("roots/list", ("roots",), SERVER),
         Method("sampling/createMessage", ("sampling",), SERVER),
         Method("elicitation/create", ("elicitation",), SERVER, since("2025-06-18")),
-        Method("tasks/get", ("tasks",), None, _TASKS, inferred=True),
+        _TaskMethod("tasks/get", ("tasks",), None, since(TASKS_VERSION), inferred=True),
         Method("tasks/result", ("tasks",), None, _TASKS, inferred=True),
         Method("tasks/list", ("tasks", "list"), None, _TASKS),
-        Method("tasks/cancel", ("tasks", "cancel"), None, _TASKS),
+        _TaskMethod("tasks/cancel", ("tasks", "cancel"), None, since(TASKS_VERSION)),
+        Method("tasks/update", TASKS_CAPABILITY, CLIENT, (MODERN,)),
         Method("notifications/initialized", (), CLIENT, _HANDSHAKE),
         Method("notifications/cancelled", (), None),
         Method("notifications/progress", (), None),
@@ -129,6 +141,7 @@ LIST_KEYS: Mapping[str, str] = {
 }
 CACHEABLE = frozenset({"server/discover", "resources/read", *LIST_KEYS} - {"tasks/list"})
 MAY_NEED_INPUT = ("tools/call", "prompts/get", "resources/read")
+MAY_BE_TASKS = ("tools/call", "sampling/createMessage", "elicitation/create")
 INPUT_METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
 
 

@@ -153,6 +153,8 @@ def notification(
         kind, reference = Kind.PROGRESS, params.get("progressToken")
         if about is None:
             about, partial = _find(conn, PEER[sender], reference, exchange, by_token=True)
+        if about is None and conn.tasks:
+            about = conn.tasks.request_with_token(sender, reference, conn.ledgers[PEER[sender]])
     elif method == "notifications/cancelled":
         reference = params.get("requestId")
         kind, about = _read_cancel(conn, sender, reference, exchange, about)

@@ -22,6 +22,8 @@ class Role:
     limits: Limits = Factory(Limits)
     #: What a server wants every client to declare.
     required_capabilities: Json = Factory(dict)
+    #: It was given `tasks/*` methods of its own, so the rules of tasks do not stop what it sends.
+    has_own_tasks: bool = False
     handshake_versions: tuple[str, ...] = field(init=False)
 
     @handshake_versions.default

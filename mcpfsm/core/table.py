@@ -33,7 +33,7 @@ from . import effects
 from .connection import Connection, ConnectionState
 from .message import Kind, Message
 from .rules import capabilities as declared
-from .rules import framing, handshake, modern, requests
+from .rules import framing, handshake, modern, requests, tasks
 from .rules.base import GuardedRule
 from .vocabulary import CLIENT, SERVER, Side
 
@@ -73,6 +73,7 @@ _SERVER_REQUEST = (
     declared.elicitation_mode,
 )
 _SERVED = (declared.declare_capability, declared.stable_lists)
+_TASK_SHOWN = (tasks.task_fields, tasks.task_states)
 
 # fmt: off
 EDGES = (
@@ -103,17 +104,20 @@ EDGES = (
          _CLIENT_REQUEST,
          effects.enter_request),
     Edge("operate", EITHER, Kind.RESPONSE, LIVE, STAY,
-         (requests.response_id, requests.answer_once, requests.cancel_stop, *_SERVED),
+         (requests.response_id, requests.answer_once, requests.cancel_stop, *_SERVED,
+          tasks.task_created, *_TASK_SHOWN, tasks.task_outcome, tasks.task_cancel, tasks.task_meta),
          effects.settle_request),
     Edge("operate", CLIENT, Kind.MODERN_REQUEST, OPEN, STAY,
          (modern.request_meta, modern.version_reject, requests.id_not_pending, *_ANY_REQUEST,
-          declared.log_bad_level, handshake.missing_capability, modern.client_info),
+          declared.log_bad_level, handshake.missing_capability, tasks.task_extension,
+          modern.client_info),
          effects.enter_request),
     Edge("operate", SERVER, Kind.MODERN_RESPONSE, LIVE, STAY,
          (requests.answer_once, modern.request_meta, modern.version_reject, modern.discover,
           modern.result_type, modern.mrtr_methods, modern.mrtr_shape, modern.mrtr_declared,
           declared.sampling_context, modern.cache_hints, modern.server_info, modern.error_code,
-          modern.listen_ack_first, *_SERVED),
+          modern.listen_ack_first, *_SERVED, tasks.task_extension, tasks.task_created,
+          *_TASK_SHOWN, tasks.task_outcome, tasks.task_keys),
          effects.settle_modern_request),
     Edge("operate", SERVER, Kind.REQUEST, (READY,), STAY,
          _SERVER_REQUEST,
@@ -149,12 +153,12 @@ EDGES = (
          effects.note_notification),
     Edge("operate", SERVER, Kind.STREAMED, LIVE, STAY,
          (requests.cancel_silence, modern.listen_id, modern.listen_ack_first,
-          modern.listen_filter),
-         effects.record_acknowledgement),
+          modern.listen_filter, *_TASK_SHOWN, tasks.task_outcome, tasks.task_keys),
+         effects.record_streamed),
     Edge("operate", EITHER, Kind.NOTIFICATION, LIVE, STAY,
          (declared.method_known, handshake.initialize_first, handshake.server_waits,
-          declared.negotiated_only, declared.updated_subscribed),
-         effects.note_notification),
+          declared.negotiated_only, declared.updated_subscribed, *_TASK_SHOWN),
+         effects.record_notification),
 
     # Whatever is not one plain message. A batch's members are then judged one by one.
     Edge("operate", EITHER, Kind.BATCH, LIVE, STAY,

@@ -20,6 +20,7 @@ logger = logging.getLogger("mcpfsm")
 Annotations: TypeAlias = Mapping[str, tuple[str, ...]]
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NAMED_BY |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
 _NEVER_ENCODED = (VERSION, METHOD)
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 #: Nearly every value is like this, and needs no decoding.

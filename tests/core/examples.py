@@ -12,6 +12,9 @@ from tests.wire import (
     R4,
     R5,
     SAMPLE,
+    TASK,
+    TASKS,
+    TASKS_EXTENSION,
     agreed,
     cancel,
     discovered,
@@ -80,6 +83,56 @@ def sample(**more):
 
 def elicit(**more):
     return s(request(1, "elicitation/create", **FORM, **more))
+
+
+def task(status="working", **more):
+    return {**TASK, "ttl": 1000, "status": status, **more}
+
+
+def modern_task(status="working", **more):
+    return {**TASK, "ttlMs": 1000, "status": status, **more}
+
+
+def about_task(id, method):
+    return c(request(id, method, taskId="k"))
+
+
+def modern_get(id, capabilities=TASKS_EXTENSION):
+    return c(modern(id, "tasks/get", capabilities=capabilities, taskId="k"))
+
+
+def polled(id, status="working", **more):
+    return s(modern_result(id, **modern_task(status, **more)))
+
+
+def status_note(status, **more):
+    return s(note("notifications/tasks/status", **task(status, **more)))
+
+
+def pushed(status="working", **more):
+    return s(note("notifications/tasks", _meta=TAG, **modern_task(status, **more)))
+
+
+def outcome(id, text):
+    return s(result(id, text=text, _meta={f"{IO}related-task": {"taskId": "k"}}))
+
+
+WITH_TASKS = ready(server={**OFFERED, **TASKS})
+ASKING_FOR_TASK = [*WITH_TASKS, c(request(1, "tools/call", task={}, _meta={"progressToken": "t"}))]
+WORKING = [*ASKING_FOR_TASK, s(result(1, task=task()))]
+COMPLETED = [*WORKING, about_task(2, "tasks/get"), s(result(2, **task("completed")))]
+COLLECTED = [*WORKING, about_task(2, "tasks/result"), outcome(2, "a")]
+EXTENDED = [PROBED[0], s(discovered(0, {**OFFERED, **TASKS_EXTENSION}))]
+MAY_GET_TASK = [*EXTENDED, c(modern(1, "tools/call", capabilities=TASKS_EXTENSION))]
+NEW_TASK = polled(1, resultType="task")
+POLLING = [*MAY_GET_TASK, NEW_TASK, modern_get(2)]
+POLLED_RESULT = [*POLLING, polled(2, "completed", result={"a": 1}), modern_get(3)]
+FOR_TASK = {"notifications": {"taskIds": ["k"]}}
+LISTEN_TO_TASK = c(modern(1, "subscriptions/listen", capabilities=TASKS_EXTENSION, **FOR_TASK))
+LISTENING = [*EXTENDED, LISTEN_TO_TASK, ACK]
+PUSHED_RESULT = [*LISTENING, pushed("completed", result={"a": 1})]
+FOR_ROOTS = {"inputRequests": {"q": {"method": "roots/list"}}}
+FOR_FORM = {"inputRequests": {"q": {"method": "elicitation/create", "params": FORM}}}
 
 
 # fmt: off
@@ -218,5 +271,56 @@ EXAMPLES = [Example(*row) for row in [
     ("listen-ack-first", "must", LISTEN, ACK, CHANGED),
     ("listen-filter", "must", [*LISTEN, ACK], CHANGED,
      s(note("notifications/prompts/list_changed", _meta=TAG))),
+
+    ("task-created", "must", ASKING_FOR_TASK, WORKING[-1], s(result(1, task=task("completed")))),
+    ("task-created", "must", ASKING_FOR_TASK, WORKING[-1], s(result(1, task=TASK))),
+    ("task-created", "must", MAY_GET_TASK, NEW_TASK, polled(1, resultType="task", taskId=7)),
+    ("task-created", "must", [*EXTENDED, MODERN_CALL[-1]], s(modern_result(1)), NEW_TASK),
+    ("task-created", "advice", [*PROBED, MAY_GET_TASK[-1]], s(modern_result(1)), NEW_TASK),
+    ("result-type", "must", [*EXTENDED, modern_get(1)], polled(1), NEW_TASK),
+    ("negotiated-only", "advice", PROBED, MAY_GET_TASK[-1], modern_get(1)),
+    ("task-extension", "advice", EXTENDED, modern_get(1), modern_get(1, {})),
+    ("task-extension", "advice", EXTENDED, LISTEN_TO_TASK,
+     c(modern(1, "subscriptions/listen", **FOR_TASK))),
+    ("task-extension", "must", [*EXTENDED, modern_get(1, {})], s(error(1, -32021)), polled(1)),
+    ("task-fields", "must", COMPLETED[:-1], COMPLETED[-1], s(result(2, **task(createdAt="noon")))),
+    ("task-fields", "must", COMPLETED[:-1], COMPLETED[-1], s(result(2, **task(taskId="other")))),
+    ("task-fields", "must", [*WORKING, c(request(2, "tasks/list"))],
+     s(result(2, tasks=[task()])), s(result(2, tasks=[task(), "k"]))),
+    ("task-fields", "must", WORKING, status_note("failed"), status_note("done")),
+    ("task-fields", "must", POLLING, polled(2, "failed", error={}), polled(2, "failed", result={})),
+    ("task-fields", "must", LISTENING, pushed(), pushed("input_required")),
+    ("task-states", "must", [*COMPLETED, about_task(3, "tasks/get")],
+     s(result(3, **task("completed"))), s(result(3, **task()))),
+    ("task-states", "must", [*COLLECTED, about_task(3, "tasks/get")],
+     s(result(3, **task("failed"))), s(result(3, **task()))),
+    # An answer may be overtaken by a later one, but two final statuses cannot both be true.
+    ("task-states", "must", [*WORKING, about_task(3, "tasks/get"), *COMPLETED[-2:]],
+     s(result(3, **task())), s(result(3, **task("failed")))),
+    ("task-states", "must", [*WORKING, status_note("cancelled")],
+     status_note("cancelled"), status_note("completed")),
+    ("task-states", "advice", COMPLETED, status_note("completed"), status_note("working")),
+    ("task-states", "must", POLLED_RESULT,
+     polled(3, "failed", error={"code": 1}, lastUpdatedAt="2026-01-01T12:00:01Z"),
+     polled(3, "failed", error={"code": 1})),
+    ("task-states", "must", PUSHED_RESULT, PUSHED_RESULT[-1], pushed("cancelled")),
+    ("task-outcome", "must", [*COLLECTED, about_task(3, "tasks/result")],
+     outcome(3, "a"), outcome(3, "b")),
+    ("task-outcome", "must", POLLED_RESULT,
+     polled(3, "completed", result={"a": 1}), polled(3, "completed", result={"a": 2})),
+    ("task-outcome", "must", PUSHED_RESULT, PUSHED_RESULT[-1],
+     pushed("completed", result={"a": 2})),
+    ("task-cancel", "must", [*WORKING, about_task(2, "tasks/cancel")],
+     s(result(2, **task("cancelled"))), s(result(2, **task()))),
+    ("task-cancel", "must", [*WORKING, status_note("cancelled"), about_task(2, "tasks/cancel")],
+     s(error(2, -32602)), s(result(2, **task("cancelled")))),
+    ("task-meta", "must", COLLECTED[:-1], COLLECTED[-1], s(result(2, text="a"))),
+    ("task-keys", "must", [*POLLING, polled(2, "input_required", **FOR_ROOTS), modern_get(3)],
+     polled(3, "input_required", **FOR_ROOTS), polled(3, "input_required", **FOR_FORM)),
+    ("task-keys", "must", [*LISTENING, pushed("input_required", **FOR_ROOTS)],
+     pushed("input_required", **FOR_ROOTS), pushed("input_required", **FOR_FORM)),
+    ("progress-increases", "must", [*WORKING, s(progress("t", 1))],
+     s(progress("t", 2)), s(progress("t", 1))),
+    ("progress-stops", "advice", COMPLETED, status_note("completed"), s(progress("t", 1))),
 ]]
 # fmt: on

@@ -26,6 +26,7 @@ from tests.wire import (
     R2,
     R4,
     R5,
+    TASK,
     agreed,
     cancel,
     error,
@@ -66,7 +67,7 @@ def rules(steps, **options):
             [
                 *ready(server={"tools": {}, "tasks": {"requests": {"tools": {"call": {}}}}}),
                 c(request(1, "tools/call", task={}, _meta={"progressToken": 1})),
-                *(s(result(1, task={})), s(progress(1, 1))),
+                *(s(result(1, task={**TASK, "ttl": None})), s(progress(1, 1))),
             ],
             id="a task reports after its response",
         ),

@@ -147,6 +147,8 @@ class GuardedRule(Rule):
 
 def cite(section: str, revision: str | None) -> str:
     """The path of a 2025-11-25 `section` in `revision`, where its page may have moved."""
+    if section.startswith("/"):  # An extension's page lies outside the specification.
+        return section[1:]
     if section.startswith(VERSIONS):  # It is said in that revision alone.
         return f"specification/{section}"
     for old, new in _MOVED_PAGES.get(revision or "", ()):

@@ -7,6 +7,7 @@ from ..message import Message
 from ..methods import (
     INPUT_METHODS,
     LIST_KEYS,
+    MAY_BE_TASKS,
     RESOURCE_UPDATED,
     Capability,
     Method,
@@ -43,7 +44,6 @@ _FEATURE_PAGES = {
     "tasks": "basic/utilities/tasks",
 }
 _WITH_A_LEVEL = frozenset({"logging/setLevel", "notifications/message"})
-_MAY_BE_TASKS = ("tools/call", "sampling/createMessage", "elicitation/create")
 
 
 def undeclared(what: str, side: Side, path: Capability, *, left_open: bool = False) -> Fault:
@@ -132,7 +132,7 @@ def declare_capability(conn: Connection, message: Message) -> Fault | None:
     fault = _gate(conn, message, method, message.sender, method.needs(message.revision)[:1])
     if fault is None or fault is UNKNOWN:
         return fault
-    page = _FEATURE_PAGES.get(method.capability[0])
+    page = _FEATURE_PAGES.get(method.needs(message.revision)[0])
     section = (
         f"{page}#capabilities" if page and message.revision in (None, *method.versions) else None
     )
@@ -239,7 +239,7 @@ def input_requests(message: Message) -> list[tuple[str, Json]]:
     "basic/utilities/tasks#tool-level-negotiation",
     "Leave out params.task.",
     must=(TASKS_VERSION,),
-    methods=_MAY_BE_TASKS,
+    methods=MAY_BE_TASKS,
     reaction=Reaction.SERVE_WITHOUT_TASK,
 )
 def task_gate(conn: Connection, message: Message) -> Fault | None:

@@ -174,8 +174,12 @@ def result_type(conn: Connection, message: Message) -> Fault | None:
     kind = message.body.get("resultType")
     if kind in ("complete", "input_required"):
         return None
+    if kind == "task" and message.method == "tools/call":
+        return None  # `task-created` judges it.
     if _result(conn, message) is None:
         return _no_result(message)
+    if kind == "task":
+        return Fault(f"{quote(message.method)} was answered with a task. Only tools/call may be.")
     if kind is None:
         return Fault(f"The result of {quote(message.method)} has no resultType.", harmless=True)
     # An extension may add a type, but only one that both sides have declared.

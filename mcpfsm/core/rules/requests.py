@@ -240,11 +240,17 @@ def progress_live(conn: Connection, message: Message) -> Fault | None:
 
 @rule(_PROGRESS, "Send the last progress before the response.", must=VERSIONS)
 def progress_stops(conn: Connection, message: Message) -> Fault | None:
-    """No progress follows the response."""
+    """No progress follows the response or, where that began a task, the end of the task."""
     ledger = conn.ledgers[PEER[message.sender]]
     ended = ending(ledger.spent_tokens, message)
     if ended is None or ended is Ending.CANCELLED:
         return None
+    if ended is Ending.TASK and message.request is not None:
+        return None
+    if ended is Ending.TASK_ENDED:
+        # The answer that showed the end may have overtaken it, on another stream.
+        cause = f"Reported progress for {quote(message.reference)} after its task had ended."
+        return Fault(cause, left_open=True)
     if ended is Ending.TASK or PEER[message.sender] in conn.recording.hidden_params:
         return UNKNOWN
     return Fault(f"Reported progress for {quote(message.reference)} after the response.")
