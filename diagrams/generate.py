@@ -10,6 +10,7 @@ from mcpfsm.core.tasks.requests import SERVED_TASK_RULES
 from mcpfsm.diagram import render, state_diagram
 from mcpfsm.diagram.task import task_diagram
 from mcpfsm.trace.rules import CONNECTION_RULES
+from mcpfsm.verify.rules import SERVER_PROBES
 
 ROOT = Path(__file__).parent.parent
 
@@ -19,8 +20,8 @@ _INTRODUCTION = """\
 <!-- Written by `make diagrams` from mcpfsm/core/rules/. -->
 
 These are the guards of the machine. A rule's id appears in `error.data.rule`, in `Violation.rule`
-and in findings, and it is what `--ignore` takes. [Verifying](verify.md) lists the further rules
-that take a live server to judge.
+and in findings, and it is what `--ignore` takes. The further rules, which no one message can
+break, follow them.
 
 - **Level.** `must` and `should` are the specification's, by revision. `advice` is ours. A case that
   the specification leaves open is reported as `advice`, whatever the rule's level.
@@ -38,6 +39,12 @@ They rank as `must` because nothing works after one.
 """
 _SERVED_TASKS = """\
 Only the server that [runs the tasks](tasks.md) can judge these, so they are no guards of the table.
+"""
+_PROBES = """\
+## Rules that take a live server
+
+[`verify`](verify.md) judges these, by waiting, watching the process and comparing connections. Each
+is `advice` in any revision that is not listed.
 """
 _SUBJECTS = {
     "framing": "Framing",
@@ -66,14 +73,20 @@ def rule_reference() -> str:
     lines += [_FAILURES, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
     for rule in CONNECTION_RULES.values():
         lines.append(f"| `{rule.id}` | {rule.summary} | {_levels(rule)} | {rule.fix} |")
+    lines += ["", _PROBES, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
+    for rule in SERVER_PROBES:
+        lines.append(f"| {_name(rule)} | {rule.summary} | {_levels(rule)} | {rule.fix} |")
     lines.append("")
     return "\n".join(lines)
 
 
-def _row(rule: GuardedRule) -> str:
+def _name(rule: Rule) -> str:
     name = f"`{rule.id}`"
-    if rule.section:
-        name = f"[{name}](https://modelcontextprotocol.io/{rule.citation(None)})"
+    link = f"[{name}](https://modelcontextprotocol.io/{rule.citation(None)})"
+    return link if rule.section else name
+
+
+def _row(rule: GuardedRule) -> str:
     received = rule.reaction.value
     if rule.reaction is Reaction.REFUSE:
         others = (f", or {code} {case}" for code, case in rule.other_codes.items())
@@ -81,7 +94,7 @@ def _row(rule: GuardedRule) -> str:
     if rule.tolerant_reaction is not rule.reaction:
         received += f"; if tolerant, {rule.tolerant_reaction.value}"
     received += "; can cross" if rule.crosses else ""
-    return f"| {name} | {rule.summary} | {_levels(rule)} | {received} | {rule.fix} |"
+    return f"| {_name(rule)} | {rule.summary} | {_levels(rule)} | {received} | {rule.fix} |"
 
 
 def _levels(rule: Rule) -> str:

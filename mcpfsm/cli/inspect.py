@@ -1,6 +1,6 @@
-"""Connect to a server and show what was negotiated, and which methods are safe to call.
+"""Connect to a server and show what was negotiated, and which methods that allows.
 
-It calls no tool.
+It calls none of them, so a server may still refuse one that it has declared.
 """
 
 import argparse
@@ -116,6 +116,9 @@ def _as_text(report: Json) -> str:
     if report["instructions"]:
         text = str(report["instructions"])
         lines.append(f"instructions: {text[:200]}{'...' if len(text) > 200 else ''}")
-    lines += ["safe to call:", *(f"  {method}" for method in report["safe"])]
-    lines += ["would be refused:", *(f"  {reason}" for reason in report["refused"].values())]
+    lines += [
+        "allowed by the negotiation (not tried):",
+        *(f"  {method}" for method in report["safe"]),
+    ]
+    lines += ["not allowed:", *(f"  {reason}" for reason in report["refused"].values())]
     return "\n".join(map(printable, lines))

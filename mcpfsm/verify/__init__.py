@@ -1,16 +1,23 @@
-"""Property-based verification of any MCP server. It needs the extra `verify`.
+"""Property-based verification of an MCP peer. It needs the extra `verify`.
 
     verify(["node", "server.js"], calls={"echo": {"text": "hi"}}).check()
 
-`survey.py` learns what the server speaks. `machine.py` then plays the client, one `moves.py` move
-at a time, over one of the `links.py`. `referee.py` decides what the server is to blame for, and
-`cases.py` shrinks and confirms each suspicion before it becomes a `Finding`.
+A run passes through five packages, each of which imports only those before it:
+
+    transports  reach the peer under test
+    judge       turns what was said on one connection into `Evidence` of broken rules
+    play        makes the moves, as the rules of a Hypothesis state machine
+    search      spends the budget: plays connections, then shrinks and confirms their evidence
+    reports     groups the confirmed cases by cause, and writes them out
+
+`search` and `reports` do not know which side is under test. A `play.role.Role` tells them.
 """
 
 from . import strategies
 from .api import replay, verify
-from .links import VerifyError
-from .machine import ClientMachine
-from .report import Finding, Report
+from .errors import VerifyError
+from .play.client.machine import ClientMachine
+from .reports.finding import Finding
+from .reports.report import Report
 
 __all__ = ["ClientMachine", "Finding", "Report", "VerifyError", "replay", "strategies", "verify"]

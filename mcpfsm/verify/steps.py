@@ -1,21 +1,21 @@
-"""One thing that the client does. A list of them is a script, to be shrunk, saved and replayed."""
+"""One thing that the verifier sends. A list of them is a script, to shrink, save and replay."""
 
+import json
 from enum import IntEnum, StrEnum
-from typing import Any
+from typing import Any, TypeAlias
 
-from attrs import frozen
+from attrs import Factory, frozen
 
-from ..core.vocabulary import CLIENT, META_CAPABILITIES, META_VERSION, Json, member
+from ..core.vocabulary import Json, Side, member
 from ..trace.record import Record, TraceError
+from .messages import PLAIN_REQUESTS, members_of, meta_of, with_params
 
-CANCELLED, INITIALIZED = "notifications/cancelled", "notifications/initialized"
-#: It was never published, so no server can support it.
-UNKNOWN_VERSION = "1999-01-01"
-DISCOVER, LISTEN = "server/discover", "subscriptions/listen"
+_PADDING_KEY = "com.example/padding"
+_MOST_PADDING = 2**24
 
 
 class Pace(IntEnum):
-    """What the client waits for before it takes a step."""
+    """What the verifier waits for before it takes a step."""
 
     #: Nothing: the message goes in the same write as the one before.
     JOINED = 0
@@ -25,11 +25,21 @@ class Pace(IntEnum):
     PROMPT = 2
     #: Those, and for the newest slow call to be well under way.
     MIDWAY = 3
-    #: Every answer that the server owes.
+    #: Every answer that the peer owes.
     SETTLED = 4
 
 
-class Twist(StrEnum):
+class Layout(StrEnum):
+    """How a message's JSON is written."""
+
+    COMPACT = "compact"
+    #: With spaces, with `\\u` escapes, and with its members in reverse order.
+    LOOSE = "loose"
+    #: With a carriage return before the newline.
+    CRLF = "crlf"
+
+
+class HeaderMistake(StrEnum):
     """A deliberate mistake in a request's HTTP headers."""
 
     FOREIGN_ORIGIN = "foreign-origin"
@@ -43,19 +53,25 @@ class Twist(StrEnum):
 
 @frozen
 class Step:
-    #: An object, a batch, a `str` of text that is not JSON, or `None` for the end of input.
+    #: An object, a batch, a `str` of text that is not JSON, or `None` for the end of our output.
     message: Any
     pace: Pace = Pace.PROMPT
     #: Sent in two writes.
     split: bool = False
-    twist: Twist | None = None
-    #: The conversation took it by itself, and will do so again, so a script can do without it.
+    header_mistake: HeaderMistake | None = None
+    layout: Layout = Layout.COMPACT
+    #: How many characters are added to its `_meta` as it is sent, which keeps traces small.
+    padding: int = 0
+    #: The peer's own requests get no reply until this request has been answered.
+    withholds_replies: bool = False
+    #: Whatever else a role needs in order to take the step again. It is saved with the trace.
+    extra: Json = Factory(dict)
+    #: The connection took it by itself, and will do so again, so a script can do without it.
     is_automatic: bool = False
 
     @property
     def members(self) -> list[Json]:
-        values = self.message if isinstance(self.message, list) else [self.message]
-        return [value for value in values if isinstance(value, dict)]
+        return members_of(self.message)
 
     @property
     def method(self) -> str | None:
@@ -66,79 +82,70 @@ class Step:
     def has_request(self) -> bool:
         return any("method" in message and "id" in message for message in self.members)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a request for nothing in particular, written in the usual way."""
+        is_usual = not (self.split or self.padding or self.header_mistake)
+        return self.method in PLAIN_REQUESTS and is_usual and self.layout is Layout.COMPACT
+
+    def to_bytes(self) -> bytes:
+        """The message as it is sent, but for the newline."""
+        message = self.message
+        if isinstance(message, str):
+            # A lone surrogate from U+DC80 stands for a byte that is not UTF-8.
+            try:
+                return message.encode(errors="surrogateescape")
+            except UnicodeEncodeError:
+                return message.encode(errors="replace")
+        if self.padding and isinstance(message, dict):
+            meta = {**meta_of(message), _PADDING_KEY: "x" * self.padding}
+            message = with_params(message, _meta=meta)
+        if self.layout is Layout.LOOSE and isinstance(message, dict):
+            return f" {json.dumps(dict(reversed(message.items())))} ".encode()
+        text = json.dumps(message, separators=(",", ":"), ensure_ascii=False)
+        # Half a surrogate pair, echoed from the peer, becomes its JSON escape.
+        return (text + "\r" * (self.layout is Layout.CRLF)).encode(errors="backslashreplace")
+
     def hints(self) -> Json:
         """What a trace record needs, beyond the message, for a replay to send it the same way."""
-        pace = None if self.pace is Pace.PROMPT else self.pace.name.lower()
-        hints = {"pace": pace, "split": self.split, "twist": self.twist and self.twist.value}
+        hints = {
+            "pace": self.pace is not Pace.PROMPT and self.pace.name.lower(),
+            "split": self.split,
+            "twist": self.header_mistake and self.header_mistake.value,
+            "layout": self.layout is not Layout.COMPACT and self.layout.value,
+            "padding": self.padding,
+            "withholds_replies": self.withholds_replies,
+            "extra": self.extra,
+        }
         return {key: value for key, value in hints.items() if value}
 
 
-def script_in(trace: list[Json]) -> list[Step]:
-    """The client's part of a trace's first connection."""
-    script: list[Step] = []
+Script: TypeAlias = list[Step]
+
+
+def script_in(trace: list[Json], side: Side) -> Script:
+    """What `side` sent on a trace's first connection."""
+    script: Script = []
     for stored in trace:
         record = Record.from_json(stored)
         if script and (record.kind == "open" or script[-1].message is None):
             break
-        if record.sender is not CLIENT:
-            continue
-        try:
-            pace = Pace[str(stored.get("pace", "prompt")).upper()]
-            twist = Twist(stored["twist"]) if "twist" in stored else None
-        except (KeyError, ValueError):
-            raise TraceError("a record has a pace or a twist that this release lacks") from None
-        script.append(Step(record.message, pace, stored.get("split") is True, twist))
+        if record.sender is side and record.kind in ("message", "eof"):
+            script.append(_step_in(stored, record.message))
     return script
 
 
-def params_of(message: Json) -> Json:
-    return member(message, "params")
-
-
-def meta_of(message: Json) -> Json:
-    return member(params_of(message), "_meta")
-
-
-def is_modern(message: Json) -> bool:
-    meta = meta_of(message)
-    return META_VERSION in meta or META_CAPABILITIES in meta or message.get("method") == DISCOVER
-
-
-def with_params(message: Json, **changes: object) -> Json:
-    return {**message, "params": {**params_of(message), **changes}}
-
-
-def notification(method: str, params: Json | None = None) -> Json:
-    return {"jsonrpc": "2.0", "method": method, **({} if params is None else {"params": params})}
-
-
-def reply_to(question: Json, how: str = "accept") -> Json:
-    """The response to a server's request. `how` is "accept", "decline" or "refuse"."""
-    if how == "refuse":
-        outcome: Json = {"error": {"code": -1, "message": "The user refused."}}
-    else:
-        outcome = {"result": answer_to(question, how)}
-    return {"jsonrpc": "2.0", "id": question.get("id"), **outcome}
-
-
-def answer_to(question: Json, how: str = "accept") -> Json:
-    """The least that answers it: no roots, an empty sample, and a form that says no."""
-    method, params = question.get("method"), params_of(question)
-    if method == "roots/list":
-        return {"roots": []}
-    if method == "sampling/createMessage":
-        return {"role": "assistant", "model": "none", "content": {"type": "text", "text": ""}}
-    if method != "elicitation/create":
-        return {}
-    if how != "accept" or params.get("mode") == "url":
-        return {"action": "decline"}
-    fields = member(member(params, "requestedSchema"), "properties")
-    return {"action": "accept", "content": {name: _blank(member(fields, name)) for name in fields}}
-
-
-def _blank(schema: Json) -> object:
-    choices = schema.get("enum")
-    if isinstance(choices, list) and choices:
-        return schema.get("default", choices[0])
-    blanks = {"boolean": False, "integer": 0, "number": 0, "array": []}
-    return blanks.get(str(schema.get("type")), "mcpfsm")
+def _step_in(stored: Json, message: object) -> Step:
+    try:
+        return Step(
+            message,
+            Pace[str(stored.get("pace", "prompt")).upper()],
+            stored.get("split") is True,
+            HeaderMistake(stored["twist"]) if "twist" in stored else None,
+            Layout(stored.get("layout", Layout.COMPACT)),
+            min(int(stored.get("padding", 0)), _MOST_PADDING),
+            stored.get("withholds_replies") is True,
+            member(stored, "extra"),
+        )
+    except (KeyError, ValueError, TypeError, OverflowError):
+        raise TraceError("a record is to be sent in a way that this release lacks") from None

@@ -5,19 +5,19 @@ from typing import Literal
 from attrs import frozen
 from hypothesis import strategies as st
 
-from ..core.vocabulary import HANDSHAKE_VERSIONS, LOG_LEVELS, Json, RequestId
+from ..core.vocabulary import LOG_LEVELS, Json, RequestId
 from .steps import Pace
 
 __all__ = ["Manner", "Pace", "client_capabilities", "manners", "request_ids"]
 
-Era = Literal["handshake", "modern", "both"]
 ALL_CAPABILITIES: Json = {
     "roots": {"listChanged": True},
     "sampling": {},
     "elicitation": {"form": {}, "url": {}},
 }
+NON_ASCII_ID = "é\u2028😀"
 # All legal. The largest is the last integer that JavaScript can tell from its neighbours.
-_AWKWARD_IDS = (
+AWKWARD_IDS = (
     0,
     "77",
     "1",
@@ -28,13 +28,13 @@ _AWKWARD_IDS = (
     2**31,
     2**53 - 1,
     "null",
-    "é\u2028😀",
+    NON_ASCII_ID,
     'a "b"',
     "x" * 300,
 )
 
 #: Legal ids that servers get wrong.
-request_ids: st.SearchStrategy[RequestId] = st.sampled_from(_AWKWARD_IDS)
+request_ids: st.SearchStrategy[RequestId] = st.sampled_from(AWKWARD_IDS)
 client_capabilities: st.SearchStrategy[Json] = st.sampled_from(
     (
         {},
@@ -45,6 +45,7 @@ client_capabilities: st.SearchStrategy[Json] = st.sampled_from(
         {"roots": {"listChanged": True}},
         {"sampling": {}},
         {"elicitation": {}},
+        {"elicitation": {"url": {}}},
     )
 )
 
@@ -63,6 +64,8 @@ class Manner:
     #: For a 2026-07-28 request. `None` is those that the connection began with.
     capabilities: Json | None = None
     log_level: str | None = None
+    #: With spaces, with `\u` escapes, and with its members in reverse order.
+    loose: bool = False
 
 
 _PACES = (*[Pace.PROMPT] * 11, Pace.JOINED, Pace.JOINED, Pace.HURRIED, Pace.MIDWAY)
@@ -71,37 +74,9 @@ manners: st.SearchStrategy[Manner] = st.builds(
     Manner,
     pace=st.sampled_from(_PACES),
     split=st.sampled_from([False] * 11 + [True]),
-    id=st.sampled_from([None] * 30 + [0, 0, 1, 1, 2, *_AWKWARD_IDS]),
+    id=st.sampled_from([None] * 30 + [0, 0, 1, 1, 2, *AWKWARD_IDS]),
     token=st.sampled_from((None, "new", "used")),
     capabilities=st.none() | client_capabilities,
     log_level=st.sampled_from((*[None] * 6, "debug", "debug", *LOG_LEVELS[1:5])),
-)
-
-
-@frozen(kw_only=True)
-class Plan:
-    """What holds for a whole connection."""
-
-    #: Seeds the choice among moves. Zero is kept for Hypothesis's simplest example.
-    seed: int = 1
-    era: Era = "handshake"
-    #: Offered if the server speaks it, or if it is unknown.
-    version: str = HANDSHAKE_VERSIONS[-1]
-    capabilities: Json = ALL_CAPABILITIES
-    #: The share of the connection in which the client keeps every rule. What follows a breach of
-    #: its own is only advice, so breaches mostly come late.
-    lawful_share: float = 1.0
-    #: Slow calls find more, but a connection without them takes far less time.
-    makes_slow_calls: bool = True
-    #: Make no move but the opening, which lets a subclass's failure shrink to its own steps.
-    is_idle: bool = False
-
-
-plans: st.SearchStrategy[Plan] = st.builds(
-    Plan,
-    is_idle=st.sampled_from([True] + [False] * 7),
-    seed=st.integers(0, 2**64),
-    capabilities=client_capabilities,
-    lawful_share=st.sampled_from((1.0, 1.0, 1.0, 0.7, 0.7, 0.0)),
-    makes_slow_calls=st.sampled_from((False, False, False, True, True)),
+    loose=st.sampled_from([False] * 19 + [True]),
 )

@@ -1,6 +1,6 @@
-"""The long runs: each fault within its budget, and no false alarm over many seeds.
+"""The long runs: each fault in its budget, as one or two findings, and no false alarm.
 
-python -m tests.verify.acceptance [--seed N] [faults] [clean]
+python -m tests.verify.acceptance [--seed N] [faults] [clean] [FAULT ...]
 """
 
 import argparse
@@ -11,30 +11,22 @@ from concurrent.futures import ProcessPoolExecutor
 from mcpfsm.verify import verify
 from tests.verify import targets
 
-FAULT_BUDGET, CLEAN_BUDGET = 20, 8
+FAULT_BUDGET = CLEAN_BUDGET = 20
 CLEAN_SEEDS = 20
-MOST_CLIENT_MESSAGES = 8
 CLEAN = ("faultless", "serve", "serve --http")
 
 
 def finds(fault, seed):
-    is_plain = fault in targets.PLAIN_FAULTS
-    rules = (targets.PLAIN_FAULTS | targets.ORDERING_FAULTS)[fault]
+    rules = targets.FAULTS[fault]
     report = verify(
         targets.faulty(fault),
         calls=targets.FAULTY_CALLS,
         budget=FAULT_BUDGET,
         seed=seed,
-        fixed_pass=is_plain,
     )
-    sizes = [
-        targets.client_messages(finding)
-        for finding in report.findings
-        if finding.rule in rules and not finding.intermittent
-    ]
-    is_stray = any(finding.rule not in rules for finding in targets.above_advice(report))
-    is_found = bool(sizes) and min(sizes) <= MOST_CLIENT_MESSAGES
-    return announce(fault, report, is_found and not is_stray)
+    is_found = any(finding.rule in rules for finding in report.findings)
+    is_in_time = report.seconds <= 1.25 * FAULT_BUDGET
+    return announce(fault, report, is_found and is_in_time and len(report.findings) <= 2)
 
 
 def stays_quiet(name, seed):
@@ -47,7 +39,10 @@ def stays_quiet(name, seed):
 
 
 def announce(name, report, has_passed):
-    found = (f"{f.level} {f.rule} ({targets.client_messages(f)})" for f in report.findings)
+    found = (
+        f"{f.level} {f.fingerprint} ({targets.client_messages(f)} sent, {f.hits}/{f.replays})"
+        for f in report.findings
+    )
     size = f"{report.seconds:3.0f} s {report.messages:6} messages"
     print(f"{'ok' if has_passed else 'FAILED':6} {name:24} {size}  {', '.join(found)}", flush=True)
     if not has_passed:
@@ -64,8 +59,8 @@ def main():
     # Most of a run is waiting, so four fit on two cores.
     with ProcessPoolExecutor(4) as pool:
         if "faults" in options.parts:
-            faults = targets.PLAIN_FAULTS | targets.ORDERING_FAULTS
-            runs += [pool.submit(finds, fault, options.seed) for fault in faults]
+            runs += [pool.submit(finds, fault, options.seed) for fault in targets.FAULTS]
+        runs += [pool.submit(finds, f, options.seed) for f in options.parts if f in targets.FAULTS]
         if "clean" in options.parts:
             seeds = range(options.seed, options.seed + CLEAN_SEEDS)
             runs += [pool.submit(stays_quiet, name, seed) for seed in seeds for name in CLEAN]

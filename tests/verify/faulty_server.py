@@ -35,6 +35,19 @@ FAULTS = {
     "shared-filter": ("ordering", "two listens, touch: one gets what only the other asked for"),
     "delayed-retry": ("ordering", "input_required, another request, the retry: no resultType"),
     "relist-after-change": ("ordering", "tools/list, touch, tools/list: no ttlMs or cacheScope"),
+    "long-line": ("depth", "dies on a line over 64 KiB"),
+    "split-character": ("depth", "decodes each read by itself, which garbles a split character"),
+    "worn-out": ("depth", "dies after 150 requests"),
+    "ping-not-empty": ("depth", "answers ping with a member in its result"),
+    "no-echo": ("depth", "answers an offer of 2025-11-25, which it supports, with 2025-06-18"),
+    "blocks-on-roots": ("depth", "asks for the roots, and serves nothing until it has them"),
+    "blank-line": ("depth", "dies on a blank line"),
+    "params-array": ("depth", "dies on params: []"),
+    "null-result": ("depth", "answers each notification with a null id and a null result"),
+    "burst-race": ("depth", "dies, every other time, on a cancel that shares a read with its call"),
+    "cursor-loop": ("depth", "gives the same page of prompts, and its cursor, for ever"),
+    "leaves-child": ("depth", "leaves a process behind when it exits"),
+    "keeps-updating": ("depth", "sends updates after an unsubscribe"),
 }
 
 LEGACY = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]
@@ -131,7 +144,7 @@ class Server:
         # Only faults read these.
         self.trail = []
         self.cancelled_call = False
-        self.cancelled_listen = None
+        self.cancelled_listen = self.backlog = None
 
     def after(self, fault, *events):
         """Whether the fault is on and the events have happened in this order, adjacent or not."""
@@ -147,6 +160,9 @@ class Server:
     def run(self):
         if "stdout-text" in self.faults:
             print("Server listening on stdio", flush=True)
+        if "leaves-child" in self.faults:
+            quiet = [(os.POSIX_SPAWN_CLOSE, descriptor) for descriptor in range(3)]
+            os.posix_spawnp("sleep", ["sleep", "60"], os.environ, file_actions=quiet)
         buffer, deadline = b"", float("inf")
         inputs = [0]
         while True:
@@ -160,7 +176,10 @@ class Server:
                 self.now = time.monotonic()
                 if not chunk:
                     inputs, deadline = [], self.now + DRAIN
+                if "split-character" in self.faults:
+                    chunk = chunk.decode(errors="replace").encode()
                 *lines, buffer = (buffer + chunk).split(b"\n")
+                self.check_read(lines)
                 for line in filter(bytes.strip, lines):
                     self.on_line(line)
                     self.flush_batches()
@@ -176,8 +195,21 @@ class Server:
         if "outlives-eof" in self.faults:
             time.sleep(60)  # bounded, so that a failed test leaves no lasting orphan
 
+    def check_read(self, lines):
+        if "long-line" in self.faults and any(len(line) > 65536 for line in lines):
+            raise ValueError("Separator is not found, and chunk exceed the limit")
+        if "blank-line" in self.faults and b"" in lines:
+            json.loads("")
+        is_burst = len(lines) > 2 and any(b"/cancelled" in line for line in lines[2:])
+        if "burst-race" in self.faults and is_burst and os.urandom(1)[0] % 2:
+            print("RuntimeError: the request was answered already", file=sys.stderr)
+            raise OSError("and then the writer was closed")
+
     def on_line(self, line):
         if self.hung:
+            return
+        if self.backlog is not None and b'"method"' in line:
+            self.backlog.append(line)
             return
         try:
             message = json.loads(line.decode())
@@ -205,6 +237,8 @@ class Server:
         send = write if batch is None else batch.append
         message = as_object(message)
         id, method = message.get("id"), message.get("method")
+        if "params-array" in self.faults:
+            message.get("params", {}).get("_meta")
         if method is None and ("result" in message or "error" in message):
             self.on_answer(message)
         elif message.get("jsonrpc") != "2.0" or not isinstance(method, str):
@@ -212,8 +246,13 @@ class Server:
         elif "id" not in message:
             if "answers-notification" in self.faults:
                 send(self.rejection(None, -32601, "Method not found") | {"id": None})
+            if "null-result" in self.faults:
+                send({"jsonrpc": "2.0", "id": None, "result": None})
             if method == "notifications/initialized":
                 self.ready = self.version is not None
+                if "blocks-on-roots" in self.faults and "roots" in self.client:
+                    write({"jsonrpc": "2.0", "id": "roots", "method": "roots/list"})
+                    self.backlog = []
             elif method == "notifications/cancelled":
                 self.on_cancel(as_object(message.get("params")).get("requestId"))
         elif not is_id(id) or id in self.pending:
@@ -242,6 +281,10 @@ class Server:
 
     def on_answer(self, message):
         id = message.get("id")
+        if id == "roots" and self.backlog is not None:
+            backlog, self.backlog = self.backlog, None
+            for held in backlog:
+                self.on_line(held)
         if type(id) is not int or not 0 <= id < len(self.questions):
             return
         request = self.questions[id]
@@ -299,6 +342,8 @@ class Server:
         method, params, modern = request.method, request.params, request.modern
         if method == "server/discover" and "exits-on-probe" in self.faults:
             sys.exit("unknown method: server/discover")
+        if "worn-out" in self.faults and self.trail.count("request") >= 150:
+            raise MemoryError("out of slots")
         if modern:
             self.check_meta(request.meta)
         elif method not in ("initialize", "ping"):
@@ -307,6 +352,9 @@ class Server:
         match method:
             case "prompts/list" | "prompts/get" if "declares-unserved" in self.faults:
                 pass
+            case "prompts/list" if "cursor-loop" in self.faults:
+                require(params.get("cursor", "next") == "next", "Unknown cursor")
+                return LISTS[method] | cache | {"nextCursor": "next"}
             case "initialize":
                 return self.initialize(params)
             case "server/discover":
@@ -330,7 +378,7 @@ class Server:
             case "ping" if not modern:
                 for call in self.calls():
                     call.ping_id = request.id
-                return {}
+                return {"pong": True} if "ping-not-empty" in self.faults else {}
             case "logging/setLevel" if not modern:
                 require(params.get("level") in LEVELS, "Unknown level")
                 self.level = params["level"]
@@ -341,7 +389,7 @@ class Server:
                     if self.after("resubscribe", ("unsubscribed", uri)):
                         raise RuntimeError(f"the watcher for {uri} is closed")
                     self.subscribed.add(uri)
-                elif uri in self.subscribed:
+                elif uri in self.subscribed and "keeps-updating" not in self.faults:
                     self.subscribed.remove(uri)
                     self.trail.append(("unsubscribed", uri))
                 return {}
@@ -359,6 +407,8 @@ class Server:
             raise Refusal(-32600, "Already initialized")
         require(isinstance(version := params.get("protocolVersion"), str), "No protocolVersion")
         self.version = version if version in LEGACY else LEGACY[-1]
+        if "no-echo" in self.faults and version == LEGACY[-1]:
+            self.version = LEGACY[-2]
         self.client = as_object(params.get("capabilities"))
         agreed = version if "any-version" in self.faults else self.version
         return {"protocolVersion": agreed, "capabilities": CAPABILITIES, "serverInfo": INFO}

@@ -39,6 +39,22 @@ ORDERING_FAULTS = {
     "delayed-retry": {"result-type"},
     "relist-after-change": {"cache-hints"},
 }
+DEPTH_FAULTS = {
+    "long-line": {"crash"},
+    "split-character": {"response-id"},
+    "worn-out": {"crash"},
+    "ping-not-empty": {"ping-reply"},
+    "no-echo": {"version-answer"},
+    "blocks-on-roots": {"hang"},
+    "blank-line": {"crash"},
+    "params-array": {"crash"},
+    "null-result": {"notification-one-way"},
+    "burst-race": {"crash"},
+    "cursor-loop": {"pagination"},
+    "leaves-child": {"children-exit"},
+    "keeps-updating": {"updated-subscribed"},
+}
+FAULTS = PLAIN_FAULTS | ORDERING_FAULTS | DEPTH_FAULTS
 
 
 def faulty(*faults):

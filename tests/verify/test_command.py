@@ -11,11 +11,19 @@ from xml.etree import ElementTree
 
 import pytest
 
-from mcpfsm.verify.rules import PROBES
+from mcpfsm.cli import main
 from tests.verify.targets import faulty
 
 MCPFSM = [sys.executable, "-m", "mcpfsm"]
-VERIFY = ["verify", "--budget", "0.001", "--timeout", "60"]
+VERIFY = ["verify", "--budget", "0.001", "--timeout", "60", "--no-fixed-pass"]
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """For a run in this process."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr("hypothesis.configuration.set_hypothesis_home_dir", lambda _: None)
 
 
 @pytest.fixture
@@ -36,7 +44,8 @@ def test_a_finding_is_saved_replayed_checked_and_drawn(mcpfsm, tmp_path):
         assert again.returncode == 1
         assert "[answer-once]" in again.stdout
     assert "tools/list" in mcpfsm("diagram", trace).stdout
-    assert mcpfsm("verify", "--replay", trace, "--", *faulty()).returncode == 0
+    mended = mcpfsm("verify", "--replay", "mcpfsm-findings", "--", *faulty())
+    assert (mended.returncode, mended.stdout.split()[3]) == (0, "3")
 
 
 def test_a_servers_text_stays_text(mcpfsm, tmp_path):
@@ -56,10 +65,10 @@ def test_a_servers_text_stays_text(mcpfsm, tmp_path):
         (["--fail-on", "advice", "--ignore", "crash"], 0, []),
     ],
 )
-def test_json_and_the_exit_status(mcpfsm, options, status, rules):
-    done = mcpfsm(*VERIFY, "--json", *options, "--", *faulty("exits-on-probe"))
-    report = json.loads(done.stdout)
-    assert (done.returncode, [f["rule"] for f in report["findings"]]) == (status, rules)
+def test_json_and_the_exit_status(here, capsys, options, status, rules):
+    assert main([*VERIFY, "--json", *options, "--", *faulty("exits-on-probe")]) == status
+    report = json.loads(capsys.readouterr().out)
+    assert [finding["rule"] for finding in report["findings"]] == rules
     assert all(f.keys() >= {"level", "by", "message", "trace"} for f in report["findings"])
     assert "cancel-stop" in report["not_judged"]
 
@@ -71,29 +80,76 @@ def test_json_and_the_exit_status(mcpfsm, options, status, rules):
         (["--url", "ftp://127.0.0.1"], "Give a URL"),
         (["--call", "echo=[1]", "--", "true"], "JSON object"),
         (["--ignore", "typo", "--", "true"], "no rule"),
+        (["--level", "hang=high", "--", "true"], "a rule and a level"),
+        (["--baseline", __file__, "--", "true"], "not a baseline"),
+        (["--config", __file__], "not TOML"),
+        (["--diagram", "x.pdf", "--", "true"], ".svg"),
         (["--replay", "absent.jsonl", "--", "true"], "cannot read"),
         (["--replay", __file__, "--", "true"], "not a trace"),
         (["--", "./absent"], "cannot run"),
         (["--", "sh", "-c", "echo no key >&2; exit 3"], "stderr: no key"),
     ],
 )
-def test_a_mistake_is_explained(mcpfsm, words, complaint):
-    done = mcpfsm("verify", *words)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert complaint in done.stderr
-    assert "Traceback" not in done.stderr
+def test_a_mistake_is_explained(here, capsys, words, complaint):
+    assert main(["verify", *words]) == 2
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert complaint in printed.err
+
+
+def test_a_clean_run_is_a_few_lines_and_can_be_drawn(here, capsys):
+    assert main([*VERIFY, "--call", "echo", "--diagram", "it.mmd", "--", *faulty()]) == 0
+    printed = capsys.readouterr().out
+    assert len(printed.splitlines()) <= 10
+    assert 'Every call of "echo" ended in an error' in printed
+    assert "INITIALIZING --> READY" in Path("it.mmd").read_text("utf-8")
+
+
+def test_a_baseline_hides_only_what_it_lists(here, capsys):
+    def run(*words, faults):
+        status = main([*VERIFY, "--baseline", "known.json", *words, "--", *faulty(*faults)])
+        return status, capsys.readouterr().out
+
+    assert run("--update-baseline", faults=["answers-twice"])[0] == 0
+    status, printed = run(faults=["answers-twice"])
+    assert (status, "In the baseline: answer-once:" in printed) == (0, True)
+    status, printed = run(faults=["answers-twice", "stdout-text"])
+    assert (status, printed.startswith("must [stdio-lines]")) == (1, True)
+    assert "not seen: answer-once:" in run(faults=[])[1]
+
+
+def test_options_come_from_a_file_and_the_command_line_wins(here, capsys):
+    table = f"""\ufeff[tool.mcpfsm.verify]
+        command = {json.dumps(faulty("exits-on-probe"))}
+        budget = 0.001
+        no-fixed-pass = true
+        seed = 7
+        call = {{ echo = {{ text = "hi" }} }}
+        level = {{ crash = "must" }}
+    """
+    Path("pyproject.toml").write_text(table, "utf-8", newline="\r\n")
+    assert main(["verify", "--json", "--seed", "8"]) == 1
+    report = json.loads(capsys.readouterr().out)
+    assert (report["seed"], report["findings"][0]["level"]) == (8, "must")
+    assert main(["verify", "--", *faulty("declares-unserved")]) == 1
+    Path("pyproject.toml").write_text("[tool.mcpfsm.verify]\nbugdet = 1")
+    assert main(["verify"]) == 2
+    assert "pyproject.toml: there is no option 'bugdet'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_no_process(tmp_path, number):
+def test_an_interrupt_writes_the_report_and_leaves_no_process(tmp_path, number):
     os.mkfifo(tmp_path / "pid")
     stubborn = ["sh", "-c", "trap '' TERM; echo $$ > pid; exec sleep 100"]
-    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*MCPFSM, "verify", "--", *stubborn], **options) as process:
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [*MCPFSM, "verify", "--junit", "r.xml", "--", *stubborn], **options
+    ) as process:
         server = int((tmp_path / "pid").read_text())
         process.send_signal(number)
-        assert "Traceback" not in process.stderr.read()
+        assert "Cut short: interrupted" in process.stdout.read()
     assert process.returncode == 128 + number
+    assert ElementTree.parse(tmp_path / "r.xml").find("*/*/skipped") is not None
     with pytest.raises(ProcessLookupError):
         os.kill(server, 0)
 
@@ -105,9 +161,3 @@ def test_without_the_extra():
     done = subprocess.run([*run, "--", "true"], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "'verify' extra" in done.stderr
-
-
-def test_the_manual_lists_every_rule():
-    manual = (Path(__file__).parents[2] / "docs/verify.md").read_text()
-    for probe in PROBES.values():
-        assert f"| `{probe.id}` | {probe.summary} |" in manual

@@ -9,10 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from mcpfsm.verify import VerifyError, replay, verify
-from mcpfsm.verify.rules import PROBES
+from mcpfsm.verify.judge.statuses import STATUS_RULES
 from tests.verify.targets import DEMO, DEMO_CALLS, above_advice, listening
 
-HTTP_RULES = {rule for rule in PROBES if rule.startswith("http-")}
+HTTP_RULES = {rule.id for rule in STATUS_RULES}
 
 
 def search(url, orderings=0, **options):
@@ -78,12 +78,30 @@ def test_each_http_rule_can_fail_and_no_session_is_left(careless):
     headers = {"Authorization": "Bearer token"}
     others = ("result-type", "cache-hints", "server-info", "request-meta", "version-reject")
     report = search(careless.url, headers=headers, ignore=others)
-    assert {finding.rule for finding in above_advice(report)} >= HTTP_RULES
+    found = [each for finding in report.findings for each in (finding, *finding.related)]
+    assert {each.rule for each in found if each.level != "advice"} >= HTTP_RULES
     assert "Bearer" not in json.dumps(report.to_json())
-    origin = next(finding for finding in report.findings if finding.rule == "http-origin")
+    origin = next(each for each in found if each.rule == "http-origin")
     again = replay(careless.url, origin.trace, headers=headers)
     assert "http-origin" in {finding.rule for finding in again.findings}
     assert careless.sessions == set()
+
+
+class OnlySse(Careless):
+    def do_POST(self):
+        self.reply(405)
+
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        self.wfile.write(b"event: endpoint\ndata: /messages\n\n")
+
+
+def test_the_old_transport_is_named(careless):
+    careless.RequestHandlerClass = OnlySse
+    with pytest.raises(VerifyError, match=r"only HTTP\+SSE"):
+        search(careless.url)
 
 
 def test_missing_credentials_are_named(careless):
@@ -93,7 +111,7 @@ def test_missing_credentials_are_named(careless):
 
 def test_mcpfsm_serve_is_not_accused():
     with listening([*DEMO, "--http"]) as url:
-        report = search(url, 4, calls=DEMO_CALLS)
+        report = search(url, 2, calls=DEMO_CALLS)
     assert above_advice(report) == []
     assert set(report.judged) >= HTTP_RULES
     with pytest.raises(VerifyError, match="cannot connect"):

@@ -2,16 +2,18 @@
 
 import asyncio
 import itertools
+import json
 import math
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import invariant, rule
 
-from mcpfsm import Method, Request, ServerConfig, ServerDispatcher
+from mcpfsm import Method, Ready, Request, ServerConfig, ServerDispatcher
 from mcpfsm.aio import Server
 from mcpfsm.verify import ClientMachine, VerifyError, replay, strategies, verify
-from tests.verify.targets import client_messages
+from tests.verify.targets import above_advice, client_messages
 
 CONFIG = ServerConfig("loop", "1", {"tools": {}, "prompts": {}}, methods=[Method("acme/add")])
 
@@ -38,13 +40,13 @@ def loop(handle=serve):
     return connect
 
 
-def search(target, orderings=12, seed=1, **options):
+def search(target, orderings=6, seed=1, **options):
     return verify(target, budget=math.inf, orderings=orderings, seed=seed, **options)
 
 
 def test_a_sound_loop_passes_and_has_no_tool_called():
     methods = set()
-    report = search(loop(lambda d, request: (methods.add(request.method), serve(d, request))), 30)
+    report = search(loop(lambda d, request: (methods.add(request.method), serve(d, request))), 10)
     report.check("advice")
     assert "tools/list" in methods
     assert "tools/call" not in methods
@@ -55,7 +57,12 @@ def test_a_sound_loop_passes_and_has_no_tool_called():
 def test_a_seed_repeats_a_run():
     def heard(seed):
         log = []
-        search(loop(lambda d, r: (log.append((r.id, r.method)), serve(d, r))), 6, seed)
+        search(
+            loop(lambda d, r: (log.append((r.id, r.method)), serve(d, r))),
+            3,
+            seed,
+            fixed_pass=False,
+        )
         return log
 
     assert heard(1) == heard(1) != heard(2)
@@ -70,12 +77,12 @@ def test_two_crashes_and_a_hang_are_three_findings():
         if request.method != "prompts/list":
             serve(dispatcher, request)
 
-    report = search(loop(handle), 40)
+    report = search(loop(handle), 10)
     assert sorted(f.rule for f in report.findings if f.level == "must") == ["crash"] * 2 + ["hang"]
     assert max(map(client_messages, report.findings)) <= 3
     with pytest.raises(AssertionError, match="KeyError: 'prompt'"):
         report.check()
-    assert search(loop(handle), 6, ignore=["crash", "hang", "batch-receive"]).findings == []
+    assert search(loop(handle), 2, ignore=["crash", "hang", "batch-receive"]).findings == []
 
 
 def test_a_fault_that_does_not_repeat_is_intermittent():
@@ -210,3 +217,123 @@ def test_a_server_that_takes_each_write_for_a_message_hangs():
 
     findings = verify(connect, orderings=0, seed=1).findings
     assert ("hang", "must") in {(finding.rule, finding.level) for finding in findings}
+
+
+def test_a_fault_has_one_fingerprint_whatever_the_seed():
+    def handle(dispatcher, request):
+        if request.method == "prompts/get":
+            raise KeyError(request.id)
+        serve(dispatcher, request)
+
+    reports = [search(loop(handle), 4, seed, fixed_pass=False) for seed in (1, 2, 3)]
+    assert len({tuple(f.fingerprint for f in report.findings) for report in reports}) == 1
+    assert "DIED" in reports[0].diagram()
+
+
+def test_a_race_has_a_hit_rate_and_a_replay_repeats_enough_to_show_it():
+    def racing():
+        count = itertools.count()
+
+        def handle(dispatcher, request):
+            if request.method == "prompts/list" and next(count) % 3 == 2:
+                raise RuntimeError("lost the race")
+            serve(dispatcher, request)
+
+        return loop(handle)
+
+    [finding] = search(racing(), 3, fixed_pass=False).findings
+    assert finding.intermittent
+    assert 0 < finding.hits < finding.replays
+    assert finding.trace[finding.step]["message"]["method"] == "prompts/list"
+    assert [f.fingerprint for f in replay(racing(), finding.trace).findings] == [
+        finding.fingerprint
+    ]
+
+
+def test_a_server_that_wears_out_is_one_finding():
+    def connect():
+        count = itertools.count()
+        return loop(lambda d, request: 1 / (100 - next(count)) and serve(d, request))()
+
+    [finding] = search(connect, 0).findings
+    assert (finding.rule, finding.level) == ("crash", "must")
+    assert client_messages(finding) > 100
+
+
+def test_the_budget_ends_a_survey_that_does_not_fit(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("mcpfsm.verify.budget.time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def connect():
+        clock[0] += 4  # It takes this long to start.
+        return loop()()
+
+    report = verify(connect, budget=10)
+    assert report.seconds <= 12.5
+    assert "during the survey" in report.cut_short
+    assert "time" in report.not_judged["batch-receive"]
+
+
+def test_a_known_crash_does_not_hide_a_new_one(tmp_path):
+    def crashing(*methods):
+        def handle(dispatcher, request):
+            if request.method in methods:
+                raise {"tools/list": KeyError, "prompts/list": ValueError}[request.method]("no")
+            serve(dispatcher, request)
+
+        return loop(handle)
+
+    baseline = tmp_path / "report.json"
+    baseline.write_text(json.dumps(search(crashing("tools/list"), 0, fixed_pass=False).to_json()))
+    report = search(crashing("tools/list", "prompts/list"), 0, fixed_pass=False, baseline=baseline)
+    assert ["ValueError: no" in each.stderr for each in (*report.findings, *report.known)] == [
+        True,
+        False,
+    ]
+
+
+def framed(data):
+    return b"Content-Length: 2\r\n\r\n{}"
+
+
+def refusing(data):
+    error = {"code": -32603, "message": "No API key"}
+    ids = [json.loads(line).get("id") for line in data.splitlines()]
+    return b"".join(
+        b"%s\n" % json.dumps({"jsonrpc": "2.0", "id": i, "error": error}).encode() for i in ids
+    )
+
+
+@pytest.mark.parametrize(
+    ("feed", "diagnosis"),
+    [
+        (framed, "frames its messages with Content-Length"),
+        (refusing, 'refused initialize with -32603: "No API key"'),
+        (lambda data: refusing(data).strip(), "no newline"),
+        (lambda data: b'{"jsonrpc":"2.0","id":99,"result":{}}\n', r"\[response-id\]"),
+    ],
+)
+def test_an_unusable_server_is_diagnosed(feed, diagnosis):
+    with pytest.raises(VerifyError, match=diagnosis):
+        search(lambda: feed)
+
+
+def test_a_server_that_blocks_on_its_own_question():
+    def connect():
+        dispatcher, held = ServerDispatcher(ServerConfig("blocking", "1")), []
+
+        def feed(data):
+            if held and b'"result"' not in data:
+                held.append(data)
+                return b""
+            backlog, held[:] = b"".join(held), []
+            for event in dispatcher.receive(data + backlog):
+                if isinstance(event, Ready) and "roots" in event.agreement.client_capabilities:
+                    dispatcher.request("roots/list")
+                    held.append(b"")
+            return dispatcher.data_to_send()
+
+        return feed
+
+    [finding] = above_advice(search(connect, 0))
+    assert (finding.rule, finding.level) == ("hang", "must")

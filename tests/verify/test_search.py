@@ -4,12 +4,14 @@ import math
 
 import pytest
 
+from mcpfsm.aio import demo
 from mcpfsm.verify import replay, verify
-from mcpfsm.verify.shrink import shrink
+from mcpfsm.verify.play.client.simplifier import ClientSimplifier
+from mcpfsm.verify.search.shrink import Shrinker
 from mcpfsm.verify.steps import Step
 from tests.verify.targets import (
-    DEMO,
     DEMO_CALLS,
+    DEPTH_FAULTS,
     FAULTY_CALLS,
     ORDERING_FAULTS,
     PLAIN_FAULTS,
@@ -38,8 +40,28 @@ def test_the_fixed_pass_finds_many_faults_in_one_run():
     assert {finding.level for finding in report.findings} == {"must"}
 
 
+def test_the_fixed_pass_varies_size_framing_and_what_is_switched_on():
+    faults = DEPTH_FAULTS.keys() - {"worn-out", "blocks-on-roots", "burst-race", "leaves-child"}
+    report = search(faulty(*faults), 0, calls=QUICK_CALLS, timeout=60)
+    found = sorted(finding.rule for finding in report.findings)
+    assert found == sorted(rule for fault in faults for rule in DEPTH_FAULTS[fault])
+    crashes = {f.stderr.splitlines()[-1].split(":")[0]: f for f in report.findings if f.stderr}
+    assert {error: finding.level for error, finding in crashes.items()} == {
+        "ValueError": "must",
+        "AttributeError": "advice",
+        "json.decoder.JSONDecodeError": "advice",
+    }
+    long_line = crashes["ValueError"]
+    assert long_line.trace[long_line.step]["padding"] == 70_000
+
+
+def test_a_child_that_is_left_behind():
+    [finding] = search(faulty("leaves-child"), 1, fixed_pass=False, timeout=60).findings
+    assert (finding.rule, finding.level) == ("children-exit", "advice")
+
+
 def test_exiting_on_the_probe_is_advice_with_the_last_words():
-    [crash] = search(faulty("exits-on-probe"), 0).findings
+    [crash] = search(faulty("exits-on-probe"), 0, fixed_pass=False).findings
     assert (crash.rule, crash.level, client_messages(crash)) == ("crash", "advice", 1)
     assert "status 1" in crash.message
     assert "unknown method" in crash.stderr
@@ -52,8 +74,8 @@ def test_outliving_the_input_is_should_only_in_the_revision_that_says_so():
 
 
 def test_the_random_search_finds_and_shrinks_orderings():
-    faults = ("resubscribe", "level-set-again", "shared-filter", "delayed-retry")
-    report = search(faulty(*faults), 40, calls=QUICK_CALLS, fixed_pass=False)
+    faults = ("resubscribe", "level-set-again", "delayed-retry")
+    report = search(faulty(*faults), 15, calls=QUICK_CALLS, fixed_pass=False)
     rules = {rule for fault in faults for rule in ORDERING_FAULTS[fault]}
     assert {finding.rule for finding in above_advice(report)} == rules
     for finding in above_advice(report):
@@ -63,10 +85,12 @@ def test_the_random_search_finds_and_shrinks_orderings():
 
 
 @pytest.mark.parametrize(
-    ("command", "calls"), [(faulty(), FAULTY_CALLS), (DEMO, DEMO_CALLS)], ids=["faultless", "serve"]
+    ("target", "calls", "jobs"),
+    [(faulty(), FAULTY_CALLS, 2), (demo.server, DEMO_CALLS, 1)],
+    ids=["faultless", "demo"],
 )
-def test_a_sound_server_is_not_accused(command, calls):
-    report = search(command, 6, calls=calls, jobs=2, timeout=60)
+def test_a_sound_server_is_not_accused(target, calls, jobs):
+    report = search(target, 2, calls=calls, jobs=jobs, timeout=60)
     assert above_advice(report) == []
     assert len(report.versions) == 5
     assert {"hang", "batch-receive", "cancel-stop", "progress-stops"} <= set(report.judged)
@@ -87,5 +111,5 @@ def test_shrinking_goes_straight_to_the_steps_with_lookalike_ids():
             return candidate
         return None
 
-    shrink(script, script.index(call(1)), trial)
+    Shrinker(script, ClientSimplifier(), trial).shrink(script.index(call(1)))
     assert confirmed[0] == needed

@@ -1,0 +1,359 @@
+"""What a server is to blame for on one connection."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ...core.connection import ConnectionState
+from ...core.methods import ACKNOWLEDGED
+from ...core.rules.base import Rule
+from ...core.table import RULES
+from ...core.violation import Violation
+from ...core.vocabulary import (
+    HANDSHAKE_VERSIONS,
+    META_SUBSCRIPTION,
+    MODERN,
+    PARSE_ERROR,
+    SERVER,
+    Json,
+    is_id,
+    member,
+)
+from ...core.wire import quote
+from ...trace.record import Record
+from ..messages import (
+    CANCELLED,
+    INITIALIZED,
+    is_modern,
+    members_of,
+    meta_of,
+    names_unknown_version,
+    params_of,
+)
+from ..rules import (
+    ALL_RULES,
+    BATCH_RECEIVE,
+    BATCH_REPLY,
+    CRASH,
+    EARLY_SERVICE,
+    EXIT_ON_EOF,
+    HANG,
+    rules_named,
+)
+from ..steps import Step
+from ..transports.base import Ended, HttpReply, Output
+from . import answers, crossings, mistakes
+from .base import Judge, Outcome
+from .behaviour import Behaviour, classify
+from .features import Features
+from .profile import Profile, work_of
+from .reactions import Input, Reaction
+from .requests import Requests, SentRequest
+from .statuses import judge_reply
+from .stderr import first_error
+
+CANCEL_STOP, _ONE_WAY = RULES["cancel-stop"], RULES["notification-one-way"]
+_ANSWER_ONCE, _DECLARE_CAPABILITY = RULES["answer-once"], RULES["declare-capability"]
+_FRAMING = rules_named("stdio-lines", "utf8", "jsonrpc", "response-shape")
+#: These can be judged even when it is unclear which request a message is about.
+_NEED_NO_REQUEST = _FRAMING | {CRASH, EXIT_ON_EOF}
+
+
+class ServerJudge(Judge):
+    def __init__(self, profile: Profile, *, is_http: bool) -> None:
+        super().__init__(SERVER, is_http=is_http)
+        self._profile = profile
+        self.requests = Requests()
+        #: The last answer to `initialize` that was a result.
+        self.agreement: Json | None = None
+        self.input_ended = self.server_ended = False
+        #: It has sent a response that answers no open request.
+        self.has_stray_answer = False
+        #: Whether each request was of 2026-07-28.
+        self._eras: set[bool] = set()
+        #: The cancelled request from which each progress token was taken over.
+        self._earlier_bearers: dict[str, SentRequest] = {}
+        self._behaviour = Behaviour(profile, self.requests)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.observer.state is ConnectionState.READY and self.agreement is not None
+
+    @property
+    def mixed_eras(self) -> bool:
+        return len(self._eras) > 1
+
+    def features_of(self, step: Step) -> Features:
+        added = set(mistakes.mistakes_of_form(step))
+        if step.method == CANCELLED:
+            target = params_of(step.message).get("requestId")
+            named = self.requests.by_id.get(target, []) if is_id(target) else []  # type: ignore[arg-type]
+            is_open = bool(named) and named[-1] in self.requests.open
+            added.add("open" if is_open else "ended" if named else "unknown")
+        elif step.method and is_id(request_id := step.message.get("id")):
+            added.update(["id again"] if request_id in self.requests.by_id else [])
+        return super().features_of(step) | added
+
+    # The client's part.
+
+    def note_step(self, step: Step, now: float) -> None:
+        index, state, was_ready = len(self.script), self.observer.state, self.is_ready
+        broken = [ALL_RULES[violation.rule] for violation in self.record_step(step, now)]
+        self.input_ended |= step.message is None
+        is_all_modern = all(map(is_modern, step.members))
+        made = [r.id for r in broken if not (is_all_modern and r.id in mistakes.FAIR_IF_MODERN)]
+        made += mistakes.mistakes_of_form(step)
+        for message in step.members:
+            if "method" not in message or not is_id(message.get("id")):
+                self.requests.note_sent(message, index)
+                # 2026-07-28 has no other notification.
+                is_stray = message.get("method") not in (None, CANCELLED, INITIALIZED)
+                made += [mistakes.UNOPENED] if is_stray and self.agreement is None else []
+                continue
+            in_batch = isinstance(step.message, list)
+            made += [] if self._is_in_era(message, was_ready, in_batch) else [mistakes.UNOPENED]
+            made += self._reuses(message)
+            self._eras.add(is_modern(message))
+            is_owed = step.header_mistake is None and mistakes.FORESEEN.issuperset(made)
+            # A server may have a limit of size, and refuse what is past it.
+            is_legal = is_owed and not (broken or step.padding or names_unknown_version(message))
+            duration = self._profile.duration(message)
+            self.requests.enter(
+                SentRequest(message, index, now, duration, is_owed, is_legal, in_batch)
+            )
+        self.provocations += [mistake for mistake in made if mistake not in mistakes.FORESEEN]
+        edge = self.observer.edge
+        if state and edge and mistakes.BLURRING.isdisjoint(self.provocations):
+            self.inputs[index] = classify(step, state, edge.kind.value, broken)
+        if step.message is None:  # From here on, it may refuse whatever is still open.
+            self._behaviour.unclear.update(request.step for request in self.requests.open)
+
+    def forgive(self) -> None:
+        """What was sent to find out what the server speaks turns out to have been no mistake."""
+        self.provocations.clear()
+        self.evidence.clear()
+
+    def _reuses(self, message: Json) -> list[str]:
+        """A cancel, which the server may ignore, does not by itself free an id or a token."""
+        token = meta_of(message).get("progressToken")
+        for other in self.requests.open:
+            is_shared = token is not None and other.cancel_step is not None and token == other.token
+            if other.id == message["id"] or (is_shared and other.cancel_read_at is None):
+                return [mistakes.REUSE]
+            if is_shared:
+                self._earlier_bearers.setdefault(str(token), other)
+        return []
+
+    def _is_in_era(self, message: Json, was_ready: bool, in_batch: bool) -> bool:
+        if is_modern(message):  # That revision has no batches, whatever a handshake agreed.
+            return self._profile.speaks_modern and not in_batch
+        if message["method"] == "ping" and in_batch:
+            return was_ready
+        # Whether a ping may come before initialize is undecided.
+        return was_ready or message["method"] != "ping" or self.agreement is not None
+
+    # The server's part.
+
+    def note_output(self, output: Output, now: float) -> list[SentRequest]:
+        """Judge one message, and return the requests that it answers."""
+        record, violations = self.record_output(output, now)
+        broken = {ALL_RULES[violation.rule] for violation in violations}
+        answered = []
+        for message in members_of(record.message):
+            if "method" in message:
+                self._note_call(message)
+            elif request := self.requests.find(message.get("id"), output.exchange):
+                answered.append(request)
+                self._note_answer(request, message, now)
+                if broken <= {CANCEL_STOP}:
+                    self._judge_answer(request, now, is_batch=isinstance(record.message, list))
+            elif message.get("id") is None and message.keys() & {"jsonrpc", "id"}:
+                violations = self._note_anonymous(message, violations)
+            elif _ANSWER_ONCE not in broken and "id" in message:
+                self._excuse_awaited()
+        about = answered[0] if answered else self.requests.reported_on(record.message)
+        for violation in violations:
+            rule = ALL_RULES[violation.rule]
+            if not crossings.has_innocent_reading(rule, about, output, self._situation()):
+                is_progress = about is not None and rule in crossings.PROGRESS_RULES
+                bearer = (
+                    self._earlier_bearers.get(str(about.token)) if is_progress and about else None
+                )
+                self.add_evidence(violation, subject=about and about.step, control=bearer)
+        return answered
+
+    def note_reply(self, reply: HttpReply) -> None:
+        unanswered = []
+        if reply.purpose == "message":
+            unanswered = [each for each in self.requests.open if each.step == reply.exchange]
+            if reply.status is not None:
+                self.sent_records[reply.exchange]["status"] = reply.status
+                self._behaviour.refused.update([reply.exchange] if reply.status >= 400 else [])
+        for request in unanswered:
+            self.requests.open.remove(request)
+            request.is_done = True
+            if request.in_batch and request.is_owed and reply.status == 400:
+                self.accuse(Outcome(BATCH_RECEIVE, "Refused a batch with 400."), request)
+        if reply.revision == MODERN and not self._profile.speaks_modern:
+            return
+        step = self.script[reply.exchange]
+        is_owed = not step.padding and all(r.is_owed and r.cancel_step is None for r in unanswered)
+        for outcome in judge_reply(reply, step, is_owed=is_owed):
+            self.weigh(outcome, reply.revision or HANDSHAKE_VERSIONS[-1], subject=reply.exchange)
+
+    def note_end(self, ended: Ended, now: float) -> None:
+        self.server_ended = True
+        record = Record("eof", SERVER, time=now)
+        self.trace.append(record.to_json())
+        if not self.input_ended:
+            if not self._has_failed_to_agree():
+                is_open = ended.is_expiry or not (ended.failed or self._left_request_unanswered())
+                self._accuse_of_crash(ended, "while the client was still connected", is_open)
+        elif not self.is_http:
+            self.judged.add(EXIT_ON_EOF)
+            if ended.failed:
+                self._accuse_of_crash(ended, "at the end of its input", is_open=True)
+            elif any(request.is_owed for request in self.requests.awaited):
+                for violation in self.observe(record):
+                    self.add_evidence(violation)
+
+    def _has_failed_to_agree(self) -> bool:
+        """Whether the last thing that the server did was to turn down the offered version."""
+        step = self.requests.last_answered_step
+        return any(
+            request.step == step
+            and request.method == "initialize"
+            and request.result.get("protocolVersion") != request.params.get("protocolVersion")
+            for request in self.requests.sent
+        )
+
+    def _left_request_unanswered(self) -> bool:
+        """A server may exit in good order at any time, but not as its reaction to a request."""
+        first_unread = self.requests.last_answered_step + 1
+        return any(
+            request.is_owed
+            and request.step == first_unread
+            and not self.script[request.step].is_plain
+            for request in self.requests.awaited
+        )
+
+    def _accuse_of_crash(self, ended: Ended, when: str, is_open: bool) -> None:
+        stderr, error = first_error(ended.stderr)
+        awaited = self.requests.awaited
+        revision = MODERN if awaited and awaited[0].is_modern else self.observer.version
+        outcome = Outcome(CRASH, f"The server {ended.how} {when}.", is_open)
+        self.weigh(outcome, revision, stderr=stderr, signature=f"{ended.how} {error}")
+
+    def _note_call(self, message: Json) -> None:
+        method = str(message["method"])
+        self.heard.add(method)
+        if is_id(message.get("id")):
+            self.requests.note_question(message)
+        elif method == CANCELLED:
+            self.requests.note_cancel(params_of(message).get("requestId"))
+        elif method == ACKNOWLEDGED:
+            named = self.requests.find(meta_of(message).get(META_SUBSCRIPTION))
+            for listen in [named] if named else self.requests.listens:
+                listen.is_done = True
+
+    def _note_anonymous(self, response: Json, violations: list[Violation]) -> list[Violation]:
+        """Work out what a response with no id is about, and return the violations that stand."""
+        unread = range(self.requests.last_answered_step + 1, len(self.script))
+        for request in self.requests.awaited if "error" in response else ():
+            if self.script[request.step].padding:
+                request.is_owed = False  # It was too long to be read, and the server has said so.
+                return []
+            if request.in_batch:
+                self._behaviour.refused.add(request.step)
+                return []  # If the batch stays unanswered, that is the finding.
+        one_way = [index for index in unread if not self.script[index].has_request]
+        if "error" in response:
+            self._behaviour.note_anonymous_error(one_way)
+        # A batch is answered as a whole, which may be long after it was read.
+        batches = [step for step in self.script if isinstance(step.message, list)]
+        recent = self.script[max(0, unread.start - 1) :] + batches[-1:]
+        is_notified = any("id" not in message for step in recent for message in step.members)
+        if is_notified and any(ALL_RULES[each.rule] in _FRAMING for each in violations):
+            # To mend its shape would be the wrong fix: it should not have been sent.
+            cause = "Sent a response with no id after the notification."
+            return [_ONE_WAY.violation(SERVER, self.observer.version, cause)]
+        # A parse error answers no request in particular, so a sound one is still owed its own.
+        if not is_notified and member(response, "error").get("code") != PARSE_ERROR:
+            self._excuse_awaited()
+        return violations
+
+    def _excuse_awaited(self) -> None:
+        """A stray answer may be meant for any of them, and one fault is not to count twice."""
+        self.has_stray_answer = True
+        for request in self.requests.awaited:
+            request.is_owed = False
+
+    def _note_answer(self, request: SentRequest, answer: Json, now: float) -> None:
+        self.requests.note_answer(request, answer, now)
+        self.heard.add(str(request.result.get("resultType")))
+        self.judged.update((CRASH, HANG))
+        if request.method == "tools/call" and request.is_legal:
+            self._profile.note_call(request.params, answer)
+            if request.result.get("resultType") == "input_required":
+                self._profile.asking.add(work_of(request.message))
+        if request.is_modern:
+            return
+        if request.method == "initialize" and "result" in answer:
+            self.agreement = request.result
+        elif self.agreement is None and not request.is_owed:
+            has_offered = any(each.method == "initialize" for each in self.requests.sent)
+            is_served = "result" in answer and request.method != "ping" and not has_offered
+            cause = f"Served {quote(request.method)} before initialize." if is_served else None
+            self.accuse(Outcome(EARLY_SERVICE, cause), request)
+
+    def _judge_answer(self, request: SentRequest, now: float, *, is_batch: bool) -> None:
+        # Once its input has ended, a server may well refuse what it would have served.
+        if request.is_ambiguous or self.input_ended or self.script[request.step].header_mistake:
+            return
+        if request.in_batch and request.is_owed:
+            self.judged.add(BATCH_RECEIVE)
+            cause = "Answered a batch with messages of their own."
+            self.accuse(Outcome(BATCH_REPLY, None if is_batch or self.is_http else cause), request)
+        if request.cancel_step is not None:
+            self._judge_answer_after_cancel(request, now)
+            return
+        for outcome in answers.judge_answer(
+            request, self.requests, self._profile, mixed_eras=self.mixed_eras
+        ):
+            self.accuse(outcome, request)
+
+    def _judge_answer_after_cancel(self, request: SentRequest, now: float) -> None:
+        self.heard.update(["answer after cancel"] if request.duration else [])
+        if answers.cancel_provoked(request, self._profile, now):
+            cause = f"The cancel of the running call {quote(request.id)} provoked an answer to it."
+            # The HTTP transport asks that each POST get its response, and the two pages conflict.
+            self.accuse(Outcome(CANCEL_STOP, cause, self.is_http), request, rests_on_timing=True)
+        # Over HTTP, a cancel that overtook its call names an unknown request.
+        elif answers.cancel_ignored(request, now) and (request.was_overtaken or not self.is_http):
+            cause = (
+                f"Ignored the cancel of the call {quote(request.id)}, "
+                "though it cancels the same call under another id."
+            )
+            self.accuse(Outcome(CANCEL_STOP, cause), request, rests_on_timing=True, control=request)
+
+    def _situation(self) -> crossings.Situation:
+        is_unopened = self.mixed_eras and self.agreement is None
+        return crossings.Situation(self.requests, self.is_http, is_unopened)
+
+    # Blame.
+
+    def accuse(self, outcome: Outcome, request: SentRequest | None = None, **details: Any) -> None:
+        revision = MODERN if request and request.is_modern else self.observer.version
+        self.weigh(outcome, revision, subject=request and request.step, **details)
+
+    def provocation_for(self, rule: Rule) -> str | None:
+        # Only by asking for what was not declared can it be seen to be served.
+        test = RULES["negotiated-only"].id if rule is _DECLARE_CAPABILITY else None
+        return next((mistake for mistake in self.provocations if mistake != test), None)
+
+    def add_evidence(self, violation: Violation, **details: Any) -> None:
+        is_clear = mistakes.BLURRING.isdisjoint(self.provocations)
+        if is_clear or ALL_RULES[violation.rule] in _NEED_NO_REQUEST:
+            super().add_evidence(violation, **details)
+
+    def reactions(self) -> Iterable[tuple[Input, Reaction]]:
+        return self._behaviour.reactions(self.script, self.inputs, has_ended=self.server_ended)

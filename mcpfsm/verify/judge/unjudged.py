@@ -1,0 +1,75 @@
+"""Which rules a run put a server to. One that nothing could have broken has not been passed."""
+
+from collections.abc import Mapping, Set
+
+from ...core.methods import INPUT_METHODS, LISTEN_FILTERS, RESOURCE_UPDATED
+from ...core.rules.base import Rule
+from ...core.table import EDGES
+from ...core.vocabulary import CLIENT
+from ...trace.rules import PING_REPLY
+from ..messages import CANCELLED
+from ..rules import CHILDREN_EXIT, EXIT_ON_EOF, SERVER_PROBES, rules_named
+from .crossings import ONE_STREAM_ONLY, PROGRESS_RULES
+from .profile import Profile
+from .statuses import STATUS_RULES
+
+#: On a server's edges, but only a client, or an endpoint with limits of its own, can tell.
+_NOT_THE_SERVERS = rules_named(
+    *("batch-no-initialize", "cancel-not-initialize", "cancel-race", "in-flight-limit"),
+    *("message-limit", "shutting-down", "version-disconnect"),
+)
+_OBSERVED = {rule for edge in EDGES if edge.sender is not CLIENT for rule in edge.rules}
+_SERVER_RULES = sorted(
+    {*(_OBSERVED - _NOT_THE_SERVERS), *SERVER_PROBES, *STATUS_RULES, PING_REPLY},
+    key=lambda rule: rule.id,
+)
+
+#: Any message at all could break these, though only a faulty one takes their edge.
+_ALWAYS = rules_named(
+    *("stdio-lines", "utf8", "jsonrpc", "id-type", "response-shape"),
+    *("notification-one-way", "no-batch", "server-waits"),
+)
+_CANCELLING = rules_named("cancel-stop", "cancel-silence")
+_AT_EXIT = rules_named("unanswered")
+_STDIO_ONLY = rules_named("stdio-lines") | {EXIT_ON_EOF, CHILDREN_EXIT} | _AT_EXIT | ONE_STREAM_ONLY
+#: A rule that shares a busy edge is tested only if the server has sent one of these.
+_NEEDS: Mapping[frozenset[Rule], tuple[str, ...]] = {
+    rules_named("mrtr-shape", "mrtr-declared"): ("input_required",),
+    rules_named("sampling-tools", "sampling-context"): ("sampling/createMessage",),
+    _CANCELLING: ("silence", "answer after cancel"),
+    rules_named("elicitation-mode"): ("elicitation/create",),
+    rules_named("task-gate"): INPUT_METHODS,
+    rules_named("listen-filter"): tuple(LISTEN_FILTERS),
+    rules_named("updated-subscribed"): (RESOURCE_UPDATED,),
+    rules_named("cancel-target"): (CANCELLED,),
+}
+NO_OCCASION = "as the server never gave occasion"
+NO_SLOW_CALL = "for want of a slow call (--call)"
+NO_TIME = "for want of time (--budget)"
+
+
+def reasons_unjudged(
+    judged: Set[Rule], heard: Set[str], profile: Profile, *, is_http: bool, is_surveyed: bool
+) -> dict[str, str | None]:
+    """Each rule that a server can break, with the reason why it went unjudged, if it did."""
+    tested = {*judged, *_ALWAYS, *_CANCELLING, *(_AT_EXIT if EXIT_ON_EOF in judged else ())}
+    for rules, occasions in _NEEDS.items():
+        tested -= rules if heard.isdisjoint(occasions) else set()
+
+    def reason(rule: Rule) -> str | None:
+        if rule in (_STDIO_ONLY if is_http else STATUS_RULES):
+            return "as that takes the other transport"
+        is_spoken = not profile.capabilities.keys().isdisjoint(rule.levels)
+        if rule in tested and is_spoken:
+            return None
+        if not is_surveyed:
+            return NO_TIME
+        if not is_spoken:
+            return "as they belong to a revision that the server does not speak"
+        if rule in _CANCELLING and not profile.has_slow_call:
+            return NO_SLOW_CALL
+        if rule in PROGRESS_RULES:
+            return "for want of a slow call that reports progress (--call)"
+        return NO_OCCASION
+
+    return {rule.id: reason(rule) for rule in _SERVER_RULES}

@@ -1,0 +1,1 @@
+"""Playing one side of a connection: the moves, and the waiting between them."""

@@ -1,0 +1,1 @@
+"""Playing the client, to test a server."""

@@ -1,0 +1,327 @@
+"""The client's end of one connection: taking steps, and all the waiting that goes with it."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from attrs import evolve
+
+from ....core.methods import ACKNOWLEDGED
+from ....core.vocabulary import Json
+from ....core.wire import quote
+from ...budget import Budget
+from ...errors import Stopped
+from ...judge.base import Outcome
+from ...judge.profile import Profile, work_of
+from ...judge.requests import SentRequest
+from ...judge.server import ServerJudge
+from ...messages import (
+    DISCOVER,
+    LISTEN,
+    PLAIN_REQUESTS,
+    UNKNOWN_CURSOR,
+    UNKNOWN_ID,
+    meta_of,
+    params_of,
+    reply_to,
+    with_params,
+)
+from ...rules import BATCH_RECEIVE, CHILDREN_EXIT, EXIT_ON_EOF, HANG
+from ...steps import Pace, Step
+from ...transports.base import Ended, Output, Transport
+from ..connection import Connection, WaitsInFull
+
+#: Seconds for what follows an answer at once, such as a second answer.
+_LINGER = 0.005
+#: The share of a slow call after which it is well under way.
+_MIDWAY = 0.3
+#: Seconds that a server's children get to notice that it has exited.
+_CHILDREN_PATIENCE = 1.0
+#: A silence of this many seconds is worth a warning, should the budget end in the middle of it.
+_NOTABLE_SILENCE = 1.0
+#: Bounds on a server that talks, or asks, without end.
+_MOST_RECORDS, _MOST_QUESTIONS = 20_000, 64
+_EXIT = "exit"
+
+
+class ClientConnection(Connection):
+    judge: ServerJudge
+
+    def __init__(
+        self, transport: Transport, profile: Profile, budget: Budget, waits_in_full: WaitsInFull
+    ) -> None:
+        super().__init__(ServerJudge(profile, is_http=transport.is_http), budget, waits_in_full)
+        self.transport, self.profile = transport, profile
+        transport.seconds_left = lambda: 0.0 if budget.is_interrupted else budget.left
+        self.requests = self.judge.requests
+        self.ended: Ended | None = None
+        #: When the server first showed that it was reading.
+        self.up_since: float | None = None
+        self._gave_up = False
+        #: The longest wait since the last step, which a replay has to make as well.
+        self._waited = Pace.PROMPT
+
+    @property
+    def is_over(self) -> bool:
+        return self._gave_up or self.judge.input_ended or self.judge.server_ended
+
+    def close(self) -> None:
+        self.transport.close()
+
+    def play(self, script: Iterable[Step], until: Callable[[], object] = lambda: False) -> None:
+        for step in script:
+            if until():
+                return
+            self.take(step)
+        self.wait(Pace.PROMPT)
+        if not until():
+            self.finish()
+
+    def take(self, step: Step) -> SentRequest | None:
+        """Wait as the step's pace says, send it, and return the request that it made."""
+        self.wait(step.pace)
+        fitted = self._fit(step)
+        if self.is_over or fitted is None or self.completes_known_fault(fitted):
+            return None
+        count = len(self.requests.sent)
+        self._send(evolve(fitted, pace=self._waited))
+        if not step.is_automatic:
+            self._waited = Pace.JOINED
+        request = self.requests.sent[count] if len(self.requests.sent) > count else None
+        if step.message is None:
+            self._await_exit()
+        elif step.withholds_replies and request is not None and request.is_owed:
+            self._insist_on([request], lambda: request.is_done)
+        return request
+
+    def wait(self, pace: Pace) -> None:
+        if self.is_over or pace is Pace.JOINED or not self.judge.script:
+            return
+        self._waited = max(self._waited, pace)
+        self.budget.check()
+        self.receive(0)
+        if pace >= Pace.PROMPT and not self._await_quick_answers():
+            self.settle()  # If it has hung, there is no point in going on.
+        if pace is Pace.MIDWAY and (slow := [r for r in self.requests.running if r.duration]):
+            self.idle(self._began(slow[-1]) + _MIDWAY * slow[-1].duration - self.now)
+        if pace is Pace.SETTLED:
+            self.settle()
+
+    def settle(self) -> None:
+        """Answer the server's requests, and wait for every answer that it owes."""
+        self._waited = Pace.SETTLED
+        self._await_quick_answers()
+        for _ in range(_MOST_QUESTIONS):
+            self._await_answers()
+            if self.is_over or not self.requests.questions:
+                break
+            self._send(Step(reply_to(self.requests.questions[0]), is_automatic=True))
+        for request in self.requests.cancelled:
+            if request.duration:  # Watch it for as long as it would have taken.
+                self.judge.heard.add("silence")
+                due = self._began(request) + 1.25 * request.duration
+                self.await_answer(request, due - self.now)
+
+    def check_alive(self, *, is_last: bool = False) -> None:
+        """Settle, then ask for something harmless in the era in use, and settle again."""
+        self.settle()
+        served = (r for r in self.requests.sent if r.is_modern and r.is_legal and r.result)
+        if self.judge.is_ready:
+            request: Json = {"method": "ping"}
+        elif model := next(served, None):
+            meta = {k: v for k, v in meta_of(model.message).items() if k != "progressToken"}
+            request = {"method": DISCOVER, "params": {"_meta": meta}}
+        else:
+            # Nothing may be asked, so only time can show whether it is about to exit.
+            starting = 1.5 * (self.profile.startup or 0.0) if self.up_since is None else 0.0
+            self.idle(max(0.0, starting - self.now) + 5 * _LINGER)
+            return
+        message = {"jsonrpc": "2.0", "id": self.requests.fresh_id(), **request}
+        self.take(Step(message, is_automatic=is_last))
+        self.settle()
+
+    def finish(self) -> None:
+        self.settle()
+        self.idle(_LINGER)
+        self.check_alive(is_last=True)
+
+    def end_input(self) -> None:
+        self.take(Step(None))
+
+    def await_answer(self, request: SentRequest, seconds: float) -> None:
+        """Wait for an answer that may rightly never come, or until the server has a question."""
+        requests = self.requests
+        self.wait_until(lambda: request not in requests.open or requests.questions, seconds)
+
+    # Sending.
+
+    def _send(self, step: Step) -> None:
+        exchange = len(self.judge.script)
+        self.judge.note_step(step, self.now)
+        self.transport.send(step, exchange)
+
+    def _fit(self, step: Step) -> Step | None:
+        """Fit a step from another connection to what the server has said on this one."""
+        message = step.message
+        if not isinstance(message, dict):
+            return step
+        if "method" not in message and message.get("id", UNKNOWN_ID) != UNKNOWN_ID:
+            fitted = self._fit_reply(message)
+        elif params_of(message).keys() & {"requestState", "inputResponses"}:
+            fitted = self._fit_retry(message)
+        elif params_of(message).get("cursor", UNKNOWN_CURSOR) != UNKNOWN_CURSOR:
+            fitted = self._fit_cursor(message)
+        else:
+            return step
+        return None if fitted is None else evolve(step, message=fitted)
+
+    def _fit_reply(self, reply: Json) -> Json | None:
+        requests = self.requests
+        if not requests.withdrawn and requests.awaited:
+            self.wait_until(lambda: requests.questions, self._patience("", in_full=False))
+        ids = [question["id"] for question in requests.questions + requests.withdrawn]
+        return reply if reply["id"] in ids else {**reply, "id": ids[0]} if ids else None
+
+    def _fit_retry(self, retry: Json) -> Json | None:
+        for request in reversed(self.requests.wanting_input):
+            if work_of(request.message) == work_of(retry):
+                self.requests.wanting_input.remove(request)
+                state = {k: v for k, v in request.result.items() if k == "requestState"}
+                return with_params(retry, **state)
+        return None
+
+    def _fit_cursor(self, request: Json) -> Json | None:
+        given = [cursor for method, cursor in self.requests.cursors if method == request["method"]]
+        if params_of(request)["cursor"] in given:
+            return request
+        return with_params(request, cursor=given[-1]) if given else None
+
+    # Waiting.
+
+    def _began(self, request: SentRequest) -> float:
+        return max(request.sent_at, self.up_since or 0.0)
+
+    def _patience(self, kind: str, *, in_full: bool) -> float:
+        is_starting = self.up_since is None
+        extra = self.profile.patience_to_start(in_full=in_full) if is_starting else 0.0
+        return self.profile.patience(kind, in_full=in_full) + extra
+
+    def _await_quick_answers(self) -> bool:
+        """Wait a little, and judge nothing. False if one is missing for no reason that shows."""
+        requests = self.requests
+        # A batch is answered as a whole.
+        slow_steps = {request.step for request in requests.awaited if request.duration}
+        for request in requests.awaited:
+            if request.step in slow_steps:
+                continue
+            due = self._began(request) + self._patience(request.method, in_full=False)
+            is_in = self.wait_until(partial(requests.has_reacted_to, request), due - self.now)
+            if request.is_owed and not (is_in or slow_steps or requests.questions):
+                return False
+        return True
+
+    def _await_answers(self) -> None:
+        """Return once all are in, or the server has a question, or one is overdue."""
+        requests = self.requests
+        while (awaited := requests.awaited) and not (self.is_over or requests.questions):
+            self._insist_on(
+                awaited, lambda: len(requests.awaited) < len(awaited) or requests.questions
+            )
+
+    def _insist_on(self, awaited: list[SentRequest], has_news: Callable[[], object]) -> None:
+        """Wait for news of these requests. With none, give up the first, and blame the server."""
+        first = next((request for request in awaited if request.is_owed), awaited[0])
+        rule = BATCH_RECEIVE if first.in_batch else HANG
+        in_full = first.is_owed and self.waits_in_full(rule)
+        # A server may work through its calls one by one, even the cancelled ones. But once it has
+        # answered something that was sent after a cancel, that call holds nothing up.
+        work = sum(r.duration for r in self.requests.open if r.cancel_read_at is None)
+        seconds = self._patience(first.method, in_full=in_full) + (2 if in_full else 1.25) * work
+        if not first.is_owed:
+            seconds -= self.now - self._began(first)
+        since = self.now
+        try:
+            if self.wait_until(has_news, seconds):
+                return
+        except Stopped:
+            if first.is_owed and self.up_since and self.now - since > _NOTABLE_SILENCE + work:
+                self._accuse_of_silence(first, in_full=False)
+            raise
+        first.is_done = True
+        if first.is_owed and not self.is_over:
+            self._accuse_of_silence(first, in_full=in_full)
+
+    def _accuse_of_silence(self, request: SentRequest, *, in_full: bool) -> None:
+        self._gave_up = True
+        step = self.judge.script[request.step]
+        cause = f"Never answered {quote(request.method)} (id {quote(request.id)})"
+        if request.in_batch:
+            outcome, signature = Outcome(BATCH_RECEIVE, f"{cause} in a batch."), "batch"
+        elif step.withholds_replies and self.requests.questions:
+            question = quote(self.requests.questions[0]["method"])
+            outcome = Outcome(HANG, f"{cause} while its own {question} awaited a reply.")
+            signature = "blocked"
+        else:
+            outcome = Outcome(HANG, f"{cause}.")
+            tool = request.params.get("name") if request.method == "tools/call" else ""
+            signature = "any" if request.method in PLAIN_REQUESTS else f"{request.method} {tool}"
+        self.judge.accuse(outcome, request, signature=signature, after_short_wait=not in_full)
+
+    def _await_exit(self) -> None:
+        in_full, since = self.waits_in_full(EXIT_ON_EOF), self.now
+        work = sum(request.duration for request in self.requests.open if not request.is_done)
+        seconds = self._patience(_EXIT, in_full=in_full) + 2 * work
+        if self.wait_until(lambda: self.judge.server_ended, seconds):
+            self.profile.note_latency(_EXIT, max(0.0, self.now - since - work))
+            self._await_children()
+        elif not self.transport.is_http:
+            outcome = Outcome(EXIT_ON_EOF, "The server went on running after its input had ended.")
+            self.judge.accuse(outcome, after_short_wait=not in_full)
+
+    def _await_children(self) -> None:
+        in_full = self.waits_in_full(CHILDREN_EXIT)
+        give_up = self.now + (_CHILDREN_PATIENCE if in_full else 10 * _LINGER)
+        while (remain := self.transport.has_processes()) and self.now < give_up:
+            self.budget.check()
+            self.transport.poll(2 * _LINGER)
+        if remain is not None:
+            cause = "The server exited, and left processes of its own running."
+            outcome = Outcome(CHILDREN_EXIT, cause if remain else None)
+            self.judge.accuse(outcome, after_short_wait=not in_full)
+
+    # Receiving.
+
+    def receive(self, seconds: float) -> bool:
+        if self._gave_up or self.judge.server_ended:
+            return False
+        arrivals = self.transport.poll(seconds)
+        for arrival in arrivals:
+            if self._gave_up or self.judge.server_ended:
+                break
+            if isinstance(arrival, Output):
+                self._note_output(arrival)
+            elif isinstance(arrival, Ended):
+                self.ended = arrival
+                self.judge.note_end(arrival, self.now)
+            else:
+                self.judge.note_reply(arrival)
+        # A server may hang up on a client that leaves its ping unanswered.
+        for question in self.requests.questions[:]:
+            if question["method"] == "ping" and not self.is_over:
+                self._send(Step(reply_to(question), Pace.HURRIED, is_automatic=True))
+        return bool(arrivals) or not self.transport.is_instant
+
+    def _note_output(self, output: Output) -> None:
+        now, was_up, requests = self.now, self.up_since is not None, self.requests
+        awaited = requests.awaited
+        is_busy = self.is_over or any(request.duration for request in awaited)
+        answered = self.judge.note_output(output, now)
+        # A banner, or a log of its start-up, does not show that it is reading.
+        is_reading = answered or ACKNOWLEDGED in self.judge.heard or self.judge.has_stray_answer
+        if is_reading and not was_up:
+            self.up_since = now
+            self.profile.startup = max(now, 0.7 * (self.profile.startup or 0.0))
+        for request in answered if was_up and not is_busy else ():
+            was_held_up = request.questions_before < requests.question_count or request.in_batch
+            if not (request.duration or was_held_up or request.method == LISTEN):
+                self.profile.note_latency(request.method, now - self._began(request))
+        self._gave_up |= len(self.judge.trace) > _MOST_RECORDS

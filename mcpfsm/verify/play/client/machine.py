@@ -1,0 +1,151 @@
+"""The Hypothesis state machine that plays the client."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from attrs import evolve, frozen
+from hypothesis import assume
+from hypothesis import strategies as st
+from hypothesis.stateful import initialize, rule
+
+from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, Json
+from ...messages import UNKNOWN_VERSION
+from ...steps import Pace
+from ...strategies import Manner, client_capabilities
+from .moves import ClientMoves, PlannedPlayer
+from .player import NEWEST_HANDSHAKE
+
+
+@frozen(kw_only=True)
+class Plan:
+    """What holds for a whole connection."""
+
+    #: A server that speaks only one era gets that one.
+    prefers_modern: bool
+    mixes_eras: bool
+    #: Offered if the server speaks it, or if it is unknown.
+    version: str
+    capabilities: Json
+    #: For how many moves the client keeps every rule. What follows a breach of its own is only
+    #: advice, so breaches mostly come late. With 0, even the handshake is left to the moves.
+    lawful_moves: int | None
+    makes_slow_calls: bool
+    #: End the input without waiting for what is owed.
+    ends_abruptly: bool
+    #: Where a subclass has rules of its own, whether the built-in ones are mixed with them.
+    makes_builtin_moves: bool
+
+
+# Draws are repeated to weight them. 2025-03-26 comes often because it alone has batches.
+_plans = st.builds(
+    Plan,
+    prefers_modern=st.sampled_from((False, False, False, True, True)),
+    mixes_eras=st.sampled_from((False, False, False, True)),
+    version=st.sampled_from(
+        (*[NEWEST_HANDSHAKE] * 3, *[BATCHING_VERSION] * 2, *HANDSHAKE_VERSIONS, UNKNOWN_VERSION)
+    ),
+    capabilities=client_capabilities,
+    lawful_moves=st.sampled_from((None, None, None, None, 40, 40, 0)),
+    makes_slow_calls=st.booleans(),
+    ends_abruptly=st.booleans(),
+    makes_builtin_moves=st.booleans(),
+)
+
+
+class ClientMachine(ClientMoves):
+    """One connection, from its opening to its end. `verify` makes one for each.
+
+    Subclass it to add `@rule`s and `@invariant`s, and pass the class as `verify(machine=...)`. A
+    failed `assert` in either becomes a finding that is named after the method.
+    """
+
+    _plan: Plan
+
+    @property
+    def ready(self) -> bool:
+        """Whether an ordinary request is legal now."""
+        connection = self._connection
+        return connection is not None and not connection.is_over and self._player.may_ask
+
+    @property
+    def version(self) -> str | None:
+        """The revision that the next request belongs to, if there is one yet."""
+        return self._player.version if self._connection else None
+
+    @property
+    def trace(self) -> list[Json]:
+        """The records of this connection so far."""
+        return self._connection.judge.trace if self._connection else []
+
+    def request(
+        self, method: str, params: Json | None = None, manner: Manner | None = None
+    ) -> Json | None:
+        """Send a request, with the id and `_meta` that it needs, and return the response.
+
+        It is `None`, and nothing is sent, unless `ready`. It is also `None` if no response came.
+        """
+        if not self.ready:
+            return None
+        self._player.manner = manner or Manner()
+        request = self._player.ask(method, params)
+        self._player.connection.settle()
+        return request.answer if request else None
+
+    def notify(self, method: str, params: Json | None = None, manner: Manner | None = None) -> None:
+        """Send a notification, if `ready`."""
+        if self.ready:
+            self._player.manner = manner or Manner()
+            self._player.notify(method, params)
+
+    @initialize(plan=_plans, is_drawn=st.integers(0, 255))
+    def connect(self, plan: Plan, is_drawn: int) -> None:
+        # Hypothesis begins with examples in which nearly every draw is the simplest. They make the
+        # same move over and over, and are not worth a process.
+        assume(is_drawn)
+        connection = self._connect()
+        profile = connection.profile
+        is_modern = profile.speaks_modern and (
+            plan.prefers_modern or not profile.handshake_versions
+        )
+        has_own_rules = len(self.rules) > len(ClientMachine.setup_state().rules)
+        self._plan, self._makes_builtin_moves = plan, plan.makes_builtin_moves or not has_own_rules
+        self._player = PlannedPlayer(
+            connection, "modern" if is_modern else "handshake", plan.capabilities
+        )
+        player = self._player
+        player.preferred_version, player.makes_slow_calls = plan.version, plan.makes_slow_calls
+        player.may_mix_eras = plan.mixes_eras and profile.speaks_both_eras
+        player.may_misbehave = plan.lawful_moves == 0
+        if not player.may_misbehave or self._actor() is None:
+            player.open()
+
+    @rule()
+    def check_alive(self) -> None:
+        """The one move that is always possible."""
+        if self._actor() is not None:
+            self._player.connection.check_alive()
+
+    def _actor(self) -> PlannedPlayer | None:
+        return self._player if self._makes_builtin_moves else None
+
+    def _situation(self) -> Hashable:
+        player, requests = self._player, self._player.requests
+        counts = len(requests.running), len(requests.listens), len(requests.questions)
+        return player.is_modern, player.judge.is_ready, *(min(count, 2) for count in counts)
+
+    def _make_move(self, play: Callable[..., object], **drawn: Any) -> None:
+        # What can be done next depends on what has been answered, so the wait comes after the move.
+        player, manner = self._player, drawn.pop("manner")
+        player.manner = evolve(manner, pace=Pace.JOINED)
+        play(**drawn)
+        is_shaking_hands = not (player.may_ask or player.may_misbehave)
+        player.connection.wait(Pace.PROMPT if is_shaking_hands else manner.pace)
+        lawful_moves = self._plan.lawful_moves
+        player.may_misbehave = (
+            lawful_moves is not None and len(player.connection.moves) >= lawful_moves
+        )
+
+    def _finish(self) -> None:
+        if not self._plan.ends_abruptly:
+            self._player.connection.finish()
+        self._player.connection.end_input()

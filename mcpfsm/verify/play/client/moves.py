@@ -1,0 +1,328 @@
+"""Everything that the client can do next, and when it can.
+
+A move knows nothing of any fault. It is one thing that some client somewhere does, and faults turn
+up where moves meet in an order that the server's author did not think of.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from hypothesis import strategies as st
+
+from ....core.methods import LISTEN_FILTERS, RESOURCE_UPDATED, declares
+from ....core.vocabulary import (
+    BATCHING_VERSION,
+    HANDSHAKE_VERSIONS,
+    LOG_LEVELS,
+    META_CAPABILITIES,
+    META_VERSION,
+    Json,
+)
+from ...judge.requests import SentRequest
+from ...messages import (
+    CANCELLED,
+    DISCOVER,
+    LISTEN,
+    UNKNOWN_CURSOR,
+    UNKNOWN_ID,
+    UNKNOWN_METHOD,
+    UNKNOWN_NOTIFICATION,
+    UNKNOWN_VERSION,
+    Attitude,
+    notification,
+    reply_to,
+)
+from ...steps import HeaderMistake, Pace
+from ...strategies import manners
+from .. import machine
+from ..machine import Machine, one_of
+from .malformed import MALFORMED
+from .player import LISTS, Player
+
+_Declare = Callable[[Callable[..., None]], Callable[..., None]]
+_Request = tuple[str, Json | None]
+_MOST_RUNNING, _MOST_LISTENS = 5, 3
+
+_attitudes = st.sampled_from(("accept", "accept", "decline", "refuse"))
+_harmless = one_of(Player.harmless_requests)
+_uris = one_of(lambda p: [*p.uris()[:1] * 4, *p.uris()])
+
+
+class PlannedPlayer(Player):
+    """A player with the limits that were drawn for its connection."""
+
+    may_mix_eras = may_misbehave = False
+    #: Slow calls find more, but a connection without them takes far less time.
+    makes_slow_calls = True
+
+    def slow_calls(self) -> list[Json]:
+        is_wanted = self.makes_slow_calls and len(self.requests.running) < _MOST_RUNNING
+        return super().slow_calls() if is_wanted else []
+
+    def harmless_requests(self) -> list[_Request]:
+        calls = self.quick_calls() + self.slow_calls()
+        return [each for each in super().harmless_requests() if each[1] in (None, *calls)]
+
+    def finished(self) -> list[SentRequest]:
+        """The requests that a cancel may yet name, since it can cross the answer."""
+        return [
+            request
+            for request in self.requests.sent[-4:]
+            if all(r.answer and r.method != "initialize" for r in self.requests.by_id[request.id])
+        ]
+
+
+def move(when: Callable[[PlannedPlayer], object], **arguments: Any) -> _Declare:
+    return machine.move(when, manner=manners, **arguments)
+
+
+def mistake(when: Callable[[PlannedPlayer], object], **arguments: Any) -> _Declare:
+    return move(lambda p: p.may_misbehave and when(p), **arguments)
+
+
+class ClientMoves(Machine):
+    _player: PlannedPlayer
+
+    # Opening.
+
+    @move(lambda p: not (p.is_modern or p.has_offered))
+    def offer_version(self) -> None:
+        self._player.initialize()
+
+    @move(lambda p: p.judge.agreement and not p.has_confirmed)
+    def confirm_handshake(self) -> None:
+        self._player.confirm()
+
+    @move(lambda p: p.may_mix_eras)
+    def ask_in_other_era(self) -> None:
+        player = self._player
+        player.is_modern = not player.is_modern
+        if player.may_ask or player.is_modern:
+            player.ask_plainly()
+
+    # Asking.
+
+    @move(lambda p: p.may_ask or (p.judge.agreement and not p.is_modern))
+    def ask_plainly(self) -> None:
+        self._player.ask_plainly()
+
+    @move(Player.lists, method=one_of(Player.lists))
+    def list_items(self, method: str) -> None:
+        self._player.ask(method)
+
+    @move(lambda p: p.may_ask and p.requests.cursors, page=one_of(lambda p: [*p.requests.cursors]))
+    def follow_cursor(self, page: tuple[str, str]) -> None:
+        method, cursor = page
+        if self._player.offers(method):
+            self._player.ask(method, {"cursor": cursor})
+
+    @move(lambda p: p.offers("resources/read"), uri=_uris)
+    def read_resource(self, uri: str) -> None:
+        self._player.ask("resources/read", {"uri": uri})
+
+    @move(lambda p: p.offers("prompts/get"), name=one_of(Player.prompts), completes=st.booleans())
+    def get_prompt(self, name: str, completes: bool) -> None:
+        if completes and self._player.offers("completion/complete"):
+            self._player.complete(name)
+        else:
+            self._player.ask("prompts/get", {"name": name})
+
+    @move(lambda p: p.may_ask, method=one_of(lambda p: [UNKNOWN_METHOD, *p.lists()[:1]]))
+    def ask_for_unknown(self, method: str) -> None:
+        self._player.ask(method, None if method == UNKNOWN_METHOD else {"cursor": UNKNOWN_CURSOR})
+
+    @move(lambda p: p.is_modern and p.may_ask, lacks_capabilities=st.booleans())
+    def ask_with_wrong_meta(self, lacks_capabilities: bool) -> None:
+        if lacks_capabilities:
+            self._player.ask_without(META_CAPABILITIES)
+        else:
+            method = next(iter(self._player.lists()), DISCOVER)
+            self._player.ask(method, {"_meta": {META_VERSION: UNKNOWN_VERSION}})
+
+    @move(lambda p: p.may_ask, request=_harmless, padding=st.sampled_from((5000, 70_000)))
+    def ask_at_length(self, request: _Request, padding: int) -> None:
+        self._player.ask(*request, padding=padding)
+
+    @move(lambda p: p.may_ask and p.requests.sent, times=st.integers(1, 4))
+    def repeat_request(self, times: int) -> None:
+        player = self._player
+        last = player.requests.sent[-1]
+        request = last.method, {k: v for k, v in last.params.items() if k != "_meta"} or None
+        for _ in range(times):
+            player.ask(
+                *request if request in player.harmless_requests() else (player.plain_method,)
+            )
+
+    @move(
+        lambda p: p.in_session and p.version == BATCHING_VERSION,
+        requests=st.lists(_harmless, max_size=3),
+        with_notification=st.booleans(),
+    )
+    def send_batch(self, requests: list[_Request], with_notification: bool) -> None:
+        player, manner = self._player, self._player.manner
+        batch = [player.so().request(*request) for request in requests]
+        if with_notification or not batch:
+            running = player.requests.running
+            cancel = running and notification(CANCELLED, {"requestId": running[-1].id})
+            batch.insert(len(batch) // 2, cancel or notification(UNKNOWN_NOTIFICATION))
+        player.manner = manner
+        player.send(batch)
+
+    @move(lambda p: p.is_http and p.may_ask, wrong=one_of(Player.header_mistakes))
+    def ask_with_wrong_header(self, wrong: HeaderMistake) -> None:
+        self._player.so().ask_with_wrong_header(wrong)
+
+    # Calling.
+
+    @move(Player.quick_calls, call=one_of(Player.quick_calls))
+    def call_tool(self, call: Json) -> None:
+        self._player.call(call)
+
+    @move(lambda p: len(p.quick_calls()) > 1)
+    def call_each_tool(self) -> None:
+        for call in self._player.quick_calls():
+            self._player.call(call)
+
+    @move(PlannedPlayer.slow_calls, call=one_of(PlannedPlayer.slow_calls))
+    def call_slow_tool(self, call: Json) -> None:
+        self._player.call(call)
+
+    @move(lambda p: p.slow_calls() and p.requests.running, call=one_of(PlannedPlayer.slow_calls))
+    def overlap_calls(self, call: Json) -> None:
+        self._player.call(call)
+
+    # Cancelling.
+
+    @move(lambda p: p.may_ask and p.requests.running, request=one_of(lambda p: p.requests.running))
+    def cancel_running(self, request: SentRequest) -> None:
+        self._player.cancel(request.id)
+
+    @move(lambda p: p.may_ask, request=_harmless, pace=st.sampled_from((Pace.JOINED, Pace.HURRIED)))
+    def ask_and_cancel(self, request: _Request, pace: Pace) -> None:
+        if sent := self._player.ask(*request):
+            self._player.so(pace=pace).cancel(sent.id)
+
+    @move(lambda p: p.may_ask, request=_harmless, count=st.integers(2, 4), at=st.integers(0, 3))
+    def send_burst(self, request: _Request, count: int, at: int) -> None:
+        self._player.burst(*request, count, at)
+
+    @move(
+        lambda p: p.may_notify and (p.finished() or p.requests.cancelled),
+        request=one_of(lambda p: p.finished() + p.requests.cancelled[-1:]),
+    )
+    def cancel_ended(self, request: SentRequest) -> None:
+        self._player.cancel(request.id)
+
+    # Switching things on and off.
+
+    @move(lambda p: p.offers("resources/subscribe"), uri=_uris)
+    def subscribe_to_resource(self, uri: str) -> None:
+        self._player.ask("resources/subscribe", {"uri": uri})
+
+    @move(lambda p: p.offers("resources/unsubscribe"), uri=_uris)
+    def unsubscribe_from_resource(self, uri: str) -> None:
+        self._player.ask("resources/unsubscribe", {"uri": uri})
+
+    @move(
+        lambda p: p.offers(LISTEN) and len(p.requests.listens) < _MOST_LISTENS,
+        wanted=st.tuples(*[st.booleans()] * len(LISTEN_FILTERS)),
+        uri=_uris,
+    )
+    def open_listen(self, wanted: tuple[bool, ...], uri: str) -> None:
+        filters = zip(LISTEN_FILTERS.items(), wanted, strict=True)
+        self._player.listen(
+            {key: [uri] if name == RESOURCE_UPDATED else True for (name, key), on in filters if on}
+        )
+
+    @move(lambda p: p.requests.listens, listen=one_of(lambda p: p.requests.listens))
+    def cancel_listen(self, listen: SentRequest) -> None:
+        self._player.cancel(listen.id)
+
+    @move(lambda p: p.offers("logging/setLevel"), level=st.sampled_from(("debug", *LOG_LEVELS)))
+    def set_log_level(self, level: str) -> None:
+        self._player.ask("logging/setLevel", {"level": level})
+
+    # Replying and notifying.
+
+    @move(
+        lambda p: p.requests.questions or p.requests.withdrawn,
+        question=one_of(lambda p: p.requests.questions + p.requests.withdrawn),
+        attitude=_attitudes,
+    )
+    def reply_to_question(self, question: Json, attitude: Attitude) -> None:
+        self._player.send(reply_to(question, attitude))
+
+    @move(lambda p: p.requests.questions, question=one_of(lambda p: p.requests.questions))
+    def refuse_question(self, question: Json) -> None:
+        self._player.send(reply_to(question, "refuse"))
+
+    @move(lambda p: p.in_session and p.requests.questions)
+    def ping_before_replying(self) -> None:
+        self._player.ask_plainly(withholds_replies=True)
+
+    @move(
+        lambda p: p.is_modern and p.requests.wanting_input,
+        request=one_of(lambda p: p.requests.wanting_input[-2:]),
+        attitude=_attitudes,
+    )
+    def retry_with_input(self, request: SentRequest, attitude: Attitude) -> None:
+        self._player.retry(request, attitude)
+
+    @move(lambda p: p.in_session or (p.may_misbehave and p.may_notify), is_known=st.booleans())
+    def send_notification(self, is_known: bool) -> None:
+        player = self._player
+        is_known &= player.in_session and declares(player.capabilities, ("roots", "listChanged"))
+        player.notify("notifications/roots/list_changed" if is_known else UNKNOWN_NOTIFICATION)
+
+    # Breaking the rules.
+
+    @mistake(
+        lambda p: not (p.is_modern or p.judge.is_ready),
+        method=st.sampled_from(("tools/list", "ping")),
+    )
+    def ask_early(self, method: str) -> None:
+        self._player.ask(method)
+
+    @mistake(lambda p: not p.is_modern and (p.has_confirmed or not p.judge.agreement))
+    def confirm_out_of_place(self) -> None:
+        self._player.confirm()
+
+    @mistake(
+        lambda p: p.has_offered and not p.is_modern,
+        version=st.sampled_from((None, *HANDSHAKE_VERSIONS)),
+    )
+    def initialize_again(self, version: str | None) -> None:
+        self._player.initialize(version)
+
+    @mistake(lambda p: not (p.is_modern or p.has_offered))
+    def initialize_badly(self) -> None:
+        self._player.ask("initialize", {"capabilities": {}})
+
+    @mistake(lambda p: p.has_offered and not p.is_modern)
+    def cancel_initialize(self) -> None:
+        opening = (each.id for each in self._player.requests.sent if each.method == "initialize")
+        self._player.cancel(next(opening, 1))
+
+    @mistake(lambda p: p.may_notify, is_next=st.booleans())
+    def cancel_unknown(self, is_next: bool) -> None:
+        # A server must not hold it against an id that is about to be used.
+        self._player.cancel(self._player.requests.fresh_id() if is_next else UNKNOWN_ID)
+
+    @mistake(
+        lambda p: p.in_session and p.lists() != LISTS,
+        method=one_of(lambda p: [method for method in LISTS if not p.offers(method)]),
+    )
+    def ask_undeclared(self, method: str) -> None:
+        self._player.ask(method)
+
+    @mistake(
+        lambda p: p.may_ask and p.requests.sent,
+        earlier=one_of(lambda p: p.requests.running or p.requests.sent),
+        request=_harmless,
+    )
+    def reuse_id(self, earlier: SentRequest, request: _Request) -> None:
+        self._player.send({**self._player.request(*request), "id": earlier.id})
+
+    @mistake(lambda p: p.may_ask, name=st.sampled_from(list(MALFORMED)))
+    def send_malformed(self, name: str) -> None:
+        MALFORMED[name](self._player)

@@ -1,0 +1,256 @@
+"""Getting to know a server, and taking it through the fixed checks.
+
+The two share their connections, since starting a server can take longer than all the rest. When a
+check ends its connection, the remaining ones get a new one.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from ....core.methods import LIST_KEYS
+from ....core.vocabulary import (
+    BATCHING_VERSION,
+    HANDSHAKE_VERSIONS,
+    META_SERVER_INFO,
+    MODERN,
+    Json,
+    member,
+)
+from ...errors import VerifyError
+from ...judge.profile import Profile, work_of
+from ...judge.requests import SentRequest
+from ...messages import DISCOVER, FUTURE_VERSION, UNKNOWN_VERSION
+from ...strategies import ALL_CAPABILITIES
+from ..role import Visit
+from . import checks, diagnosis
+from .checks import Check
+from .connection import ClientConnection
+from .player import LISTS, NEWEST_HANDSHAKE, Player
+
+#: A call that takes longer is timed only once.
+_WORTH_REPEATING = 2.0
+#: Of the timeout, for a server that meets `server/discover` with silence, as an older one may.
+_PROBE_SHARE = 0.4
+#: Seconds before `notifications/initialized`, for a server to be too early in.
+_CONFIRM_DELAY = 0.02
+_OLDER_VERSIONS = sorted(HANDSHAKE_VERSIONS[:-1], key=lambda version: version != BATCHING_VERSION)
+
+
+class Survey:
+    def __init__(
+        self, profile: Profile, visit: Visit[ClientConnection], *, with_fixed_pass: bool
+    ) -> None:
+        self._profile, self._visit, self._with_fixed_pass = profile, visit, with_fixed_pass
+        self._first: ClientConnection | None = None
+        #: The last answer to an offer of each version.
+        self._answers: dict[str, SentRequest] = {}
+
+    def introduce(self) -> None:
+        """One connection in each era, which is enough to tell whether this is an MCP server."""
+        self._take_stock(NEWEST_HANDSHAKE)
+        self._take_stock(MODERN)
+        refusal = self._answers.get(NEWEST_HANDSHAKE)
+        # A server may refuse a version in place of naming another.
+        for version in reversed(HANDSHAKE_VERSIONS[:-1]) if refusal and refusal.error else ():
+            is_ruled_out = self._profile.speaks_modern and not self._profile.claimed_versions
+            if not (self._profile.handshake_versions or is_ruled_out):
+                self._take_stock(version)
+        if not self._profile.capabilities:
+            assert self._first is not None
+            raise VerifyError(diagnosis.why_unusable(self._first))
+        declared = self._profile.capabilities.values()
+        if self._profile.calls and not any("tools" in each for each in declared):
+            raise VerifyError("the server declares no tools, so there is nothing to call")
+
+    def try_other_versions(self) -> None:
+        profile = self._profile
+        for version in _OLDER_VERSIONS if profile.handshake_versions else ():
+            if version not in self._answers:
+                self._run(version, self._fixed(checks.send_batches, checks.call_quick_tools))
+
+    def try_unknown_versions(self) -> None:
+        if self._profile.handshake_versions:
+            forms_only: Json = {"elicitation": {}, "sampling": {}}
+            self._run(UNKNOWN_VERSION, [checks.call_quick_tools], capabilities=forms_only)
+            self._run(FUTURE_VERSION, [])
+
+    def finish_fixed_pass(self) -> None:
+        self.try_unknown_versions()
+        profile = self._profile
+        newest = [*profile.handshake_versions[-1:], *[MODERN] * profile.speaks_modern]
+        # Only now is it known which versions it supports, and so should have echoed.
+        for version in sorted(profile.claimed_versions & self._answers.keys()):
+            if self._answers[version].result.get("protocolVersion", version) != version:
+                self._run(version, [])
+        for version in newest:
+            self._run(version, checks.of_mistakes())
+        if profile.handshake_versions:
+            self._skip_handshake()
+        for version in newest:
+            calls = [checks.call_each_tool, checks.cancel_id_zero]
+            self._run(version, [*calls, *checks.of_load()], capabilities={})
+
+    def _fixed(self, *wanted: Check) -> list[Check]:
+        return list(wanted) if self._with_fixed_pass else []
+
+    def _take_stock(self, version: str) -> None:
+        learning: list[Check] = [partial(_list, method=method) for method in LISTS]
+        learning += [partial(_time, call=call) for call in self._profile.calls]
+        first = self._fixed(checks.ping_before_replying)
+        last = checks.leave_everything_open if self._with_fixed_pass else None
+        self._run(version, [*first, *learning, *self._fixed(*checks.of_main_connection())], last)
+
+    def _run(
+        self,
+        version: str,
+        wanted: Iterable[Check],
+        last: Callable[[Player], None] | None = None,
+        capabilities: Json = ALL_CAPABILITIES,
+    ) -> None:
+        """Open in this version and run the checks, on as many connections as that takes."""
+        remaining = deque(wanted)
+        while True:
+            count = len(remaining)
+            with self._visit() as connection:
+                player = Player(
+                    connection, "modern" if version == MODERN else "handshake", capabilities
+                )
+                if not (
+                    self._discover(player)
+                    if player.is_modern
+                    else self._shake_hands(player, version)
+                ):
+                    return
+                while remaining and player.may_ask and not connection.is_over:
+                    taken = len(player.judge.script)
+                    remaining.popleft()(player)
+                    if len(player.judge.script) > taken:
+                        connection.check_alive()
+                connection.finish()
+                if last is not None and not connection.is_over:
+                    last(player)
+                if self._with_fixed_pass:
+                    connection.end_input()
+            is_retry_due = connection is self._first and not player.judge.is_ready
+            if not remaining or (len(remaining) == count and not is_retry_due):
+                return
+
+    def _shake_hands(self, player: Player, version: str) -> bool:
+        profile, connection = self._profile, player.connection
+        request = player.initialize(version)
+        if self._first is None and request is not None:
+            self._first = connection
+            diagnosis.await_first_answer(connection, request)
+        connection.settle()
+        if request is None or request.answer is None:
+            return False
+        self._answers[version] = request
+        self._note_claims(member(request.error, "data").get("supported"))
+        agreed = request.result.get("protocolVersion")
+        if agreed not in HANDSHAKE_VERSIONS:
+            connection.finish()
+            return False
+        self._note_claims([agreed])
+        profile.capabilities[agreed] = member(request.result, "capabilities")
+        profile.identity = member(request.result, "serverInfo")
+        connection.idle(_CONFIRM_DELAY)
+        player.confirm()
+        return True
+
+    def _discover(self, player: Player) -> bool:
+        profile, connection = self._profile, player.connection
+        was_known = profile.speaks_modern
+        # Until it has answered, the server is not known to be modern, and so owes nothing.
+        request = player.ask(DISCOVER)
+        if request is not None and not was_known:
+            seconds = _PROBE_SHARE * profile.timeout + 3 * (profile.startup or 0)
+            connection.await_answer(request, seconds)
+            versions = request.result.get("supportedVersions")
+            if not isinstance(versions, list) or MODERN not in versions:
+                connection.finish()
+                return False
+            self._note_claims(versions)
+            profile.capabilities[MODERN] = member(request.result, "capabilities")
+            identity = member(member(request.result, "_meta"), META_SERVER_INFO)
+            profile.identity = profile.identity or identity
+            player.judge.forgive()
+            request = player.ask(DISCOVER)  # This time it is held to the rules.
+        _result_of(player, request)
+        return profile.speaks_modern
+
+    def _note_claims(self, versions: object) -> None:
+        listed = versions if isinstance(versions, list) else []
+        self._profile.claimed_versions.update(v for v in HANDSHAKE_VERSIONS if v in listed)
+
+    def _skip_handshake(self) -> None:
+        with self._visit() as connection:
+            player = Player(connection, "handshake")
+            player.ask("ping")
+            player.ask("tools/list")
+            player.confirm()
+            player.ask("tools/list")
+            player.ask("initialize", {"capabilities": {}})
+            player.initialize()
+            player.ask("tools/list")
+            player.confirm()
+            player.confirm()
+            player.initialize()
+            player.initialize(self._profile.handshake_versions[0])
+            connection.finish()
+
+
+def _result_of(player: Player, request: SentRequest | None) -> Json:
+    """Wait for the result, and remember that a new connection serves this."""
+    player.connection.settle()
+    if request is None:
+        return {}
+    if "result" in (request.answer or {}) and not request.result.get("isError"):
+        player.profile.served.add((work_of(request.message), request.is_modern))
+    return request.result
+
+
+def _list(player: Player, method: str) -> None:
+    if player.offers(method):
+        result = _result_of(player, player.ask(method))
+        if isinstance(items := result.get(LIST_KEYS[method]), list):
+            player.profile.lists[method] = [item for item in items if isinstance(item, dict)]
+            if "nextCursor" in result:
+                player.profile.partial_lists.add(method)
+
+
+def _time(player: Player, call: Json) -> None:
+    """Make the call twice, since a first one often has caches to fill."""
+    profile, connection = player.profile, player.connection
+    work = work_of({"method": "tools/call", "params": call})
+    is_timed = work in profile.durations
+    seconds, contents = [], []
+    for _ in range(0 if not player.offers("tools/call") else 1 if is_timed else 2):
+        questions = player.requests.question_count
+        request = player.call(call)
+        if request is not None and not is_timed:
+            # A tool that never answers must leave time to say so.
+            connection.await_answer(request, min(profile.longest_call, connection.budget.left / 4))
+        result = _result_of(player, request)
+        if request is None or request.answer is None:
+            return
+        if player.requests.question_count > questions:
+            profile.asking.add(work)
+        if "error" in request.answer or result.get("isError"):
+            _check_listed(profile, call["name"])
+        seconds.append(connection.now - request.sent_at)
+        contents.append(result.get("content"))
+        if seconds[0] > _WORTH_REPEATING:
+            break
+    if seconds and not is_timed:
+        profile.durations[work] = min(seconds)
+        if len(contents) == 2 and contents[0] == contents[1] and contents[0] is not None:
+            profile.usual[work] = contents[0]
+
+
+def _check_listed(profile: Profile, name: str) -> None:
+    if "tools/list" in profile.lists and "tools/list" not in profile.partial_lists:
+        listed = [tool.get("name") for tool in profile.lists["tools/list"]]
+        if name not in listed:
+            known = ", ".join(map(str, listed)) or "none"
+            raise VerifyError(f"the server has no tool {name!r}. It lists: {known}")

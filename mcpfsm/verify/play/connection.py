@@ -1,0 +1,82 @@
+"""One connection to the peer under test, whichever side that is.
+
+A search cannot afford the full timeout at each silence, and a report cannot do with less. So there
+are two kinds of wait: a short one, scaled to how fast the peer has been, and a full one.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Self, TypeAlias
+
+from ...core.rules.base import Rule
+from ..budget import Budget
+from ..judge.base import Judge
+from ..judge.features import Pattern, contains
+from ..steps import Step
+
+#: Says whether a breach of a timed rule is worth the full timeout.
+WaitsInFull: TypeAlias = Callable[[Rule], bool]
+
+_POLL_SECONDS = 0.05
+
+
+class Connection(ABC):
+    def __init__(self, judge: Judge, budget: Budget, waits_in_full: WaitsInFull) -> None:
+        self.judge, self.budget, self.waits_in_full = judge, budget, waits_in_full
+        #: The patterns of known faults. A step that would complete one is left out.
+        self.avoiding: list[Pattern] = []
+        #: The names of the machine's moves so far.
+        self.moves: list[str] = []
+        self._start = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    @abstractmethod
+    def is_over(self) -> bool:
+        """Whether no further step can be taken."""
+
+    @abstractmethod
+    def play(self, script: Iterable[Step], until: Callable[[], object] = lambda: False) -> None:
+        """Take the steps of an earlier connection, then wait for what the peer still owes.
+
+        Any step may be missing from the script, since that is how it is shrunk. Stop as soon as
+        `until` returns something true.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop the peer. This is called whatever has happened, and does not check the budget."""
+
+    @abstractmethod
+    def receive(self, seconds: float) -> bool:
+        """Wait at most this long for the peer, and judge what comes. False if nothing more can."""
+
+    @property
+    def now(self) -> float:
+        return time.monotonic() - self._start
+
+    def wait_until(self, condition: Callable[[], object], seconds: float) -> bool:
+        """Receive until the condition holds, and say whether it does."""
+        while not condition():
+            self.budget.check()
+            before = self.now
+            if seconds <= 0 or not self.receive(min(seconds, _POLL_SECONDS)):
+                return bool(condition())
+            # If this process was held up, then so, most likely, was the peer.
+            seconds -= min(self.now - before, 2 * _POLL_SECONDS)
+        return True
+
+    def idle(self, seconds: float) -> None:
+        self.wait_until(lambda: False, seconds)
+
+    def completes_known_fault(self, step: Step) -> bool:
+        if not self.avoiding:
+            return False
+        features, past = self.judge.features_of(step), self.judge.features
+        return any(last <= features and contains(past, before) for *before, last in self.avoiding)

@@ -1,0 +1,135 @@
+"""The Hypothesis state machine that makes the moves on one connection, whichever side it plays.
+
+Each move is a Hypothesis rule with a precondition. No move fails when the peer does wrong, as
+Hypothesis would then stop at the first fault. The connection's judge collects evidence instead, and
+the search looks into it once the connection has closed.
+"""
+
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from attrs import frozen
+from hypothesis import reject
+from hypothesis import strategies as st
+from hypothesis.errors import HypothesisException
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from ..errors import Stopped, Unreachable
+from .connection import Connection
+from .steering import History, Steering
+
+_T = TypeVar("_T")
+
+
+@frozen
+class Run:
+    """What a machine needs of the run that it is part of."""
+
+    #: The `Role`, for whatever it has learnt of the peer.
+    role: Any
+    connect: Callable[[], Any]
+    is_late: Callable[[], bool]
+    #: The orderings that its earlier connections have tried.
+    history: History
+    #: Told of each connection once it has closed, and of a failure in a subclass's own code.
+    on_close: Callable[[Connection, History, Exception | None], None]
+
+
+class Machine(RuleBasedStateMachine):
+    """A role's subclass has an `@initialize` rule that calls `_connect`, and its `@move`s.
+
+    The methods here are private only so that they cannot clash with those of a user's subclass.
+    """
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+        self._connection: Connection | None = None
+        self._steering = Steering(run.history, [each.function.__name__ for each in self.rules])
+        # Hypothesis has no public way to replace its choice of a rule. Should this attribute be
+        # renamed, its own choice applies again, which finds less but is just as sound.
+        self._rules_strategy = _steered_rules(self)  # type: ignore[assignment]
+
+    def _connect(self) -> Any:
+        self._connection = self._run.connect()
+        return self._connection
+
+    def _actor(self) -> Any:
+        """What the preconditions and choices of moves look at, or `None` if no move may be made."""
+        raise NotImplementedError
+
+    def _situation(self) -> Hashable:
+        """The state of the connection, coarse enough that the same one comes up again."""
+        return None
+
+    def _make_move(self, play: Callable[..., object], **drawn: Any) -> None:
+        """Make a move with its arguments. A role can take out those that all of its moves have."""
+        play(**drawn)
+
+    def _finish(self) -> None:
+        """End the connection in good order, and judge the peer's part in that."""
+        raise NotImplementedError
+
+    @invariant()
+    def _goes_on(self) -> None:
+        # A machine has no other way to end an example before its last step.
+        if self._connection is not None and (self._connection.is_over or self._run.is_late()):
+            reject()
+
+    def teardown(self) -> None:
+        if self._connection is None:
+            return
+        error = sys.exception()
+        is_ours = isinstance(error, HypothesisException | Unreachable)
+        failure = error if isinstance(error, Exception) and not is_ours else None
+        try:
+            with self._connection:
+                if failure is None and not isinstance(error, Stopped | Unreachable):
+                    self._finish()
+        finally:
+            self._run.on_close(self._connection, self._steering.history, failure)
+
+
+@st.composite
+def _steered_rules(draw: st.DrawFn, machine: Machine) -> tuple[Any, dict[str, Any]]:
+    """One of the rules whose preconditions hold and whose bundles are filled, with arguments."""
+    possible = {
+        each.function.__name__: each
+        for each in machine.rules
+        if all(machine.bundles.get(bundle.name) for bundle in each.bundles)
+        and all(holds(machine) for holds in each.preconditions)
+    }
+    situation = machine._situation()
+    name = draw(st.sampled_from(machine._steering.offer(list(possible), situation)))
+    machine._steering.note(name, situation)
+    chosen = possible[name]
+    return chosen, {key: draw(strategy) for key, strategy in chosen.arguments_strategies.items()}
+
+
+def move(
+    when: Callable[[Any], object], **arguments: Any
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Make a method a rule that can be chosen whenever `when(actor)` is true."""
+
+    def is_possible(machine: Machine) -> bool:
+        actor = machine._actor()
+        return actor is not None and bool(when(actor))
+
+    def declare(play: Callable[..., None]) -> Callable[..., None]:
+        def make_move(machine: Machine, **drawn: Any) -> None:
+            assert machine._connection is not None
+            machine._connection.moves.append(play.__name__)
+            machine._make_move(partial(play, machine), **drawn)
+
+        make_move.__name__, make_move.__qualname__ = play.__name__, play.__qualname__
+        declared: Callable[..., None] = precondition(is_possible)(rule(**arguments)(make_move))
+        return declared
+
+    return declare
+
+
+def one_of(options: Callable[[Any], Sequence[_T]]) -> st.SearchStrategy[_T]:
+    """A move's argument that depends on the connection, such as a request that is running."""
+    return st.runner().flatmap(lambda machine: st.sampled_from(options(machine._actor())))

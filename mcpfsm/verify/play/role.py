@@ -1,0 +1,108 @@
+"""All that the search has to know about the side that is played."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import AbstractContextManager
+from typing import Generic, TypeAlias, TypeVar
+
+from attrs import frozen
+
+from ...core.rules.base import Rule
+from ...core.vocabulary import Json, Side
+from ..budget import Budget
+from ..judge.evidence import Evidence
+from ..steps import Script, Step
+from .connection import Connection, WaitsInFull
+from .machine import Machine
+
+C = TypeVar("C", bound=Connection)
+#: Opens a connection, and closes it at the end of the block.
+Visit: TypeAlias = Callable[[], AbstractContextManager[C]]
+
+
+@frozen(kw_only=True)
+class Description:
+    """What a run has learnt of the peer, apart from its faults."""
+
+    #: Its name and version, as it gives them.
+    name: str
+    versions: list[str]
+    #: Each rule that it could break, with the reason why that went unjudged, or `None`.
+    unjudged: dict[str, str | None]
+    warnings: list[str]
+
+
+class Simplifier:
+    """What the shrinker cannot know of a role's scripts. With these defaults it only deletes."""
+
+    def opening(self, script: Script) -> set[int]:
+        """The indices of the steps that nearly every fault needs. They are deleted last."""
+        return set()
+
+    def guesses(self, script: Script, subject: int) -> Iterable[set[int]]:
+        """Sets of indices that may be all that a fault at `subject` needs, likeliest first."""
+        return ()
+
+    def simplifications(self) -> Sequence[Callable[[Step], Step]]:
+        """Each makes a step plainer in one respect, or returns it as it is."""
+        return ()
+
+    def replacements(self, step: Step) -> Iterable[Step]:
+        """Other steps that would be plainer than this one, plainest first."""
+        return ()
+
+    def renumberings(self, script: Script) -> Iterable[Script]:
+        """The same script with plainer ids, plainest first."""
+        return ()
+
+
+class Role(ABC, Generic[C]):
+    """One object for each run. It is shared by the run's threads."""
+
+    #: The side that is under test. The role plays the other.
+    tested: Side
+    #: The built-in machine. A user's is a subclass of it.
+    machine: type[Machine]
+    simplifier = Simplifier()
+    #: How long a full wait takes.
+    timeout: float
+
+    @property
+    @abstractmethod
+    def startup(self) -> float:
+        """About how long a new connection takes to come up."""
+
+    @abstractmethod
+    def connect(self, budget: Budget, waits_in_full: WaitsInFull) -> C:
+        """Raises `VerifyError` if the peer cannot be reached."""
+
+    @abstractmethod
+    def survey(self, visit: Visit[C], *, with_fixed_pass: bool) -> None:
+        """Learn what the peer speaks and, if wanted, play the fixed orderings.
+
+        The evidence of each visit is looked into. Raises `VerifyError` if the peer is unusable.
+        """
+
+    @property
+    @abstractmethod
+    def is_usable(self) -> bool:
+        """Whether the survey has got far enough for a report, should it be cut short."""
+
+    @abstractmethod
+    def describe(self, judged: Set[Rule], heard: Set[str], *, is_surveyed: bool) -> Description: ...
+
+    def notes_on(self, evidence: Evidence) -> Json:
+        """What a replay needs and could not learn for itself. It is saved with the trace."""
+        return {}
+
+    def prepare_replay(self, visit: Visit[C], notes: Sequence[Json]) -> None:
+        """Learn what has to be known before these traces are replayed. No evidence is kept."""
+        self.survey(visit, with_fixed_pass=False)
+
+    def passes_control(self, evidence: Evidence, visit: Visit[C]) -> bool:
+        """For evidence with a `control`: whether the peer does better when that is varied."""
+        return True
+
+    def same_fault_as(self, rule: Rule) -> Set[Rule]:
+        """The rules under which a breach of `rule` may show once it has been shrunk."""
+        return {rule}

@@ -1,0 +1,125 @@
+"""What a run found and covered."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Mapping, Set
+from typing import Literal
+
+from attrs import Factory, define, field
+
+from ...core.table import EDGES
+from ...core.violation import Level
+from ...core.vocabulary import SERVER, Json, Side
+from ...core.wire import printable
+from ..judge.reactions import Input, Reaction
+from .diagram import behaviour_diagram
+from .finding import Finding
+
+_WIDTH = 100
+#: How a reason for leaving a rule unjudged begins, if it is one that the user can remove.
+_REMEDIABLE = "for want of"
+
+
+@define(kw_only=True)
+class Report:
+    """A run's findings, gravest first, and what it covered."""
+
+    findings: list[Finding] = Factory(list)
+    #: The findings that the baseline has. They fail nothing.
+    known: list[Finding] = Factory(list)
+    #: The fingerprints in the baseline that this run did not come across.
+    not_seen: list[str] = Factory(list)
+    #: The rules that were left out on request.
+    ignored: list[str] = Factory(list)
+    warnings: list[str] = Factory(list)
+    #: The rules that were put to the test.
+    judged: list[str] = Factory(list)
+    #: The others, each with the reason.
+    not_judged: Mapping[str, str] = Factory(dict)
+    tested: Side = SERVER
+    #: The name and version of the peer under test, as it gives them.
+    server: str = ""
+    #: The revisions that it speaks.
+    versions: list[str] = Factory(list)
+    seed: int | None = None
+    seconds: float = 0.0
+    connections: int = 0
+    messages: int = 0
+    #: How many rows of the table, and how many pairs of consecutive moves, were met.
+    edges: int = 0
+    pairs: int = 0
+    #: Why the search ended before it had done what it set out to do, if it did.
+    cut_short: str | None = None
+    reactions: Set[tuple[Input, Reaction]] = field(default=frozenset(), repr=False)
+
+    def failing(self, fail_on: Level | str = Level.MUST) -> list[Finding]:
+        return [each for each in self.findings if each.level.rank >= Level(fail_on).rank]
+
+    def check(self, fail_on: Level | str = Level.MUST) -> None:
+        """Raise `AssertionError`, with the findings, if any is at or above `fail_on`."""
+        __tracebackhide__ = True
+        if failing := self.failing(fail_on):
+            raise AssertionError("\n\n".join([*map(str, failing), self.summary()]))
+
+    def diagram(self, format: Literal["mermaid", "dot"] = "mermaid") -> str:
+        """What the peer did with each kind of message in each state, beside what the table does."""
+        return behaviour_diagram(self.reactions, format)
+
+    def to_json(self) -> Json:
+        return {
+            "findings": [finding.to_json() for finding in self.findings],
+            "known": [finding.to_brief_json() for finding in self.known],
+            "not_seen": self.not_seen,
+            "ignored": self.ignored,
+            "warnings": self.warnings,
+            "not_judged": list(self.not_judged),
+            self.tested.value: self.server,
+            "versions": self.versions,
+            "seed": self.seed,
+            "seconds": round(self.seconds, 2),
+            "connections": self.connections,
+            "messages": self.messages,
+            "edges": self.edges,
+            "pairs": self.pairs,
+            "cut_short": self.cut_short,
+        }
+
+    def summary(self, *, verbose: bool = False) -> str:
+        seed = "" if self.seed is None else f", seed {self.seed}"
+        name = self.server or f"The {self.tested}"
+        lines = [
+            f"{name} speaks {', '.join(self.versions) or 'no revision that was seen'}.",
+            f"Judged {len(self.judged)} of {len(self.judged) + len(self.not_judged)} rules: "
+            f"{self.messages} messages over {self.connections} connections "
+            f"in {self.seconds:.0f} s{seed}.",
+            *[f"Met {self.edges} of {len(EDGES)} edges and {self.pairs} pairs of moves."] * verbose,
+            *self._not_judged(verbose),
+        ]
+        return "\n".join([*map(_wrapped, lines), self.tally()])
+
+    def tally(self) -> str:
+        """The lines that end every report: what was left out, and what was found."""
+        counts = Counter(finding.level for finding in self.findings)
+        found = ", ".join(f"{counts[level]} {level}" for level in reversed(Level) if counts[level])
+        lines = [
+            *(f"In the baseline: {each.fingerprint}, {each.headline}" for each in self.known),
+            self.not_seen and f"In the baseline, but not seen: {', '.join(self.not_seen)}.",
+            self.ignored and f"Ignored: {', '.join(self.ignored)}.",
+            *(f"Warning: {warning}" for warning in self.warnings),
+            self.cut_short and f"Cut short: {self.cut_short}.",
+            f"Findings: {found or 'none'}.",
+        ]
+        return "\n".join(_wrapped(str(line)) for line in lines if line)
+
+    def _not_judged(self, verbose: bool) -> Iterator[str]:
+        for reason in dict.fromkeys(self.not_judged.values()):
+            if verbose or reason.startswith(_REMEDIABLE):
+                rules = [rule for rule, why in self.not_judged.items() if why == reason]
+                yield f"Not judged, {reason}: {', '.join(rules)}."
+
+    def __str__(self) -> str:
+        return "\n\n".join([*map(str, self.findings), self.summary(verbose=True)])
+
+
+def _wrapped(line: str) -> str:
+    return textwrap.fill(printable(line), _WIDTH, subsequent_indent="    ", break_on_hyphens=False)

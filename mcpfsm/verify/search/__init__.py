@@ -1,0 +1,1 @@
+"""Finding faults, shrinking them and confirming them, whichever role is played."""

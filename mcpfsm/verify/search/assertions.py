@@ -1,0 +1,75 @@
+"""Failures in the rules and invariants that a user has added to a machine.
+
+These are the one kind of fault that Hypothesis shrinks itself, as only it can replay them.
+"""
+
+import time
+import traceback
+from collections.abc import Collection
+
+from attrs import frozen
+
+from ...core.vocabulary import Json
+from ..play.connection import Connection
+
+#: A failed assertion is worth this many further connections.
+MOST_RERUNS = 150
+
+
+@frozen
+class FailedAssertion:
+    #: The name of the user's method.
+    method: str
+    message: str
+    trace: list[Json]
+    #: It failed on one connection only.
+    is_intermittent: bool
+
+
+class Failures:
+    """Those of one Hypothesis run, whose later examples are attempts to shrink the first."""
+
+    def __init__(
+        self, machine: type, builtin: type, known: Collection[str], seconds: float
+    ) -> None:
+        own_classes = (each for each in machine.__mro__ if each not in builtin.__mro__)
+        self._own_names = {name for each in own_classes for name in vars(each)}
+        self._known, self._seconds = known, seconds
+        self._seen: list[tuple[Connection, Exception]] = []
+        self.reruns, self._give_up = 0, 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self._seen)
+
+    def note(self, connection: Connection, error: Exception | None) -> None:
+        self.reruns += bool(self._seen)
+        if error is not None:
+            self._give_up = self._give_up or time.monotonic() + self._seconds
+            self._seen.append((connection, error))
+
+    @property
+    def is_worth_shrinking(self) -> bool:
+        first = self._seen[0][1]
+        if not isinstance(first, AssertionError) or self._method_of(first) in self._known:
+            return False
+        is_spent = time.monotonic() > self._give_up or self.reruns > MOST_RERUNS
+        return not is_spent or not self.reruns
+
+    def shortest(self) -> FailedAssertion | None:
+        """Raises the first failure if that is no assertion, and so a mistake in the machine."""
+        if not self._seen:
+            return None
+        first = self._seen[0][1]
+        if not isinstance(first, AssertionError):
+            raise first
+        method = self._method_of(first)
+        if method in self._known:
+            return None
+        alike = [pair for pair in self._seen if self._method_of(pair[1]) == method]
+        connection, error = min(alike, key=lambda pair: len(pair[0].judge.script))
+        message = str(error).strip().partition("\n")[0] or "An assertion failed."
+        return FailedAssertion(method, message, connection.judge.trace, len(alike) == 1)
+
+    def _method_of(self, error: Exception) -> str:
+        names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
+        return next((name for name in names if name in self._own_names), names[-1])

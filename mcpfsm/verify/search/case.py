@@ -1,0 +1,73 @@
+"""One piece of evidence, and all that has been learnt by playing it again."""
+
+from attrs import Factory, define
+
+from ...core.violation import Level
+from ..judge.evidence import Evidence
+from ..judge.features import Pattern, contains, in_either_era, pattern_of
+from ..rules import is_timed
+
+#: A longer script has not shrunk to its cause, or has a cause that no few steps show.
+_LONGEST_PATTERN = 12
+
+
+@define(eq=False)
+class Case:
+    #: As it was first seen.
+    first: Evidence
+    #: The shortest that has been seen since.
+    best: Evidence = Factory(lambda self: self.first, takes_self=True)
+    #: How often the best script was played on a new connection, and how often the fault showed.
+    replays: int = 0
+    hits: int = 0
+    #: For a timed rule, whether it also showed after a full wait. `None` if there was no time.
+    outlasted_timeout: bool | None = None
+    #: For evidence with a control, whether that was passed.
+    passed_control: bool = False
+    #: The patterns of other scripts that were found to bring about the same fault.
+    other_patterns: list[Pattern] = Factory(list)
+
+    @property
+    def has_repeated(self) -> bool:
+        return self.best is not self.first or self.hits > 0
+
+    @property
+    def is_intermittent(self) -> bool:
+        return self.hits < self.replays
+
+    @property
+    def pattern(self) -> Pattern | None:
+        chosen = self.best.chosen
+        if not self.has_repeated or len(chosen) > _LONGEST_PATTERN:
+            return None
+        return pattern_of([self.best.features[index] for index in chosen])
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        return [each for each in (self.pattern, *self.other_patterns) if each is not None]
+
+    def is_contained_in(self, evidence: Evidence) -> bool:
+        return any(contains(evidence.features, in_either_era(each)) for each in self.patterns)
+
+    @property
+    def verdict(self) -> Evidence | None:
+        """The evidence to report, at the level that it has earned, or `None` if it proves nothing.
+
+        A timed rule needs both a full wait and a repetition, for one of them alone may be a stall.
+        """
+        if self.first.control is not None and not self.passed_control:
+            return None
+        if not is_timed(self.best.rule):
+            may_be_stall = self.best.rests_on_timing or self.best.control is not None
+            return self.best.as_advice() if may_be_stall and not self.has_repeated else self.best
+        if self.outlasted_timeout:
+            return self.best
+        if self.first.after_short_wait:
+            return None
+        if self.outlasted_timeout is None and self.has_repeated:
+            return self.best
+        return self.first.as_advice()
+
+    @property
+    def level(self) -> Level:
+        return (self.verdict or self.best).level

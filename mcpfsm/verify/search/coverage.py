@@ -1,0 +1,37 @@
+"""What a run has done so far."""
+
+import threading
+from itertools import pairwise
+
+from attrs import Factory, define
+
+from ...core.rules.base import Rule
+from ...core.table import Edge
+from ..judge.reactions import Input, Reaction
+from ..play.connection import Connection
+
+
+@define
+class Coverage:
+    """The sets are replaced and never changed, so any thread may read them."""
+
+    connections: int = 0
+    messages: int = 0
+    edges: frozenset[Edge] = frozenset()
+    #: The pairs of moves that were made one after the other.
+    pairs: frozenset[tuple[str, str]] = frozenset()
+    judged: frozenset[Rule] = frozenset()
+    heard: frozenset[str] = frozenset()
+    reactions: frozenset[tuple[Input, Reaction]] = frozenset()
+    _lock: threading.Lock = Factory(threading.Lock)
+
+    def add(self, connection: Connection) -> None:
+        judge = connection.judge
+        with self._lock:
+            self.connections += 1
+            self.messages += sum("message" in record or "raw" in record for record in judge.trace)
+            self.edges |= judge.edges
+            self.pairs = self.pairs.union(pairwise(connection.moves))
+            self.judged |= judge.judged
+            self.heard |= judge.heard
+            self.reactions = self.reactions.union(judge.reactions())

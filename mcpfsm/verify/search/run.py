@@ -1,0 +1,173 @@
+"""One run: the survey and the fixed pass, then random orderings until the budget is spent."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from random import Random
+from typing import Any
+
+import hypothesis
+from hypothesis import HealthCheck, Phase, Verbosity, settings
+from hypothesis.errors import Flaky, Unsatisfiable
+from hypothesis.stateful import run_state_machine_as_test
+
+from ..budget import Budget
+from ..errors import Stopped, Unreachable, VerifyError
+from ..play.connection import Connection, WaitsInFull
+from ..play.machine import Machine, Run
+from ..play.role import Role
+from ..play.steering import History
+from .assertions import FailedAssertion, Failures
+from .coverage import Coverage
+from .triage import Triage
+
+#: The moves on one connection. A peer that is slow to start gets fewer connections, and longer.
+_MOVES, _MOVES_IF_SLOW, _SLOW_START = 60, 150, 0.3
+#: The most seconds for shrinking a failed assertion of the user's.
+_ASSERTION_SECONDS = 60.0
+
+_SETTINGS = settings(
+    settings.get_profile("default"),  # Not the profile that a user's tests or CI has loaded.
+    # Past ten examples Hypothesis begins to try variations of earlier ones, and a connection is too
+    # dear for that. So the search is a series of such runs.
+    max_examples=10,
+    database=None,
+    deadline=None,
+    derandomize=False,
+    phases=(Phase.generate, Phase.shrink),
+    report_multiple_bugs=False,
+    suppress_health_check=list(HealthCheck),
+    verbosity=Verbosity.quiet,
+)
+
+
+class _Enough(BaseException):
+    """Ends a Hypothesis run from inside. It is not an `Exception`, or that would be shrunk."""
+
+
+class Search:
+    def __init__(self, role: Role[Any], budget: Budget, ignore: Collection[str] = ()) -> None:
+        self.role, self.budget, self.ignore = role, budget, ignore
+        self.coverage = Coverage()
+        self.triage = Triage(role, self.connection, budget, ignore)
+        self.assertions: list[FailedAssertion] = []
+        self.is_surveyed = False
+        #: Why the search ended before it had done what it set out to do.
+        self.cut_short: str | None = None
+        self._history = History()
+        self._rounds, self._orderings = itertools.count(), itertools.count()
+
+    def _connect(self, waits_in_full: WaitsInFull) -> Connection:
+        self.budget.check()
+        connection: Connection = self.role.connect(self.budget, waits_in_full)
+        return connection
+
+    @contextmanager
+    def connection(self, waits_in_full: WaitsInFull) -> Iterator[Connection]:
+        connection = self._connect(waits_in_full)
+        try:
+            with connection:
+                yield connection
+        finally:
+            self.coverage.add(connection)
+
+    @contextmanager
+    def _visit(self) -> Iterator[Connection]:
+        # Shrinking can wait for the end of the fixed pass, unless there may be no time left then.
+        if self.budget.left < self.budget.elapsed:
+            self.triage.work()
+        with self.connection(self.triage.is_worth_full_wait) as connection:
+            connection.avoiding = self.triage.patterns_to_avoid()
+            try:
+                yield connection
+            finally:
+                self.triage.add(connection.judge.evidence.values())
+
+    def survey(self, *, with_fixed_pass: bool) -> None:
+        try:
+            self.role.survey(self._visit, with_fixed_pass=with_fixed_pass)
+            self.is_surveyed = True
+        except Unreachable as error:
+            if not self.role.is_usable:
+                raise
+            self.cut_short = str(error)
+        except Stopped:
+            if not self.budget.is_interrupted:
+                reason = f"the budget of {self.budget.seconds:g} s ended during the survey"
+                if not self.role.is_usable:
+                    raise VerifyError(f"{reason}. Raise --budget") from None
+                self.cut_short = f"{reason}, so no random ordering was tried"
+            raise
+        self.triage.work()
+
+    def explore(self, machine: type[Machine], seed: int, orderings: int | None) -> None:
+        """Play connections until it is time to stop. Any number of threads may do so at once."""
+        limit = math.inf if orderings is None else orderings
+        # A run that is bounded by a count does the same work on any machine.
+        is_slow = self.role.startup > _SLOW_START and orderings is None
+        chosen = settings(_SETTINGS, stateful_step_count=_MOVES_IF_SLOW if is_slow else _MOVES)
+        try:
+            while not self._is_late():
+                round_seed = Random(f"{seed}/{next(self._rounds)}").getrandbits(64)
+                if not self._play_round(machine, round_seed, limit, chosen):
+                    break
+        except Unreachable as error:
+            self.cut_short = str(error)
+        self.triage.work()
+
+    def _is_late(self) -> bool:
+        return self.budget.left_to_search <= 0 or self.cut_short is not None
+
+    def _play_round(
+        self, machine: type[Machine], seed: int, limit: float, chosen: settings
+    ) -> bool:
+        """One Hypothesis run, each of whose examples is a connection. False once none is left."""
+        known = {*self.ignore, *(failure.method for failure in self.assertions)}
+        seconds = min(self.budget.left / 3, _ASSERTION_SECONDS)
+        failures, has_more = Failures(machine, self.role.machine, known, seconds), True
+
+        def connect() -> Connection:
+            nonlocal has_more
+            if self.cut_short or (failures and not failures.is_worth_shrinking):
+                raise _Enough
+            if not failures:
+                self.triage.work()
+                has_more = self.budget.left_to_search > self.role.startup
+                has_more = has_more and next(self._orderings) < limit
+                if not has_more:
+                    raise _Enough
+            connection = self._connect(self.triage.is_worth_full_wait)
+            connection.avoiding = self.triage.patterns_to_avoid()
+            return connection
+
+        def on_close(connection: Connection, tried: History, error: Exception | None) -> None:
+            self.coverage.add(connection)
+            self.triage.add(connection.judge.evidence.values())
+            failures.note(connection, error)
+            if not failures:  # Or the examples that shrink one would be offered other moves.
+                self._history = self._history.merged(tried)
+
+        @hypothesis.seed(seed)
+        def factory() -> Machine:
+            return machine(
+                Run(
+                    self.role,
+                    connect,
+                    lambda: self._is_late() and not failures,
+                    self._history,
+                    on_close,
+                )
+            )
+
+        try:
+            # What a move may do depends on the peer's timing, which Hypothesis calls flaky.
+            with suppress(_Enough, Flaky, Unsatisfiable):
+                run_state_machine_as_test(factory, settings=chosen)  # type: ignore[arg-type]
+        except Exception:
+            if not failures:
+                raise
+        finally:
+            if failure := failures.shortest():
+                self.assertions = [*self.assertions, failure]
+        return has_more

@@ -1,0 +1,237 @@
+"""From evidence to a case that stands: is it new, how small can it get, and does it repeat?"""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from typing import Any, TypeAlias
+
+from ...core.rules.base import Rule
+from ...core.violation import Level
+from ..budget import Budget
+from ..errors import Unreachable
+from ..judge.evidence import Evidence
+from ..judge.features import Pattern
+from ..play.connection import Connection, WaitsInFull
+from ..play.role import Role
+from ..rules import is_fatal, is_timed
+from ..steps import Script
+from .case import Case
+from .shrink import Shrinker
+
+Connect: TypeAlias = Callable[[WaitsInFull], AbstractContextManager[Connection]]
+
+#: How many times evidence with one fingerprint is looked into.
+_MOST_ATTEMPTS = 3
+#: A fault that shows in each of the first replays is taken to be certain. Others get more.
+_LEAST_REPLAYS, _MOST_REPLAYS = 3, 12
+#: How often each candidate is tried when a race is shrunk.
+_TRIES_FOR_A_RACE = 4
+#: The most seconds for one case, however large the budget.
+_LONGEST_SHARE = 90.0
+
+
+class _ShareSpent(Exception):
+    pass
+
+
+def _never(rule: Rule) -> bool:
+    return False
+
+
+class Triage:
+    def __init__(
+        self, role: Role[Any], connect: Connect, budget: Budget, ignore: Collection[str]
+    ) -> None:
+        self._role, self._connect, self._budget, self._ignore = role, connect, budget, ignore
+        # These lists are replaced and never changed, so any thread may read them.
+        self.cases: list[Case] = []
+        #: Those that have yet to be looked into, or that the end of the run interrupted.
+        self.pending: list[Case] = []
+        #: Those that repeated after short waits, with no time left for a full one.
+        self.undecided: list[Case] = []
+        self._attempts: Counter[tuple[str, Level]] = Counter()
+        self._adding, self._working = threading.Lock(), threading.Lock()
+
+    def is_worth_full_wait(self, rule: Rule) -> bool:
+        """Once a rule has been seen broken, a short wait is enough to notice the next breach."""
+        seen = (c for c in (*self.cases, *self.pending) if c.verdict and c.best.rule is rule)
+        return rule.id not in self._ignore and next(seen, None) is None
+
+    def patterns_to_avoid(self) -> list[Pattern]:
+        fatal = (case for case in self.cases if is_fatal(case.best.rule))
+        return [pattern for case in fatal for pattern in case.patterns if pattern]
+
+    def add(self, found: Iterable[Evidence]) -> None:
+        with self._adding:
+            for evidence in found:
+                key = evidence.fingerprint, evidence.level
+                alike = sum((c.first.fingerprint, c.first.level) == key for c in self.pending)
+                is_wanted = alike < (_MOST_ATTEMPTS if is_fatal(evidence.rule) else 1)
+                if is_wanted and not self._is_known(evidence):
+                    self.pending = sorted([*self.pending, Case(evidence)], key=_urgency)
+
+    def work(self) -> None:
+        """Look into the pending cases, gravest first. One thread does so for all."""
+        if not self._working.acquire(blocking=False):
+            return
+        try:
+            while self.pending:
+                case = self.pending[0]
+                if not self._is_known(case.first):
+                    self._attempts[case.first.fingerprint, case.first.level] += 1
+                    with suppress(Unreachable):  # A server at a URL may be gone for good.
+                        self._look_into(case)
+                    self._file(case)
+                with self._adding:
+                    self.pending = [each for each in self.pending if each is not case]
+        finally:
+            self._working.release()
+
+    def _is_known(self, evidence: Evidence) -> bool:
+        attempts = self._attempts[evidence.fingerprint, evidence.level]
+        if evidence.rule.id in self._ignore:
+            return True
+        for case in self.cases:
+            if case.best.rule is not evidence.rule or case.level.rank < evidence.level.rank:
+                continue
+            is_same = case.best.fingerprint == evidence.fingerprint
+            if not is_fatal(evidence.rule):
+                # One report of a lesser breach is enough.
+                if is_same or evidence.level is Level.ADVICE or evidence.level is not case.level:
+                    return True
+            # Another way to a fatal fault is worth knowing, in order to avoid it.
+            elif (is_same and (not case.patterns or case.level is Level.ADVICE)) or (
+                (is_same or is_timed(evidence.rule)) and case.is_contained_in(evidence)
+            ):
+                return True
+        return attempts >= _MOST_ATTEMPTS and any(
+            case.best.rule is evidence.rule and case.level.rank >= evidence.level.rank
+            for case in self.cases
+        )
+
+    def _look_into(self, case: Case) -> None:
+        first = case.first
+        if first.control is not None:
+            case.passed_control = self._passes_control(first)
+            if not case.passed_control:
+                return
+        # Most short waits that run out were a stall, and one replay is enough to show that.
+        if first.after_short_wait and not self._reproduce(first.chosen_script, first):
+            case.outlasted_timeout = False
+            return
+        # What is left goes in equal shares to the pending cases and to those yet to be found.
+        share = min(self._budget.left / (len(self.pending) + 2), _LONGEST_SHARE)
+        if first.level is Level.ADVICE:
+            share /= 2
+        start = time.monotonic()
+        self._shrink(case, start + 0.7 * share, tries=1)
+        if self._twin_of(case) is not None:
+            return
+        self._count_hits(case, start + share)
+        if case.is_intermittent:
+            before = case.best
+            self._shrink(case, start + 1.5 * share, tries=_TRIES_FOR_A_RACE)
+            if case.best is not before:
+                self._count_hits(case, start + 2 * share)
+        if is_timed(case.best.rule):
+            self._wait_in_full(case)
+
+    def _passes_control(self, evidence: Evidence) -> bool:
+        return self._role.passes_control(evidence, partial(self._connect, _never))
+
+    def _reproduce(
+        self, script: Script, like: Evidence, *, in_full: bool = False
+    ) -> Evidence | None:
+        """Play the script on a new connection, and return the same breach, or a graver one."""
+        rules = {like.rule} if in_full else self._role.same_fault_as(like.rule)
+        # A timed fault is told by its steps alone, which is what shrinking changes.
+        fingerprint = like.fingerprint if like.stderr else None
+
+        def matches() -> list[Evidence]:
+            return [
+                evidence
+                for evidence in connection.judge.evidence.values()
+                if evidence.rule in rules
+                and evidence.level.rank >= like.level.rank
+                and (like.provocation or not evidence.provocation)
+                and (fingerprint in (None, evidence.fingerprint) or len(like.chosen) > 12)
+            ]
+
+        with self._connect(lambda rule: in_full and rule is like.rule) as connection:
+            connection.play(script, until=matches)
+        standing = (e for e in matches() if e.control is None or self._passes_control(e))
+        return max(standing, key=lambda evidence: evidence.level.rank, default=None)
+
+    def _shrink(self, case: Case, until: float, *, tries: int) -> None:
+        trials = 0
+
+        def trial(script: Script) -> Script | None:
+            nonlocal trials
+            for _ in range(tries):
+                if trials and time.monotonic() > until:
+                    raise _ShareSpent
+                trials += 1
+                if found := self._reproduce(script, case.best):
+                    case.best, case.replays, case.hits = found, 0, 0
+                    return found.chosen_script
+            return None
+
+        best = case.best
+        subject = best.key_step if best.subject is None else best.subject
+        position = None if subject is None else sum(i <= subject for i in best.chosen) - 1
+        with suppress(_ShareSpent):
+            Shrinker(best.chosen_script, self._role.simplifier, trial).shrink(position)
+
+    def _count_hits(self, case: Case, until: float) -> None:
+        while case.replays < (_MOST_REPLAYS if case.is_intermittent else _LEAST_REPLAYS):
+            if time.monotonic() > until and (case.replays or case.has_repeated):
+                return
+            is_hit = self._reproduce(case.best.chosen_script, case.best) is not None
+            case.replays, case.hits = case.replays + 1, case.hits + is_hit
+
+    def _wait_in_full(self, case: Case) -> None:
+        """Short waits may have taken slowness for the fault, and led the shrinking astray."""
+        first = case.first
+        tries = _MOST_REPLAYS if case.is_intermittent and case.hits else 1
+        attempts = [case.best] * tries + [first] * (
+            case.best is not first and not first.after_short_wait
+        )
+        for evidence in attempts:
+            if self._budget.left < 1.2 * self._role.timeout + 3 * self._role.startup:
+                return
+            again = self._reproduce(evidence.chosen_script, evidence, in_full=True)
+            case.outlasted_timeout = again is not None
+            if again is not None:
+                if evidence is not case.best:
+                    case.replays = case.hits = 1
+                case.best = again
+                return
+
+    def _twin_of(self, new: Case) -> Case | None:
+        """The case that stands already, if this is only another way to the same fault."""
+        for case in self.cases:
+            is_as_grave = case.level.rank >= new.best.level.rank
+            if case.best.fingerprint == new.best.fingerprint and is_as_grave:
+                return case
+        return None
+
+    def _file(self, new: Case) -> None:
+        twin = self._twin_of(new)
+        if twin is not None and (twin.has_repeated or not new.has_repeated):
+            twin.other_patterns += new.patterns
+        elif new.verdict is None:
+            if new.outlasted_timeout is None and new.has_repeated:
+                self.undecided = [*self.undecided, new]
+        else:
+            same = [case for case in self.cases if case.best.fingerprint == new.best.fingerprint]
+            if all(case.level.rank <= new.level.rank for case in same):
+                new.other_patterns += [pattern for case in same for pattern in case.patterns]
+                self.cases = [*(case for case in self.cases if case not in same), new]
+
+
+def _urgency(case: Case) -> tuple[int, bool, int]:
+    first = case.first
+    return -first.level.rank, first.after_short_wait, len(first.script)

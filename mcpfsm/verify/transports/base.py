@@ -1,0 +1,126 @@
+"""What a transport is: one connection, with a blocking interface that Hypothesis can drive."""
+
+import asyncio
+import math
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, MutableMapping
+from typing import Literal, TypeAlias
+
+from attrs import frozen
+
+from ...core.wire import Limits
+from ..steps import Step
+
+LIMITS = Limits(nesting=512)
+
+_LOOPS: MutableMapping[threading.Thread, asyncio.AbstractEventLoop] = weakref.WeakKeyDictionary()
+
+
+@frozen
+class Output:
+    """The bytes of one message from the peer."""
+
+    data: bytes
+    exchange: int | None = None
+
+
+@frozen
+class Ended:
+    """The peer is gone."""
+
+    #: Completes "The server ...".
+    how: str
+    stderr: str = ""
+    #: It ended with a status other than 0, a signal or an exception.
+    failed: bool = False
+    #: It ended an HTTP session, as it may at any time.
+    is_expiry: bool = False
+
+
+@frozen(kw_only=True)
+class HttpReply:
+    """How an HTTP exchange went, apart from the messages that it carried."""
+
+    #: The index of the step that led to it.
+    exchange: int
+    #: The step's own POST, the GET that follows a handshake, or a ping in a deleted session.
+    purpose: Literal["message", "stream", "after-delete"] = "message"
+    revision: str | None = None
+    #: `None` if we hung up, or the exchange broke off.
+    status: int | None = None
+    #: The name of the error with which it broke off.
+    failure: str = ""
+    has_body: bool = False
+    is_stream: bool = False
+    #: The code of the JSON-RPC error in a plain JSON body.
+    code: object = None
+    is_answered: bool = False
+    #: Its stream ended, but can be taken up again.
+    is_resumable: bool = False
+    has_session: bool = False
+    #: The session id that it issued.
+    new_session: str | None = None
+    #: The server is on this machine.
+    is_local: bool = False
+
+
+Arrival: TypeAlias = Output | Ended | HttpReply
+
+
+def thread_loop() -> asyncio.AbstractEventLoop:
+    """One loop for all of a thread's connections, as a `Server` may hold objects bound to it."""
+    thread = threading.current_thread()
+    if thread not in _LOOPS:
+        _LOOPS[thread] = asyncio.new_event_loop()
+        weakref.finalize(thread, _LOOPS[thread].close)
+    return _LOOPS[thread]
+
+
+class Transport(ABC):
+    """Its event loop runs only inside its methods, so nothing happens between two calls."""
+
+    is_http = False
+    #: The peer answers inside `send`, so there is never anything to wait for.
+    is_instant = False
+
+    def __init__(self) -> None:
+        self._loop = thread_loop()
+        #: How much longer the run may take. A transport that has to block looks at this.
+        self.seconds_left: Callable[[], float] = lambda: math.inf
+        self._arrivals: list[Arrival] = []
+        self._woken: asyncio.Future[None] | None = None
+
+    @abstractmethod
+    def send(self, step: Step, exchange: int) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Leave nothing behind: no process, no session."""
+
+    def poll(self, seconds: float) -> list[Arrival]:
+        """Wait until something has arrived, but no longer than this, and take it."""
+        if not (self._arrivals or self.is_instant):
+            self._woken = self._loop.create_future()
+            timer = self._loop.call_later(seconds, self._wake)
+            self._loop.run_until_complete(self._woken)
+            timer.cancel()
+        arrivals, self._arrivals = self._arrivals, []
+        return arrivals
+
+    def diagnose(self) -> str | None:
+        """Why the peer's answers cannot be read, if it speaks some other transport."""
+        return None
+
+    def has_processes(self) -> bool | None:
+        """Whether any process of the peer's still runs, or `None` if that cannot be seen."""
+        return None
+
+    def _arrive(self, arrival: Arrival) -> None:
+        self._arrivals.append(arrival)
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._woken is not None and not self._woken.done():
+            self._woken.set_result(None)

@@ -1,0 +1,56 @@
+"""A server that is a child process, on its stdin and stdout."""
+
+import asyncio
+from collections.abc import Sequence
+
+from ...aio.process import ServerProcess
+from ..errors import Unreachable
+from .base import Ended
+from .stream import StreamTransport
+
+_BETWEEN_PIECES = 0.01
+#: For each of the two stages of stopping a process: the end of its input, and then a signal.
+_EXIT_PATIENCE = 0.25
+_STDERR_BYTES = 256 * 1024
+
+
+def ending_of(status: int | None, stderr: str) -> Ended:
+    """How a process ended, from its exit status. With none, it has only closed its output."""
+    if status is None:
+        return Ended("closed its output", stderr)
+    how = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
+    return Ended(how, stderr, failed=status != 0)
+
+
+class ProcessTransport(StreamTransport):
+    def __init__(self, command: Sequence[str]) -> None:
+        super().__init__()
+        self._stderr = bytearray()
+        starting = ServerProcess.start(command, self._read, self._on_end, on_stderr=self._on_stderr)
+        try:
+            self._process = self._loop.run_until_complete(starting)
+        except OSError as error:
+            raise Unreachable(f"cannot run {command[0]}: {error.strerror}") from None
+
+    def close(self) -> None:
+        self._loop.run_until_complete(self._process.stop(_EXIT_PATIENCE))
+
+    def has_processes(self) -> bool:
+        return self._process.has_descendants
+
+    def _on_stderr(self, data: bytes) -> None:
+        self._stderr += data
+        del self._stderr[:-_STDERR_BYTES]
+
+    def _on_end(self) -> None:
+        self._read(b"\n")
+        self._arrive(ending_of(self._process.exit_status, self._stderr.decode(errors="replace")))
+
+    def _pause(self) -> None:
+        self._loop.run_until_complete(asyncio.sleep(_BETWEEN_PIECES))
+
+    def _write(self, data: bytes) -> None:
+        self._process.write(data)
+
+    def _end_output(self) -> None:
+        self._process.close_stdin()

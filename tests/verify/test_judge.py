@@ -1,0 +1,273 @@
+"""Who is to blame, on transcripts whose times are given and not measured."""
+
+import json
+
+import pytest
+
+from mcpfsm.verify.judge.profile import Profile, work_of
+from mcpfsm.verify.judge.server import ServerJudge
+from mcpfsm.verify.judge.stderr import first_error
+from mcpfsm.verify.steps import Step
+from mcpfsm.verify.transports.base import Ended, Output
+
+META = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "io.modelcontextprotocol/clientInfo": {"name": "c", "version": "1"},
+}
+SLEEP = {"name": "sleep", "arguments": {}}
+
+
+def ask(id, method, **params):
+    return "client", {"id": id, "method": method, "params": params}
+
+
+def tell(method, sender="client", **params):
+    return sender, {"method": f"notifications/{method}", "params": params}
+
+
+def result(id, **body):
+    return "server", {"id": id, "result": body}
+
+
+def error(id, code, **data):
+    return "server", {"id": id, "error": {"code": code, "message": "", "data": data}}
+
+
+AGREED = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
+OPENING = [
+    ask(0, "initialize", **AGREED, clientInfo={}),
+    result(0, **AGREED, serverInfo={}),
+    tell("initialized"),
+]
+RUNNING = [*OPENING, ask(1, "tools/call", **SLEEP), ask(2, "ping"), result(2)]
+CANCELLED = [*RUNNING, tell("cancelled", requestId=1)]
+CRASH, EXIT = ("server", None), ("server", 0)
+LISTED = [*OPENING, ask(1, "tools/list"), result(1, tools=[1], nextCursor="a")]
+
+
+def judge_after(*events, is_http=False):
+    """A number among the events moves the clock. The sleep takes 1."""
+    profile, now = Profile(5, capabilities={"2026-07-28": {}}), 0.0
+    sleep, listing = ask(1, "tools/call", **SLEEP)[1], ask(1, "tools/list")[1]
+    profile.claimed_versions = {"2025-06-18", "2025-11-25"}
+    profile.durations[work_of(sleep)] = 1.0
+    profile.served = {(work_of(m), modern) for m in (sleep, listing) for modern in (False, True)}
+    judge = ServerJudge(profile, is_http=is_http)
+    for event in events:
+        match event:
+            case float():
+                now = event
+            case "client", message:
+                judge.note_step(Step({"jsonrpc": "2.0", **message}), now)
+            case "server", None:
+                judge.note_end(Ended("exited with status 1", failed=True), now)
+            case "server", 0:
+                judge.note_end(Ended("exited with status 0"), now)
+            case "server", message:
+                judge.note_output(Output(json.dumps({"jsonrpc": "2.0", **message}).encode()), now)
+    return judge
+
+
+def verdicts(*events, is_http=False):
+    return {
+        f"{s.violation.level} {s.violation.rule}{' if cancellable' if s.control else ''}"
+        for s in judge_after(*events, is_http=is_http).evidence.values()
+    }
+
+
+CASES = {
+    "a crash": ([*OPENING, CRASH], {"must crash"}),
+    "a crash at an early request": ([ask(1, "tools/list"), CRASH], {"advice crash"}),
+    "a crash at an unknown cancel": (
+        [*OPENING, tell("cancelled", requestId=9), CRASH],
+        {"advice crash"},
+    ),
+    "an exit after a refused version": ([OPENING[0], error(0, -32602), CRASH], set()),
+    "an exit after a counter-offer": (
+        [
+            ask(0, "initialize", **AGREED | {"protocolVersion": "1999"}, clientInfo={}),
+            *OPENING[1:],
+            CRASH,
+        ],
+        set(),
+    ),
+    "an orderly exit": ([*OPENING, ask(1, "ping"), EXIT], {"advice crash"}),
+    "an orderly exit in place of an answer": (
+        [*OPENING, ask(1, "ping"), result(1), ask(2, "tools/list"), EXIT],
+        {"must crash"},
+    ),
+    "a version that it supports, not echoed": (
+        [
+            ask(0, "initialize", **AGREED | {"protocolVersion": "2025-06-18"}, clientInfo={}),
+            OPENING[1],
+        ],
+        {"must version-answer"},
+    ),
+    "a counter-offer": (
+        [
+            ask(0, "initialize", **AGREED | {"protocolVersion": "2024-11-05"}, clientInfo={}),
+            OPENING[1],
+        ],
+        set(),
+    ),
+    "a ping result with a member": (
+        [*OPENING, ask(1, "ping"), result(1, a=1)],
+        {"must ping-reply"},
+    ),
+    "a ping result with _meta": ([*OPENING, ask(1, "ping"), result(1, _meta={})], set()),
+    "a malformed answer to a notification": (
+        [*OPENING, ("server", {"id": None, "result": None})],
+        {"must notification-one-way"},
+    ),
+    "a crash at params that are an array": (
+        [*OPENING, ("client", {"id": 1, "method": "ping", "params": []}), CRASH],
+        {"advice crash"},
+    ),
+    "a last page": ([*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=[2])], set()),
+    "a page that comes again": (
+        [*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=[1], nextCursor="a")],
+        {"should pagination"},
+    ),
+    "one cursor for every page": (
+        [*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=[2], nextCursor="a")],
+        set(),
+    ),
+    "its own cursor refused": (
+        [*LISTED, ask(2, "tools/list", cursor="a"), error(2, -32602)],
+        {"should pagination"},
+    ),
+    "an unknown cursor served": (
+        [*LISTED, ask(2, "tools/list", cursor="no-such-cursor"), result(2, tools=[1])],
+        {"should pagination"},
+    ),
+    "an unknown cursor ignored by a list with one page": (
+        [*OPENING, ask(1, "tools/list", cursor="no-such-cursor"), result(1, tools=[])],
+        set(),
+    ),
+    "an unknown method served": (
+        [*OPENING, ask(1, "mcpfsm/unknown"), result(1)],
+        {"advice unknown-method"},
+    ),
+    "an answer that crosses its cancel": ([*CANCELLED, 1.0, result(1, content=[])], set()),
+    "an error that the cancel provokes": ([*CANCELLED, 0.1, error(1, 0)], {"should cancel-stop"}),
+    "an error that may have come anyway": (
+        [*OPENING, ask(1, "tools/call", **SLEEP), tell("cancelled", requestId=1), error(1, 0)],
+        set(),
+    ),
+    "a cancel that was read, and ignored": (
+        [*CANCELLED, ask(3, "ping"), result(3), 1.0, result(1, content=[])],
+        {"should cancel-stop if cancellable", "advice cancel-stop"},
+    ),
+    "a cancel that was read too late": (
+        [*CANCELLED, ask(3, "ping"), 0.9, result(3), 1.0, result(1, content=[])],
+        {"advice cancel-stop"},
+    ),
+    "a refused ping": ([*OPENING, ask(1, "ping"), error(1, -32601)], {"must ping-reply"}),
+    "another request's result": (
+        [*OPENING, ask(1, "tools/list"), result(1, content=[])],
+        {"must result-matches"},
+    ),
+    "answers under an id that the client used twice": (
+        [*RUNNING, ask(1, "ping"), result(1), result(1, content=[])],
+        set(),
+    ),
+    "a list that is refused later": (
+        [ask(1, "tools/list", _meta=META), error(1, -32600)],
+        {"must stateless"},
+    ),
+    "a list that is refused in the other era": (
+        [*OPENING, ask(1, "tools/list", _meta=META), error(1, -32600)],
+        {"advice stateless"},
+    ),
+    "a 2026-07-28 request served in the era of the handshake": (
+        [
+            ask(7, "server/discover", _meta=META),
+            error(7, -32022, supported=["2026-07-28"]),
+            *OPENING,
+            ask(1, "tools/list", _meta=META),
+            result(1, tools=[]),
+        ],
+        set(),
+    ),
+    "an id whose type changed into an earlier one": (
+        [*OPENING, ask("0", "ping"), result(0)],
+        {"must response-id"},
+    ),
+    "a rate limit": ([ask(1, "tools/list", _meta=META), error(1, 429)], set()),
+    "the wrong error for a missing _meta field": (
+        [ask(1, "tools/list", _meta=dict([*META.items()][:1])), error(1, -32600)],
+        {"must request-meta"},
+    ),
+    "the wrong error for an unknown version": (
+        [ask(1, "tools/list", _meta={**META, next(iter(META)): "1999-01-01"}), error(1, -32600)],
+        {"must version-reject"},
+    ),
+    "service before initialize": (
+        [ask(1, "tools/list"), result(1, tools=[])],
+        {"advice early-service"},
+    ),
+}
+
+
+@pytest.mark.parametrize(("events", "verdict"), CASES.values(), ids=CASES)
+def test_verdict(events, verdict):
+    assert verdicts(*events) == verdict
+
+
+def test_over_http_a_cancelled_post_may_be_answered():
+    assert verdicts(*CANCELLED, 0.1, error(1, 0), is_http=True) == {"advice cancel-stop"}
+
+
+@pytest.mark.parametrize(("echoed", "owed"), [("7", ["1"]), ("seven", [])])
+def test_an_answer_counts_for_a_lookalike_id_only_if_the_server_may_change_types(echoed, owed):
+    calls = [ask(1, "tools/call", **SLEEP), ask("1", "tools/call", **SLEEP)]
+    events = [*OPENING, ask(echoed, "ping"), result(echoed), *calls, tell("cancelled", requestId=1)]
+    requests = judge_after(*events, result(1, content=[])).requests
+    assert [request.id for request in requests.awaited] == owed
+
+
+PYTHON_GROUP = """\
+INFO Processing request
+  + Exception Group Traceback (most recent call last):
+  |   File "server.py", line 9, in run
+  | ExceptionGroup: unhandled errors in a TaskGroup (1 sub-exception)
+  +-+---------------- 1 ----------------
+    | Traceback (most recent call last):
+    |   File "session.py", line 129, in respond
+    |     assert not self._completed
+    | AssertionError: Request 7 already responded to
+    +------------------------------------
+Traceback (most recent call last):
+  File "stdio.py", line 80, in write
+anyio.ClosedResourceError
+"""
+NODE = """\
+/srv/index.js:12
+    throw error;
+TypeError [ERR_X]: Cannot read properties of undefined (reading 'id')
+    at Server.onCancel (/srv/index.js:12:9)
+Error: write EPIPE
+"""
+
+
+@pytest.mark.parametrize(
+    ("stderr", "signature", "later"),
+    [
+        (PYTHON_GROUP, "AssertionError Request already responded to in respond", "ClosedResource"),
+        (
+            NODE,
+            "TypeError ERR_X Cannot read properties of undefined reading in Server.onCancel",
+            "EPIPE",
+        ),
+    ],
+)
+def test_the_first_error_on_stderr_is_shown_and_signed(stderr, signature, later):
+    shown, signed = first_error(stderr)
+    assert signed == signature
+    assert signature.split()[0] in shown
+    assert later not in shown
+
+
+def test_stderr_with_no_error_has_no_signature():
+    assert first_error("starting\nbye") == ("starting\nbye", "")
