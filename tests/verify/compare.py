@@ -16,7 +16,7 @@ from mcpfsm.verify.rules import ALL_RULES
 from mcpfsm.verify.search import assertions, triage
 from tests.verify.targets import FAULTY_CALLS, ORDERING_FAULTS, client_messages, faulty
 
-SEEDS, CONNECTIONS = range(1, 11), 10
+SEEDS, CONNECTIONS = range(1, 31), 10
 #: Those that can be switched on together, and then told apart by their rules.
 TOGETHER = (
     *("reused-token", "cancel-older-call", "resubscribe", "probe-between-batches"),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Set
 
 from ...core.methods import INPUT_METHODS, LISTEN_FILTERS, RESOURCE_UPDATED
+from ...core.rules import tasks
 from ...core.rules.base import Rule
 from ...core.table import EDGES
 from ...core.vocabulary import CLIENT
@@ -30,6 +31,7 @@ _ALWAYS = rules_named(
     *("notification-one-way", "no-batch", "server-waits"),
 )
 _CANCELLING = rules_named("cancel-stop", "cancel-silence")
+_OF_TASKS = {rule for rule in _OBSERVED if rule.guard.__module__ == tasks.__name__}
 _AT_EXIT = rules_named("unanswered")
 _STDIO_ONLY = rules_named("stdio-lines") | {EXIT_ON_EOF, CHILDREN_EXIT} | _AT_EXIT | ONE_STREAM_ONLY
 #: A rule that shares a busy edge is tested only if the server has sent one of these.
@@ -59,6 +61,8 @@ def reasons_unjudged(
     def reason(rule: Rule) -> str | None:
         if rule in (_STDIO_ONLY if is_http else STATUS_RULES):
             return "as that takes the other transport"
+        if rule in _OF_TASKS:
+            return "as verify does not start tasks"
         is_spoken = not profile.capabilities.keys().isdisjoint(rule.levels)
         if rule in tested and is_spoken:
             return None

@@ -124,8 +124,8 @@ def move(
             machine._make_move(partial(play, machine), **drawn)
 
         make_move.__name__, make_move.__qualname__ = play.__name__, play.__qualname__
-        declared: Callable[..., None] = precondition(is_possible)(rule(**arguments)(make_move))
-        return declared
+        as_rule: Callable[..., None] = rule(**arguments)(make_move)
+        return precondition(is_possible)(as_rule)
 
     return declare
 
