@@ -1,22 +1,55 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BASE_INSTALLED := $(VENV)/base-installed
 INSTALLED := $(VENV)/installed
 
+.PHONY: test-install test-lowest test-newest
 .PHONY: verify-faults verify-sdks
 .PHONY: conformance demo test lint format diagrams prove mutants bench soak fuzz clean
 
-demo: $(INSTALLED)
+demo: $(BASE_INSTALLED)
 	@$(BIN)/python examples/walkthrough.py
+
+$(BASE_INSTALLED): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --editable '.[all]' --group dev
-	touch $@
+	touch $(BASE_INSTALLED) $@
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest
+
+# Installs from a wheel and from a git URL, and runs every command.
+test-install: $(INSTALLED)
+	$(BIN)/python -m pytest tests/installing/commands.py
+
+QUICK_TESTS ?= tests/released tests/core tests/aio tests/http tests/cli tests/trace
+
+# The quick tests, with the lowest version of each dependency that pyproject.toml allows.
+LOWEST := .tools/lowest
+test-lowest: $(INSTALLED)
+	$(PYTHON) -m venv --clear --without-pip $(LOWEST)
+	$(BIN)/python tests/installing/lowest_versions.py > $(LOWEST)/constraints.txt
+	$(BIN)/python -m pip --python $(LOWEST) install --quiet --editable '.[all]' --group test \
+	  --constraint $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pytest $(QUICK_TESTS)
+
+# The quick tests on the newest Python. Needs micromamba, unless NEWEST_PYTHON is the path of one.
+NEWEST := .tools/newest
+NEWEST_PYTHON ?= .tools/python-3.15/bin/python
+test-newest: $(INSTALLED) $(NEWEST_PYTHON)
+	$(NEWEST_PYTHON) -m venv --clear --without-pip $(NEWEST)
+	$(BIN)/python -m pip --python $(NEWEST) install --quiet --editable '.[all]' --group test
+	$(NEWEST)/bin/python -m pytest $(QUICK_TESTS)
+
+.tools/python-%/bin/python:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/python-$* --channel conda-forge python=$*
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
