@@ -29,7 +29,9 @@ test: $(INSTALLED)
 test-install: $(INSTALLED)
 	$(BIN)/python -m pytest tests/installing/commands.py
 
-QUICK_TESTS ?= tests/released tests/core tests/aio tests/http tests/cli tests/trace
+# Tests that use every dependency, without the long searches and the official SDKs.
+QUICK_TESTS ?= tests/released tests/core tests/aio tests/http tests/cli tests/trace \
+  tests/verify/test_http.py -k 'not test_orderings and not test_official'
 
 # The quick tests, with the lowest version of each dependency that pyproject.toml allows.
 LOWEST := .tools/lowest

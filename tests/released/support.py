@@ -103,7 +103,8 @@ def redis_server():
                 while not Path(folder, "socket").exists():
                     assert process.poll() is None, "redis-server did not start"
                     time.sleep(0.01)
-                with redis.Redis.from_url(url, decode_responses=True) as client:
+                # With protocol 3, the blocking client of redis 8.0.0 fails on a Unix socket.
+                with redis.Redis.from_url(url, decode_responses=True, protocol=2) as client:
                     yield url, client
             finally:
                 process.terminate()
