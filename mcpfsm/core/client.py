@@ -14,11 +14,13 @@ from .rules.base import UNKNOWN
 from .rules.capabilities import method_known, negotiated_only
 from .vocabulary import (
     CLIENT,
+    HEADER_MISMATCH,
     META_CAPABILITIES,
     META_CLIENT_INFO,
     META_LOG_LEVEL,
     META_SERVER_INFO,
     META_VERSION,
+    MISSING_CAPABILITY,
     MODERN,
     SERVER,
     UNSUPPORTED_VERSION,
@@ -183,7 +185,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         ):
             versions = ", ".join(quote(version) for version in offered[:8])
             self._leave(f"no usable version: the server offers {versions or 'none'}")
-        elif self.config.handshake_versions and not self._offered:
+        elif self.config.handshake_versions and not self._offered and not _bars_fallback(outcome):
             self._send_initialize()
         else:
             self._leave(f"server/discover failed: {_describe(outcome)}")
@@ -247,6 +249,12 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         for pending in ledger:
             if pending.id in self._opening_ids or pending in ledger.listens:
                 self._give_up(pending, "closed", self._close_reason)
+
+
+def _bars_fallback(outcome: Response | Failed) -> bool:
+    """Whether it is an error that only a 2026-07-28 server sends, and no other version mends."""
+    error = outcome.error if isinstance(outcome, Response) else None
+    return error is not None and error["code"] in (HEADER_MISMATCH, MISSING_CAPABILITY)
 
 
 def _supported_by(outcome: Response | Failed) -> list[object] | None:

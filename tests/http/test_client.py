@@ -12,6 +12,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 
+from mcpfsm import Limits
 from mcpfsm.aio import Client, ConnectionClosed, RequestTimeout, RpcError
 from mcpfsm.aio.http import HttpApp
 from tests.http.harness import LEGACY, MODERN, Tools, real
@@ -231,6 +232,16 @@ async def test_an_event_stream_is_read_as_servers_really_send_it(layout, charset
 
     async with hosting(scripted(reply)) as url, Client(url, versions=[LEGACY]) as client:
         assert await client.request("tools/list") == {"text": "é✓"}
+
+
+@real
+async def test_an_event_past_the_limit_fails_its_request_and_is_not_asked_for_again():
+    stream = events(f"id: 1\ndata:\n\ndata: {'x' * 600_000}\n\n")
+    app = scripted(lambda _, message: message.get("method") == "tools/list" and stream)
+    options = {"versions": [LEGACY], "limits": Limits(message_bytes=500_000)}
+    async with hosting(app) as url, Client(url, **options) as client:
+        with pytest.raises(ConnectionClosed, match="500000 byte limit"):
+            await client.request("tools/list")
 
 
 @pytest.mark.parametrize(("status", "calls_that_fail"), [(410, 0), (400, 1)])

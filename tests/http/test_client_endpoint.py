@@ -104,9 +104,9 @@ def error(code, message="No."):
 @pytest.mark.parametrize(
     ("status", "members", "reason"),
     [
-        (400, error(-32020, "Header mismatch"), "error -32020, Header mismatch"),
-        (400, error(-32021), "error -32021, No."),
-        (200, error(-32021), "error -32021, No."),
+        (400, error(-32020, "Header mismatch"), 'error -32020, "Header mismatch"'),
+        (400, error(-32021), 'error -32021, "No."'),
+        (200, error(-32021), 'error -32021, "No."'),
         (503, error(-32603, "Draining"), "the server answered HTTP 503: Draining"),
         *((status, {}, f"the server answered HTTP {status}") for status in (429, 502, 503, 504)),
     ],

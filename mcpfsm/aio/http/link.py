@@ -105,13 +105,14 @@ class HttpLink(ClientDriver):
             self._loop.call_later(_CANCEL_AGAIN_SECONDS, self._abort, exchange)
 
     async def _run(self, exchange: ClientExchange) -> None:
-        failure = None
+        failure, unreadable = None, False
         try:
             async with self._connections.send(exchange) as response:
                 await self._read(exchange, response)
         except Exception as error:  # Whatever it is, the caller must not be left to time out.
             failure = self._explain(error)
-        self._endpoint.end(exchange, failure)
+            unreadable = isinstance(error, httpx2.SSEError | httpx2.DecodingError)
+        self._endpoint.end(exchange, failure, unreadable=unreadable)
         self.flush()
 
     async def _read(self, exchange: ClientExchange, response: httpx2.Response) -> None:

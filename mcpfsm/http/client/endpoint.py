@@ -189,17 +189,25 @@ class ClientEndpoint:
         """Whether to stop reading this stream, as it asks faster than the server takes answers."""
         return exchange in self._asking and self._schedule.has_backlog
 
-    def end(self, exchange: ClientExchange, failure: str | None = None) -> None:
-        """The exchange is over. `failure` says how, if it broke."""
+    def end(
+        self, exchange: ClientExchange, failure: str | None = None, *, unreadable: bool = False
+    ) -> None:
+        """The exchange is over. `failure` says how, if it broke.
+
+        A stream is `unreadable` if its content was at fault, as with an event past the limit.
+        Resuming it would only bring the same again.
+        """
         transfer = self._forget(exchange)
         if transfer is None:
             return
+        if unreadable:
+            transfer.cursor.last_event_id = ""
         if transfer.purpose is Purpose.STREAM:
             self._reopen_stream(exchange, transfer)
         elif self._is_unanswered(transfer) and statuses.can_resume(exchange, transfer):
             # A server may close a stream early and be polled. The request's timeout ends this.
             self._schedule.start_in(transfer.cursor.retry_seconds, transfer)
-        elif exchange.verb == "GET":
+        elif exchange.verb == "GET" and not exchange.is_stream:
             reason = f"the server closed the stream, and resuming it got HTTP {exchange.status}"
             self._conclude(transfer, reason)
         elif statuses.says_session_is_gone(exchange):
@@ -215,7 +223,7 @@ class ClientEndpoint:
     def _queue(self, message: Json, body: bytes) -> None:
         transfer = self._session.transfer_of(message, body)
         if transfer.method == "notifications/cancelled":
-            cancelled = self._unanswered.get(member(message, "params")["requestId"])
+            cancelled = self._unanswered.get(member(message, "params").get("requestId"))
             if cancelled is not None:
                 self._let_go(cancelled, has_answer=False)
             # In 2026-07-28, hanging up is the cancel.
@@ -252,10 +260,7 @@ class ClientEndpoint:
     # Receiving.
 
     def _receive(self, exchange: ClientExchange, value: Any, body: bytes) -> None:
-        transfer, error = self._open[exchange], statuses.error_in(value)
-        if error and error["code"] in statuses.MODERN_REFUSALS and self._may_fall_back(transfer):
-            self._leave(f"error {error['code']}, {statuses.text_of(error)}")
-            return
+        transfer = self._open[exchange]
         if transfer.method == "tools/list" and transfer.modern_headers and isinstance(value, dict):
             self._session.learn_tools(member(value, "result"))
         if isinstance(value, list) or (
@@ -331,19 +336,12 @@ class ClientEndpoint:
     def _lose(self, request: Transfer, reason: str, status: int | None = None) -> None:
         if request.request_id is None or not self._unanswered.pop(request.request_id, None):
             return
-        if status in statuses.TRY_LATER and self._may_fall_back(request):
-            self._leave(reason)
+        is_opening = self._dispatcher.agreement is None and not self._sent_initialize
+        if is_opening and request.method == "server/discover" and status in statuses.TRY_LATER:
+            # The dispatcher would take a lost probe for the sign of an old server.
+            self._take(self._dispatcher.shutdown(f"server/discover failed: {reason}", drain=0))
         else:
             self._take(self._dispatcher.lose(request.request_id, reason))
-
-    # The probe. Left to itself, the dispatcher takes its failure for the sign of an old server.
-
-    def _may_fall_back(self, request: Transfer) -> bool:
-        is_opening = self._dispatcher.agreement is None and not self._sent_initialize
-        return is_opening and request.method == "server/discover"
-
-    def _leave(self, reason: str) -> None:
-        self._take(self._dispatcher.shutdown(f"server/discover failed: {reason}", drain=0))
 
     # The session.
 

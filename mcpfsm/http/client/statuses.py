@@ -1,6 +1,6 @@
 """What a reply's status means to a client."""
 
-from ...core.vocabulary import HEADER_MISMATCH, MISSING_CAPABILITY, Json, member
+from ...core.vocabulary import Json, member
 from ...core.wire import printable
 from ..headers import EVENT_STREAM, SESSION_ID
 from .exchange import ClientExchange, Transfer
@@ -14,8 +14,6 @@ SESSION_IN_DOUBT = 400
 CARRIES_ANSWER = (400, 404)
 #: The server is busy or out of reach, which says nothing about its era.
 TRY_LATER = (408, 429, 502, 503, 504)
-#: Only a 2026-07-28 server sends these, and no other version would mend them.
-MODERN_REFUSALS = (HEADER_MISMATCH, MISSING_CAPABILITY)
 
 
 def is_success(status: int | None) -> bool:
