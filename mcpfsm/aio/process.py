@@ -26,7 +26,6 @@ class ServerProcess:
         on_end: Callable[[], None],
         on_stderr: Callable[[bytes], None] | None,
     ) -> None:
-        assert child.stderr is not None
         self._child = child
         self._on_output, self._on_end, self._on_stderr = on_output, on_end, on_stderr
         self._loop = asyncio.get_running_loop()

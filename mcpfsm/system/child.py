@@ -12,8 +12,8 @@ class Child:
     """A command that runs on pipes. Raises `OSError` if it cannot be started.
 
     `stdin`, `stdout` and `stderr` are our ends of the pipes, as descriptors that the caller has to
-    close. `env` adds to our own environment. A `transparent` child stands in for us: it writes to
-    our stderr, and shares our process group and our terminal's Ctrl-C.
+    close. `env` adds to our own environment. A child that is not `detached` stands in for us: it
+    shares our process group and our terminal's Ctrl-C.
 
     Whatever is left of `group` is killed when this object is dropped, or when Python exits.
     """
@@ -24,16 +24,16 @@ class Child:
         *,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
-        transparent: bool = False,
+        detached: bool = True,
     ) -> None:
         self.group = ProcessGroup(
             command,
             {**os.environ, **(env or {})},
-            detached=not transparent,
+            detached,
             cwd=cwd,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=None if transparent else subprocess.PIPE,
+            stderr=subprocess.PIPE,
             bufsize=0,
         )
         weakref.finalize(self, self.group.kill)
@@ -43,8 +43,7 @@ class Child:
         for pipe in filter(None, (leader.stdin, leader.stdout, leader.stderr)):
             with pipe:
                 descriptors.append(os.dup(pipe.fileno()))
-        self.stdin, self.stdout, *rest = descriptors
-        self.stderr = rest[0] if rest else None
+        self.stdin, self.stdout, self.stderr = descriptors
 
     @property
     def exit_status(self) -> int | None:

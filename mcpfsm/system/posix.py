@@ -24,7 +24,8 @@ if TYPE_CHECKING:  # The tap has no loop, and starts faster without asyncio.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 #: What `new_fast_event_loop` needs to have installed.
 FAST_LOOP_MODULES: tuple[str, ...] = ("uvloop",)
-_FORWARDED_SIGNALS = (*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+_FORWARDED_SIGNALS = (*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT, *_USER_SIGNALS)
 
 
 # Processes.
@@ -73,10 +74,19 @@ class ProcessGroup:
         return not self._is_gone
 
 
-def forward_signals(group: ProcessGroup) -> None:
-    """Let a child that is not detached decide what happens when we are signalled."""
+def forward_signals(group: ProcessGroup, on_stop: Callable[[str], None]) -> None:
+    """Let a child that is not detached decide what happens when we are signalled.
+
+    `on_stop` is told the name of each signal that is meant to end it.
+    """
+
+    def forward(number: int, frame: object) -> None:
+        group.leader.send_signal(number)
+        if number not in _USER_SIGNALS:
+            on_stop(signal.Signals(number).name)
+
     for number in _FORWARDED_SIGNALS:
-        signal.signal(number, lambda received, _: group.leader.send_signal(received))
+        signal.signal(number, forward)
 
 
 def exit_like_child(status: int) -> int:
@@ -150,20 +160,24 @@ def reserve_file(descriptor: int) -> bool:
     return True
 
 
-def wait_for_input(source: int, sink: int, interrupt: int) -> bool:
+def wait_for_input(source: int, sink: int | None, interrupt: int) -> bool:
     """Wait until `source` can be read. False if `interrupt` can be read while it cannot.
 
     Raises `BrokenPipeError` as soon as the reader of `sink` has left.
     """
     watched = [source, interrupt]
     # The writing end of a pipe counts as readable once its other end is closed.
-    is_write_only = fcntl.fcntl(sink, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
-    if is_write_only and stat.S_ISFIFO(os.fstat(sink).st_mode):
+    if sink is not None and _is_writing_end_of_pipe(sink):
         watched.append(sink)
     ready = select.select(watched, [], [])[0]
     if sink in ready and source not in ready:
         raise BrokenPipeError
     return source in ready
+
+
+def _is_writing_end_of_pipe(descriptor: int) -> bool:
+    is_write_only = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+    return is_write_only and stat.S_ISFIFO(os.fstat(descriptor).st_mode)
 
 
 def write_all(descriptor: int, data: bytes) -> None:

@@ -185,10 +185,10 @@ def _quote_for_cmd(word: str) -> str:
     return '"' + word.replace("%", f"%{_PERCENT_VARIABLE}%") + '"'
 
 
-def forward_signals(group: ProcessGroup) -> None:
+def forward_signals(group: ProcessGroup, on_stop: Callable[[str], None]) -> None:
     """The console sends Ctrl-C to the child as well, so all that we have to do is survive it."""
     for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
+        signal.signal(number, lambda received, _: on_stop(signal.Signals(received).name))
 
 
 def exit_like_child(status: int) -> int:
@@ -250,7 +250,7 @@ def reserve_file(descriptor: int) -> bool:
     return not os.fstat(descriptor).st_size
 
 
-def wait_for_input(source: int, sink: int, interrupt: int) -> bool:
+def wait_for_input(source: int, sink: int | None, interrupt: int) -> bool:
     """The read itself has to wait. Killing the job ends it, by closing the pipe's other end."""
     return True
 
