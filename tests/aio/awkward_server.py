@@ -11,13 +11,20 @@ how = sys.argv[1]
 child = None
 if how in ("stubborn", "leaves a child"):
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    child = subprocess.Popen(["sleep", "600"]).pid
+    sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
+    child = subprocess.Popen(sleeper, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL).pid
 if how == "banner":
     print("Listening!", flush=True)
 
 for line in sys.stdin:
     message = json.loads(line)
     answer = {"result": {"pids": [os.getpid(), child]}}
+    tool = message.get("params", {}).get("name")
+    if tool == "crash":
+        os._exit(1)
+    if tool == "close stdout":
+        os.close(1)
+        time.sleep(600)
     if message["method"] == "server/discover":
         if how == "exits":
             sys.exit(1)
@@ -31,6 +38,8 @@ for line in sys.stdin:
         }
     if "id" in message and not (how == "silent" and message["method"] == "server/discover"):
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **answer}), flush=True)
+    if tool == "stop reading":
+        time.sleep(600)
 
 if how == "stubborn":
     time.sleep(600)

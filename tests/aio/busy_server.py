@@ -51,7 +51,7 @@ async def call_tool(call):
     match call.params["name"]:
         case "print":
             print("from print")
-            subprocess.run(["echo", "from a child"], check=True)
+            subprocess.run([sys.executable, "-S", "-c", "print('from a child')"], check=True)
         case "raise":
             raise KeyError("a secret")
         case "cancel itself":

@@ -2,32 +2,13 @@
 
 import asyncio
 import functools
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from mcpfsm import LocalProtocolError, Method
 from mcpfsm.aio import Client, ConnectionClosed, RequestTimeout, RpcError
-from tests.wire import MCPFSM, R3, R4, R5
-
-HERE = Path(__file__).parent
-BUSY = [*MCPFSM, "serve", f"{HERE / 'busy_server.py'}:server"]
-both_eras = pytest.mark.parametrize("version", [R4, R5])
-
-
-def run(test):
-    return functools.wraps(test)(lambda **arguments: asyncio.run(test(**arguments)))
-
-
-def awkward(how):
-    return [sys.executable, "-S", str(HERE / "awkward_server.py"), how]
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
-    return state.strip()[:1] not in (b"", b"Z")
+from tests.aio.support import BUSY, awkward, both_eras, posix_only, python, run
+from tests.wire import R3, R4, R5
 
 
 @both_eras
@@ -104,7 +85,7 @@ async def test_a_cancelled_task_cancels_and_a_death_fails_every_call(version):
         calls[0].cancel()
         await client.request("tools/list")
         for call in (client.request("tools/call", {"name": "die"}), calls[1], wait()):
-            with pytest.raises(ConnectionClosed, match=r"cancelled\nlast words") as raised:
+            with pytest.raises(ConnectionClosed, match=r"cancelled\s+last words") as raised:
                 await call
             assert raised.value.exit_status == 3
 
@@ -129,6 +110,7 @@ async def test_falling_back(how):
     assert [mistake.rule for mistake in mistakes] == ["stdio-lines"] * (how == "banner")
 
 
+@posix_only
 @run
 async def test_a_slow_start_still_ends_modern():
     slow = ["sh", "-c", 'sleep 0.3; exec "$@"', "sh", *BUSY]
@@ -142,20 +124,13 @@ async def test_a_slow_start_still_ends_modern():
     [
         (awkward("ancient"), "1999-01-01"),
         (["no-such-program"], "cannot start"),
-        (["sh", "-c", "echo broken >&2; exit 7"], r"status 7\).*\nbroken"),
+        (
+            python("import sys; print('broken', file=sys.stderr); sys.exit(7)"),
+            r"status 7\).*\nbroken",
+        ),
     ],
 )
 @run
 async def test_failing_to_open_says_why(command, reason):
     with pytest.raises(ConnectionClosed, match=reason):
         await Client(command).open()
-
-
-@pytest.mark.parametrize("how", ["stubborn", "leaves a child"])
-@run
-async def test_closing_leaves_no_process(how):
-    async with Client(awkward(how), exit_timeout=0.2) as client:
-        pids = (await client.request("tools/list"))["pids"]
-        assert all(map(is_running, pids))
-    await client.close()
-    assert not any(map(is_running, pids))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import select
 import signal
 import subprocess
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.aio.support import posix_only
 from tests.wire import INITIALIZED, MCPFSM, cancel, initialize, lines, modern, parsed, request
 
 BUSY = str(Path(__file__).with_name("busy_server.py"))
@@ -83,6 +83,7 @@ def test_a_cancel_stops_the_handler():
     assert b"cancelled" in stderr
 
 
+@posix_only
 @pytest.mark.parametrize("signals", [[signal.SIGTERM], [signal.SIGINT, signal.SIGTERM]])
 def test_a_signal_drains_and_exits_cleanly(signals):
     with running(tool(1, "wait", seconds=0.3)) as process:
@@ -93,6 +94,7 @@ def test_a_signal_drains_and_exits_cleanly(signals):
         assert process.stderr.read().count(b"stopped") == 1
 
 
+@posix_only
 def test_a_signal_ends_a_slow_start():
     with subprocess.Popen(COMMAND, env={**os.environ, "START_UP": "600"}, **PIPES) as process:
         assert b"started\n" in iter(process.stderr.readline, b"")
@@ -126,8 +128,9 @@ def test_files_serve_as_input_and_output_and_no_answer_is_lost(tmp_path):
     assert [answer["id"] for answer in answers if "result" in answer] == list(range(5000))
 
 
+@posix_only
 def test_a_terminal_serves_as_input():
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     os.write(keyboard, lines(request(1, "ping")) + b"\x04")
     done = subprocess.run(COMMAND, stdin=terminal, capture_output=True, check=True)
     assert parsed(done.stdout) == [{"jsonrpc": "2.0", "id": 1, "result": {}}]
@@ -136,6 +139,7 @@ def test_a_terminal_serves_as_input():
     os.close(terminal)
 
 
+@posix_only
 def test_a_slow_reader_stops_the_input_and_loses_nothing():
     with running(tool(0, "wait", seconds=0)) as process:
         stdin, count = process.stdin.fileno(), 0

@@ -12,7 +12,9 @@ from attrs import evolve
 from ... import __version__
 from ...core.config import ClientConfig
 from ...core.events import Agreement, Notification
+from ...core.lifecycle import Lifecycle
 from ...core.methods import INPUT_METHODS, Method
+from ...core.session import Session
 from ...core.violation import Violation
 from ...core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, MODERN, Json, member
 from ...core.wire import Limits
@@ -40,10 +42,12 @@ class _Options(TypedDict, total=False):
     methods: Iterable[Method]
     tolerant: bool
     limits: Limits
+    lifecycle: Lifecycle | None
     log_level: str
     probe_timeout: float
     request_timeout: float
     max_request_timeout: float
+    drain_timeout: float
 
 
 class Client:
@@ -135,6 +139,11 @@ class Client:
         if agreement is None:
             raise RuntimeError("The client is not open.")
         return agreement
+
+    @property
+    def session(self) -> Session:
+        """What this client's own guards and callbacks are given. Each connection has a new one."""
+        return self._driver.dispatcher.session
 
     def supports(self, method: str) -> bool:
         """Whether the server's version and capabilities make it safe to send `method`."""
@@ -252,6 +261,10 @@ class Client:
     async def _inputs_for(self, result: Json) -> Json:
         retry = {"requestState": result["requestState"]} if "requestState" in result else {}
         if asked := member(result, "inputRequests"):
+            dispatcher = self._driver.dispatcher
+            for wanted in asked.values():  # All of them first, so that nobody answers in vain.
+                if error := dispatcher.refusal(wanted["method"], member(wanted, "params")):
+                    raise RpcError(error["code"], error["message"], error.get("data"))
             retry["inputResponses"] = {
                 name: await self._callbacks.answer(wanted["method"], member(wanted, "params"))
                 for name, wanted in asked.items()

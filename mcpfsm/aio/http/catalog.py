@@ -65,7 +65,7 @@ class Catalog:
     async def _ask(self, params: Json, principal: str | None) -> Json | None:
         """One page, from the handler and by the rules, as a client would get it."""
         loop, config = asyncio.get_running_loop(), self._server.config
-        dispatcher = ServerDispatcher(config, clock=loop.time)
+        dispatcher = ServerDispatcher(config, clock=loop.time, principal=principal)
         answer: asyncio.Future[Json] = loop.create_future()
 
         def flush() -> None:
@@ -73,7 +73,7 @@ class Catalog:
                 if final and not answer.done():
                     answer.set_result(json.loads(data))
 
-        session = ServerDriver(self._server, dispatcher, flush, None, principal)
+        session = ServerDriver(self._server, dispatcher, flush)
         request = {"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": params}
         session.feed(dispatcher.receive(request))
         # Draining bounds the wait: a handler that takes longer is cancelled, with an error.

@@ -25,7 +25,7 @@ class Channel(ServerDriver):
         principal: str | None,
         tracer: Tracer | None,
     ) -> None:
-        super().__init__(server, dispatcher, self._route, _room_in, principal)
+        super().__init__(server, dispatcher, self._route, _room_in)
         self.tracer = tracer
         #: A session's GET stream, which carries what belongs to no request.
         self.stream: Exchange | None = None

@@ -168,7 +168,9 @@ class Endpoint:
         self._require_running()
         if len(self._lingering) >= config.limits.in_flight:
             raise Unavailable("Too many handlers are still running. Try again.")
-        dispatcher = ServerDispatcher(config, clock=asyncio.get_running_loop().time)
+        dispatcher = ServerDispatcher(
+            config, clock=asyncio.get_running_loop().time, principal=principal
+        )
         tracer = self._tracer_for(f"exchange-{exchange.number}")
         if tracer:
             tracer.open()

@@ -109,7 +109,7 @@ class Sessions:
         session = self.live.get(key)
         if session is None:
             clock = asyncio.get_running_loop().time
-            replica = Replica(self._server.config, clock=clock, ids=self._ids)
+            replica = Replica(self._server.config, clock=clock, ids=self._ids, principal=principal)
             # With other workers about, we see pieces of a session, each of which begins midway.
             label = f"session-{key[:12]}" + (f"-{next(self._visits)}" if self.store.shared else "")
             session = self.live[key] = LiveSession(

@@ -9,8 +9,10 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 from attrs import evolve
 
 from ...core.config import ServerConfig
+from ...core.lifecycle import Lifecycle
 from ...core.methods import Method
-from ...core.server import ServerDispatcher
+from ...core.session import Session
+from ...core.subscriptions import check_announcement
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import Json
 from ...core.wire import Limits
@@ -21,7 +23,7 @@ from .request_state import StateSigner
 NotificationHandler: TypeAlias = Callable[[Json], Coroutine[Any, Any, None]]
 Middleware: TypeAlias = Callable[[Call, Handler], Coroutine[Any, Any, Json]]
 Hook: TypeAlias = Callable[[], object]
-SessionHook: TypeAlias = Callable[[Any], object]
+SessionHook: TypeAlias = Callable[[Session], object]
 #: How a transport hears an announcement: its method, its params, and the principal if it has one.
 Audience: TypeAlias = Callable[[str, Json | None, str | None], None]
 HookT = TypeVar("HookT", bound=Hook)
@@ -40,11 +42,13 @@ class ServerOptions(TypedDict, total=False):
     methods: Iterable[Method]
     required_capabilities: Json
     limits: Limits
+    lifecycle: Lifecycle | None
     request_timeout: float
     max_request_timeout: float
     drain_timeout: float
     cache_ttl_ms: int
     cache_scope: str
+    check_subresources: bool
 
 
 class BaseServer:
@@ -106,6 +110,23 @@ class BaseServer:
         self._shutdown_hooks.append(hook)
         return hook
 
+    def on_ready(self, hook: SessionHookT) -> SessionHookT:
+        """Run `async def hook(session)` when a handshake is complete. Its requests wait for that.
+
+        A 2026-07-28 client makes no handshake, so this does not run for it.
+        """
+        self.ready_hooks.append(hook)
+        return hook
+
+    def on_close(self, hook: SessionHookT) -> SessionHookT:
+        """Run `async def hook(session)` once a session and its handlers have ended.
+
+        It runs for every session, whether or not `on_ready` did. Hooks run in reverse order, even
+        if one fails, and each has `drain_timeout` seconds.
+        """
+        self.close_hooks.append(hook)
+        return hook
+
     def _require_unstarted(self, what: str) -> None:
         if self._config is not None:
             raise RuntimeError(f"Register {what} before the server starts to serve.")
@@ -116,7 +137,10 @@ class BaseServer:
     def config(self) -> ServerConfig:
         """The configuration that the handlers imply. Reading it ends registration."""
         if self._config is None:
-            self._config = self.complete_config(self._given)
+            given = self._given
+            if self.middleware_layers:  # It may refuse a resource that lies below an allowed one.
+                given = evolve(given, check_subresources=True)
+            self._config = self.complete_config(given)
         return self._config
 
     def configure(self, **options: Unpack[ServerOptions]) -> None:
@@ -133,7 +157,7 @@ class BaseServer:
         if not isinstance(principal, str | None):
             raise TypeError(f"A principal is a str, not {type(principal).__name__}.")
         try:
-            ServerDispatcher(self.config).notify(method, params)
+            check_announcement(self.config, method, params)
         except LocalProtocolError as error:
             error.add_note("A Server declares changes with list_changed=[...] and subscribe=True.")
             raise

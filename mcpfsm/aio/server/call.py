@@ -8,6 +8,7 @@ from ...core.events import Request
 from ...core.methods import INPUT_METHODS, lacking_for_input
 from ...core.rules.capabilities import undeclared
 from ...core.server import ServerDispatcher
+from ...core.session import Session
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import (
     CLIENT,
@@ -31,25 +32,12 @@ class InputRequired(BaseException):
 class Call:
     """One request, and the means to talk to its client meanwhile. It is the same in both eras."""
 
-    __slots__ = (
-        "_answers",
-        "_driver",
-        "_principal",
-        "_request",
-        "_signer",
-        "_unanswered",
-        "method",
-        "params",
-    )
+    __slots__ = ("_answers", "_driver", "_request", "_signer", "_unanswered", "method", "params")
 
     def __init__(
-        self,
-        driver: Driver[ServerDispatcher],
-        request: Request,
-        signer: StateSigner,
-        principal: str | None,
+        self, driver: Driver[ServerDispatcher], request: Request, signer: StateSigner
     ) -> None:
-        self._signer, self._principal = signer, principal
+        self._signer = signer
         self._driver, self._request = driver, request
         self._answers: Json | None = None
         #: The questions that the next `input_required` result has to carry.
@@ -60,6 +48,11 @@ class Call:
     @property
     def id(self) -> RequestId:
         return self._request.id
+
+    @property
+    def session(self) -> Session:
+        """In 2026-07-28 over HTTP, each request has a new one."""
+        return self._driver.dispatcher.session
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -81,7 +74,7 @@ class Call:
     @property
     def principal(self) -> str | None:
         """Who the host application says is calling. On stdio, `None`."""
-        return self._principal
+        return self.session.principal
 
     async def progress(
         self, progress: float, total: float | None = None, message: str | None = None

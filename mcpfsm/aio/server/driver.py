@@ -30,10 +30,9 @@ class ServerDriver(Driver[ServerDispatcher]):
         dispatcher: ServerDispatcher,
         flush: Callable[[], None],
         room: Callable[[object], Awaitable[object]] | None = None,
-        principal: str | None = None,
     ) -> None:
         super().__init__(dispatcher, flush)
-        self.server, self.principal, self._room = server, principal, room
+        self.server, self._room = server, room
         self._ready_hooks: asyncio.Task[None] | None = None
         self._is_finished = False
 
@@ -43,17 +42,17 @@ class ServerDriver(Driver[ServerDispatcher]):
 
     def is_addressed(self, principal: str | None) -> bool:
         """Whether an announcement for `principal` is meant for this connection."""
-        return principal is None or principal == self.principal
+        return principal is None or principal == self.dispatcher.session.principal
 
     def announce(self, method: str, params: Json | None, principal: str | None = None) -> None:
         if self.is_addressed(principal):
-            self.dispatcher.notify(method, params)
+            self.dispatcher.announce(method, params)
             self.wake()
 
     # Handlers.
 
     def handle(self, request: Request) -> Coroutine[Any, Any, Json]:
-        call = Call(self, request, self.server.signer, self.principal)
+        call = Call(self, request, self.server.signer)
         if self._ready_hooks is None:
             return self._proceed(0, call)
         return self._handle_when_ready(call)
@@ -109,6 +108,6 @@ class ServerDriver(Driver[ServerDispatcher]):
 
     async def _run_hook(self, name: str, hook: SessionHook) -> None:
         try:
-            await run_hook(hook, self.dispatcher)
+            await run_hook(hook, self.dispatcher.session)
         except Exception:
             logger.exception("An %s hook failed.", name)

@@ -2,13 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from difflib import get_close_matches
 from typing import Unpack
 
 from attrs import evolve
 
 from ...core.config import ServerConfig
-from ...core.methods import METHODS, Method, declares
+from ...core.methods import METHODS, Method, as_method, declares
 from ...core.vocabulary import SERVER, Json
 from ..capabilities import declaring, merged
 from .base import BaseServer, NotificationHandler, ServerOptions
@@ -107,7 +106,12 @@ class Server(BaseServer):
             if is_ours and method.capability and declares(capabilities, method.capability):
                 self._default_handlers[name] = default_handler(name)
         methods = {method.name: method for method in given.methods} | self._methods
-        return evolve(given, capabilities=capabilities, methods=methods.values())
+        return evolve(
+            given,
+            capabilities=capabilities,
+            methods=methods.values(),
+            check_subresources=given.check_subresources or "resources/subscribe" in self._handlers,
+        )
 
     def _capabilities(self, given: Json) -> Json:
         paths = [self._methods[name].capability for name in self._handlers]
@@ -126,7 +130,7 @@ class Server(BaseServer):
     def _method_named(self, method: str | Method) -> Method:
         """A name stands for the `Method` in the option `methods`, if there is one."""
         given = [each for each in self._given.methods if each.name == method]
-        return given[-1] if given else _as_method(method)
+        return given[-1] if given else as_method(method)
 
     def _register(self, method: Method, handle: object, *, is_request: bool) -> str:
         name = method.name
@@ -141,15 +145,3 @@ class Server(BaseServer):
             raise TypeError(f"The handler for {name} has to be an async def.")
         self._methods[name] = method
         return name
-
-
-def _as_method(method: str | Method) -> Method:
-    if isinstance(method, Method):
-        return method
-    if not isinstance(method, str):
-        raise TypeError('Name the method, as in @server.handler("tools/call").')
-    if method in METHODS:
-        return METHODS[method]
-    if meant := get_close_matches(method, METHODS, 1, cutoff=0.85):
-        raise ValueError(f"Did you mean {meant[0]!r}? If not, pass Method({method!r}).")
-    return Method(method)

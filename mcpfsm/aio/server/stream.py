@@ -35,8 +35,8 @@ class StreamDriver(ServerDriver):
         headers: Mapping[str, str] | None = None,
     ) -> None:
         clock = asyncio.get_running_loop().time
-        dispatcher = ServerDispatcher(server.config, clock=clock)
-        super().__init__(server, dispatcher, self._write_output, None, principal)
+        dispatcher = ServerDispatcher(server.config, clock=clock, principal=principal)
+        super().__init__(server, dispatcher, self._write_output)
         self._write = write
         self._headers = {name.lower(): value for name, value in (headers or {}).items()}
         self._has_room = asyncio.Event()
@@ -75,7 +75,7 @@ class StreamDriver(ServerDriver):
         if self._has_room.is_set():
             super().announce(method, params, principal)
             self._write_output()  # At once, so that a burst finds out when the room is used up.
-        elif self.is_addressed(principal):
+        elif self.is_addressed(principal) and self.dispatcher.wants(method, params):
             self._hold(encode([method, params]))
 
     def _hold(self, change: bytes) -> None:

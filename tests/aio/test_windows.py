@@ -1,0 +1,104 @@
+"""What only Windows has: batch files, console events and job objects."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from mcpfsm.aio import Client, ConnectionClosed
+from mcpfsm.aio.process import ServerProcess
+from tests.aio.support import BUSY, HERE, ON_WINDOWS, all_end, awkward, python, run
+from tests.wire import MCPFSM, lines, modern, parsed
+
+pytestmark = pytest.mark.skipif(not ON_WINDOWS, reason="`make test-wine` runs these")
+
+AWKWARD_ARGUMENTS = [
+    *("plain", "", "two words", "a&b", "a|b", "<in>", "(x)", "a^b", "a,b;c=d", "é"),
+    *("100%", "%PATH%", "!PATH!", 'say "hi"', '"&echo no&"', "C:\\a folder\\", 'back\\"slash'),
+]
+
+
+@pytest.fixture
+def shims(tmp_path):
+    """A folder on PATH with `show`, laid out as npm does: a batch file, and a script for sh."""
+    folder = tmp_path / "Program Files (x86)"
+    folder.mkdir()
+    (folder / "show.py").write_text("import json, sys; print(json.dumps(sys.argv[1:]))")
+    (folder / "show").write_text("#!/bin/sh\n")
+    (folder / "show.cmd").write_text(f'@"{sys.executable}" -S "%~dp0show.py" %*\n')
+    (folder / "server.cmd").write_text(f'@"{sys.executable}" -S "{HERE}\\awkward_server.py" %*\n')
+    return {"PATH": f"{folder};{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize("argument", AWKWARD_ARGUMENTS)
+@run
+async def test_a_batch_files_arguments_stay_text(argument, shims):
+    chunks, ended = [], asyncio.Event()
+    command = ["show", argument, "last"]
+    process = await ServerProcess.start(command, chunks.append, ended.set, env=shims)
+    await ended.wait()
+    await process.stop(5)
+    assert json.loads(b"".join(chunks)) == [argument, "last"]
+
+
+@run
+async def test_a_line_break_cannot_go_to_a_batch_file(shims):
+    with pytest.raises(ConnectionClosed, match="line break"):
+        await Client(["show", "one\ntwo"], env=shims).open()
+
+
+@run
+async def test_the_server_behind_a_batch_file_ends_with_the_client(shims):
+    async with Client(["server", "stubborn"], env=shims, exit_timeout=0.2) as client:
+        pids = (await client.request("tools/list"))["pids"]
+    await all_end(pids)
+
+
+@run
+async def test_no_child_outlives_a_parent_that_is_killed(tmp_path):
+    command = [*MCPFSM, "tap", "-o", str(tmp_path / "t"), "--", *awkward("stubborn")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdin.write(lines(modern(1, "tools/list")))
+        parent.stdin.flush()
+        pids = json.loads(parent.stdout.readline())["result"]["pids"]
+        parent.kill()
+    await all_end(pids)
+
+
+#: Runs a command, and presses Ctrl-C once it has written a line. Their console is their own.
+PRESS_CTRL_C = """if True:
+    import ctypes, signal, subprocess, sys
+    ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)
+    signal.signal(signal.SIGINT, lambda *_: None)
+    child = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    child.stdin.write(sys.stdin.buffer.read())
+    child.stdin.flush()
+    child.stdout.readline()
+    assert ctypes.windll.kernel32.GenerateConsoleCtrlEvent(signal.CTRL_C_EVENT, 0)
+    sys.stdout.buffer.write(child.stdout.readline())
+    sys.exit(child.wait())
+"""
+
+
+@pytest.mark.parametrize("through_tap", [False, True])
+def test_ctrl_c_drains_and_exits_cleanly(through_tap, tmp_path):
+    tap = [*MCPFSM, "tap", "-o", str(tmp_path / "t"), "--"] * through_tap
+    call = modern(1, "tools/call", name="wait", seconds=1, meta={"progressToken": 1})
+    done = subprocess.run(
+        [*python(PRESS_CTRL_C), *tap, *BUSY],
+        input=lines(call),
+        capture_output=True,
+        creationflags=subprocess.CREATE_NO_WINDOW,
+    )
+    assert done.returncode == 0, done.stderr
+    assert ["result" in answer for answer in parsed(done.stdout)] == [True]
+    assert done.stderr.count(b"stopped") == 1
+
+
+def test_a_server_can_be_named_by_a_path_with_a_drive():
+    command = [*MCPFSM, "inspect", "--json", "--", *MCPFSM, "serve", str(HERE / "busy_server.py")]
+    done = subprocess.run(command, input=b"", capture_output=True)
+    assert json.loads(done.stdout)["server"]["name"] == "busy", done.stderr
