@@ -198,9 +198,10 @@ def _release(step: Step) -> list[Step]:
         if step.record and len(connection.history.spoke) < len(Side) and len(steps) < _MOST_HELD:
             return []
         connection.held = None
-    is_one_sided = connection.is_one_sided
     for each in steps:
-        if is_one_sided and each.violations:
+        if not each.violations:
+            continue
+        if connection.is_one_sided:
             each.violations = _without(_NEED_BOTH_SIDES, each.violations, connection.observer)
         connection.history.remember(
             [v for v in each.violations if v.rule not in connection.ignored]

@@ -95,7 +95,7 @@ def _failed(history: History, cause: _Cause, server: str | None) -> Outcome:
         sentence += f" Before that, the {broken.by} broke a rule: {broken.message}"
         failure = broken
     elif cause.is_missing:
-        unless = ", unless it is the last line on stderr" if history.stderr.text else ""
+        unless = ", unless it is the last line on stderr" if history.stderr.has_lines else ""
         sentence += f" The log does not hold the cause{unless}."
         is_trace = server is None
         failure = evolve(failure, message=sentence, fix=failure.fix if is_trace else _USE_TAP)

@@ -87,6 +87,10 @@ class Stderr:
     _later: Evidence | None = None
 
     @property
+    def has_lines(self) -> bool:
+        return bool(self._lines)
+
+    @property
     def has_error(self) -> bool:
         return self._weight == _ERROR
 

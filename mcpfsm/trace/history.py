@@ -264,7 +264,9 @@ class History:
 
     def _works(self) -> None:
         self.survived = self.troubles.get(Reason.TIMEOUT, self.survived)
-        self.stderr, self.recent_violation = Stderr(), None
+        self.recent_violation = None
+        if self.stderr.has_lines:
+            self.stderr = Stderr()
         self.troubles.clear()
         self.notes.clear()
 

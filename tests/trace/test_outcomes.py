@@ -72,6 +72,7 @@ PASTES = {
     "wrapped at 80": wrapped(80),
     "wrapped at 110": wrapped(110),
     "in backticks": lambda text: f"`{text.rstrip()}`",
+    "from a web page": lambda text: text.replace(" ", "\xa0"),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
 

@@ -47,10 +47,10 @@ def first_with(words: str) -> Callable[[Sequence[Line]], int | None]:
 
 
 def undecorated(text: str) -> str:
-    """`text` without colours, the right side of a box, or a backtick around the whole paste."""
+    """`text` without colours, a web page's spaces, a box's right side, or a paste's backticks."""
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    text = text.lstrip("\ufeff").rstrip().rstrip("│┃").rstrip()
+    text = text.lstrip("\ufeff").replace("\xa0", " ").rstrip().rstrip("│┃").rstrip()
     return text.strip("`") if "`" not in text.strip("`") and "```" not in text else text
 
 
