@@ -6,6 +6,8 @@ from attrs import Factory, define, evolve
 
 from ..core.connection import ConnectionState
 from ..core.observer import Observer
+from ..core.rules import framing, handshake, modern, requests
+from ..core.rules.base import Rule
 from ..core.violation import Violation
 from ..core.vocabulary import CLIENT, SERVER, Side, member
 from ..core.wire import quote
@@ -14,23 +16,46 @@ from .history import History
 from .notes import NoteKind
 from .record import Record
 
+
+def _ids(*rules: Rule) -> frozenset[str]:
+    return frozenset(rule.id for rule in rules)
+
+
 #: A start this soon after an unended connection's last line suggests two processes, one log.
 _OVERLAP_SECONDS = 30
 #: What one message shows by itself, whichever process sent it.
-_SELF_EVIDENT = frozenset(
-    {"stdio-lines", "utf8", "jsonrpc", "id-type", "response-shape", "cancel-not-initialize"}
+_SELF_EVIDENT = _ids(
+    framing.stdio_lines,
+    framing.utf8,
+    framing.jsonrpc,
+    framing.id_type,
+    framing.response_shape,
+    requests.cancel_not_initialize,
 )
 #: What an older process's occasional line would seem to break.
-_BY_ID = frozenset(
-    {"id-fresh", "id-not-pending", "response-id", "answer-once", "cancel-target", "progress-live"}
+_BY_ID = _ids(
+    requests.id_fresh,
+    requests.id_not_pending,
+    requests.response_id,
+    requests.answer_once,
+    requests.cancel_target,
+    requests.progress_live,
 )
 #: What one side's messages would seem to break, in a file that leaves out the other's.
-_NEED_BOTH_SIDES = frozenset(
-    {
-        *("client-waits", "server-waits", "initialized-order", "send-initialized", "unanswered"),
-        *("initialize-once", "response-id", "notification-one-way", "id-not-pending"),
-        *("progress-token", "progress-live", "cancel-target", "direction"),
-    }
+_NEED_BOTH_SIDES = _ids(
+    handshake.client_waits,
+    handshake.server_waits,
+    handshake.initialized_order,
+    handshake.send_initialized,
+    handshake.unanswered,
+    handshake.initialize_once,
+    requests.response_id,
+    requests.notification_one_way,
+    requests.id_not_pending,
+    requests.progress_token,
+    requests.progress_live,
+    requests.cancel_target,
+    modern.direction,
 )
 #: After this many steps with no word from one side, the file is taken to leave it out.
 _MOST_HELD = 1000

@@ -23,6 +23,7 @@ from .statuses import rule_for
 #: An `initialize` that has gone unanswered for this long has failed, whatever the host does next.
 _PATIENCE_SECONDS = 30
 _Status = Literal["ok", "faulty", "failed", "unknown"]
+_RUN_BY_HAND = "Run the server's command in a terminal, with the host's environment."
 _USE_TAP = (
     "To record it, put `mcpfsm tap -o /full/path/trace.jsonl --` before the server's command in "
     "the host's configuration, and check that file. For a URL, run `mcpfsm inspect --url URL`."
@@ -98,7 +99,7 @@ def _failed(history: History, cause: _Cause, server: str | None) -> Outcome:
         unless = ", unless it is the last line on stderr" if history.stderr.has_lines else ""
         sentence += f" The log does not hold the cause{unless}."
         is_trace = server is None
-        failure = evolve(failure, message=sentence, fix=failure.fix if is_trace else _USE_TAP)
+        failure = evolve(failure, message=sentence, fix=_RUN_BY_HAND if is_trace else _USE_TAP)
     summary = f"{_progress(history)}. {sentence}"
     return Outcome(
         "failed", history.reached, summary, failure.line, None, failure, (*cause.evidence,)
