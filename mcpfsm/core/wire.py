@@ -1,6 +1,7 @@
 """Bytes to JSON values and back, within limits."""
 
 import json
+import math
 import re
 from contextlib import suppress
 from enum import Enum, auto
@@ -22,6 +23,8 @@ class Limits:
     subscriptions: int = field(default=1024, validator=gt(0))
     # The ceiling keeps clear of the recursion limit, which the json module shares with its caller.
     nesting: int = field(default=128, validator=[gt(0), le(512)])
+    #: A value of three bytes, `[],`, takes 64 once built. A member's name counts as a value too.
+    values: int = field(default=2_000_000, validator=gt(0))
 
 
 class Defect(Enum):
@@ -57,6 +60,7 @@ _MEMBER_NAME = re.compile(r'\s*[{,]\s*"(\w+)"\s*:\s*')
 _LAST_ID = re.compile(r'[{,]\s*"id"\s*:\s*(-?\d{1,40}|"[^"\\]*")\s*}\s*$')
 _SALVAGE_BYTES = 4096
 _OPENING_BRACE = ord("{")
+_COUNTED_AT_ONCE = 1024 * 1024
 _is_not_blank = re.compile(rb"[^ \t\r\xef\xbb\xbf]").search
 _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]+|\\.)*+"|Infinity|NaN')
 
@@ -106,6 +110,8 @@ def decode(data: bytes, limits: Limits) -> Any:
     """The JSON value in one whole message, or a `Malformed`."""
     if len(data) > limits.message_bytes:
         return _past_limit(data, f"The message is over {limits.message_bytes} bytes.")
+    if len(data) > limits.values and count_values(data, limits.values) > limits.values:
+        return _past_limit(data, f"The message has over {limits.values} values.")
     try:
         text = data.decode().strip("\ufeff \t\r\n")
     except UnicodeDecodeError as error:
@@ -122,6 +128,25 @@ def decode(data: bytes, limits: Limits) -> Any:
         if len(data) <= 2 * limits.nesting or not _too_deep(data, value, limits.nesting):
             return value
     return _past_limit(data, f"The message is nested over {limits.nesting} deep.")
+
+
+def count_values(data: bytes, enough: float = math.inf) -> int:
+    """About how many values and member names JSON text holds, without building any of them.
+
+    Each but the first follows one of `[{,:` outside a string, so an empty array or object counts
+    twice. Counting stops once it has passed `enough`.
+    """
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    count, in_string = 1, 0
+    for start in range(0, len(data), _COUNTED_AT_ONCE):
+        pieces = data[start : start + _COUNTED_AT_ONCE].split(b'"')
+        outside = b"".join(pieces[in_string::2])
+        count += len(outside) - len(outside.translate(None, b"[{,:"))
+        in_string ^= (len(pieces) - 1) % 2
+        if count > enough:
+            break
+    return count
 
 
 def not_json(text: str) -> Malformed:
