@@ -69,7 +69,10 @@ def main() -> None:
     compare("stdio, 64 pipelined, calls/s", lambda c: stdio_rate(c, 64, seconds), stdio, rounds)
     compare("stdio, one at a time, calls/s", lambda c: stdio_rate(c, 1, seconds), stdio, rounds)
     compare("start to initialize result, ms", start_up_ms, stdio, 2 * rounds, less_is_better=True)
-    compare("HTTP, 32 connections, calls/s", lambda c: http_rate(c, 32, seconds), http, rounds)
+    with_limit = http | {"bare ASGI echo": [sys.executable, str(_PEERS / "bare_asgi.py")]}
+    compare(
+        "HTTP, 32 connections, calls/s", lambda c: http_rate(c, 32, seconds), with_limit, rounds
+    )
     compare("idle HTTP session, bytes", session_bytes, http, min(rounds, 3), less_is_better=True)
 
 

@@ -7,8 +7,9 @@ from mcpfsm import VERSIONS
 from mcpfsm.core.rules.base import GuardedRule, Reaction, Rule
 from mcpfsm.core.table import RULES
 from mcpfsm.core.tasks.requests import SERVED_TASK_RULES
-from mcpfsm.diagram import render, state_diagram
+from mcpfsm.diagram import http_diagram, render, state_diagram
 from mcpfsm.diagram.task import task_diagram
+from mcpfsm.http import HTTP_RULES, HttpRule
 from mcpfsm.trace.rules import CONNECTION_RULES
 from mcpfsm.verify.rules import SERVER_PROBES
 
@@ -30,6 +31,13 @@ break, follow them.
   sends a message that breaks any rule.
 - **Can cross** marks a rule of the form "not after receiving X". Only the sender knows whether it
   had received X, so a receiver reports nothing, and an observer reports `advice` at most.
+"""
+_HTTP = """\
+## Streamable HTTP
+
+[Our server](http.md) refuses a request that breaks one of these with the status and code shown, and
+[`verify --url`](verify.md) holds other servers to those that the specification has. Where a rule
+has a side for each, both are given.
 """
 _FAILURES = """\
 ## Connections that fail
@@ -70,6 +78,8 @@ def rule_reference() -> str:
     for rule in SERVED_TASK_RULES:
         lines.append(f"| `{rule.id}` | {rule.summary} | {_levels(rule)} | {rule.fix} |")
     lines.append("")
+    lines += [_HTTP, "| Rule | Says | Level | Refused with | Fix |", "|---|---|---|---|---|"]
+    lines += [*map(_http_row, HTTP_RULES.values()), ""]
     lines += [_FAILURES, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
     for rule in CONNECTION_RULES.values():
         lines.append(f"| `{rule.id}` | {rule.summary} | {_levels(rule)} | {rule.fix} |")
@@ -84,6 +94,16 @@ def _name(rule: Rule) -> str:
     name = f"`{rule.id}`"
     link = f"[{name}](https://modelcontextprotocol.io/{rule.citation(None)})"
     return link if rule.section else name
+
+
+def _http_row(rule: HttpRule) -> str:
+    level, fix, client = _levels(rule), rule.fix, rule.for_client()
+    if client.levels != rule.levels:
+        level = f"Server: {level}. Client: {_levels(client)}"
+    if client.fix != fix:
+        fix = f"Server: {fix} Client: {client.fix}"
+    refusal = f"{rule.status}, {rule.code}" if rule.status else ""
+    return f"| {_name(rule)} | {rule.summary} | {level} | {refusal} | {fix} |"
 
 
 def _row(rule: GuardedRule) -> str:
@@ -122,6 +142,8 @@ def text_files() -> dict[Path, str]:
         files[path.with_suffix(".mmd")] = state_diagram(detailed=detailed, revision=revision)
     files[ROOT / "diagrams/task.dot"] = task_diagram("dot")
     files[ROOT / "diagrams/task.mmd"] = task_diagram("mermaid")
+    files[ROOT / "diagrams/http-session.dot"] = http_diagram("dot")
+    files[ROOT / "diagrams/http-session.mmd"] = http_diagram()
     return files
 
 

@@ -1,29 +1,40 @@
-"""One worker's copy of a session that outlives it, and that other workers may serve too."""
+"""One worker's copy of a session that outlives it, and that other workers may serve too.
+
+A replica remembers the snapshot that it last saw in the store. What differs from that here is this
+worker's change, and what differs from it in a newer snapshot is another's. Both are kept: each
+subscription, the log level and each top-level key of `session.data` is merged on its own.
+"""
 
 import json
-from typing import Any
+from typing import NamedTuple
 
 from attrs import evolve
 
 from . import snapshot
-from .connection import ConnectionState
+from .connection import Connection, ConnectionState
 from .events import Event
 from .machine import logger
-from .message import Kind
+from .message import Kind, Message
 from .rules.handshake import send_initialized
 from .server import ServerDispatcher
-from .vocabulary import Json, Side
+from .vocabulary import CLIENT, Json, Side
 from .wire import encode_received
 
 _INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
 #: The kinds of message that belong to a request in flight, and start no work of their own.
 ABOUT_A_REQUEST = (Kind.RESPONSE, Kind.CANCEL, Kind.PROGRESS)
-_CHANGE_THE_SNAPSHOT = (
-    "notifications/initialized",
-    "logging/setLevel",
-    "resources/subscribe",
-    "resources/unsubscribe",
-)
+#: The member of a stored snapshot that names the worker which is taking the session to READY.
+_CLAIMANT = "claimant"
+
+
+class _Shared(NamedTuple):
+    """The parts of a session that can change once it has been stored."""
+
+    state: ConnectionState
+    log_level: str | None
+    subscriptions: frozenset[str]
+    #: Each value as JSON text, so that it can be compared, and no handler can alter it.
+    data: dict[str, str]
 
 
 class Replica(ServerDispatcher):
@@ -34,79 +45,137 @@ class Replica(ServerDispatcher):
 
     #: The snapshot that it last saw in the store.
     stored: str | None = None
+    claimant: str | None = None
+    _base = _Shared(ConnectionState.DISCONNECTED, None, frozenset(), {})
     #: Where the session stood when this worker, and not the session, began to shut down.
     _left_in: ConnectionState | None = None
     #: The session itself is ending, and not only this worker's copy of it.
     _is_ending = False
+    _reported_keys: frozenset[object] = frozenset()
 
     def catch_up(self, text: str) -> list[Event]:
         """Take in what others have changed since `stored`, and keep what changed here."""
         if text == self.stored:
             return []
-        theirs = snapshot.load(text, self._conn)
-        if self.stored is None:
-            self._take_up(theirs.conn, theirs.data)
-            self.stored, self._left_in = text, None
+        is_blank, base, loaded = self.stored is None, self._base, snapshot.load(text, self._conn)
+        self._note_stored(text, loaded)
+        if is_blank:
+            self._take_up(loaded.conn, loaded.data)
+            self._session._principal = self._session.principal or loaded.principal
+            self._left_in = None
             return []
-        ours, base = self._conn, snapshot.load(self.stored, self._conn)
-        self.stored = text
-        ours.subscriptions -= base.conn.subscriptions - theirs.conn.subscriptions
-        ours.subscriptions |= theirs.conn.subscriptions - base.conn.subscriptions
-        if theirs.conn.log_level != base.conn.log_level:
-            ours.log_level = theirs.conn.log_level
-        _merge(self.session.data, base.data, theirs.data)
-        if theirs.conn.state is ConnectionState.READY:
-            if ours.state is ConnectionState.INITIALIZING:
+        conn, theirs = self._conn, self._base
+        conn.subscriptions -= base.subscriptions - theirs.subscriptions
+        conn.subscriptions |= theirs.subscriptions - base.subscriptions
+        if theirs.log_level != base.log_level:
+            conn.log_level = theirs.log_level
+        self._merge_data(base.data, theirs.data)
+        if theirs.state is ConnectionState.READY:
+            if conn.state is ConnectionState.INITIALIZING:
                 self._receive(self.parse(_INITIALIZED))
                 # The worker that received it has run that transition's callbacks.
                 self._forget_callbacks_of(Kind.INITIALIZED)
                 return self._take_events()
-            self._left_in = self._left_in and theirs.conn.state
+            self._left_in = self._left_in and theirs.state
         return []
 
-    def end(self, reason: str) -> list[Event]:
-        """End the session itself, at once. `shutdown` ends only this worker's copy."""
+    def mark_stored(self, text: str) -> None:
+        """The store has taken `text`, from `unsaved`. What has changed since then stays unsaved."""
+        self._note_stored(text, snapshot.load(text, self._conn))
+
+    def end(self, reason: str, drain: float | None = 0) -> list[Event]:
+        """End the session itself, with its callbacks. `shutdown` ends only this worker's copy."""
         self._is_ending = True
-        return self.shutdown(reason, drain=0)
+        return self.shutdown(reason, drain=drain)
 
     @property
     def has_unsaved_changes(self) -> bool:
-        return self.unsaved() is not None
+        conn, base = self._conn, self._base
+        return (
+            (self._left_in or conn.state) is not base.state
+            or conn.log_level != base.log_level
+            or conn.subscriptions != base.subscriptions
+            or self.has_unsaved_data
+        )
+
+    @property
+    def has_unsaved_data(self) -> bool:
+        return self._storable_data(self._base.data) != self._base.data
 
     def unsaved(self) -> str | None:
-        """The snapshot to store in place of `stored`, if it differs."""
+        """The snapshot to store in place of `stored`, if anything has changed."""
+        if not self.has_unsaved_changes:
+            return None
         conn = evolve(self._conn, state=self._left_in) if self._left_in else self._conn
-        try:
-            text = snapshot.dump(conn, self.session.data)
-        except (TypeError, ValueError):
-            logger.exception("session.data is not JSON, so its changes were not stored.")
-            text = snapshot.dump(conn, json.loads(self.stored or "{}").get("data", {}))
-        return None if text == self.stored else text
+        data = {key: json.loads(text) for key, text in self._storable_data(self._base.data).items()}
+        return snapshot.dump(conn, data, principal=self._session.principal)
+
+    def stored_with_claimant(self, worker: str) -> str:
+        """`stored`, with `worker` as its `claimant`. The next change to be stored removes that."""
+        return encode_received(json.loads(self.stored or "{}") | {_CLAIMANT: worker}).decode()
 
     def client_bytes(self) -> int:
         """How much of the snapshot is the client's doing."""
         return len(encode_received([self._conn.offer, *self._conn.subscriptions]))
 
-    def is_early(self, value: Any) -> bool:
-        """Whether `value` would be refused only for want of `notifications/initialized`."""
+    @property
+    def is_listening(self) -> bool:
+        return bool(self._conn.ledgers[CLIENT].listens)
+
+    def is_early(self, message: Message) -> bool:
+        """Whether `message` would be refused only for want of `notifications/initialized`."""
         if self._conn.state is not ConnectionState.INITIALIZING or self.config.tolerant:
             return False
+        members = message.members or ()
+        if len(members) > self.config.limits.in_flight:
+            return False
         return any(
-            message.kind is Kind.REQUEST and send_initialized.guard(self._conn, message)
-            for message in map(self.parse, members_of(value))
+            each.kind is Kind.REQUEST and send_initialized.guard(self._conn, each)
+            for each in (message, *map(self.parse, members))
         )
 
-    def is_stray(self, value: Any) -> bool:
-        """Whether `value` answers, cancels or reports on a request that is not in flight here."""
-        message = self.parse(value)
-        return message.kind in ABOUT_A_REQUEST and message.request is None
+    def _note_stored(self, text: str, loaded: snapshot.Snapshot) -> None:
+        conn: Connection = loaded.conn
+        data = {key: _as_text(value) for key, value in loaded.data.items()}
+        self.stored = text
+        self._base = _Shared(conn.state, conn.log_level, frozenset(conn.subscriptions), data)
+        is_opening = conn.state is ConnectionState.INITIALIZING
+        self.claimant = json.loads(text).get(_CLAIMANT) if is_opening else None
+
+    def _storable_data(self, base: dict[str, str]) -> dict[str, str]:
+        """A key whose value is not JSON keeps what it had in `base`, and the others are stored."""
+        texts = {}
+        for key, value in self._session.data.items():
+            try:
+                if not isinstance(key, str):
+                    raise TypeError("the key is not a str")
+                texts[key] = _as_text(value)
+            except (TypeError, ValueError, RecursionError) as error:
+                texts |= {key: base[key]} if key in base else {}
+                if key not in self._reported_keys:
+                    self._reported_keys |= {key}
+                    logger.error(
+                        "session.data[%r] is not JSON, so it is not stored: %s", key, error
+                    )
+        return texts
+
+    def _merge_data(self, base: dict[str, str], theirs: dict[str, str]) -> None:
+        """Take the keys that they changed and we did not. Where both did, we write later."""
+        data: Json = self._session.data
+        ours = self._storable_data(base)
+        for key in base.keys() | theirs.keys():
+            if ours.get(key) == base.get(key) != theirs.get(key):
+                if key in theirs:
+                    data[key] = json.loads(theirs[key])
+                else:
+                    del data[key]
 
     def _begin_shutdown(self, sender: Side, kind: Kind, reason: str, drain: float | None) -> None:
         self._left_in = self._left_in or self._conn.state
         super()._begin_shutdown(sender, kind, reason, drain)
 
     def _run_callbacks(self) -> None:
-        if not self._is_ending:
+        if self._session._due and not self._is_ending:
             self._forget_callbacks_of(Kind.STOP, Kind.EOF, Kind.DRAINED)
         super()._run_callbacks()
 
@@ -115,23 +184,6 @@ class Replica(ServerDispatcher):
         due[:] = [event for event in due if event.args[0].kind not in kinds]  # type: ignore[index]
 
 
-def _merge(ours: Json, base: Json, theirs: Json) -> None:
-    """Take the keys that they changed and we did not. Where both did, we are the later writer."""
-    absent = object()
-    for key in base.keys() | theirs.keys():
-        if ours.get(key, absent) != base.get(key, absent):
-            continue
-        if key not in theirs:
-            del ours[key]
-        elif theirs[key] != base.get(key, absent):
-            ours[key] = theirs[key]
-
-
-def may_change_snapshot(value: Any) -> bool:
-    members = members_of(value)
-    return any(isinstance(m, dict) and m.get("method") in _CHANGE_THE_SNAPSHOT for m in members)
-
-
-def members_of(value: Any) -> list[Any]:
-    """The messages in a batch, or the one message that is not a batch."""
-    return value if isinstance(value, list) else [value]
+def _as_text(value: object) -> str:
+    """The text that `value` has once stored and read back: `{1: "a", "1": "b"}` loses a key."""
+    return encode_received(json.loads(encode_received(value))).decode()

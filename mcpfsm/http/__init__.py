@@ -1,7 +1,20 @@
-"""Streamable HTTP with no I/O: its rules, its headers and its statuses."""
+"""Streamable HTTP with no I/O: both of its sides, and its rules."""
 
 from .client import Abort, ClientEndpoint, ClientExchange
 from .headers import Headers
 from .rules import HTTP_RULES, HttpRule
+from .server.channel import Delivery
+from .server.endpoint import Endpoint
+from .server.exchange import Exchange
 
-__all__ = ["HTTP_RULES", "Abort", "ClientEndpoint", "ClientExchange", "Headers", "HttpRule"]
+__all__ = [
+    "HTTP_RULES",
+    "Abort",
+    "ClientEndpoint",
+    "ClientExchange",
+    "Delivery",
+    "Endpoint",
+    "Exchange",
+    "Headers",
+    "HttpRule",
+]

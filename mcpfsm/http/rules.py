@@ -44,13 +44,13 @@ class HttpRule(Rule):
         self, by: Side, revision: str | None, cause: str, line: int | None = None
     ) -> Violation:
         return Rule.violation(
-            self._for_client() if by is CLIENT else self, by, revision, cause, line
+            self.for_client() if by is CLIENT else self, by, revision, cause, line
         )
 
     def error(self, cause: str, code: int | None = None, data: Json | None = None) -> Json:
-        return Rule.error(self._for_client(), cause, code, data)
+        return Rule.error(self.for_client(), cause, code, data)
 
-    def _for_client(self) -> "HttpRule":
+    def for_client(self) -> "HttpRule":
         fix, by_revision = self.client_fix or self.fix, self.client_levels or self.levels
         return evolve(self, fix=fix, levels=by_revision)
 
@@ -171,6 +171,14 @@ ACCEPT_HEADER = HttpRule(
     section=_SENDING,
     status=406,
 )
+SINGLE_REQUEST = HttpRule(
+    "http-single-request",
+    summary="A 2026-07-28 request is the whole body of its POST.",
+    fix="Give each request a POST of its own.",
+    levels=levels(must=[MODERN]),
+    section="basic/transports/streamable-http#sending-messages",
+    status=400,
+)
 HEADER_SIZE = HttpRule(
     "http-header-size",
     summary="A request's headers stay within the server's limit.",
@@ -196,7 +204,7 @@ SESSION_SIZE = HttpRule(
     status=413,
 )
 
-# When the request is not at fault, and the same one may well succeed later.
+# When the request is not at fault.
 
 SESSION_LIMIT = HttpRule(
     "http-session-limit",
@@ -218,6 +226,13 @@ STORE = HttpRule(
     fix="Try again.",
     code=INTERNAL_ERROR,
     status=503,
+)
+UNSAVED = HttpRule(
+    "http-unsaved",
+    summary="A result is sent only once what its handler changed in the session has been stored.",
+    fix="Do not simply send it again: its handler has run.",
+    code=INTERNAL_ERROR,
+    status=500,
 )
 DRAINING = HttpRule(
     "http-draining",

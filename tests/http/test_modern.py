@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpfsm.aio.http import HttpApp, mirror
+from mcpfsm.aio.http import HttpApp
+from mcpfsm.http import Headers, mirror
 from tests.http.harness import (
     META,
     TOOLS_CHANGED,
@@ -91,7 +92,7 @@ def test_any_value_travels_as_text_and_is_recognised(value):
     (sent,) = mirror.headers_for({"Mcp-Param-X": value}).values()
     assert all(" " <= char <= "~" for char in sent)
     assert sent == sent.strip()
-    mirror.check({"Mcp-Param-X": value}, {b"mcp-param-x": sent.encode()})
+    assert mirror.mismatch({"Mcp-Param-X": value}, Headers({"mcp-param-x": sent})) is None
 
 
 @virtual

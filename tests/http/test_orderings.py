@@ -16,40 +16,22 @@ from hypothesis.stateful import (
     rule,
 )
 
-from mcpfsm.aio.http.store import MemoryStore
 from tests.http import harness
-from tests.http.harness import INITIALIZED, UPDATED, Reply, Tools, Web, call, cancel, request
+from tests.http.bare import SharedStore
+from tests.http.harness import (
+    INITIALIZED,
+    UPDATED,
+    AsyncStore,
+    Reply,
+    Tools,
+    Web,
+    call,
+    cancel,
+    request,
+)
 
 IDLE, CAPACITY = 1000, 3
 WORKERS, URIS = st.integers(0, 1), st.sampled_from(["a:1", "a:2"])
-
-
-class SharedStore:
-    """Stands in for Redis: common snapshots, calls that take turns of the loop, and notes."""
-
-    shared = True
-
-    def __init__(self, snapshots, inboxes):
-        self._snapshots, self._inboxes, self._inbox = snapshots, inboxes, asyncio.Queue()
-        inboxes.append(self._inbox)
-
-    def __getattr__(self, action):
-        async def act(*arguments):
-            await asyncio.sleep(0)
-            outcome = await getattr(self._snapshots, action)(*arguments)
-            await asyncio.sleep(0)
-            return outcome
-
-        return act
-
-    async def publish(self, note):
-        for inbox in self._inboxes:
-            if inbox is not self._inbox:
-                inbox.put_nowait(note)
-
-    async def run(self, listener):
-        while True:
-            await listener(await self._inbox.get())
 
 
 @dataclass(eq=False)
@@ -85,7 +67,7 @@ class Exchanges(RuleBasedStateMachine):
     def start(self, count):
         self.runner = asyncio.Runner(loop_factory=harness.VirtualLoop)
         self.stack, self.tools = AsyncExitStack(), Tools()
-        self.snapshots, self.inboxes = MemoryStore(IDLE, CAPACITY, lambda key: False), []
+        self.store, self.peers = SharedStore(IDLE, CAPACITY, self.runner.get_loop().time), []
         self.count = count
         self.workers = [self._new_worker() for _ in range(count)]
         self.known, self.held, self.tags = [], [], 0
@@ -248,14 +230,16 @@ class Exchanges(RuleBasedStateMachine):
     def only_work_keeps_a_dispatcher(self):
         working = {(held.worker, held.session) for held in self.held if held.session}
         working |= {(session.stream_worker, session) for session in self.known if session.stream}
-        assert sum(len(web.app._sessions.live) for web in self.workers) == len(working)
+        assert sum(len(web.app._host.endpoint._sessions.live) for web in self.workers) == len(
+            working
+        )
 
     def _new_worker(self):
         tools = Tools()
         tools.gates, tools.running = self.tools.gates, self.tools.running
         web = Web(tools, idle_timeout=IDLE, max_sessions=CAPACITY)
         if self.count == 2:
-            web.app._sessions.store = SharedStore(self.snapshots, self.inboxes)
+            web.app._new_store = lambda: AsyncStore(self.store, self.peers)
         self.runner.run(self.stack.enter_async_context(web.app.lifespan()))
         self._do()
         return web

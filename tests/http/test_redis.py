@@ -2,14 +2,11 @@
 
 import asyncio
 import json
-import shutil
 import signal
-import subprocess
 from contextlib import ExitStack, asynccontextmanager
 
 import httpx2
 import pytest
-import redis
 
 from tests.http.harness import (
     INITIALIZED,
@@ -24,43 +21,14 @@ from tests.http.harness import (
     serving,
     with_progress,
 )
-from tests.http.processes import free_port, is_listening, running, serve, until
+from tests.http.processes import serve
+from tests.http.redis_server import Redis, Relay, needs_redis
 
-pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
+pytestmark = needs_redis
 PING = request("ping")
 
 
-class Redis:
-    def __init__(self, folder, stack):
-        self._folder, self._stack, self.port = folder, stack, free_port()
-        self.url = f"redis://127.0.0.1:{self.port}"
-        self.start()
-
-    def start(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", self._folder]
-        command = running(
-            "redis-server", *options, "--appendonly", "yes", stdout=subprocess.DEVNULL
-        )
-        self.process = self._stack.enter_context(command)
-        until(lambda: is_listening(self.port))
-
-    def stop(self):
-        self.process.terminate()
-        self.process.wait()
-
-    def ask(self, *command):
-        with redis.Redis.from_url(self.url, decode_responses=True) as client:
-            return client.execute_command(*command)
-
-    def await_listeners(self, count):
-        def listeners():
-            try:
-                return len(self.ask("CLIENT LIST", "TYPE", "pubsub"))
-            except redis.BusyLoadingError:
-                return 0
-
-        until(lambda: listeners() >= count)
-
+class Deployment(Redis):
     def worker(self):
         env = {"MCPFSM_STATE_KEY": "a key for the tests"}
         return self._stack.enter_context(serve("tests.http.harness", "--redis", self.url, env=env))
@@ -69,16 +37,14 @@ class Redis:
 @pytest.fixture
 def store(tmp_path):
     with ExitStack() as stack:
-        yield Redis(tmp_path, stack)
+        yield Deployment(tmp_path, stack)
 
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
     with ExitStack() as stack:
-        store = Redis(tmp_path_factory.mktemp("redis"), stack)
-        workers = store.worker(), store.worker()
-        store.await_listeners(2)
-        yield workers
+        store = Deployment(tmp_path_factory.mktemp("redis"), stack)
+        yield store.worker(), store.worker()
 
 
 async def post(worker, message, headers=None):
@@ -180,7 +146,6 @@ async def test_a_session_outlives_its_workers_and_a_restart_of_redis(store):
             assert (reply.status_code, "retry-after" in reply.headers) == (503, True)
         assert (await post(b, *in_modern_form(call("echo")))).status_code == 200
         store.start()
-        store.await_listeners(2)
         assert (await post(a, call("announce", uri="a:1"), session)).status_code == 200
         assert (await anext(changes))["params"]["uri"] == "a:1"
         b.process.terminate()
@@ -188,6 +153,90 @@ async def test_a_session_outlives_its_workers_and_a_restart_of_redis(store):
     assert b.process.wait() == 0
     assert (await post(a, call("echo"), session)).json()["result"]
     assert "Traceback" not in a.stderr + b.stderr
+
+
+async def eventually(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def post_until_taken(web, message, session):
+    while (reply := await web.post(message, session)).status == 503:
+        await asyncio.sleep(0.01)
+    return reply
+
+
+@real
+async def test_an_answer_that_got_202_reaches_a_worker_that_was_still_reconnecting(store):
+    async with (
+        Relay(store.port).serving() as relay,
+        serving(redis=relay.url) as a,
+        serving(redis=store.url) as b,
+    ):
+        session = await a.open()
+        asking = a.post(call("ask"), session)
+        await eventually(lambda: asking.messages)
+        answer = {"jsonrpc": "2.0", "id": asking.messages[0]["id"], "result": {"roots": []}}
+        relay.cut()
+        store.stop()
+        assert (await b.post(answer, session)).status == 503
+        store.start()
+        assert (await post_until_taken(b, answer, session)).status == 202
+        relay.port = store.port
+        await eventually(lambda: asking.complete)
+        assert asking.result["structuredContent"] == {"where": {"roots": []}}
+
+
+@real
+async def test_a_large_answer_that_is_not_ascii_reaches_the_other_worker(store, caplog):
+    roots = {"roots": [{"uri": "file:///", "name": "é" * 6_300_000}]}
+    async with serving(redis=store.url) as a, serving(redis=store.url) as b:
+        session = await a.open()
+        asking = a.post(call("ask"), session)
+        await eventually(lambda: asking.messages)
+        answer = {"jsonrpc": "2.0", "id": asking.messages[0]["id"], "result": roots}
+        reply = await b.post(json.dumps(answer, ensure_ascii=False).encode(), session)
+        assert reply.status == 202
+        await eventually(lambda: asking.complete)
+        assert asking.result["structuredContent"] == {"where": roots}
+    assert "Redis is failing" not in caplog.text
+
+
+@real
+async def test_the_last_of_a_burst_of_announcements_reaches_the_other_worker(store):
+    listen = request("subscriptions/listen", {"notifications": {"resourceSubscriptions": ["a:0"]}})
+    async with serving(redis=store.url) as a, serving(redis=store.url) as b:
+        listening = a.modern(listen)
+        await eventually(lambda: listening.messages)
+        for n in reversed(range(15_000)):
+            b.tools.server.announce(UPDATED, {"uri": f"a:{n}"})
+        await eventually(lambda: UPDATED in listening.methods)
+        assert not listening.complete
+
+
+@real
+async def test_streams_end_when_redis_has_lost_announcements(store):
+    listen = request("subscriptions/listen", {"notifications": {"resourceSubscriptions": ["a:0"]}})
+    async with serving(redis=store.url) as a, serving(redis=store.url) as b:
+        streams = a.modern(listen), a.send("GET", headers=await a.open())
+        await eventually(lambda: all(each.body for each in streams))
+        b.tools.server.announce(UPDATED, {"uri": "a:0"})
+        await eventually(lambda: UPDATED in streams[0].methods)
+        store.ask("DEL", "mcpfsm:test:announcements", "mcpfsm:test:announcements:state")
+        await eventually(lambda: all(each.complete for each in streams))
+
+
+@real
+async def test_a_worker_serves_again_after_a_failover(store, tmp_path_factory):
+    with ExitStack() as stack:
+        promoted = Redis(tmp_path_factory.mktemp("promoted"), stack)
+        async with Relay(store.port).serving() as relay, serving(redis=relay.url) as web:
+            await web.open()
+            store.ask("CONFIG SET", "masterauth", "wrong")  # So that it stays as it is.
+            store.ask("REPLICAOF", "127.0.0.1", promoted.port)
+            relay.port = promoted.port
+            assert (await web.post(initialize())).status == 200
 
 
 @real

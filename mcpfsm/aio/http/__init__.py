@@ -1,9 +1,7 @@
-"""Streamable HTTP in both eras: `HttpApp` serves a `Server`, and `Client` takes a URL.
+"""Streamable HTTP on asyncio: `HttpApp` serves a `Server`, and `Client` takes a URL.
 
-A request passes through `app`, which finds its era. A 2026-07-28 request gets a `channel` of its
-own, with a new dispatcher. A session's requests share one, which `sessions` builds from the
-snapshot in the `store` and drops when the work is done. What the dispatcher says goes out through
-the `exchange` that asked for it.
+The protocol is in `mcpfsm.http`. For a server, `asgi` moves the bytes, `host` runs the handlers and
+makes the calls to a shared store, and `runner` puts it all on uvicorn.
 """
 
 from .app import HttpApp

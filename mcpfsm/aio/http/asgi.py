@@ -1,89 +1,115 @@
-"""The little of HTTP that the endpoint needs: headers, a bounded body, and whole replies."""
+"""Moving one exchange's bytes between ASGI and the endpoint."""
 
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
-from functools import lru_cache
+import asyncio
+from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
-from ...core.vocabulary import INTERNAL_ERROR, INVALID_REQUEST, Json, RequestId
-from ...core.wire import encode
+from ...http.server.exchange import Exchange
+from .host import Host
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
-#: By lower-case name.
-Headers: TypeAlias = dict[bytes, bytes]
-HeaderList: TypeAlias = Iterable[tuple[bytes, bytes]]
 
-JSON, EVENT_STREAM = b"application/json", b"text/event-stream"
-
-
-class Refusal(Exception):
-    """The transport turns a request away. The client gets the status and a JSON-RPC error."""
-
-    def __init__(
-        self, status: int, text: str, code: int = INVALID_REQUEST, headers: HeaderList = ()
-    ) -> None:
-        super().__init__(text)
-        self.status, self.code, self.headers = status, code, headers
-        self.request_id: RequestId | None = None
-
-    def body(self) -> bytes:
-        named: Json = {} if self.request_id is None else {"id": self.request_id}
-        return encode(
-            {"jsonrpc": "2.0", **named, "error": {"code": self.code, "message": str(self)}}
-        )
+#: ASGI cannot close a connection that has unsent data. Our runner puts a function that can under
+#: this key of `scope["state"]`.
+ABORT = "mcpfsm.abort"
 
 
-class Unavailable(Refusal):
-    """The same request may well succeed later."""
-
-    def __init__(self, text: str, retry_after: int = 1) -> None:
-        super().__init__(503, text, INTERNAL_ERROR, [(b"retry-after", b"%d" % retry_after)])
+def headers_in(scope: Scope) -> list[tuple[str, str]]:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
 
 
-def headers_of(scope: Scope) -> Headers:
-    """Repeats are joined, so that a proxy and we cannot each believe a different one."""
-    headers: Headers = dict(scope["headers"])
-    if len(headers) < len(scope["headers"]):
-        headers = {}
-        for name, value in scope["headers"]:
-            headers[name] = headers[name] + b", " + value if name in headers else value
-    return headers
+async def serve(host: Host, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
+    """Pass the body to the endpoint, and write the reply."""
+    if exchange.wants_body:
+        await _read_body(host, exchange, receive)
+    host.tick()
+    if not exchange.finished:
+        await asyncio.sleep(0)  # Most handlers need one turn, and then nothing needs watching.
+        host.tick()
+    with suppress(OSError):  # How some ASGI servers say that the client has left.
+        if not exchange.finished:
+            await _follow(host, exchange, scope, receive, send)
+        elif not exchange.dropped:
+            await send(_head_of(exchange))
+            await send({"type": "http.response.body", "body": exchange.data_to_send()})
 
 
-@lru_cache(maxsize=64)
-def accepts(accept: bytes, media_type: bytes) -> bool:
-    """Whether the most specific range in `accept` that covers `media_type` allows it."""
-    allowed = {}
-    for item in accept.lower().replace(b" ", b"").split(b","):
-        media_range, *parameters = item.split(b";")
-        allowed[media_range] = not any(p.rstrip(b"0.") == b"q=" for p in parameters)
-    covering = (media_type, media_type.partition(b"/")[0] + b"/*", b"*/*")
-    return next((allowed[each] for each in covering if each in allowed), False)
-
-
-async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes | None:
-    """The body, or `None` if the client left. Reading stops as soon as it passes `limit`."""
-    declared = headers.get(b"content-length", b"")
-    size = int(declared[:20]) if declared.isdigit() else 0
-    body = bytearray()
-    while max(size, len(body)) <= limit:
-        event = await receive()
-        if event["type"] != "http.request":
-            return None
-        body += event.get("body", b"")
-        if not event.get("more_body") and len(body) <= limit:
-            return bytes(body)
-    raise Refusal(413, f"The body is over {limit} bytes.")
-
-
-async def reply(send: Send, status: int, body: bytes = b"", headers: HeaderList = ()) -> None:
-    """Send a whole reply, whose body is JSON or empty."""
-    fields = [*headers] if status == 204 else [(b"content-length", b"%d" % len(body)), *headers]
-    if body:
-        fields.append((b"content-type", JSON))
-    try:
-        await send({"type": "http.response.start", "status": status, "headers": fields})
-        await send({"type": "http.response.body", "body": body})
-    except OSError:  # How some ASGI servers say that the client has left.
+async def _read_body(host: Host, exchange: Exchange, receive: Receive) -> None:
+    _pass_on(host, exchange, await receive())
+    if not exchange.wants_body:
         return
+    # The endpoint refuses a body that stalls, and that has to interrupt the wait for it.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as waiting:
+            exchange.on_output = lambda: _interrupt(waiting)
+            try:
+                while exchange.wants_body:
+                    host.tick_soon()
+                    _pass_on(host, exchange, await receive())
+            finally:
+                exchange.on_output = None
+
+
+def _pass_on(host: Host, exchange: Exchange, event: MutableMapping[str, Any]) -> None:
+    if event["type"] == "http.request":
+        host.endpoint.receive(exchange, event.get("body", b""), event.get("more_body", False))
+    else:
+        host.endpoint.disconnect(exchange)
+
+
+async def _follow(
+    host: Host, exchange: Exchange, scope: Scope, receive: Receive, send: Send
+) -> None:
+    """Write the reply as it comes, while watching for a disconnect."""
+    news = asyncio.Event()
+
+    def on_output() -> None:
+        news.set()
+        if exchange.dropped:
+            scope.get("state", {}).get(ABORT, lambda: None)()
+            _interrupt(writing)  # A write to a client that does not read would never return.
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        host.endpoint.disconnect(exchange)
+        host.tick()
+
+    watcher = asyncio.create_task(watch())
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as writing:
+            exchange.on_output = on_output
+            try:
+                await _write(host, exchange, send, news)
+            finally:
+                exchange.on_output = None
+                watcher.cancel()
+                host.note_room(exchange)
+
+
+async def _write(host: Host, exchange: Exchange, send: Send, news: asyncio.Event) -> None:
+    has_begun = is_over = False
+    while not (is_over or exchange.dropped):
+        if not exchange.has_output:
+            news.clear()
+            await news.wait()
+        elif not has_begun:
+            has_begun = True
+            await send(_head_of(exchange))
+        else:
+            data, is_over = exchange.data_to_send(), exchange.finished
+            host.note_room(exchange)
+            await send({"type": "http.response.body", "body": data, "more_body": not is_over})
+
+
+def _head_of(exchange: Exchange) -> dict[str, Any]:
+    headers = [(name.encode(), value.encode()) for name, value in exchange.reply_headers]
+    return {"type": "http.response.start", "status": exchange.status, "headers": headers}
+
+
+def _interrupt(timeout: asyncio.Timeout) -> None:
+    if not timeout.expired():
+        timeout.reschedule(0)

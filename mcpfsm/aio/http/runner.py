@@ -1,52 +1,108 @@
 """Running an `HttpApp` on uvicorn, so that a signal drains it."""
 
-from __future__ import annotations
-
+import asyncio
 import gc
 import signal
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Iterator, MutableMapping
+from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import partial
+from typing import Any, Protocol
 
 import uvicorn
 
+from ...http import rules
+from ...http.headers import JSON
+from ...http.server.refusal import Refusal
 from ...system import STOP_SIGNALS, new_fast_event_loop
 from ..main_loop import run_to_end
-from .asgi import Receive, Refusal, Scope, Send, reply
-from .cork import CorkedProtocol
-
-if TYPE_CHECKING:
-    from .app import HttpApp
+from . import protocol
+from .asgi import Receive, Scope, Send
 
 PATH = "/mcp"
 #: Longer than clients and load balancers keep a connection, so that they are the ones to close it.
 _KEEP_ALIVE_SECONDS = 75
-#: After the drain, how long a slow reader has to take its last answer.
+#: After the drain, how long an open connection is kept for a request that is already on its way.
+_LAST_REQUEST_SECONDS = 1
+#: After that, how long a slow reader has to take its last answer.
 _LAST_WRITE_SECONDS = 2
+
+
+class App(Protocol):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+
+    def lifespan(self) -> AbstractAsyncContextManager[None]: ...
+
+    async def drain(self) -> None: ...
 
 
 class _DrainingServer(uvicorn.Server):
     """uvicorn waits for every response before it tells the application, and streams never end."""
 
-    app: HttpApp
+    def __init__(self, app: App) -> None:
+        config = uvicorn.Config(
+            self._route,
+            interface="asgi3",
+            http=protocol.Protocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=2 * _LAST_WRITE_SECONDS,
+        )
+        super().__init__(config)
+        self._app = app
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         # The stock method raises the signal again afterwards, which would undo a clean exit.
-        for number in STOP_SIGNALS:
-            signal.signal(number, self.handle_exit)
+        if threading.current_thread() is threading.main_thread():
+            for number in STOP_SIGNALS:
+                signal.signal(number, self.handle_exit)
         yield
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for listener in self.servers:
             listener.close()
-        await self.app.drain()
+        await self._app.drain()
+        # A client whose connection closes under its request cannot know that it was never read.
+        # So one that is using its connection gets a reply, which tells it to open another.
+        loop = asyncio.get_running_loop()
+        give_up = loop.time() + _LAST_REQUEST_SECONDS
+        while self.server_state.connections and loop.time() < give_up and not self.force_exit:
+            await asyncio.sleep(0.02)
+        loop.call_later(_LAST_WRITE_SECONDS, self._abort_connections)
         await super().shutdown(sockets)
 
+    def _abort_connections(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
-def run(app: HttpApp, host: str, port: int) -> None:
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self.should_exit:
+            send = partial(_send_and_close, send)
+        if scope["path"].removesuffix("/") == PATH:
+            await self._app(scope, receive, send)
+            return
+        refusal = Refusal(rules.PATH, f"The MCP endpoint is {PATH}.")
+        body = refusal.body()
+        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", JSON.encode())]
+        await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+
+async def _send_and_close(send: Send, event: MutableMapping[str, Any]) -> None:
+    if event["type"] == "http.response.start":
+        event["headers"] = [*event["headers"], (b"connection", b"close")]
+    await send(event)
+
+
+def run(app: App, host: str, port: int) -> None:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family) as listener:
         # At the stock threshold, a few requests in flight are enough to start a collection.
@@ -54,27 +110,8 @@ def run(app: HttpApp, host: str, port: int) -> None:
         run_to_end(new_fast_event_loop(), _serve(app, listener))
 
 
-async def _serve(app: HttpApp, listener: socket.socket) -> None:
-    async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"].removesuffix("/") == PATH:
-            await app(scope, receive, send)
-        else:
-            await reply(send, 404, Refusal(404, f"The MCP endpoint is {PATH}.").body())
-
-    config = uvicorn.Config(
-        route,
-        http=CorkedProtocol,
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_LAST_WRITE_SECONDS,
-    )
-    server = _DrainingServer(config)
-    server.app = app
+async def _serve(app: App, listener: socket.socket) -> None:
+    server = _DrainingServer(app)
     host, port = listener.getsockname()[:2]
     with server.capture_signals():
         async with app.lifespan():

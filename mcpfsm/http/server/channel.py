@@ -1,0 +1,228 @@
+"""A live dispatcher, whose output goes to exchanges and whose events go to the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from attrs import Factory, define
+
+from ...core.config import ServerConfig
+from ...core.connection import ConnectionState
+from ...core.events import Cancelled, Closed, Event, Ready, Request
+from ...core.message import Message
+from ...core.replica import Replica
+from ...core.server import ServerDispatcher
+from ...core.vocabulary import CLIENT, SERVER, Json, Side
+from ...core.wire import encode
+from .. import rules
+from .budget import Budget
+from .exchange import Exchange
+from .refusal import Refusal
+from .scheduler import Scheduler, Signal, Timer
+
+
+class Tracer(Protocol):
+    """Records one connection."""
+
+    def open(self) -> None: ...
+
+    def message(self, sender: Side, data: bytes, exchange: int | None, modern: bool) -> None: ...
+
+    def eof(self, sender: Side) -> None: ...
+
+    def refusal(self, refusal: Json, exchange: int) -> None: ...
+
+
+@define(eq=False)
+class Worker:
+    """What the parts of one endpoint share."""
+
+    config: ServerConfig
+    scheduler: Scheduler
+    budget: Budget
+    #: Makes the tracer for a label, if the traffic is recorded.
+    tracer_for: Callable[[str | None], Tracer] | None
+    #: Whether the host acts on `Closed`. Ending a session takes time that is otherwise saved.
+    reports_closed: Callable[[], bool]
+    is_draining: bool = False
+    #: What the next tick returns.
+    deliveries: list[Delivery] = Factory(list)
+
+    @property
+    def is_closing_observed(self) -> bool:
+        return self.reports_closed() or self.config.lifecycle is not None
+
+    def require_running(self) -> None:
+        if self.is_draining:
+            raise Refusal(rules.DRAINING, "This worker is shutting down.")
+
+
+class Delivery:
+    """An event of one of the endpoint's dispatchers.
+
+    `Ready` and `Closed` come once for a session, on the worker that made the transition.
+    """
+
+    __slots__ = ("channel", "event", "exchange", "is_held")
+
+    def __init__(self, event: Event, channel: Channel, exchange: Exchange | None) -> None:
+        self.event, self.channel, self.exchange = event, channel, exchange
+        self.is_held = False
+        channel.hold()
+        if exchange is not None:
+            exchange.hold()
+        if isinstance(event, Ready | Closed):
+            channel.transition_handled = Signal()
+
+    @property
+    def dispatcher(self) -> ServerDispatcher:
+        """Answer, report progress or ask the client with this, and then `flush`."""
+        return self.channel.dispatcher
+
+    def flush(self) -> None:
+        """Hand what the dispatcher has to send to the exchanges that it belongs to."""
+        self.channel.flush()
+
+    def hold(self) -> None:
+        """Say that work on this event goes on until `release`. A `Request` needs no holding.
+
+        Meanwhile the session does not expire, and the message counts as in flight. After `Ready`
+        or `Closed`, the reply waits too, so that the client goes on only once the work is done.
+        """
+        self.is_held = True
+
+    def release(self) -> None:
+        if isinstance(self.event, Ready | Closed) and self.channel.transition_handled:
+            self.channel.transition_handled.set()
+        if self.exchange is not None:
+            self.exchange.release()
+        self.channel.release()
+
+
+class Channel:
+    """It lasts for as long as anything holds it, and then `on_unused` is called."""
+
+    #: A session's GET stream, which carries what belongs to no request.
+    stream: Exchange | None = None
+    #: Set once the host has dealt with the latest `Ready` or `Closed`.
+    transition_handled: Signal | None = None
+    #: The host's own object for this channel, if it keeps one.
+    host: Any = None
+    has_delivered_request = False
+    #: The session itself has been ended here, and not only this worker's copy of it.
+    is_ended_here = False
+    _timer: Timer | None = None
+
+    def __init__(
+        self,
+        worker: Worker,
+        dispatcher: Replica,
+        tracer: Tracer | None,
+        on_unused: Callable[[Any], None],
+    ) -> None:
+        self.worker, self.dispatcher, self.tracer = worker, dispatcher, tracer
+        self.holds = 0
+        self._on_unused = on_unused
+
+    @property
+    def is_closed(self) -> bool:
+        return self.dispatcher.state is ConnectionState.CLOSED
+
+    def hold(self) -> None:
+        self.holds += 1
+
+    def release(self) -> None:
+        self.holds -= 1
+        if not self.holds:
+            self._on_unused(self)
+
+    def receive(
+        self, message: Message | Json, body: bytes, exchange: Exchange | None, modern: bool = False
+    ) -> None:
+        """Put a client's message to the dispatcher. `body` is how it came, for the trace."""
+        if self.tracer:
+            self.flush()  # So that the trace has the order that the dispatcher saw.
+            number = exchange.number if exchange else None
+            self.tracer.message(CLIENT, body, number, modern)
+        self.deliver(self.dispatcher.receive(message, exchange=exchange, modern=modern), exchange)
+
+    def deliver(self, events: Iterable[Event], exchange: Exchange | None = None) -> None:
+        """Pass on what a call to the dispatcher returned, and what it has to send."""
+        for event in events:
+            about: object = exchange
+            if isinstance(event, Request):
+                about, self.has_delivered_request = event.exchange, True
+            elif isinstance(event, Cancelled):
+                about = event.request.exchange
+            elif isinstance(event, Closed) and not self.is_ended_here:
+                continue
+            about = about if isinstance(about, Exchange) else None
+            self.worker.deliveries.append(Delivery(event, self, about))
+        self.flush()
+
+    def flush(self) -> None:
+        for data, asker, final in self.dispatcher.messages_to_send():
+            exchange = asker if isinstance(asker, Exchange) else None
+            if final and exchange is not None:
+                exchange.set_answer(data)
+            elif not final:
+                exchange = exchange if exchange and exchange.can_stream else self.stream
+                if exchange is None or not exchange.can_stream:
+                    continue
+                exchange.put(data)
+            if self.tracer and data and exchange is not None:
+                self.tracer.message(SERVER, data, exchange.number, False)
+        due = self.dispatcher.deadline if self.holds else None
+        if due is not None or self._timer is not None:
+            self._arm(due)
+
+    def announce(self, method: str, params: Json | None, principal: str | None) -> None:
+        if principal is None or principal == self.dispatcher.session.principal:
+            self.dispatcher.announce(method, params)
+            self.flush()
+
+    def cancel(self, exchange: Exchange) -> None:
+        """In 2026-07-28, hanging up is how a client sends `notifications/cancelled`."""
+        self.flush()
+        if exchange.answer is None:
+            params = {"requestId": exchange.request_id, "reason": "the client disconnected"}
+            cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
+            self.receive(cancel, encode(cancel), exchange)
+
+    def shutdown(self, reason: str, drain: float | None = None) -> None:
+        """Stop this worker's work. A session lives on in the store."""
+        self.deliver(self.dispatcher.shutdown(reason, drain=drain))
+        self.end_stream()
+
+    def end(self, reason: str, exchange: Exchange | None = None, drain: float | None = 0) -> None:
+        """End the session itself, which runs its callbacks."""
+        self.is_ended_here = True
+        self.deliver(self.dispatcher.end(reason, drain), exchange)
+        self.end_stream()
+
+    def end_stream(self) -> None:
+        if self.stream is not None:
+            self.stream.set_answer()
+            self.stream = None
+
+    def end_trace(self) -> None:
+        if self.tracer:
+            self.flush()
+            self.tracer.eof(CLIENT)
+            self.tracer.eof(SERVER)
+            self.tracer = None
+
+    def discard(self) -> None:
+        """Break the cycle through the host, so that it is freed without the collector's help."""
+        self.host = None
+        self.worker.scheduler.cancel(self._timer)
+
+    def _arm(self, due: float | None) -> None:
+        if self._timer is None or self._timer.due != due:
+            self.worker.scheduler.cancel(self._timer)
+            self._timer = None if due is None else self.worker.scheduler.call_at(due, self._tick)
+
+    def _tick(self) -> None:
+        self._timer = None
+        self.deliver(self.dispatcher.tick())

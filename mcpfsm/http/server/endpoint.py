@@ -1,0 +1,321 @@
+"""An MCP endpoint for any web framework: requests go in, and events and replies come out."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from itertools import count
+
+from ...core.config import ServerConfig
+from ...core.subscriptions import check_announcement
+from ...core.vocabulary import INTERNAL_ERROR, Json, RequestId, is_id
+from ...core.wire import Limits, Malformed, decode
+from .. import rules
+from ..headers import SESSION_ID, VERSION, Headers
+from .budget import SMALL_BODY_BYTES, Budget
+from .channel import Channel, Delivery, Tracer, Worker
+from .exchange import Exchange
+from .origins import AllowList
+from .post import Posts, session_required
+from .refusal import Refusal, error_body
+from .scheduler import Scheduler, Steps, logger
+from .sessions import Sessions
+from .store import StoreCall
+
+#: How long a body that has begun may stall. Until then its bytes count against the budget.
+BODY_TIMEOUT_SECONDS = 60.0
+_BYTES_IN_FLIGHT = 256 * 1024 * 1024
+#: With neither a session nor a version of 2026-07-28, a POST can only be served as `initialize`.
+_OPENING_BODY_BYTES = 1024 * 1024
+#: How much of a refused body is parsed, to give the error its id.
+_FOR_THE_ID = Limits(message_bytes=SMALL_BODY_BYTES)
+
+
+class Endpoint:
+    """Streamable HTTP in both eras, with no I/O.
+
+    Pass each request to `open` and its body to `receive`, and write what its `Exchange` gives you.
+    Those calls only take note. The work is done by `tick`, so call that after any other call, and
+    at `deadline`, until it returns nothing.
+
+    Nothing here is thread-safe. A threaded host holds one lock around every use of the endpoint, of
+    its exchanges and deliveries, and of their dispatchers and sessions. No call ever blocks.
+
+    `worker_name`, `tracer_for` and `reports_closed` are for `HttpApp`.
+    """
+
+    def __init__(
+        self,
+        config: ServerConfig,
+        *,
+        allowed_hosts: Iterable[str] = (),
+        allowed_origins: Iterable[str] = (),
+        idle_timeout: float = 30 * 60,
+        max_sessions: int = 100_000,
+        max_session_bytes: int = 16 * 1024,
+        max_bytes_in_flight: int | None = None,
+        clock: Callable[[], float] = time.monotonic,
+        worker_name: str | None = None,
+        tracer_for: Callable[[str | None], Tracer] | None = None,
+        reports_closed: Callable[[], bool] = lambda: True,
+    ) -> None:
+        if max_bytes_in_flight is None:
+            max_bytes_in_flight = max(_BYTES_IN_FLIGHT, 8 * config.limits.message_bytes)
+        if not (0 < idle_timeout < math.inf and min(max_sessions, max_session_bytes) > 0):
+            raise ValueError("idle_timeout, max_sessions and max_session_bytes are positive.")
+        if max_bytes_in_flight < SMALL_BODY_BYTES:
+            raise ValueError(f"max_bytes_in_flight is not below {SMALL_BODY_BYTES}.")
+        self.config = config
+        self._allowed = AllowList(allowed_hosts, allowed_origins)
+        self._scheduler = Scheduler(clock)
+        self._budget = Budget("worker", max_bytes_in_flight)
+        self._worker = Worker(config, self._scheduler, self._budget, tracer_for, reports_closed)
+        self._sessions = Sessions(self._worker, idle_timeout, max_sessions, worker_name)
+        self._posts = Posts(self._worker, self._sessions, max_session_bytes)
+        self._session_versions = config.handshake_versions
+        self._verbs = ("POST", "GET", "DELETE") if self._session_versions else ("POST",)
+        self._opening_bytes = max(_OPENING_BODY_BYTES, 8 * max_session_bytes)
+        self._numbers = count(1)
+        #: What the last tick returned.
+        self._delivered: list[Delivery] = []
+
+    # Requests.
+
+    def open(
+        self,
+        verb: str,
+        headers: Mapping[str, str] | Iterable[tuple[str, str]],
+        principal: str | None = None,
+    ) -> Exchange:
+        """Begin an exchange. If its headers rule it out, it is `finished`, and wants no body."""
+        exchange = Exchange(next(self._numbers), verb, Headers(headers), self._scheduler)
+        exchange.principal = principal
+        try:
+            self._check_head(exchange)
+        except Refusal as refusal:
+            self._refuse(exchange, refusal)
+        return exchange
+
+    def receive(self, exchange: Exchange, data: bytes, more: bool = False) -> None:
+        """Take the request's body, which may be empty. With `more`, `data` is only a part of it."""
+        if not exchange.wants_body:
+            return
+        if not isinstance(exchange.principal, str | None):
+            raise TypeError(
+                f"A principal is a str or None, not {type(exchange.principal).__name__}."
+            )
+        try:
+            self._check_size(exchange, exchange.body_bytes + len(data))
+        except Refusal as refusal:
+            self._refuse(exchange, refusal)
+            return
+        exchange.add_to_body(data, self._budget)
+        if more:
+            self._scheduler.cancel(exchange.timer)
+            exchange.timer = self._scheduler.call_later(
+                BODY_TIMEOUT_SECONDS, lambda: self._time_out(exchange)
+            )
+        else:
+            exchange.complete_body()
+            self._scheduler.start(self._serve(exchange), exchange.context)
+
+    def disconnect(self, exchange: Exchange) -> None:
+        """The client has gone. For an exchange that has finished, this changes nothing."""
+        if exchange.wants_body:
+            exchange.abandon_body()
+        if not exchange.finished:
+            exchange.drop()
+
+    def announce(
+        self, method: str, params: Json | None = None, *, principal: str | None = None
+    ) -> None:
+        """Tell the clients that have a stream open and asked to hear it, or only `principal`."""
+        check_announcement(self.config, method, params)
+        if method == "notifications/tools/list_changed":
+            self._posts.catalog.forget()
+        for channel in self._posts.lone:
+            channel.announce(method, params, principal)
+        for session in self._sessions.live.values():
+            if session.stream is not None:
+                session.announce(method, params, principal)
+
+    # Time.
+
+    def tick(self) -> list[Delivery]:
+        """Do the work that is due, and return the events that it led to."""
+        if self._delivered:
+            delivered, self._delivered = self._delivered, []
+            for delivery in delivered:
+                if not delivery.is_held:
+                    delivery.release()
+        self._scheduler.run()
+        self._delivered, self._worker.deliveries = self._worker.deliveries, []
+        return [*self._delivered]
+
+    @property
+    def deadline(self) -> float | None:
+        """When to call `tick` next, by the injected clock. Any call can change it."""
+        if self._delivered or self._worker.deliveries:
+            return self._scheduler.clock()
+        return self._scheduler.deadline
+
+    # Stopping.
+
+    def shutdown(self) -> None:
+        """Refuse new work with 503, end the streams, and give the rest `drain_timeout`."""
+        self._worker.is_draining = True
+        reason = "the server is shutting down"
+        for channel in self.channels():
+            if channel in self._posts.lone:
+                self._posts.stop(channel, reason)
+            else:
+                channel.shutdown(reason)
+
+    @property
+    def is_drained(self) -> bool:
+        """Whether every request has been answered, after `shutdown`."""
+        return all(not channel.dispatcher.in_flight for channel in self.channels())
+
+    def close(self) -> None:
+        """Once drained, end the sessions in memory. Each one's `Closed` comes from `tick`."""
+        self._worker.is_draining = True
+        self._sessions.expire_all()
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether every session in memory has been ended, after `close`."""
+        return not self._sessions.count_in_memory
+
+    # For `HttpApp`, which adds a store that workers share.
+
+    def channels(self) -> list[Channel]:
+        sessions = {*self._sessions.live.values(), *self._sessions.closing}
+        return [*self._posts.lone, *self._posts.catalog.channels, *sessions]
+
+    def store_calls(self) -> list[StoreCall]:
+        """Take the calls that are to be made on the shared store, in order."""
+        calls, self._sessions.calls = self._sessions.calls, []
+        return calls
+
+    def on_note(self, key: str, note: bytes) -> None:
+        self._sessions.receive_note(key, note)
+
+    def on_changed(self, key: str) -> None:
+        self._sessions.note_change(key)
+
+    def on_expired(self, key: str, snapshot: str) -> None:
+        self._sessions.end(key, snapshot, "the session expired")
+
+    def on_announcements_lost(self) -> None:
+        """End every stream and listen, so that clients know that they may have missed some."""
+        self._posts.catalog.forget()
+        for channel in list(self._posts.lone):
+            if channel.dispatcher.is_listening:
+                self._posts.stop(channel, "announcements were lost")
+        for session in self._sessions.live.values():
+            session.end_stream()
+
+    # The steps of an exchange.
+
+    def _check_head(self, exchange: Exchange) -> None:
+        self._allowed.check(exchange.headers)
+        if exchange.verb not in self._verbs:
+            allow = ", ".join(self._verbs)
+            raise Refusal(rules.VERB, f"Use {allow}.", headers=[("allow", allow)])
+        declared = exchange.headers.get("content-length") or ""
+        if declared.isascii() and declared.isdigit():
+            self._check_size(exchange, int(declared[:20]))
+
+    def _check_size(self, exchange: Exchange, size: int) -> None:
+        limit = self.config.limits.message_bytes
+        if size > limit:
+            raise Refusal(rules.BODY_SIZE, f"The body is over {limit} bytes.")
+        if size <= SMALL_BODY_BYTES:
+            return
+        headers = exchange.headers
+        is_opening = not headers.get(SESSION_ID) and headers.get(VERSION) in (
+            None,
+            *self._session_versions,
+        )
+        if is_opening and size > self._opening_bytes:
+            cause = (
+                f"The body is over {self._opening_bytes} bytes, which is the most with no "
+                f"{SESSION_ID} and no {VERSION} of a revision without sessions."
+            )
+            raise Refusal(rules.BODY_SIZE, cause)
+        self._budget.require_room(size, exchange.body_bytes)
+
+    def _time_out(self, exchange: Exchange) -> None:
+        cause = f"No more of the body came for {BODY_TIMEOUT_SECONDS:g} s."
+        self._refuse(
+            exchange, Refusal(rules.BODY_TIMEOUT, cause, headers=[("connection", "close")])
+        )
+
+    def _serve(self, exchange: Exchange) -> Steps[None]:
+        try:
+            if exchange.verb == "GET":
+                yield from self._get(exchange)
+            elif exchange.verb == "DELETE":
+                yield from self._delete(exchange)
+            elif exchange.takes_json or exchange.takes_stream:
+                yield from self._posts.serve(exchange)
+            else:
+                raise Refusal(rules.ACCEPT_HEADER, "Accept rules out JSON and event streams.")
+        except Refusal as refusal:
+            self._refuse(exchange, refusal)
+        except Exception:
+            logger.exception("The HTTP endpoint failed.")
+            error = {"code": INTERNAL_ERROR, "message": "Internal error."}
+            exchange.finish(500, error_body(error, exchange.request_id))
+        finally:
+            exchange.take_body()
+            exchange.release()
+
+    def _get(self, exchange: Exchange) -> Steps[None]:
+        if not exchange.takes_stream:
+            raise Refusal(rules.ACCEPT_HEADER, "A GET opens an event stream.")
+        self._worker.require_running()
+        session = yield from self._sessions.find(self._session_id(exchange), exchange.principal)
+        try:
+            if not exchange.dropped:
+                exchange.on_drop = exchange.set_answer
+                yield from self._sessions.open_stream(session, exchange)
+                yield exchange.answered
+        finally:
+            if session.stream is exchange:
+                session.end_stream()
+            session.release()
+        exchange.finish(200)
+
+    def _delete(self, exchange: Exchange) -> Steps[None]:
+        session = yield from self._sessions.find(self._session_id(exchange), exchange.principal)
+        try:
+            yield from self._sessions.delete(session, exchange)
+        finally:
+            session.release()
+        exchange.finish(204)
+
+    def _session_id(self, exchange: Exchange) -> str:
+        session_id, version = exchange.headers.get(SESSION_ID), exchange.headers.get(VERSION)
+        if not session_id:
+            raise session_required()
+        if version is not None and version not in self._session_versions:
+            raise self._posts.unsupported_in_session(version)
+        return session_id
+
+    def _refuse(self, exchange: Exchange, refusal: Refusal) -> None:
+        if exchange.wants_body:
+            exchange.abandon_body()
+        if self._worker.tracer_for:
+            traced = refusal.for_trace(exchange.verb, exchange.headers)
+            self._worker.tracer_for(None).refusal(traced, exchange.number)
+        request_id = exchange.request_id
+        if request_id is None and exchange.verb == "POST":
+            request_id = _request_id_in(exchange.body)
+        exchange.finish(refusal.status, refusal.body(request_id), refusal.headers)
+
+
+def _request_id_in(body: bytes) -> RequestId | None:
+    value = decode(body, _FOR_THE_ID)
+    members = value.readable if isinstance(value, Malformed) else value
+    is_request = isinstance(members, dict) and "method" in members and is_id(members.get("id"))
+    return members["id"] if is_request else None

@@ -1,0 +1,308 @@
+"""What a POST does, in each era."""
+
+import re
+from typing import Any
+
+from ...core.connection import ConnectionState
+from ...core.message import Kind, Message
+from ...core.outbox import ErrorAnswer
+from ...core.parse import is_modern
+from ...core.replica import ABOUT_A_REQUEST, Replica
+from ...core.rules.framing import jsonrpc
+from ...core.server import ServerDispatcher
+from ...core.vocabulary import (
+    MODERN,
+    UNSUPPORTED_VERSION,
+    Json,
+    member,
+    never_published,
+)
+from ...core.wire import encode_received, quote
+from .. import mirror, rules
+from ..headers import SESSION_ID, VERSION
+from ..statuses import status_of
+from .budget import cost_of
+from .catalog import Catalog
+from .channel import Channel, Worker
+from .exchange import Exchange
+from .live_session import LiveSession
+from .refusal import Refusal, error_body
+from .scheduler import Steps
+from .sessions import Sessions
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+#: The messages whose whole effect is a change to the session, so that a repeat does no harm.
+_CHANGE_THE_SESSION = (
+    "notifications/initialized",
+    "logging/setLevel",
+    "resources/subscribe",
+    "resources/unsubscribe",
+)
+
+
+class Posts:
+    """`serve` finishes its exchange, or raises a `Refusal` for the caller to send."""
+
+    def __init__(self, worker: Worker, sessions: Sessions, session_bytes: int) -> None:
+        self._worker, self._config = worker, worker.config
+        self._sessions, self._session_bytes = sessions, session_bytes
+        self._session_versions = worker.config.handshake_versions
+        self.catalog = Catalog(worker)
+        # A message with no session means the same to every new dispatcher, so this one reads them
+        # all, and a request that its headers rule out costs none of its own.
+        self._reader = ServerDispatcher(worker.config)
+        #: The channels that serve one exchange each, with no session, and their exchanges.
+        self.lone: dict[Channel, Exchange] = {}
+        #: Those whose exchange is over while the host still works on their message.
+        self._lingering: set[Channel] = set()
+
+    def serve(self, exchange: Exchange) -> Steps[None]:
+        session_id = exchange.headers.get(SESSION_ID) if self._session_versions else None
+        version = exchange.headers.get(VERSION)
+        if not session_id or not (version is None or version in self._session_versions):
+            message = self._parse(exchange, self._reader, version, bool(session_id))
+            if message.kind is Kind.MODERN_REQUEST:
+                yield from self._serve_modern(exchange, message)
+            elif session_id:
+                raise self.unsupported_in_session(version)
+            elif message.kind is Kind.INITIALIZE:
+                yield from self._initialize(exchange, message, version)
+            else:
+                self._check_sessionless(message, version)
+                yield from self._serve_alone(exchange, message, version == MODERN)
+            return
+        # The session comes first, so that no body is parsed for one that does not exist.
+        session = yield from self._sessions.find(session_id, exchange.principal)
+        try:
+            message = self._parse(exchange, session.dispatcher, version, True)
+            if message.kind is Kind.MODERN_REQUEST:
+                yield from self._serve_modern(exchange, message)
+            else:
+                yield from self._serve_in(session, exchange, message)
+        finally:
+            session.release()
+
+    def unsupported_in_session(self, version: str | None) -> Refusal:
+        cause = f"{VERSION} is {quote(version)}. Sessions use {', '.join(self._session_versions)}."
+        return Refusal(rules.VERSION_HEADER, cause)
+
+    def _parse(
+        self, exchange: Exchange, reader: ServerDispatcher, version: str | None, has_session: bool
+    ) -> Message:
+        modern = is_modern(None, {}, version, has_session)  # As far as the headers tell.
+        message = reader.parse(exchange.body, exchange=exchange, modern=modern)
+        exchange.request_id = message.id
+        if message.members and len(message.members) <= self._config.limits.in_flight:
+            # Inside a batch, it would escape its headers, and a disconnect would not end it.
+            kinds = (reader.parse(each).kind for each in message.members if isinstance(each, dict))
+            if Kind.MODERN_REQUEST in kinds:
+                raise Refusal(rules.SINGLE_REQUEST, f"The batch holds a {MODERN} request.")
+        return message
+
+    # With no session: 2026-07-28, and whatever a new dispatcher refuses.
+
+    def _serve_modern(self, exchange: Exchange, message: Message) -> Steps[None]:
+        self._admit(exchange)
+        # A server without that revision must not use its error codes, or clients do not fall back.
+        if MODERN in self._config.versions:
+            method, params = message.method, message.body
+            if method == "subscriptions/listen" and not exchange.takes_stream:
+                raise Refusal(rules.ACCEPT_HEADER, "A listen is an event stream.")
+            _check_headers(exchange, mirror.mirrored(method, params, {}))
+            if method == "tools/call" and isinstance(name := params.get("name"), str):
+                tools = yield from self.catalog.tools_of(exchange.principal)
+                if annotations := tools.get(name):
+                    _check_headers(exchange, mirror.mirrored(method, params, annotations))
+        if not exchange.dropped:
+            yield from self._serve_alone(exchange, message, True)
+
+    def _check_sessionless(self, message: Message, version: str | None) -> None:
+        """Refuse what is of neither era, unless the dispatcher has an error of its own for it."""
+        if message.kind in (Kind.MALFORMED, Kind.BATCH):
+            return
+        if version is None and not self._session_versions and message.id is not None:
+            raise Refusal(rules.HEADER_MATCH, f"Header mismatch: {VERSION} is missing.")
+        if version is not None and version not in self._config.versions:
+            raise self._unsupported(version)
+        would_pass = message.kind is not Kind.REQUEST or message.method == "ping"
+        if self._session_versions and version != MODERN and would_pass:
+            raise session_required()
+
+    def _unsupported(self, version: str) -> Refusal:
+        versions = self._config.versions
+        cause = f"{VERSION} is {quote(version)}. This server supports {', '.join(versions)}."
+        if MODERN not in versions:
+            return Refusal(rules.VERSION_HEADER, cause)
+        data = {"supported": [MODERN], "requested": version[:80]}
+        return Refusal(rules.VERSION_HEADER, cause, code=UNSUPPORTED_VERSION, data=data)
+
+    def _serve_alone(self, exchange: Exchange, message: Message, modern: bool) -> Steps[None]:
+        worker = self._worker
+        if message.kind is not Kind.MODERN_REQUEST:
+            self._admit(exchange)
+        worker.require_running()
+        if len(self._lingering) >= self._config.limits.in_flight:
+            raise Refusal(rules.BUSY, "Too many handlers are still running.")
+        dispatcher = Replica(
+            self._config, clock=worker.scheduler.clock, principal=exchange.principal
+        )
+        tracer = worker.tracer_for and worker.tracer_for(f"exchange-{exchange.number}")
+        if tracer:
+            tracer.open()
+        channel = Channel(worker, dispatcher, tracer or None, self._dismiss)
+        channel.hold()
+        self.lone[channel] = exchange
+        try:
+            channel.receive(message, exchange.take_body(), exchange, modern)
+            if message.kind is Kind.MODERN_REQUEST:
+                exchange.on_drop = lambda: channel.cancel(exchange)
+                yield exchange.answered
+            _finish(exchange, message)
+        finally:
+            channel.end_trace()
+            self._lingering.add(channel)
+            channel.release()
+
+    def stop(self, channel: Channel, reason: str) -> None:
+        """Let a lone request drain. Its session is in no store, so it ends with the request."""
+        if channel.has_delivered_request:
+            channel.end(reason, self.lone[channel], drain=None)
+        else:
+            channel.shutdown(reason)
+
+    def _dismiss(self, channel: Channel) -> None:
+        """A session that a handler has seen is closed, so that what it took can be released."""
+        is_unclosed = channel.has_delivered_request and not channel.is_ended_here
+        if is_unclosed and self._worker.is_closing_observed:
+            channel.hold()
+            channel.end("the request is over", self.lone[channel])
+            channel.release()
+        else:
+            del self.lone[channel]
+            self._lingering.discard(channel)
+            channel.discard()
+
+    # In a session.
+
+    def _initialize(self, exchange: Exchange, message: Message, version: str | None) -> Steps[None]:
+        # The header is meant for later requests, and the body negotiates. So any revision that
+        # exists or may come to exist passes, and a newer client gets our counter-offer.
+        if version is not None and (not _DATE.fullmatch(version) or never_published(version)):
+            raise self._unsupported(version)
+        self._worker.require_running()
+        self._admit(exchange)
+        self._require_session_room(_stored_size(message.body))
+        session_id, session = self._sessions.begin(exchange.principal)
+        headers = []
+        try:
+            exchange.may_stream = False  # The headers have to wait for the session's id.
+            session.receive(message, exchange.take_body(), exchange)
+            if session.dispatcher.state is ConnectionState.INITIALIZING:
+                yield from self._sessions.admit(session)
+                headers.append((SESSION_ID.lower(), session_id))
+        finally:
+            if not headers:
+                session.end_trace()
+                if session.dispatcher.state is not ConnectionState.DISCONNECTED:
+                    session.end("the session could not be stored", exchange)
+            session.release()
+        exchange.finish(_status(exchange.answer), exchange.answer or b"", headers)
+
+    def _serve_in(self, session: LiveSession, exchange: Exchange, message: Message) -> Steps[None]:
+        parts = _parts_of(message)
+        if message.kind not in ABOUT_A_REQUEST:  # The work in flight may need these to finish.
+            self._worker.require_running()
+            self._admit(exchange, session)
+            yield from session.await_confirmation(message)
+            if self._sessions.is_shared and any(m == "notifications/initialized" for m, _ in parts):
+                yield from session.claim_confirmation(self._sessions.name)
+            session.require_known()
+            self._worker.require_running()
+        growth = sum(_stored_size(p.get("uri")) for m, p in parts if m == "resources/subscribe")
+        if growth:
+            held = session.dispatcher.client_bytes() + session.reserved_bytes
+            self._require_session_room(held + growth)
+        session.reserved_bytes += growth
+        try:
+            if not (yield from self._sessions.forward(session, message, exchange.body)):
+                yield from self._deliver(session, exchange, message)
+            # Before the answer, since the client's next request may reach another worker.
+            if any(method in _CHANGE_THE_SESSION for method, _ in parts):
+                yield from session.save()
+            elif session.has_unsaved_data:
+                yield from _save_after_handler(session)
+        finally:
+            session.reserved_bytes -= growth
+        if message.kind in (Kind.REQUEST, Kind.INITIALIZE):
+            exchange.finish(200, exchange.answer or b"")
+        else:
+            _finish(exchange, message)
+
+    def _deliver(self, session: LiveSession, exchange: Exchange, message: Message) -> Steps[None]:
+        was_handled = session.transition_handled
+        session.receive(message, exchange.take_body(), exchange)
+        if session.transition_handled is not was_handled and session.transition_handled:
+            yield session.transition_handled
+        expects_answer = message.id is not None or message.kind is Kind.BATCH
+        if expects_answer and message.malformed is None and not session.is_closed:
+            yield exchange.answered
+
+    def _admit(self, exchange: Exchange, session: LiveSession | None = None) -> None:
+        """Count a request that starts work against the budgets, if they have room for it."""
+        budgets = [self._worker.budget, session.budget] if session else [self._worker.budget]
+        exchange.charge(0)
+        for budget in budgets:
+            budget.require_room(exchange.body_bytes)
+        exchange.charge(cost_of(exchange.body), *budgets)
+
+    def _require_session_room(self, size: int) -> None:
+        if size > self._session_bytes:
+            cause = f"A session keeps {self._session_bytes} bytes of its client's data at most."
+            raise Refusal(rules.SESSION_SIZE, cause)
+
+
+def session_required() -> Refusal:
+    return Refusal(rules.SESSION_REQUIRED, f"There is no {SESSION_ID} header.")
+
+
+def _check_headers(exchange: Exchange, values: Json) -> None:
+    if cause := mirror.mismatch(values, exchange.headers):
+        raise Refusal(rules.HEADER_MATCH, f"Header mismatch: {cause}")
+
+
+def _save_after_handler(session: LiveSession) -> Steps[None]:
+    try:
+        yield from session.save()
+    except Refusal as refusal:
+        cause = f"The request was served, but what it changed is not stored yet. {refusal.cause}"
+        raise Refusal(rules.UNSAVED, cause) from None
+
+
+def _finish(exchange: Exchange, message: Message) -> None:
+    """Reply to anything but a plain request in a session."""
+    answer = exchange.answer or b""
+    if message.malformed is not None:
+        # Where JSON-RPC forbids an answer, HTTP can still say what was wrong.
+        exchange.finish(400, answer or error_body(jsonrpc.error(message.malformed.cause)))
+    elif not answer:
+        exchange.finish(202 if message.id is None else 200)
+    elif message.kind is Kind.BATCH:
+        exchange.finish(200 if answer.startswith(b"[") else 400, answer)
+    else:
+        exchange.finish(_status(answer), answer)
+
+
+def _status(answer: bytes | None) -> int:
+    return status_of(answer.code, answer.rule) if isinstance(answer, ErrorAnswer) else 200
+
+
+def _parts_of(message: Message) -> list[tuple[Any, Json]]:
+    """The method and params of the message, or of each one in a batch."""
+    if message.members is None:
+        return [] if message.is_response else [(message.method, message.params)]
+    members = (each for each in message.members if isinstance(each, dict))
+    return [(each.get("method"), member(each, "params")) for each in members]
+
+
+def _stored_size(value: object) -> int:
+    return len(encode_received(value))

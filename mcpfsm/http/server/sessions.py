@@ -1,0 +1,237 @@
+"""One worker's handshake-era sessions. An idle one is nothing but a snapshot in the store."""
+
+import hashlib
+import secrets
+from itertools import count
+from typing import Any
+
+from ...core.connection import ConnectionState
+from ...core.message import Kind, Message
+from ...core.replica import ABOUT_A_REQUEST, Replica
+from ...core.snapshot import SnapshotError
+from ...core.vocabulary import is_id
+from ...core.wire import encode_received
+from .. import rules
+from .channel import Tracer, Worker
+from .exchange import Exchange
+from .live_session import LiveSession, no_such_session
+from .refusal import Refusal
+from .scheduler import Steps, Timer, logger
+from .store import MemoryStore, Operation, StoreCall
+
+_OPEN = (ConnectionState.INITIALIZING, ConnectionState.READY)
+_RETRY_WHEN_FULL_SECONDS = 30
+#: How many expired sessions the host is given to close at a time.
+_CLOSING_AT_ONCE = 256
+#: A note to other workers begins with one of these: a client's message, or "I have the stream".
+_MESSAGE, _STREAM = b"m", b"s"
+
+
+class Sessions:
+    """`worker_name` is this worker's name in a shared store. With none, the store is in memory."""
+
+    def __init__(
+        self, worker: Worker, idle_timeout: float, capacity: int, worker_name: str | None
+    ) -> None:
+        self._worker, self._scheduler = worker, worker.scheduler
+        self.live: dict[str, LiveSession] = {}
+        #: For the host to make on the shared store.
+        self.calls: list[StoreCall] = []
+        self.is_shared = worker_name is not None
+        self.name = worker_name or secrets.token_hex(4)
+        self._memory = MemoryStore(idle_timeout, capacity, worker.scheduler.clock)
+        # A client's answer finds its worker and its request by id, so no two may be the same.
+        self._ids = map(f"{self.name}-{{}}".format, count(1))
+        self._visits = count(1)
+        #: Sessions that have ended, and that the host is still closing.
+        self.closing: set[LiveSession] = set()
+        self._expiry: Timer | None = None
+
+    # Opening and finding.
+
+    def begin(self, principal: str | None) -> tuple[str, LiveSession]:
+        """A new id, and a held session for it that is in no store until it is `admit`ted."""
+        session_id = secrets.token_urlsafe(24)
+        session = self._hold(session_id, principal)
+        if session.tracer and not self.is_shared:
+            session.tracer.open()
+        return session_id, session
+
+    def admit(self, session: LiveSession) -> Steps[None]:
+        snapshot = session.dispatcher.unsaved()
+        assert snapshot is not None
+        self._expire()
+        if not (yield from self._call_store("create", session.key, snapshot)):
+            cause = "This server has as many sessions as it allows."
+            raise Refusal(rules.SESSION_LIMIT, cause, retry_after=_RETRY_WHEN_FULL_SECONDS)
+        session.dispatcher.mark_stored(snapshot)
+
+    def find(self, session_id: str, principal: str | None) -> Steps[LiveSession]:
+        """The session, up to date and held until its `release`."""
+        # It is live before it is loaded, so that no note about it can fall in between.
+        session = self._hold(session_id, principal)
+        try:
+            yield from session.refresh()
+            session.require_known()
+        except Exception:
+            session.release()
+            raise
+        return session
+
+    def _hold(self, session_id: str, principal: str | None) -> LiveSession:
+        # Another principal's id finds nothing, and neither the store nor a trace has a usable id.
+        # Stored sessions are found by this, so it can never change.
+        named = ascii((principal, session_id.encode("latin-1", "replace")))
+        key = hashlib.sha256(named.encode()).hexdigest()[:32]
+        session = self.live.get(key)
+        if session is None:
+            session = self.live[key] = self._new_session(key, principal)
+        session.hold()
+        return session
+
+    def _new_session(self, key: str, principal: str | None) -> LiveSession:
+        worker = self._worker
+        replica = Replica(
+            worker.config,
+            clock=self._scheduler.clock,
+            ids=self._ids,
+            principal=principal,
+            session_id=key,
+        )
+        return LiveSession(worker, replica, self._tracer_for(key), self._park, self._call_store)
+
+    def _tracer_for(self, key: str) -> Tracer | None:
+        if self._worker.tracer_for is None:
+            return None
+        # With other workers about, we see pieces of a session, each of which begins midway.
+        visit = f"-{next(self._visits)}" if self.is_shared else ""
+        return self._worker.tracer_for(f"session-{key[:12]}{visit}")
+
+    def _park(self, session: LiveSession) -> None:
+        """The last holder leaves no dispatcher behind, and the session's idle time begins."""
+        session.discard()
+        if self.live.get(session.key) is session:
+            del self.live[session.key]
+            if self.is_shared:
+                self.calls.append(StoreCall("release", (session.key,)))
+            else:
+                self._memory.release(session.key)
+        self.closing.discard(session)
+        self._arm_expiry()
+
+    def _call_store(self, operation: Operation, *arguments: Any) -> Steps[Any]:
+        if not self.is_shared:
+            return getattr(self._memory, operation)(*arguments)
+        call = StoreCall(operation, arguments)
+        self.calls.append(call)
+        yield call.done
+        if call.failure is not None:
+            raise Refusal(rules.STORE, call.failure.removesuffix(f" {rules.STORE.fix}"))
+        return call.result
+
+    # Notes between workers.
+
+    def forward(self, session: LiveSession, message: Message, body: bytes) -> Steps[bool]:
+        """Pass on what names a request of another worker's. Returns whether that was all of it."""
+        if not self.is_shared:
+            return False
+        parts = [(message, body)]
+        if message.members and len(message.members) <= self._worker.config.limits.in_flight:
+            parts = [(session.dispatcher.parse(each), each) for each in message.members]
+        for part, form in parts:
+            if _is_stray(part):
+                note = _MESSAGE + (form if part is message else encode_received(form))
+                yield from self._call_store("send", session.key, note, _worker_named_by(part))
+        return _is_stray(message)
+
+    def open_stream(self, session: LiveSession, exchange: Exchange) -> Steps[None]:
+        """A message goes on one stream only, so a new stream replaces the old, on any worker."""
+        if self.is_shared:
+            yield from self._call_store("send", session.key, _STREAM, None)
+        session.end_stream()
+        session.stream = exchange
+        exchange.begin_stream()
+        if session.is_closed or self._worker.is_draining:
+            session.end_stream()
+
+    def receive_note(self, key: str, note: bytes) -> None:
+        session, tag, body = self.live.get(key), note[:1], note[1:]
+        if session is not None and tag == _STREAM:
+            session.end_stream()
+        elif session is not None and tag == _MESSAGE:
+            message = session.dispatcher.parse(body)
+            if message.kind in ABOUT_A_REQUEST and not _is_stray(message):
+                session.receive(message, body, None)
+
+    def note_change(self, key: str) -> None:
+        if session := self.live.get(key):
+            session.refresh_soon()
+
+    # Ending. Whoever takes the last snapshot out of the store ends the session, so it ends once.
+
+    def delete(self, session: LiveSession, exchange: Exchange) -> Steps[None]:
+        snapshot = yield from session.delete()
+        if snapshot is None:
+            session.forget()
+            raise no_such_session()
+        ended = self.end(session.key, snapshot, "the client ended the session", exchange)
+        if ended is not None and ended.transition_handled is not None:
+            yield ended.transition_handled
+
+    def end(
+        self, key: str, snapshot: str, reason: str, exchange: Exchange | None = None
+    ) -> LiveSession | None:
+        """End a session that the store has given up, in the live copy if that is fit for it."""
+        session = self.live.get(key)
+        if session is None or session.is_gone or session.dispatcher.state not in _OPEN:
+            if session is not None:
+                session.forget()
+            if not (self._worker.is_closing_observed or self._worker.tracer_for):
+                return None
+            session = self._new_session(key, None)  # The snapshot names its principal.
+        session.hold()
+        self.closing.add(session)
+        try:
+            session.catch_up(snapshot)
+            session.end(reason, exchange)
+        except SnapshotError as error:
+            logger.warning("Gave up a stored session: %s", error)
+        session.forget()
+        session.end_trace()
+        session.release()
+        return session
+
+    def expire_all(self) -> None:
+        """Sessions in memory end with their worker."""
+        self._memory.expire_all()
+        self._expire()
+
+    @property
+    def count_in_memory(self) -> int:
+        return len(self._memory)
+
+    def _expire(self) -> None:
+        reason = "the server stopped" if self._worker.is_draining else "the session expired"
+        while len(self.closing) < _CLOSING_AT_ONCE and (expired := self._memory.take_expired()):
+            self.end(*expired, reason)
+        self._arm_expiry()
+
+    def _arm_expiry(self) -> None:
+        """A timer that goes off early only sets the next, so requests need not move it."""
+        due, timer = self._memory.next_expiry, self._expiry
+        if due is None or len(self.closing) >= _CLOSING_AT_ONCE:
+            return
+        if timer is None or timer.action is None or due < timer.due:
+            self._scheduler.cancel(timer)
+            self._expiry = self._scheduler.call_at(due, self._expire)
+
+
+def _is_stray(message: Message) -> bool:
+    """Whether `message` answers, cancels or reports on a request that is not in flight here."""
+    return message.kind in ABOUT_A_REQUEST and message.request is None
+
+
+def _worker_named_by(message: Message) -> str | None:
+    """Our own requests' ids begin with their worker's name. A cancel names one of the client's."""
+    is_ours = message.kind is not Kind.CANCEL and is_id(message.reference)
+    return str(message.reference).partition("-")[0][:64] if is_ours else None

@@ -1,0 +1,47 @@
+"""`examples/flask_server.py`, as a process of its own."""
+
+import json
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from mcp import Client
+
+from tests.http.harness import LEGACY, MODERN, real
+from tests.http.processes import ROOT, free_port, is_listening, mcpfsm, running, until
+
+EXAMPLE = ROOT / "examples" / "flask_server.py"
+
+
+@pytest.fixture(scope="module")
+def url():
+    port, quiet = free_port(), subprocess.DEVNULL
+    with running(sys.executable, EXAMPLE, str(port), stdout=quiet, stderr=quiet):
+        until(lambda: is_listening(port))
+        yield f"http://127.0.0.1:{port}/mcp"
+
+
+def test_it_holds_no_status_no_header_and_no_asyncio():
+    assert not re.search(
+        r"\b[2-5]\d\d\b|(?i:mcp-|content-|accept|origin)|asyncio", EXAMPLE.read_text()
+    )
+
+
+@pytest.mark.parametrize(("mode", "version"), [("legacy", LEGACY), ("auto", MODERN)])
+def test_official_clients_call_it_from_several_threads(url, mode, version):
+    @real
+    async def echo(text):
+        async with Client(url, mode=mode) as client:
+            result = await client.call_tool("echo", {"text": text})
+            assert (client.protocol_version, result.content[0].text) == (version, text)
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(echo, "abc"))
+
+
+def test_the_verifier_finds_nothing(url):
+    done = mcpfsm("verify", "--url", url, "--json", "--budget", "2")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [f for f in json.loads(done.stdout)["findings"] if f["level"] != "advice"] == []

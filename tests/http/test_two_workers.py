@@ -1,0 +1,287 @@
+"""Two endpoints and one store, with every store call, reply and note in any order, or failing.
+
+What is expected comes from the statuses that clients saw, never from the endpoints' own state.
+"""
+
+import json
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from mcpfsm import Closed, Lifecycle, Ready, Response, ServerConfig
+from tests.http import harness
+from tests.http.bare import CAPABILITIES, Clock, Reply, SharedStore, Worker
+from tests.http.harness import INITIALIZED, call, cancel, request
+
+IDLE = 100
+NAMES = ("a", "b")
+WORKERS, INDEX = st.sampled_from(NAMES), st.integers(0, 7)
+
+
+@dataclass(eq=False)
+class Session:
+    headers: dict
+    key: str
+    #: A client has been told that it has ended.
+    is_known_ended: bool = False
+    #: The reply to its deletion was lost, so nobody was handed its last snapshot.
+    lost_its_end: bool = False
+
+
+@dataclass(eq=False)
+class Sent:
+    kind: str
+    session: Session
+    reply: Reply
+    worker: Worker
+    id: int
+    after_the_end: bool
+    question: tuple = field(default=())
+
+
+class TwoWorkers(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.clock, self.fired, lifecycle = Clock(), Counter(), Lifecycle()
+        for state in ("READY", "CLOSED"):
+            getattr(lifecycle, f"on_enter_{state}")(
+                lambda event, state=state: self.fired.update([(state, event.model.id)])
+            )
+        config = ServerConfig("test", "1", CAPABILITIES, lifecycle=lifecycle, request_timeout=1e6)
+        self.store = SharedStore(IDLE, 10, self.clock)
+        self.workers = {name: Worker(self.clock, config, worker_name=name) for name in NAMES}
+        #: For each worker, the calls that have not reached the store, and the replies on their way.
+        self.calls, self.replies = ({name: deque() for name in NAMES} for _ in range(2))
+        self.sessions, self.sent = [], []
+
+    # Clients.
+
+    @initialize(confirm=st.booleans())
+    def start(self, confirm):
+        self.open("a", confirm)
+
+    @precondition(lambda self: sum(s.key in self.store.snapshots for s in self.sessions) < 2)
+    @rule(name=WORKERS, confirm=st.booleans())
+    def open(self, name, confirm):
+        self.settle()
+        before = set(self.store.snapshots)
+        reply = self.workers[name].send("POST", harness.initialize(), principal="ada")
+        self.settle()
+        (key,) = set(self.store.snapshots) - before
+        self.sessions.append(Session({"mcp-session-id": reply.headers["mcp-session-id"]}, key))
+        if confirm:
+            self._send("confirm", name, self.sessions[-1])
+            self.settle()
+
+    @rule(
+        kind=st.sampled_from(["confirm", "call", "call", "subscribe", "GET", "DELETE"]),
+        names=st.lists(WORKERS, min_size=1, max_size=2),
+        index=st.integers(0, 1),
+        settle=st.booleans(),
+    )
+    def send(self, kind, names, index, settle):
+        for name in names:
+            self._send(kind, name, self.sessions[-1 - index % len(self.sessions)])
+        if settle:
+            self.settle()
+
+    @precondition(lambda self: self._unfinished())
+    @rule(index=INDEX)
+    def disconnect(self, index):
+        sent = _pick(self._unfinished(), index)
+        sent.worker.endpoint.disconnect(sent.reply.exchange)
+        sent.worker.tick()
+
+    @precondition(lambda self: self._running())
+    @rule(index=INDEX, name=WORKERS, how=st.sampled_from(["finish", "finish", "cancel", "ask"]))
+    def act_on_call(self, index, name, how):
+        worker, delivery = _pick(self._running(), index)
+        session = next(s for s in self.sessions if s.key == delivery.dispatcher.session.id)
+        if how == "finish":
+            self._finish(worker, delivery)
+        elif how == "cancel":
+            self._send("cancel", name, session, cancel(delivery.event.id), (delivery,))
+        else:
+            asked = delivery.dispatcher.request("roots/list", related=delivery.event)
+            delivery.flush()
+            answer = {"jsonrpc": "2.0", "id": asked, "result": {"roots": []}}
+            self._send("answer", name, session, answer, (worker, asked, delivery))
+
+    # The store, and time.
+
+    @rule(
+        moves=st.lists(
+            st.tuples(WORKERS, st.sampled_from(["call", "call", "reply", "reply", "note"])),
+            min_size=1,
+            max_size=8,
+        )
+    )
+    def store_moves(self, moves):
+        for name, what in moves:
+            self._move(name, what)
+
+    @rule(name=WORKERS, took_effect=st.booleans())
+    def store_fails(self, name, took_effect):
+        self._collect_calls()
+        if took_effect and self.replies[name]:
+            failed, _ = self.replies[name].popleft()
+            for session in self.sessions:
+                if (failed.operation, failed.arguments[0]) == ("delete", session.key):
+                    session.lost_its_end = True
+        elif self.calls[name] and self.calls[name][0].operation != "release":
+            failed = self.calls[name].popleft()
+        else:
+            return
+        failed.fail("The store is down.")
+        self.workers[name].tick()
+
+    @rule()
+    def settle(self):
+        while any([self._move(n, what) for n in NAMES for what in ("call", "reply", "note")]):  # noqa: C419
+            pass
+
+    @rule(seconds=st.sampled_from([0.5, 2, 0.6 * IDLE, 1.2 * IDLE]), name=WORKERS)
+    def time_passes(self, seconds, name):
+        until = self.clock.now + seconds
+        self.settle()
+        while self.clock.now < until:
+            dues = [each.endpoint.deadline for each in self.workers.values()]
+            self.clock.now = max(
+                self.clock.now, min(until, *(d for d in dues if d is not None), until)
+            )
+            for worker in self.workers.values():
+                worker.tick()
+            self.settle()
+        working = {delivery.dispatcher.session.id for _, delivery in self._running()}
+        self.store.collect_expired(name)
+        assert working <= set(self.store.snapshots), "A session expired with work in flight."
+        self.settle()
+
+    # What has to hold.
+
+    @invariant()
+    def an_ended_session_never_serves_again(self):
+        for sent in self.sent:
+            assert not sent.after_the_end or sent.reply.status in (None, 404, 503)
+            if sent.reply.status in (204, 404):
+                sent.session.is_known_ended = True
+
+    @invariant()
+    def no_acknowledged_change_is_lost(self):
+        for sent in self.sent:
+            if sent.session.key not in self.store.snapshots:
+                continue
+            stored = json.loads(self.store.snapshots[sent.session.key])
+            if sent.kind == "confirm" and sent.reply.status == 202:
+                assert stored["state"] == "READY"
+            elif any("result" in each for each in sent.reply.messages):
+                assert f"a:{sent.id}" in (*stored["subscriptions"], *stored.get("data", ()))
+
+    @invariant()
+    def a_transition_fires_once_at_most(self):
+        told = Counter(
+            (type(event), session.id)
+            for worker in self.workers.values()
+            for event, session in worker.events
+            if isinstance(event, Ready | Closed) and session.principal == "ada"
+        )
+        assert set(self.fired.values()) <= {1}
+        names = {"READY": Ready, "CLOSED": Closed}
+        assert told == {(names[state], key): 1 for state, key in self.fired}
+
+    def teardown(self):
+        """Everything comes to an end, and leaves nothing behind."""
+        self.time_passes(15, "a")
+        for sent in self.sent:
+            if sent.kind == "cancel" and sent.reply.status == 202:
+                assert sent.question[0].event.finished, "A cancel got 202, and was lost."
+            elif sent.kind == "answer" and sent.reply.status == 202:
+                worker, asked, delivery = sent.question
+                heard = [event.id for event, _ in worker.events if isinstance(event, Response)]
+                assert (
+                    heard.count(asked) == 1
+                    or sent.session.key not in self.store.snapshots
+                    or delivery.event.finished
+                )
+            elif sent.kind == "confirm" and sent.reply.status == 202:
+                assert (
+                    self.fired["READY", sent.session.key]
+                    or sent.session.key not in self.store.snapshots
+                )
+        for worker, delivery in self._running():
+            self._finish(worker, delivery)
+        self.settle()
+        self.no_acknowledged_change_is_lost()
+        streams = Counter(sent.session for sent in self._unfinished())
+        assert all(sent.kind == "GET" for sent in self._unfinished())
+        assert set(streams.values()) <= {1}
+        while self._unfinished():
+            self.disconnect(0)
+        self.time_passes(IDLE + 1, "b")
+        assert not self.store.snapshots
+        self.a_transition_fires_once_at_most()
+        for session in self.sessions:
+            assert self.fired["CLOSED", session.key] or session.lost_its_end
+        for sent in self.sent:
+            answers = [each for each in sent.reply.messages if "method" not in each]
+            assert [each.get("id", sent.id) for each in answers] in ([], [sent.id])
+        for worker in self.workers.values():
+            assert (worker.endpoint.channels(), worker.endpoint._budget.spent) == ([], 0)
+
+    def _send(self, kind, name, session, message=None, question=()):
+        number, worker = len(self.sent), self.workers[name]
+        message = message or {
+            "confirm": INITIALIZED,
+            "call": call("write", number),
+            "subscribe": request("resources/subscribe", {"uri": f"a:{number}"}, number),
+        }.get(kind, b"")
+        reply = worker.send("POST" if message else kind, message, session.headers, "ada")
+        self.sent.append(
+            Sent(kind, session, reply, worker, number, session.is_known_ended, question)
+        )
+
+    def _finish(self, worker, delivery):
+        delivery.dispatcher.session.data[f"a:{delivery.event.id}"] = True
+        worker.respond(delivery, {"content": []})
+        worker.tick()
+
+    def _running(self):
+        workers = self.workers.values()
+        return [(w, each) for w in workers for each in w.calls if not each.event.finished]
+
+    def _unfinished(self):
+        return [sent for sent in self.sent if not sent.reply.exchange.finished]
+
+    def _collect_calls(self):
+        for name, worker in self.workers.items():
+            self.calls[name] += worker.endpoint.store_calls()
+
+    def _move(self, name, what):
+        """Take one step, if there is one to take. Each worker's come in order, as on a socket."""
+        self._collect_calls()
+        worker = self.workers[name]
+        if what == "call" and self.calls[name]:
+            made = self.calls[name].popleft()
+            result = getattr(self.store, made.operation)(name, *made.arguments)
+            self.replies[name].append((made, result))
+        elif what == "reply" and self.replies[name]:
+            made, result = self.replies[name].popleft()
+            made.succeed(result)
+        elif what == "note" and self.store.inboxes[name]:
+            method, *arguments = self.store.inboxes[name].popleft()
+            getattr(worker.endpoint, method)(*arguments)
+        else:
+            return False
+        worker.tick()
+        return True
+
+
+def _pick(items, index):
+    return items[index % len(items)]
+
+
+TestTwoWorkers = TwoWorkers.TestCase
+TestTwoWorkers.settings = settings(stateful_step_count=30)
