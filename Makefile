@@ -73,6 +73,7 @@ prove: $(INSTALLED)
 
 mutants: $(INSTALLED)
 	$(BIN)/python -m models.mutants
+	$(BIN)/python -m models.guard_mutants
 
 # The TypeScript SDK joins in where Node is present.
 bench: $(INSTALLED)

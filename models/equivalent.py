@@ -19,5 +19,22 @@ REASONS = {
     "either DRAINED *: add the source *": "it is fired only in SHUTDOWN",
 }
 
-#: The same for mutants of the guards, by their whole names.
-GUARD_REASONS: dict[str, str] = {}
+_SHORT_CUT = "it only saves time: the rest of the guard gives the same answer"
+_FOR_MYPY = "the message's kind implies that it has a request, which mypy cannot know"
+_OWN_LOG = "`log()` looks at this first, and a received log is matched only to such a request"
+
+#: The same for mutants of the guards.
+GUARD_REASONS = {
+    "in_flight_limit: drop message.method in _SUBSCRIBING *": _SHORT_CUT,
+    "answer_once: never if message.request is not None *": _SHORT_CUT,
+    "cancel_stop: never if message.request is not None": _SHORT_CUT,
+    "declare_capability: never if message.is_response and *": _SHORT_CUT,
+    "declare_capability: drop message.is_response from *": "`log()` has checked our own logs",
+    "sampling_context: never if message.is_response and *": _SHORT_CUT,
+    "stable_lists: drop message.request is None *": _FOR_MYPY,
+    "request_meta: drop request is None *": _FOR_MYPY,
+    "_result: drop request is None *": _FOR_MYPY,
+    "progress_stops: drop ended is Ending.CANCELLED *": "`cancel_silence` has stopped it",
+    "log_opt_in: drop not request.ending *": _OWN_LOG,
+    "log_opt_in: drop reaches(*": _OWN_LOG,
+}

@@ -11,6 +11,7 @@ import contextlib
 import io
 import sys
 from collections import Counter, defaultdict
+from fnmatch import filter as matching
 
 import pytest
 
@@ -85,11 +86,12 @@ def main() -> int:
         print(f"Could not run: {output.getvalue()}", file=sys.stderr)
         return 2
     tally: Counter[str] = Counter()
-    for listed in GUARD_REASONS.keys() - hunt.caught.keys():
+    equivalent = {name for pattern in GUARD_REASONS for name in matching(hunt.caught, pattern)}
+    for listed in (pattern for pattern in GUARD_REASONS if not matching(hunt.caught, pattern)):
         print(f"{'WRONG':<10} {listed} (listed as equivalent, but there is no such mutant)")
         tally["WRONG"] += 1
     for name, caught in hunt.caught.items():
-        if name in GUARD_REASONS:
+        if name in equivalent:
             outcome = "WRONG" if caught else "equivalent"
         else:
             outcome = "examples" if caught else "SURVIVED"

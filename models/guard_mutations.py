@@ -6,17 +6,20 @@ import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType
-from typing import NamedTuple
+from typing import Any
+
+from attrs import frozen
 
 from mcpfsm.core.rules.base import GuardedRule
 
 _OFF_BY_ONE = {ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt}
 
 
-class GuardMutant(NamedTuple):
+@frozen(eq=False)
+class GuardMutant:
     name: str
     #: A guard, or a function that guards call.
-    function: FunctionType
+    function: Any
     code: CodeType
 
     @contextmanager
@@ -36,9 +39,10 @@ def guard_mutants(rules: Iterable[GuardedRule]) -> dict[GuardedRule, list[GuardM
     return {rule: [m for f in each for m in mutants[f]] for rule, each in functions.items()}
 
 
-def _with_callees(function: object) -> list[FunctionType]:
+def _with_callees(function: Any) -> list[FunctionType]:
     if not isinstance(function, FunctionType) or ".rules." not in function.__module__:
         return []
+    function = inspect.unwrap(function)
     named = (function.__globals__.get(name) for name in function.__code__.co_names)
     callees = (each for callee in named if callee is not function for each in _with_callees(callee))
     return list(dict.fromkeys([function, *callees]))

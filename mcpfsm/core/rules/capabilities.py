@@ -121,13 +121,10 @@ def negotiated_only(conn: Connection, message: Message) -> Fault | None:
 )
 def declare_capability(conn: Connection, message: Message) -> Fault | None:
     """A side declares each feature that it notifies about or serves."""
-    request = message.request
-    if message.is_response and message.sender is conn.role.side and request and not request.refused:
-        return None  # We let that request in, so `negotiated_only` found the capability.
+    if message.is_response and message.sender is conn.role.side:
+        return None  # We serve only what `negotiated_only` has let in.
     method = conn.role.methods.get(message.method)
     if method is None or message.error is not None:
-        return None
-    if not message.is_response and method.declarer(message.sender) is not message.sender:
         return None
     fault = _gate(conn, message, method, message.sender, method.needs(message.revision)[:1])
     if fault is None or fault is UNKNOWN:

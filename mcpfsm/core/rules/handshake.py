@@ -40,12 +40,8 @@ def _lacking_members(body: Json, identity: str) -> str:
 )
 def initialize_first(conn: Connection, message: Message) -> Fault | None:
     """A client opens with a complete `initialize`. Only `ping` may come sooner."""
-    if message.method == "ping":
-        return None
-    is_notification = message.id is None
-    if is_notification and (message.sender is SERVER or conn.offer is not None):
-        return None
-    if is_notification and conn.recording.midway:
+    has_opened = conn.offer is not None or conn.recording.midway
+    if has_opened or message.sender is SERVER or message.method == "ping":
         return None
     if message.partial and (message.kind is Kind.INITIALIZE or not conn.recording.handshake_era):
         return UNKNOWN
@@ -61,7 +57,7 @@ def initialize_first(conn: Connection, message: Message) -> Fault | None:
     if message.exchange is not None:
         why += ", or this POST lacks its Mcp-Session-Id header"
     # A notification need not name its era, so one that we do not know may be of 2026-07-28.
-    unclear = is_notification and message.method not in METHODS
+    unclear = message.id is None and message.method not in METHODS
     return Fault(f"{quote(message.method)} came before initialization: {why}.", left_open=unclear)
 
 
@@ -195,7 +191,7 @@ def version_disconnect(conn: Connection, message: Message) -> Fault | None:
 )
 def initialize_hint(conn: Connection, message: Message) -> Fault | None:
     """`initialize` goes only to a server with a handshake. The refusal names its versions."""
-    if conn.role.side is SERVER and not conn.role.handshake_versions:
+    if not conn.role.handshake_versions:
         data = {"supported": [MODERN], "requested": message.body["protocolVersion"]}
         return Fault(f"This server speaks {MODERN} only, which has no handshake.", data=data)
     return None

@@ -182,8 +182,8 @@ def cancel_race(conn: Connection, message: Message) -> Fault | None:
 @rule(_CANCELLING, "Send no response after a cancel.", should=VERSIONS, crosses=True)
 def cancel_stop(conn: Connection, message: Message) -> Fault | None:
     """A cancelled request gets no answer."""
-    if message.request is not None and message.request.ending is None:
-        return None
+    if message.request is not None:
+        return None  # A cancelled request has left the ledger, and we never answer one.
     if ending(conn.ledgers[PEER[message.sender]].ended, message) is Ending.CANCELLED:
         return Fault(f"Answered the id {quote(message.reference)} after it was cancelled.")
     return None
