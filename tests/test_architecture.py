@@ -1,8 +1,10 @@
 import ast
 import importlib
+import re
 import subprocess
 import sys
-from importlib.util import resolve_name
+from graphlib import TopologicalSorter
+from importlib.util import find_spec, resolve_name
 
 import pytest
 
@@ -35,15 +37,48 @@ PUBLIC = [
 ]
 
 
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def imports_in(path):
+    """Every import, wherever it stands: in a function, or under `TYPE_CHECKING`."""
+    package = ".".join(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
 def imports_of(layer):
     for path in (ROOT / "mcpfsm" / layer).rglob("*.py"):
-        package = ".".join(path.relative_to(ROOT).parts[:-1])
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                module = resolve_name("." * node.level + (node.module or ""), package)
-                yield from (f"{module}.{alias.name}" for alias in node.names)
+        yield from imports_in(path)
+
+
+def test_no_imports_form_a_circle():
+    paths = {module_of(path): path for path in ROOT.glob("mcpfsm/**/*.py")}
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports_in(path)}
+        for module, path in paths.items()
+    }
+    assert "mcpfsm.core.table" in graph["mcpfsm.core.lifecycle"]
+    TopologicalSorter(graph).prepare()  # Raises, and names the circle.
+
+
+def test_no_code_compares_with_the_id_of_a_rule():
+    ids = set(re.findall(r"^\| \[?`([\w-]+)`", (ROOT / "docs/rules.md").read_text(), re.M))
+    ids -= {"jsonrpc"}  # Which is also a member of every message.
+    assert "initialize-first" in ids
+    compared = [
+        f"{path.name}: {ast.unparse(node)}"
+        for path in ROOT.glob("mcpfsm/**/*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Compare)
+        and any(isinstance(part, ast.Constant) and part.value in ids for part in ast.walk(node))
+    ]
+    assert compared == []
 
 
 def test_every_package_has_its_place():
@@ -65,7 +100,9 @@ def test_the_base_install_loads_no_extra():
     modules = [f"mcpfsm.cli.{path.stem}" for path in ROOT.glob("mcpfsm/cli/[a-z]*.py")]
     script = f"import sys, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"hypothesis", "httpx", "redis", "uvicorn", "uvloop"} & set(loaded)
+    extras = {"hypothesis", "httpx2", "redis", "uvicorn", "httptools"}
+    assert all(find_spec(name) for name in extras)  # Or a misspelt name would always pass.
+    assert not {*extras, "uvloop"} & set(loaded)
 
 
 @pytest.mark.parametrize("package", PUBLIC)

@@ -13,9 +13,11 @@ from ..vocabulary import (
     PEER,
     VERSIONS,
     is_id,
+    member,
 )
 from ..wire import quote
 from .base import UNKNOWN, Fault, Reaction, rule
+from .framing import message_limit
 
 _CANCELLING = "basic/utilities/cancellation#behavior-requirements"
 _SUBSCRIBING = frozenset({"resources/subscribe", "subscriptions/listen"})
@@ -127,8 +129,8 @@ def notification_one_way(conn: Connection, message: Message) -> Fault | None:
     if message.error is not None and message.error["code"] == PARSE_ERROR:
         cause = "Could not parse sound input. Does it read whole lines, however they are written?"
         return Fault(cause, left_open=True)
-    # The sender may have a lower limit than ours.
-    unread = "message-limit" in str((message.error or {}).get("data"))
+    # An mcpfsm peer with a lower limit than ours says so in its error.
+    unread = member(message.error or {}, "data").get("rule") == message_limit.id
     cause = (
         f"Sent a response with no id after the notification {quote(conn.last_notification[peer])}."
     )
