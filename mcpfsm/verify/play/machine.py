@@ -8,7 +8,7 @@ the search looks into it once the connection has closed.
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from attrs import frozen
 from hypothesis import reject
@@ -124,8 +124,8 @@ def move(
             machine._make_move(partial(play, machine), **drawn)
 
         make_move.__name__, make_move.__qualname__ = play.__name__, play.__qualname__
-        as_rule: Callable[..., None] = rule(**arguments)(make_move)
-        return precondition(is_possible)(as_rule)
+        as_rule = rule(**arguments)(make_move)  # type: ignore[no-untyped-call]
+        return cast(Callable[..., None], precondition(is_possible)(as_rule))
 
     return declare
 
