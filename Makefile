@@ -75,11 +75,17 @@ mutants: $(INSTALLED)
 	$(BIN)/python -m models.mutants
 	$(BIN)/python -m models.guard_mutants
 
-# The TypeScript SDK joins in where Node is present.
+# The TypeScript SDKs join in where Node is present, and Python 3.14 where micromamba is.
+BENCH := .tools/bench
+bench: export NODE_PATH := $(BENCH)/node_modules
 bench: $(INSTALLED)
-	if command -v npm >/dev/null; then \
-	  npm install --silent --no-save --prefix .tools/bench @modelcontextprotocol/sdk@1.32; fi
-	NODE_PATH=.tools/bench/node_modules $(BIN)/python -m benchmarks.compare
+	if command -v npm >/dev/null; then npm install --silent --no-save --prefix $(BENCH) \
+	  @modelcontextprotocol/sdk@1.32.3 @modelcontextprotocol/server@2.6.0; fi
+	if command -v micromamba >/dev/null; then $(MAKE) .tools/python-3.14/bin/python && \
+	  .tools/python-3.14/bin/python -m venv --clear --without-pip $(BENCH)/venv && \
+	  $(BIN)/python -m pip --python $(BENCH)/venv install --quiet --editable .; fi
+	$(BIN)/python -m benchmarks.stdio $$(ls $(BENCH)/venv/bin/python 2>/dev/null)
+	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.core_cost
 
 soak: $(INSTALLED)

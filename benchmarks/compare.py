@@ -1,9 +1,7 @@
-"""`mcpfsm serve` beside the official servers, taking turns. Prints medians and ratios."""
+"""Start-up, HTTP and idle sessions beside the official servers, taking turns."""
 
 import argparse
 import compileall
-import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +10,8 @@ from statistics import median
 
 import mcpfsm
 
-from .traffic import MCPFSM, Process, http_rate, http_server, open_sessions, stdio_rate
+from .stdio import official_servers
+from .traffic import MCPFSM, Process, http_rate, http_server, open_sessions
 
 _PEERS = Path(__file__).parent / "peers"
 _SESSIONS = 4000
@@ -31,11 +30,6 @@ def session_bytes(command: Sequence[str]) -> float:
         before = process.resident_bytes()
         open_sessions(port, _SESSIONS)
         return (process.resident_bytes() - before) / _SESSIONS
-
-
-def has_typescript_sdk() -> bool:
-    probe = ["node", "-e", 'require("@modelcontextprotocol/sdk/types.js")']
-    return bool(shutil.which("node")) and subprocess.run(probe, capture_output=True).returncode == 0
 
 
 def compare(
@@ -62,12 +56,8 @@ def main() -> None:
     rounds, seconds = options.rounds, options.seconds
     compileall.compile_dir(Path(mcpfsm.__file__).parent, quiet=1)  # As pip has done for the peer.
     sdk = [sys.executable, str(_PEERS / "sdk_server.py")]
-    stdio = {"mcpfsm": MCPFSM, "mcp 2.x": sdk}
+    stdio = {"mcpfsm": MCPFSM, **official_servers()}
     http = {"mcpfsm": [*MCPFSM, "--http"], "mcp 2.x": sdk}
-    if has_typescript_sdk():
-        stdio["TypeScript 1.x"] = ["node", str(_PEERS / "sdk_server.cjs")]
-    compare("stdio, 64 pipelined, calls/s", lambda c: stdio_rate(c, 64, seconds), stdio, rounds)
-    compare("stdio, one at a time, calls/s", lambda c: stdio_rate(c, 1, seconds), stdio, rounds)
     compare("start to initialize result, ms", start_up_ms, stdio, 2 * rounds, less_is_better=True)
     with_limit = http | {"bare ASGI echo": [sys.executable, str(_PEERS / "bare_asgi.py")]}
     compare(

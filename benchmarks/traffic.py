@@ -114,25 +114,6 @@ def open_sessions(port: int, count: int) -> list[str]:
     return sessions
 
 
-def stdio_rate(command: Sequence[str], window: int, seconds: float) -> float:
-    """Echo calls a second, with `window` in flight, after half as long again of warming up."""
-    template = line("tools/call", "ID", **ECHO).replace(b'"ID"', b"%d")
-    with Process(command) as process:
-        process.handshake()
-        last_id, wanted, partial = 0, window, b""
-        for duration in (seconds / 2, seconds):
-            answered, start = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < duration:
-                process.send(b"".join([template % (last_id + n + 1) for n in range(wanted)]))
-                last_id += wanted
-                data = partial + process.output.read1()  # type: ignore[attr-defined]
-                whole, newline, partial = data.rpartition(b"\n")
-                wanted = whole.count(b"\n") + len(newline)
-                expect(data and whole.count(b'"hello"') == wanted, "an answer was not the echo")
-                answered += wanted
-    return answered / elapsed
-
-
 def http_rate(command: Sequence[str], connections: int, seconds: float) -> float:
     """2026-07-28 echo calls a second, with one in flight on each connection."""
     headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "echo"}
