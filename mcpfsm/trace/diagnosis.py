@@ -245,14 +245,16 @@ def _exited(history: History) -> _Cause | None:
     stderr, unanswered = history.stderr, history.unanswered
     is_starting = not history.has_opened and (history.is_launch_seen or bool(history.opening))
     if history.ended_by is SERVER:
-        has_failed = exited or unanswered or (is_starting and stderr.has_error)
-        has_failed = has_failed or (history.opening and not history.has_opened)
+        never_opened = history.opening and not history.has_opened
+        has_failed = bool(
+            exited or unanswered or never_opened or (is_starting and stderr.has_error)
+        )
     elif history.was_stopped or history.agreed or history.has_opened:
         has_failed = bool(history.exit_code and unanswered)
     else:
         # An error on stderr is noise only if the server then goes on to answer.
         is_awaited = history.opening or history.ended_by
-        has_failed = history.exit_code or (is_awaited and is_starting and stderr.has_error)
+        has_failed = bool(history.exit_code or (is_awaited and is_starting and stderr.has_error))
     verdict = history.notes.get(NoteKind.FAILED)
     has_said_so = verdict and verdict.text.startswith("Server exited")
     if not (has_failed or closed or has_said_so) or Reason.HTTP_STATUS in history.troubles:

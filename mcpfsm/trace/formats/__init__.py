@@ -30,7 +30,9 @@ FORMATS: Mapping[str, Format] = {
 def guess(sample: Sequence[Line]) -> Format | None:
     """The form whose own words come first in `sample`."""
     for group in _GROUPS:
-        starts = {module.FORMAT: module.FORMAT.find(sample) for module in group}
+        starts: dict[Format, int | None] = {
+            module.FORMAT: module.FORMAT.find(sample) for module in group
+        }
         if found := {form: line for form, line in starts.items() if line is not None}:
             return min(found, key=found.__getitem__)
     return None
