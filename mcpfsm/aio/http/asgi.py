@@ -24,23 +24,22 @@ def headers_in(scope: Scope) -> list[tuple[str, str]]:
 async def serve(host: Host, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
     """Pass the body to the endpoint, and write the reply."""
     if exchange.wants_body:
-        await _read_body(host, exchange, receive)
-    host.tick()
+        _pass_on(host, exchange, await receive())
+    if exchange.wants_body:
+        await _read_rest(host, exchange, receive)
     if not exchange.finished:
-        await asyncio.sleep(0)  # Most handlers need one turn, and then nothing needs watching.
-        host.tick()
-    with suppress(OSError):  # How some ASGI servers say that the client has left.
+        await host.give_one_turn()  # If that is enough, nothing needs watching.
+    try:
         if not exchange.finished:
             await _follow(host, exchange, scope, receive, send)
         elif not exchange.dropped:
             await send(_head_of(exchange))
             await send({"type": "http.response.body", "body": exchange.data_to_send()})
-
-
-async def _read_body(host: Host, exchange: Exchange, receive: Receive) -> None:
-    _pass_on(host, exchange, await receive())
-    if not exchange.wants_body:
+    except OSError:  # How some ASGI servers say that the client has left.
         return
+
+
+async def _read_rest(host: Host, exchange: Exchange, receive: Receive) -> None:
     # The endpoint refuses a body that stalls, and that has to interrupt the wait for it.
     with suppress(TimeoutError):
         async with asyncio.timeout(None) as waiting:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextvars import copy_context
 from typing import Any
 
-from ...core.events import Cancelled, Closed, Notification, Ready
+from ...core.events import Cancelled, Closed, Notification, Ready, Request
 from ...core.vocabulary import Json
 from ...http.server.channel import Channel, Delivery
 from ...http.server.endpoint import Endpoint
@@ -35,6 +35,7 @@ class Host:
         #: For work that no request has caused, such as closing a session that has expired.
         self._context = copy_context()
         self._unflushed: dict[Channel, None] = {}
+        self._arrivals: list[asyncio.Future[None]] = []
         #: Hooks and store calls.
         self._tasks: set[asyncio.Task[None]] = set()
         self._rooms: dict[Exchange, asyncio.Event] = {}
@@ -46,6 +47,7 @@ class Host:
         """Starlette's `TestClient`, used with no `with`, runs each request on a loop of its own."""
         if self.loop.is_closed():
             self.loop, self._timer, self._tick_is_due = asyncio.get_running_loop(), None, False
+            self._arrivals = []
 
     def tick(self) -> None:
         """Let the endpoint do all that it can, and act on what comes of it."""
@@ -58,7 +60,7 @@ class Host:
                 while self._unflushed:
                     self._unflushed.popitem()[0].flush()
                 deliveries = self.endpoint.tick()
-                if not deliveries:
+                if not (deliveries or self._unflushed):
                     break
                 for delivery in deliveries:
                     context = delivery.exchange.context if delivery.exchange else None
@@ -80,6 +82,17 @@ class Host:
         if not (self._tick_is_due or (unflushed and self._is_ticking)):
             self._tick_is_due = True
             self.loop.call_soon(self._on_turn)
+
+    def give_one_turn(self) -> asyncio.Future[None]:
+        """Tick, let the handlers which that starts take one step, and tick again.
+
+        Most need no more. The requests that came together share both ticks.
+        """
+        if not self._arrivals:
+            self.loop.call_soon(self._start_arrivals)
+        arrival = self.loop.create_future()
+        self._arrivals.append(arrival)
+        return arrival
 
     def announce(self, method: str, params: Json | None, principal: str | None) -> None:
         self.on_announcement(method, params, principal)
@@ -144,6 +157,8 @@ class Host:
             driver.uses_middleware = not (delivery.exchange and delivery.exchange.is_internal)
         running = len(driver.tasks)
         driver.feed((event,))
+        if isinstance(event, Request):
+            return
         if isinstance(event, Ready) and self.server.ready_hooks:
             self._hold_until(delivery, self._start(driver.wait_for_ready_hooks()))
         elif isinstance(event, Closed) and (self.server.close_hooks or driver.tasks):
@@ -191,6 +206,19 @@ class Host:
             await asyncio.sleep(_POLL_SECONDS)
             self.tick()
         return condition()
+
+    def _start_arrivals(self) -> None:
+        arrivals, self._arrivals = self._arrivals, []
+        try:
+            self.tick()
+        finally:
+            self.loop.call_soon(self._resume_arrivals, arrivals)
+
+    def _resume_arrivals(self, arrivals: list[asyncio.Future[None]]) -> None:
+        for arrival in arrivals:
+            if not arrival.done():
+                arrival.set_result(None)
+        self.tick()
 
     def _on_turn(self) -> None:
         self._tick_is_due = False

@@ -20,9 +20,15 @@ class AllowList:
     def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:
         self._hosts = _entries(hosts, _HOST, "a host, such as mcp.example.com") | {*_LOOPBACK}
         self._origins = _entries(origins, _ORIGIN, "an origin, such as https://app.example.com")
+        self._last_allowed: object = None
 
     def check(self, headers: Headers) -> None:
-        host, origin = (headers.get("host") or "").lower(), headers.get("origin")
+        given = headers.get("host"), headers.get("origin")
+        if given != self._last_allowed:  # Nearly every request has the same as the one before.
+            self._check((given[0] or "").lower(), given[1])
+            self._last_allowed = given
+
+    def _check(self, host: str, origin: str | None) -> None:
         if self._hosts.isdisjoint((host, _without_port(host), "*")):
             raise Refusal(rules.HOST, _not_allowed("Host", host))
         if origin is None:  # Not a browser's request.

@@ -250,9 +250,9 @@ class Posts:
     def _admit(self, exchange: Exchange, session: LiveSession | None = None) -> None:
         """Count a request that starts work against the budgets, if they have room for it."""
         budgets = [self._worker.budget, session.budget] if session else [self._worker.budget]
-        exchange.charge(0)
-        for budget in budgets:
-            budget.require_room(exchange.body_bytes)
+        self._worker.budget.require_room(exchange.body_bytes, own_share=exchange.body_bytes)
+        if session:
+            session.budget.require_room(exchange.body_bytes)
         exchange.charge(cost_of(exchange.body), *budgets)
 
     def _require_session_room(self, size: int) -> None:
