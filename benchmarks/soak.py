@@ -20,7 +20,7 @@ from pathlib import Path
 
 from mcpfsm.aio import Client, RequestTimeout
 
-from . import soak_network, traffic
+from . import soak_http_server, soak_network, traffic
 from .traffic import ECHO, INITIALIZE, INITIALIZED, MCPFSM, Process, expect, line
 
 _MEMORY_CAP, _TIME_CAP = 3 * 2**30, 900
@@ -250,6 +250,7 @@ SCENARIOS = (
     flood,
     handlers_that_ignore_cancellation,
     a_kill_in_each_state,
+    *soak_http_server.SCENARIOS,
     *soak_network.SCENARIOS,
 )
 
