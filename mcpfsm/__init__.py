@@ -6,6 +6,7 @@ This namespace has the core, which does no I/O. `mcpfsm.aio` has the asyncio ser
 
 from typing import TYPE_CHECKING
 
+from .core import vocabulary
 from .core.client import ClientDispatcher
 from .core.config import ClientConfig, ServerConfig
 from .core.connection import ConnectionState
@@ -70,6 +71,7 @@ __all__ = [
     "TaskLifecycle",
     "TaskStatus",
     "Violation",
+    "vocabulary",
 ]
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.

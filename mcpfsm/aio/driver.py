@@ -146,6 +146,15 @@ class Driver(Generic[DispatcherT]):
     async def wait_for_room(self, exchange: object = None) -> None:
         """Wait until the transport can take more output, for one exchange if it has several."""
 
+    def has_room_for(self, exchange: object) -> bool:
+        return True
+
+    def set_reading(self, is_reading: bool) -> None:
+        """Let the peer's output back up, or take it again, where the transport can."""
+
+    def end_session(self, reason: str) -> None:
+        self.feed(self.dispatcher.shutdown(reason, drain=0))
+
     def headers_of(self, exchange: object) -> Mapping[str, str]:
         """The headers that came with an exchange, by their names in lower case."""
         return {}

@@ -29,7 +29,7 @@ from .vocabulary import (
     member,
     with_meta,
 )
-from .wire import quote
+from .wire import Defect, Malformed, quote
 
 _CLOSING = (ConnectionState.SHUTDOWN, ConnectionState.CLOSED)
 
@@ -47,8 +47,11 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         *,
         clock: Callable[[], float] = time.monotonic,
         ids: Iterator[RequestId] | None = None,
+        on_text: Callable[[bytes], object] | None = None,
     ) -> None:
+        """`on_text` is given each line that the server printed in place of a message."""
         super().__init__(config, clock=clock, ids=ids)
+        self._on_text = on_text
         self._agreement: Agreement | None = None
         #: The requests that open the connection, of which the caller hears nothing.
         self._opening_ids: set[RequestId] = set()
@@ -119,6 +122,10 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         for pending in self._conn.ledgers[CLIENT].by_id.get(request_id, [])[:1]:
             self._give_up(pending, "closed", reason)
         return self._take_events()
+
+    def _on_malformed_line(self, line: bytes, malformed: Malformed) -> None:
+        if self._on_text is not None and malformed.defect in (Defect.TEXT, Defect.ENCODING):
+            self._on_text(line + b"\n")
 
     def _in_era(self, params: Json | None) -> Json | None:
         if self._agreement is None or self._agreement.version != MODERN:

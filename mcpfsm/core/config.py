@@ -47,6 +47,9 @@ class Config:
     versions: tuple[str, ...] = field(default=VERSIONS, converter=_known_versions)
     #: Methods beyond the specification's. One with a standard name replaces the standard one.
     methods: tuple[Method, ...] = field(default=(), converter=_as_tuple)
+    #: For a proxy. Unknown methods are let through, and a server's caller is also given each
+    #: `logging/setLevel`, and each `subscriptions/listen` once it is acknowledged.
+    relay: bool = False
     limits: Limits = Factory(Limits)
     #: The machine with your guards and callbacks, if you have any.
     lifecycle: Lifecycle | None = field(default=None, validator=optional(instance_of(Lifecycle)))
@@ -78,8 +81,10 @@ class Config:
             tolerant=self.tolerant,
             versions=self.versions,
             methods={**METHODS, **{method.name: method for method in self.methods}},
+            relay=self.relay,
             limits=self.limits,
-            has_own_tasks=any(method.name.startswith("tasks/") for method in self.methods),
+            has_own_tasks=self.relay
+            or any(method.name.startswith("tasks/") for method in self.methods),
         )
 
     def method(self, name: str) -> Method | None:

@@ -113,7 +113,10 @@ class Dispatcher(Generic[ConfigT]):
         if exchange is None and isinstance(data, _BYTES):
             conn, limits = self._conn, self.config.limits
             for line in self._lines.feed(data if type(data) is bytes else bytes(data)):
-                self._receive(parse.parse(conn, self._peer, decode(line, limits), None, modern))
+                message = parse.parse(conn, self._peer, decode(line, limits), None, modern)
+                if message.malformed is not None:
+                    self._on_malformed_line(line, message.malformed)
+                self._receive(message)
                 if self._session._due:
                     self._run_callbacks()
         elif isinstance(data, str):
@@ -132,7 +135,10 @@ class Dispatcher(Generic[ConfigT]):
     def receive_eof(self) -> list[Event]:
         """The peer's output has ended. What we owe it may still be sent, for a while."""
         for line in self._lines.feed(b"\n"):
-            self._receive(self.parse(line))
+            message = self.parse(line)
+            if message.malformed is not None:
+                self._on_malformed_line(line, message.malformed)
+            self._receive(message)
         if self._conn.state is not _CLOSED:
             reason = f"the {self._peer} closed its output"
             waiting = list(self._conn.ledgers[self._side])
@@ -338,6 +344,9 @@ class Dispatcher(Generic[ConfigT]):
             self._outbox.end_batch()
         else:
             self._on_notification(message)
+
+    def _on_malformed_line(self, line: bytes, malformed: Malformed) -> None:
+        """The machine is about to report it, but keeps no more than its start."""
 
     def _report(self, verdict: Verdict) -> None:
         self._events += (found for rule, found in verdict.violations.items() if not rule.crosses)

@@ -19,6 +19,8 @@ class Role:
     versions: tuple[str, ...] = VERSIONS
     #: Every method that it knows, by name.
     methods: Mapping[str, Method] = METHODS
+    #: Whether it lets other methods through.
+    relay: bool = False
     limits: Limits = Factory(Limits)
     #: What a server wants every client to declare.
     required_capabilities: Json = Factory(dict)

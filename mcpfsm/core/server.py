@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Self
 
@@ -29,6 +30,7 @@ from .subscriptions import (
     grantable,
     subscribers,
 )
+from .violation import LocalProtocolError
 from .vocabulary import (
     CLIENT,
     INVALID_PARAMS,
@@ -164,13 +166,32 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         check_announcement(self.config, _LOG, params)
         if level not in LOG_LEVELS:
             raise ValueError(f"{level!r} is no log level. Use one of {', '.join(LOG_LEVELS)}.")
+        self._log(params, related)
+        self._run_callbacks()
+
+    def relay(
+        self, method: str, params: Json | None = None, *, related: Request | None = None
+    ) -> None:
+        """Pass on another server's notification whole, if this client may and wants to hear it.
+
+        That server's mistake is not the caller's, so what the protocol forbids is dropped quietly.
+        """
+        with suppress(LocalProtocolError, ValueError):
+            if method in LISTEN_FILTERS:
+                self.notify(method, params)
+            elif method == _LOG:
+                self._log({"level": None, **(params or {})}, related)
+            else:
+                self._notify(method, params, self._ours(related) if related else None)
+        self._run_callbacks()
+
+    def _log(self, params: Json, related: Request | None) -> None:
         if related is None or related.version != MODERN:
             self._notify_session(_LOG, params, self._ours(related) if related else None)
         elif not related.finished and reaches(
-            level, related._pending.message.meta.get(META_LOG_LEVEL)
+            params["level"], related._pending.message.meta.get(META_LOG_LEVEL)
         ):
             self._notify(_LOG, params, related._pending)
-        self._run_callbacks()
 
     def _notify_session(
         self, method: str, params: Json | None, about: Pending | None = None
@@ -211,8 +232,14 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
             self._answer(pending, "result", self.config.discovery)
         elif method == "subscriptions/listen":
             self._open_listen(pending)
+        elif method == "logging/setLevel" and self.config.relay:
+            self._show_caller(pending)
         else:
             super()._answer_here(pending)
+
+    def _show_caller(self, pending: Pending) -> None:
+        request = self._served[pending] = self._as_event(pending)
+        self._events.append(request)
 
     def _negotiate(self, offer: Json) -> Json:
         supported = self.config.handshake_versions
@@ -256,6 +283,9 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
             granted[_RESOURCES] = [uri for uri in opening.uris if uri not in opening.unchecked]
         params = {"_meta": {META_SUBSCRIPTION: listen.id}, "notifications": granted}
         self._notify(ACKNOWLEDGED, params, listen)
+        if self.config.relay and self.state not in _CLOSING:
+            self._show_caller(listen)
+            self._served[listen].params = {**listen.message.body, "notifications": granted}
 
     def _announce_change(self, method: str, params: Json | None) -> None:
         uri = (params or {}).get("uri")
@@ -334,4 +364,5 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
             self._cancel_checks(listen, self._close_reason)
             if listen in self._opening_listens:
                 self._acknowledge(listen)
+            self._withdraw(listen, self._close_reason)
             self._answer(listen, "result", {"_meta": {META_SUBSCRIPTION: listen.id}})

@@ -19,9 +19,10 @@ from ...core.violation import Violation
 from ...core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, MODERN, Json, member
 from ...core.wire import Limits
 from ..capabilities import declaring, merged
+from ..driver import first_of
 from ..errors import ConnectionClosed, RpcError, SessionExpired
 from ..server.base import BaseServer
-from .driver import Callbacks, ClientDriver, InputHandler
+from .driver import Callbacks, ClientDriver, InputHandler, RequestHandler
 from .memory import MemoryDriver
 from .stdio import Command, StdioDriver
 from .subscription import Subscription
@@ -41,6 +42,7 @@ class _Options(TypedDict, total=False):
     versions: Iterable[str]
     methods: Iterable[Method]
     tolerant: bool
+    relay: bool
     limits: Limits
     lifecycle: Lifecycle | None
     log_level: str
@@ -60,6 +62,10 @@ class Client:
     such as `{"sampling": {"tools": {}}}`. Logs and changes go to `on_notification`, and the
     server's mistakes to `on_violation`. The server gets `exit_timeout` seconds to exit after its
     stdin closes, and as long again after SIGTERM. The other options are those of `ClientConfig`.
+
+    `on_request(method, params)` answers what no handler does. `on_stderr` is given the bytes of
+    the server's stderr, and any text on its stdout. `on_open` is called with each agreement,
+    including that of an HTTP session which replaces an expired one.
     """
 
     def __init__(
@@ -74,6 +80,9 @@ class Client:
         capabilities: Json | None = None,
         on_notification: Callable[[Notification], object] | None = None,
         on_violation: Callable[[Violation], object] | None = None,
+        on_request: RequestHandler | None = None,
+        on_stderr: Callable[[bytes], None] | None = None,
+        on_open: Callable[[Agreement], None] | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         exit_timeout: float = 2,
@@ -97,7 +106,10 @@ class Client:
             self._connect = partial(StdioDriver, command=Command(server, env, cwd, exit_timeout))
         given = ClientConfig(name, version, capabilities or {}, **options)
         self._config = _with_capabilities_for(handlers or (), given)
-        self._callbacks = Callbacks(handlers or {}, on_notification, on_violation)
+        self._callbacks = Callbacks(
+            handlers or {}, on_notification, on_violation, on_request, on_stderr
+        )
+        self._on_open = on_open
         self._current_driver: ClientDriver | None = None
         self._opening = asyncio.Lock()
         self._subscriptions: list[Subscription] = []
@@ -127,11 +139,37 @@ class Client:
                 if not (may_fall_back and self._driver.ended_on_probe()):
                     raise
                 await self._open(evolve(config, versions=config.handshake_versions))
+            if self._on_open is not None:
+                self._on_open(self.agreement)
 
     async def close(self) -> None:
         """End the connection, and the server's process with all its children. Safe to repeat."""
         if self._current_driver is not None:
             await self._current_driver.close()
+
+    async def wait_closed(self) -> ConnectionClosed:
+        """Wait for the connection to end, and return the error that a request would then raise."""
+        while not (driver := self._driver).closed.done():
+            await first_of(driver.closed)
+        await driver.close()
+        return driver.closed_error(driver.closed.result())
+
+    @property
+    def is_open(self) -> bool:
+        driver = self._current_driver
+        return driver is not None and driver.ready.done() and not driver.closed.done()
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the server keeps up with what it is sent. If not, a request waits unsent."""
+        return self._driver.has_room
+
+    async def wait_for_room(self) -> None:
+        await self._driver.wait_for_room()
+
+    def set_reading(self, is_reading: bool) -> None:
+        """Let the server's output back up, for as long as you cannot pass it on."""
+        self._driver.set_reading(is_reading)
 
     @property
     def agreement(self) -> Agreement:
@@ -160,21 +198,35 @@ class Client:
         *,
         timeout: float | None = None,
         on_progress: Callable[[Json], object] | None = None,
+        answer: RequestHandler | None = None,
+        follow: bool = True,
     ) -> Json:
         """Send a request and return its result, answering the server's questions on the way.
 
         Raises `LocalProtocolError` with nothing sent, or `RpcError`, `RequestTimeout` or
         `ConnectionClosed`. A timeout, or cancelling the task, cancels the request.
+
+        `answer(method, params)` takes the questions in this request's results, in place of the
+        handlers. With `follow=False`, the first result is returned, whatever its type.
         """
+        if not follow:
+            return await self._round(method, params, timeout, on_progress)
+        answer = answer or self._callbacks.answer
         retry = params
         for _ in range(_MAX_ROUNDS):
             result = await self._round(method, retry, timeout, on_progress)
             if self.agreement.version != MODERN or result.get("resultType") != "input_required":
                 return result
-            retry = {**(params or {}), **await self._inputs_for(result)}
+            retry = {**(params or {}), **await self._inputs_for(result, answer)}
         raise RpcError(
             INTERNAL_ERROR, f"{method} still asked for input after {_MAX_ROUNDS} rounds."
         )
+
+    async def set_log_level(self, level: str) -> None:
+        """Change `log_level` for this handshake-era session, and for any later connection."""
+        self._config = evolve(self._config, log_level=level)
+        if self.supports("logging/setLevel"):
+            await self.request("logging/setLevel", {"level": level})
 
     def notify(self, method: str, params: Json | None = None) -> None:
         driver = self._driver
@@ -183,9 +235,12 @@ class Client:
         driver.wake()
 
     @asynccontextmanager
-    async def subscription(self, *uris: str) -> AsyncIterator[None]:
-        """While inside, changes to the server's lists and to `uris` reach `on_notification`."""
-        subscription = Subscription(uris, listens_again=self._is_http)
+    async def subscription(self, *uris: str, lists: bool = True) -> AsyncIterator[None]:
+        """While inside, changes to the server's lists and to `uris` reach `on_notification`.
+
+        `lists=False` leaves the lists out where they have to be asked for, which is in 2026-07-28.
+        """
+        subscription = Subscription(uris, self._is_http, lists)
         try:
             try:
                 await subscription.start(self._driver)
@@ -230,6 +285,8 @@ class Client:
                 await self._agree_and_subscribe(new)
                 self._current_driver = new
                 new.spawn(old.close())
+                if self._on_open is not None:
+                    self._on_open(self.agreement)
 
     async def _round(
         self,
@@ -244,7 +301,9 @@ class Client:
         except SessionExpired:
             await self._renew()
         except RpcError as error:
-            if error.code != HEADER_MISMATCH or method != "tools/call":
+            # To a handshake-era server that code means something else, and the tool may have run.
+            is_mismatch = error.code == HEADER_MISMATCH and self.agreement.version == MODERN
+            if not is_mismatch or method != "tools/call":
                 raise
             await self._list_tools(timeout)
         return await self._driver.request(method, params, timeout, on_progress)
@@ -258,7 +317,7 @@ class Client:
                 return
             params = {"cursor": cursor}
 
-    async def _inputs_for(self, result: Json) -> Json:
+    async def _inputs_for(self, result: Json, answer: RequestHandler) -> Json:
         retry = {"requestState": result["requestState"]} if "requestState" in result else {}
         if asked := member(result, "inputRequests"):
             dispatcher = self._driver.dispatcher
@@ -266,7 +325,7 @@ class Client:
                 if error := dispatcher.refusal(wanted["method"], member(wanted, "params")):
                     raise RpcError(error["code"], error["message"], error.get("data"))
             retry["inputResponses"] = {
-                name: await self._callbacks.answer(wanted["method"], member(wanted, "params"))
+                name: await answer(wanted["method"], member(wanted, "params"))
                 for name, wanted in asked.items()
             }
         return retry

@@ -14,6 +14,8 @@ from ..driver import Driver, first_of, logger
 from ..errors import RequestTimeout, RpcError
 
 InputHandler = Callable[[Json], Awaitable[Json]]
+#: Takes the method of a server's request, and its params.
+RequestHandler = Callable[[str, Json], Awaitable[Json]]
 
 
 @frozen
@@ -21,8 +23,12 @@ class Callbacks:
     handlers: Mapping[str, InputHandler]
     on_notification: Callable[[Notification], object] | None
     on_violation: Callable[[Violation], object] | None
+    on_request: RequestHandler | None = None
+    on_stderr: Callable[[bytes], None] | None = None
 
     async def answer(self, method: str, params: Json) -> Json:
+        if method not in self.handlers and self.on_request is not None:
+            return await self.on_request(method, params)
         if method not in self.handlers:
             raise RpcError(METHOD_NOT_FOUND, f"This client has no handler for {method}.")
         result = await self.handlers[method](params)
@@ -36,7 +42,8 @@ class ClientDriver(Driver[ClientDispatcher]):
 
     def __init__(self, config: ClientConfig, callbacks: Callbacks) -> None:
         clock = asyncio.get_running_loop().time
-        super().__init__(ClientDispatcher(config, clock=clock), self.flush)
+        dispatcher = ClientDispatcher(config, clock=clock, on_text=callbacks.on_stderr)
+        super().__init__(dispatcher, self.flush)
         self._callbacks = callbacks
         self.ready: asyncio.Future[None] = self._loop.create_future()
         #: The server has forgotten the session, so only a new link can go on.

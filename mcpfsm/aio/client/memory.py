@@ -25,12 +25,16 @@ class MemoryDriver(ClientDriver):
         headers: Mapping[str, str] | None,
     ) -> None:
         super().__init__(config, callbacks)
-        self._peer = StreamDriver(server, self._deliver, principal=principal, headers=headers)
+        self._server, self._principal, self._headers = server, principal, headers
         self._cleanup = AsyncExitStack()
         self._is_connected = False
 
     async def connect(self) -> None:
-        await self._cleanup.enter_async_context(self._peer.server.running())
+        await self._cleanup.enter_async_context(self._server.running())
+        # Only now, since a start-up hook may have changed the server's configuration.
+        self._peer = StreamDriver(
+            self._server, self._deliver, principal=self._principal, headers=self._headers
+        )
         serving = self._loop.create_task(self._peer.serve())
         serving.add_done_callback(lambda _: self._deliver(b""))
         self._cleanup.push_async_callback(self._end_input, serving)

@@ -38,9 +38,10 @@ class StdioDriver(ClientDriver):
 
     async def connect(self) -> None:
         argv, env, cwd = self._command.argv, self._command.env, self._command.cwd
+        on_stderr = self._callbacks.on_stderr
         try:
             self._process = await ServerProcess.start(
-                argv, self.receive_bytes, self._on_end, env=env, cwd=cwd
+                argv, self.receive_bytes, self._on_end, env=env, cwd=cwd, on_stderr=on_stderr
             )
         except OSError as error:
             raise ConnectionClosed(f"cannot start {argv[0]}: {error.strerror}") from error
@@ -62,6 +63,12 @@ class StdioDriver(ClientDriver):
     async def wait_for_room(self, exchange: object = None) -> None:
         if self._process is not None:
             await self._process.wait_for_room()
+
+    def set_reading(self, is_reading: bool) -> None:
+        if self._process is not None and is_reading:
+            self._process.resume_reading()
+        elif self._process is not None:
+            self._process.pause_reading()
 
     async def disconnect(self) -> None:
         self._stop_process()

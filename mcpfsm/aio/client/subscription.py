@@ -23,7 +23,8 @@ class Subscription:
     listen ends with the worker that held it and another worker can take it on.
     """
 
-    def __init__(self, uris: Sequence[str], listens_again: bool) -> None:
+    def __init__(self, uris: Sequence[str], listens_again: bool, lists: bool = True) -> None:
+        self._list_filters = [key for key in LISTEN_FILTERS.values() if lists and key != _RESOURCES]
         self.uris = list(dict.fromkeys(uris))
         self._listens_again = listens_again
         self._driver: ClientDriver | None = None
@@ -70,7 +71,7 @@ class Subscription:
 
     async def _listen(self, driver: ClientDriver) -> "asyncio.Future[Any]":
         """Open a listen, and return the future of its end."""
-        wanted: Json = {key: True for key in LISTEN_FILTERS.values() if key != _RESOURCES}
+        wanted: Json = dict.fromkeys(self._list_filters, True)
         if self.uris:
             wanted[_RESOURCES] = self.uris
         driver.require_open()

@@ -147,6 +147,8 @@ class HttpApp:
                 stack.push_async_callback(_cancel, asyncio.create_task(store.run(host)))
             server.audiences.add(host.announce)
             stack.callback(server.audiences.discard, host.announce)
+            server.peer_finders.add(host.find_peer)
+            stack.callback(server.peer_finders.discard, host.find_peer)
             stack.push_async_callback(host.close)
             stack.push_async_callback(host.drain)
             self._running, self._host = stack.pop_all(), host

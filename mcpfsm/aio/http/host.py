@@ -17,6 +17,7 @@ from ...http.server.store import StoreCall
 from ..driver import logger
 from ..server.base import BaseServer
 from ..server.driver import ServerDriver
+from ..server.peer import Peer
 from .store import Store
 
 _POLL_SECONDS = 0.01
@@ -98,6 +99,13 @@ class Host:
         self.on_announcement(method, params, principal)
         if self._store is not None:
             self._store.announce(method, params, principal)
+
+    def find_peer(self, session_id: str) -> Peer | None:
+        session = self.endpoint.live_session(session_id)
+        if session is None or session.stream is None:
+            return None
+        session.host = session.host or _ChannelDriver(self, session)
+        return Peer(session.host, exchange=session.stream)
 
     async def drain(self) -> None:
         self.endpoint.shutdown()
@@ -246,6 +254,14 @@ class _ChannelDriver(ServerDriver):
 
     def wake(self) -> None:
         self._host.tick_soon(self._channel)
+
+    def has_room_for(self, exchange: object) -> bool:
+        self._channel.flush()
+        return not isinstance(exchange, Exchange) or exchange.has_room or exchange.finished
+
+    def end_session(self, reason: str) -> None:
+        self._host.endpoint.end_session(self._channel, reason)
+        self.wake()
 
     def headers_of(self, exchange: object) -> Mapping[str, str]:
         return exchange.headers if isinstance(exchange, Exchange) else {}

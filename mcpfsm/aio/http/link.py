@@ -40,6 +40,7 @@ class HttpLink(ClientDriver):
         #: Set after each poll, for those who wait for something to change in the endpoint.
         self._polled = asyncio.Event()
         self._is_disconnected = False
+        self._is_reading = True
 
     async def connect(self) -> None:
         """There is nothing to set up before the first POST."""
@@ -80,6 +81,10 @@ class HttpLink(ClientDriver):
             if self._exchanges:
                 await asyncio.wait(self._exchanges.values())
             await self._connections.close()
+
+    def set_reading(self, is_reading: bool) -> None:
+        self._is_reading = is_reading
+        self._polled.set()
 
     def closed_error(self, reason: str) -> ConnectionClosed:
         is_expiry = reason == ClientEndpoint.EXPIRED
@@ -127,7 +132,7 @@ class HttpLink(ClientDriver):
             fields: dict[str, Any] = {"event": each.event, "id": each.id, "retry": each.retry}
             endpoint.receive_event(exchange, each.data, terminated=terminated, **fields)
             self.flush()
-            await self._until(lambda: not endpoint.should_pause(exchange))
+            await self._until(lambda: self._is_reading and not endpoint.should_pause(exchange))
 
     def _explain(self, error: Exception) -> str:
         detail = printable(str(error)[:200]) or type(error).__name__

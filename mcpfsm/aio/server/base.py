@@ -18,6 +18,7 @@ from ...core.vocabulary import Json
 from ...core.wire import Limits
 from ..driver import logger
 from .call import Call, Handler
+from .peer import Peer
 from .request_state import StateSigner
 
 NotificationHandler: TypeAlias = Callable[[Json], Coroutine[Any, Any, None]]
@@ -37,6 +38,7 @@ class ServerOptions(TypedDict, total=False):
     about: Json
     instructions: str
     tolerant: bool
+    relay: bool
     versions: Iterable[str]
     capabilities: Json
     methods: Iterable[Method]
@@ -53,6 +55,9 @@ class ServerOptions(TypedDict, total=False):
 
 class BaseServer:
     """Hooks, middleware and announcements. A subclass says which handler serves each method."""
+
+    #: On stdio, this is shown the client's first message, unjudged, before the start-up hooks run.
+    preview: Callable[[object], None] | None = None
 
     def __init__(
         self, given: ServerConfig, state_key: bytes | None = None, state_lifetime: float = 600
@@ -71,6 +76,7 @@ class BaseServer:
         self.ready_hooks: list[SessionHook] = []
         self.close_hooks: list[SessionHook] = []
         self.audiences: set[Audience] = set()
+        self.peer_finders: set[Callable[[str], Peer | None]] = set()
         self.signer = StateSigner(lifetime=state_lifetime)
         if state_key is not None:
             self.signer = StateSigner(state_key, state_lifetime)
@@ -80,7 +86,7 @@ class BaseServer:
     def handler_for(self, method: str) -> Handler:
         raise NotImplementedError
 
-    def notification_handler_for(self, method: str) -> NotificationHandler | None:
+    def notification_handler_for(self, method: str, session: Session) -> NotificationHandler | None:
         raise NotImplementedError
 
     def complete_config(self, given: ServerConfig) -> ServerConfig:
@@ -163,6 +169,10 @@ class BaseServer:
             raise
         for audience in list(self.audiences):
             audience(method, params, principal)
+
+    def find_peer(self, session_id: str) -> Peer | None:
+        """The client of the session with that `id`, if it has a connection or stream open here."""
+        return next(filter(None, (find(session_id) for find in self.peer_finders)), None)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

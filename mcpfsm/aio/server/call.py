@@ -22,6 +22,7 @@ from ...core.vocabulary import (
 )
 from ..driver import Driver
 from ..errors import ConnectionClosed, RequestTimeout, RpcError
+from .peer import Peer
 from .request_state import StateSigner
 
 
@@ -53,6 +54,11 @@ class Call:
     def session(self) -> Session:
         """In 2026-07-28 over HTTP, each request has a new one."""
         return self._driver.dispatcher.session
+
+    @property
+    def peer(self) -> Peer:
+        """The client, for a handler that passes on another server's messages as they are."""
+        return Peer(self._driver, self._request)
 
     @property
     def headers(self) -> Mapping[str, str]:

@@ -58,7 +58,7 @@ class ServerDriver(Driver[ServerDispatcher]):
         return self._handle_when_ready(call)
 
     def on_notification(self, event: Notification) -> None:
-        if handler := self.server.notification_handler_for(event.method):
+        if handler := self.server.notification_handler_for(event.method, self.dispatcher.session):
             self.spawn(self._notify_when_ready(handler, event.params))
 
     def _proceed(self, depth: int, call: Call) -> Coroutine[Any, Any, Json]:

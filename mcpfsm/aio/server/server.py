@@ -8,6 +8,7 @@ from attrs import evolve
 
 from ...core.config import ServerConfig
 from ...core.methods import METHODS, Method, as_method, declares
+from ...core.session import Session
 from ...core.vocabulary import SERVER, Json
 from ..capabilities import declaring, merged
 from .base import BaseServer, NotificationHandler, ServerOptions
@@ -96,7 +97,7 @@ class Server(BaseServer):
     def handler_for(self, method: str) -> Handler:
         return self._handlers.get(method) or self._default_handlers.get(method, method_not_found)
 
-    def notification_handler_for(self, method: str) -> NotificationHandler | None:
+    def notification_handler_for(self, method: str, session: Session) -> NotificationHandler | None:
         return self._notification_handlers.get(method)
 
     def complete_config(self, given: ServerConfig) -> ServerConfig:

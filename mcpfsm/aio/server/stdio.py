@@ -2,9 +2,11 @@
 
 import asyncio
 import os
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
+from ...core.wire import Limits, decode
 from ...system import PipeReader, ignore_stop_signals, on_stop_signal
 from ...system.streams import claim_standard_streams
 from ..main_loop import run_to_end
@@ -20,6 +22,8 @@ _READ_BYTES = 32 * 1024
 
 
 def run_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = None) -> None:
+    """Serve stdin and stdout until end of input, SIGTERM or SIGINT, then drain."""
+
     async def serve_then_ignore_signals() -> None:
         try:
             await serve_on_stdio(server, tracer)
@@ -32,6 +36,7 @@ def run_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = None) -> No
 
 
 async def serve_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = None) -> None:
+    """Like `run_on_stdio`, inside a loop that is already running."""
     loop = asyncio.get_running_loop()
     claim_standard_streams()  # Before a start-up hook can print.
     starting = asyncio.timeout(None)
@@ -45,31 +50,69 @@ async def serve_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = Non
 
     on_stop_signal(loop, stop)
     async with AsyncExitStack() as stack:
+        source = stack.enter_context(closing(_Input()))
         try:
             async with starting:
+                if server.preview is not None:
+                    server.preview(await source.first_message())
                 await stack.enter_async_context(server.running())
         except TimeoutError:
             if not starting.expired():
                 raise
         if starting.when() is None:  # No signal has come.
-            transport = _StdioTransport(server, tracer)
+            transport = _StdioTransport(server, source, tracer)
             await transport.serve()
+
+
+class _Input:
+    """Stdin, whose start can be looked at before there is a connection to give it to."""
+
+    def __init__(self) -> None:
+        descriptor = os.dup(claim_standard_streams()[0])
+        self.reader = PipeReader(asyncio.get_running_loop(), descriptor, self._read, _READ_BYTES)
+        self._on_data: Callable[[bytes], None] = self._hold
+        self._held: list[bytes] = []
+        self._has_data = asyncio.Event()
+
+    async def first_message(self) -> object:
+        """A client writes a short message at once, so one read is enough to find it."""
+        self.reader.resume()
+        await self._has_data.wait()
+        return decode(self._held[0].partition(b"\n")[0], Limits())
+
+    def start(self, on_data: Callable[[bytes], None]) -> None:
+        self._on_data = on_data
+        self.reader.resume()
+        while self._held:
+            on_data(self._held.pop(0))
+
+    def close(self) -> None:
+        self.reader.close()
+
+    def _read(self, data: bytes) -> None:
+        self._on_data(data)
+
+    def _hold(self, data: bytes) -> None:
+        self.reader.pause()
+        self._held.append(data)
+        self._has_data.set()
 
 
 class _StdioTransport:
     """Input is read only while the client keeps up with the output."""
 
-    def __init__(self, server: BaseServer, tracer: "StreamTracer | None") -> None:
+    def __init__(self, server: BaseServer, source: _Input, tracer: "StreamTracer | None") -> None:
         self.driver = StreamDriver(server, self._write)
         self._tracer = tracer
-        source, sink = map(os.dup, claim_standard_streams())
-        self._input = PipeReader(asyncio.get_running_loop(), source, self._read, _READ_BYTES)
-        self._output = PipeOutput(sink, self._on_output_change)
+        self._source, self._input = source, source.reader
+        self._output = PipeOutput(os.dup(claim_standard_streams()[1]), self._on_output_change)
+        self.driver.on_reading_change = self._on_output_change
         self.driver.closed.add_done_callback(lambda _: self._input.close())
 
     async def serve(self) -> None:
         try:
-            self._input.resume()
+            # On the next turn, when `serve` has made the connection known to the server.
+            asyncio.get_running_loop().call_soon(self._source.start, self._read)
             await self.driver.serve()
             await self._output.wait_until_written(self.driver.dispatcher.config.drain_timeout)
         finally:
@@ -89,7 +132,7 @@ class _StdioTransport:
     def _on_output_change(self) -> None:
         if self._output.is_closed:
             self.driver.shutdown("the client stopped reading", drain=0)
-        elif self._output.has_room:
+        elif self._output.has_room and self.driver.is_reading:
             self._input.resume()
         else:
             self._input.pause()

@@ -12,6 +12,7 @@ from ...core.wire import encode
 from ..driver import logger
 from .base import BaseServer
 from .driver import ServerDriver
+from .peer import Peer
 
 #: The most memory that announcements may take while they wait for the client to read.
 HELD_BYTES = 32 * 1024 * 1024
@@ -43,14 +44,19 @@ class StreamDriver(ServerDriver):
         self._has_room.set()
         self._held: OrderedDict[bytes, None] = OrderedDict()
         self._held_bytes = 0
+        self.is_reading = True
+        #: For a transport that can stop reading, to hear that `is_reading` has changed.
+        self.on_reading_change: Callable[[], None] = lambda: None
 
     async def serve(self) -> None:
         """Return when the connection has closed, and its handlers and hooks have ended."""
         self.server.audiences.add(self.announce)
+        self.server.peer_finders.add(self._find_peer)
         try:
             await asyncio.shield(self.closed)
         finally:
             self.server.audiences.discard(self.announce)
+            self.server.peer_finders.discard(self._find_peer)
             self.shutdown("the server stopped", drain=0)
             await self.finish()
 
@@ -67,6 +73,16 @@ class StreamDriver(ServerDriver):
     async def wait_for_room(self, exchange: object = None) -> None:
         while not self._has_room.is_set():
             await self._has_room.wait()
+
+    def has_room_for(self, exchange: object) -> bool:
+        return self._has_room.is_set()
+
+    def set_reading(self, is_reading: bool) -> None:
+        self.is_reading = is_reading
+        self.on_reading_change()
+
+    def _find_peer(self, session_id: str) -> Peer | None:
+        return Peer(self) if session_id == self.dispatcher.session.id else None
 
     def headers_of(self, exchange: object) -> Mapping[str, str]:
         return MappingProxyType(self._headers)

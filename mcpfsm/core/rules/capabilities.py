@@ -81,7 +81,9 @@ def method_known(conn: Connection, message: Message) -> Fault | None:
     method = conn.role.methods.get(message.method)
     if method is None:
         # To an observer it may be an extension that both sides know.
-        return Fault(f"{quote(message.method)} is no known method.") if conn.role.side else None
+        if conn.role.side is None or conn.role.relay:
+            return None
+        return Fault(f"{quote(message.method)} is no known method.")
     if method.sender is not message.sender and method.sender is not None:
         return Fault(f"{method.name} is for the {method.sender} to send.")
     if (message.id is None) != method.is_notification:

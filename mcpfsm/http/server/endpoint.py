@@ -14,6 +14,7 @@ from ..headers import SESSION_ID, VERSION, Headers
 from .budget import SMALL_BODY_BYTES, Budget
 from .channel import Channel, Delivery, Tracer, Worker
 from .exchange import Exchange
+from .live_session import LiveSession
 from .origins import AllowList
 from .post import Posts, session_required
 from .refusal import Refusal, error_body
@@ -190,6 +191,16 @@ class Endpoint:
     def channels(self) -> list[Channel]:
         sessions = {*self._sessions.live.values(), *self._sessions.closing}
         return [*self._posts.lone, *self._posts.catalog.channels, *sessions]
+
+    def live_session(self, session_id: str) -> LiveSession | None:
+        """The session with that `Session.id`, while this worker has a request or stream of it."""
+        return self._sessions.live.get(session_id)
+
+    def end_session(self, channel: Channel, reason: str) -> None:
+        if isinstance(channel, LiveSession):
+            self._scheduler.start(self._sessions.revoke(channel, reason))
+        else:
+            channel.end(reason)
 
     def store_calls(self) -> list[StoreCall]:
         """Take the calls that are to be made on the shared store, in order."""

@@ -178,6 +178,18 @@ class Sessions:
         if ended is not None and ended.transition_handled is not None:
             yield ended.transition_handled
 
+    def revoke(self, session: LiveSession, reason: str) -> Steps[None]:
+        """End a session from our side. Its client's next request gets 404."""
+        if self.live.get(session.key) is not session:
+            return
+        session.hold()
+        try:
+            if (snapshot := (yield from session.delete())) is not None:
+                self.end(session.key, snapshot, reason)
+        except Refusal as refusal:
+            logger.warning("Could not end the session %s: %s", session.key, refusal.cause)
+        session.release()
+
     def end(
         self, key: str, snapshot: str, reason: str, exchange: Exchange | None = None
     ) -> LiveSession | None:
