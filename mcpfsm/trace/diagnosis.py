@@ -17,7 +17,7 @@ from ..core.wire import quote
 from . import rules
 from .evidence import Evidence, quotable
 from .history import History, Trouble
-from .notes import NoteKind, Reason, status_in
+from .notes import NoteKind, Reason, reason_for, status_in
 from .statuses import rule_for
 
 #: An `initialize` that has gone unanswered for this long has failed, whatever the host does next.
@@ -116,6 +116,8 @@ def _not_failed(history: History, is_one_sided: bool) -> Outcome:
         sentences.append(f"{history.unanswered} has no answer.")
     elif NoteKind.WAITING in history.notes:
         sentences.append("initialize has no answer.")
+    elif history.agreed and not history.has_opened:
+        sentences.append("initialize was answered, but no notifications/initialized follows.")
     if history.survived:
         sentences.append(f"It went on after a timeout at line {history.survived.evidence.line}.")
     evidence = [trouble.evidence for trouble in history.troubles.values()]
@@ -140,7 +142,8 @@ def _progress(history: History) -> str:
         return "Served requests"
     if Reason.NOT_RUNNABLE in history.troubles:
         return "Never left DISCONNECTED"
-    return "Did not reach READY" if history.troubles else "Shows no handshake"
+    has_failed = history.troubles or history.notes.keys() & {NoteKind.FAILED, NoteKind.EXITED}
+    return "Did not reach READY" if has_failed else "Shows no handshake"
 
 
 def _cause(history: History) -> _Cause | None:
@@ -155,7 +158,8 @@ def _said(trouble: Trouble) -> str:
 
 
 def _sentence(text: str) -> str:
-    return quotable(text).rstrip(".") + "."
+    quoted = quotable(text).rstrip(".")
+    return quoted if quoted.endswith(("?", "!")) else f"{quoted}."
 
 
 def _never_ran(history: History) -> _Cause | None:
@@ -288,7 +292,9 @@ def _given_up(history: History) -> _Cause | None:
     if verdict or (other and history.ended_by and not history.has_opened):
         said = other.evidence if other else verdict
         assert said is not None
-        sentence = f"The host reports: {_sentence(said.text)}" if said.text else "The host gave up."
+        # A rejected message is quoted as the rule that was broken, and need not be quoted twice.
+        is_news = said.text and reason_for(said.text) is not Reason.REJECTED_MESSAGE
+        sentence = f"The host reports: {_sentence(said.text)}" if is_news else "The host gave up."
         is_missing = bool(history.recent_violation) or not said.text or "incomplete" in said.text
         evidence = [said, *history.stderr.evidence()]
         return _Cause(rules.FAILED, sentence, evidence, is_missing=is_missing)

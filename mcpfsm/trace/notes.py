@@ -81,6 +81,10 @@ _REASONS = {
     Reason.TIMEOUT: r"timed? ?out|deadline has elapsed",
 }
 _PATTERNS = {reason: re.compile(words, re.I) for reason, words in _REASONS.items()}
+#: As Node and as Bun put it. This is tried first, since a command line can hold any words.
+_SPAWN_FAILED = re.compile(
+    r"^(\w*Error: )?([Ss]pawn\b.*\b(E[A-Z]{4,}|UNKNOWN)\b|E[A-Z]{4,}: .*_spawn\b)"
+)
 _CLOSED = re.compile(r"(connection|client|channel|transport) closed|EPIPE|broken pipe", re.I)
 
 
@@ -91,6 +95,8 @@ def status_in(text: str) -> int | None:
 
 
 def reason_for(text: str) -> Reason:
+    if _SPAWN_FAILED.match(text):
+        return Reason.NOT_RUNNABLE
     if status_in(text) and not _PATTERNS[Reason.ERROR_ANSWER].search(text[:40]):
         return Reason.HTTP_STATUS
     for reason, pattern in _PATTERNS.items():

@@ -39,6 +39,8 @@ def read(
         for record in form.read(lines):
             says_something |= record.kind not in ("open", "eof")
             yield record
+    if not says_something and format:
+        raise NothingToJudge(f"nothing of the format {format} was found. Is it another format?")
     if not says_something:
         raise NothingToJudge(_NO_TRAFFIC)
 

@@ -20,7 +20,12 @@ _BY_WORD: dict[int, dict[str, Rule]] = {
     410: {"": http.SESSION_ENDED},
     421: {"": http.HOST},
 }
-_NEEDS_CREDENTIALS = evolve(HTTP_STATUS, fix="Sign in, or send a valid Authorization header.")
+#: What to do about the statuses that no rule of MCP explains.
+_FIXES = {
+    (301, 302, 307, 308): "Use the URL that the server redirects to. Mind a slash at its end.",
+    (401, 403): "Sign in, or send a valid Authorization header.",
+    (415,): "Send Content-Type: application/json.",
+}
 
 
 def rule_for(status: int, text: str) -> Rule:
@@ -28,7 +33,8 @@ def rule_for(status: int, text: str) -> Rule:
     for word, rule in _BY_WORD.get(status, {}).items():
         if re.search(word, text, re.I):
             return rule
-    if status in (401, 403):
-        return _NEEDS_CREDENTIALS
+    for statuses, fix in _FIXES.items():
+        if status in statuses:
+            return evolve(HTTP_STATUS, fix=fix)
     sharing = [rule for rule in http.HTTP_RULES.values() if rule.status == status]
     return sharing[0] if len(sharing) == 1 else HTTP_STATUS

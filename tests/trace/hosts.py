@@ -216,6 +216,21 @@ FAILURES = {
         "stdio-lines",
         "preheating",
     ),
+    "claude code, on Bun": (
+        claude_text(CLAUDE_START, "Connection failed: EACCES: denied, posix_spawn '/opt/oven'"),
+        "command-runs",
+        "/opt/oven",
+    ),
+    "claude code, a path with misleading words": (
+        claude_text(CLAUDE_START, "Connection failed: spawn /opt/certificates/oven ENOENT"),
+        "command-runs",
+        "ENOENT",
+    ),
+    "claude code, rejected result": (
+        claude_text(CLAUDE_START, f"Connection failed: {json.dumps(ZOD)}"),
+        "message-rejected",
+        "Did not reach READY. The host gave up.",
+    ),
     "cursor, no cause": (editor(CURSOR_START, *CURSOR_CLOSE), "server-exit", "mcpfsm tap"),
     "cursor, stderr": (
         editor(CURSOR_START, f"[error] {TRACEBACK}", *CURSOR_CLOSE),
@@ -266,6 +281,21 @@ FAILURES = {
         HTTP_OPENING + http(INITIALIZED, 404, sent=SESSION),
         "http-session-ended",
         "HTTP 404",
+    ),
+    "http, redirect": (
+        http(initialize(), 307, headers="Location: /mcp/\n"),
+        "http-status",
+        "redirected to /mcp/",
+    ),
+    "http, a web page": (
+        http(initialize(), 200, headers="Content-Type: text/html\n"),
+        "connection-failed",
+        "not an MCP endpoint",
+    ),
+    "http, a gateway's page": (
+        http(initialize(), 502) + "<h1>No oven</h1>\n",
+        "http-status",
+        "<h1>No oven</h1>",
     ),
     "curl, accept": (
         "$ curl -v -H 'Authorization: hunter2' http://oven/mcp \\\n"

@@ -19,6 +19,7 @@ from tests.trace.hosts import (
     CODEX_LOG,
     DIED,
     FAILURES,
+    GERMAN_START,
     HEALTHY,
     LISTING,
     OPENING,
@@ -302,3 +303,26 @@ def test_the_labelled_logs():
         assert case["innocent"] not in blamed, case["file"]
         assert bool(grave(found)) != case["healthy"], case["file"]
         assert case["healthy"] or re.search(case["evidence"], printed(found), re.I), case["file"]
+
+
+def test_a_name_is_found_in_the_middle_of_a_translated_line():
+    stop = editor("Discovered 2 tools", "Server oven wird beendet", "Verbindungsstatus: Beendet")
+    [outcome] = report(GERMAN_START + stop).outcomes
+    assert outcome.server == "oven"
+    assert outcome.summary == "Reached READY, and was stopped by the host."
+
+
+def test_an_answered_initialize_is_told_from_an_unanswered_one():
+    [outcome] = report(plain(OPENING[:2])).outcomes
+    assert "initialize was answered" in outcome.summary
+
+
+def test_a_quoted_error_keeps_its_question_mark_and_loses_its_password():
+    stderr = "Error: is the oven on with password: hunter2 set?\n"
+    [outcome] = report(desktop(START + OPENING[:1]) + stderr + desktop(DIED)).outcomes
+    assert outcome.summary.endswith("with password: *** set?")
+
+
+def test_the_wrong_format_is_named_as_the_cause():
+    with pytest.raises(TraceError, match="nothing of the format gemini"):
+        report(desktop(START + OPENING), format="gemini")

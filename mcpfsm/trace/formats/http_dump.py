@@ -16,7 +16,8 @@ from ..record import Record
 from .jsonrpc import Found, messages_among, record_of
 from .lines import HEAD, Format, Line, bare, first_with
 
-_MARKS = re.compile(r"[\s<>]*")
+#: curl's marks in the margin. The `<` of an HTML tag is not one.
+_MARKS = re.compile(r"(?:[\s>]|<(?![!/a-z][^>]{0,80}>))*")
 _REQUEST_LINE = r"(GET|POST|DELETE|PUT|HEAD|OPTIONS) \S+ HTTP/[\d.]+$"
 _STATUS_LINE = r"HTTP/[\d.]+ ([1-5]\d\d)\b"
 _COMMAND = re.compile(r"(?:\S{0,80} ?[$%#>\u276f] |\u276f )?curl(?:\.exe)? ")
@@ -44,6 +45,10 @@ class _Part:
         elif len(self.body) < _MOST_LINES and (text or self.headers):
             self.has_whole_head = True
             self.body += [(number, text.removeprefix("data:"))] if text else []
+
+    @property
+    def is_web_page(self) -> bool:
+        return self.word == "200" and "html" in self.headers.get("content-type", "")
 
     @property
     def messages(self) -> list[Found]:
@@ -104,6 +109,9 @@ class _Reader:
             # An error with no id is the transport's, and its request reached no connection.
             answers = [found for found in answers if sent and is_id(found.first.get("id"))]
             sent = sent if answers else []
+        elif response and sent and not answers and response.is_web_page:
+            page = "the reply is a web page, so the URL is probably not an MCP endpoint"
+            records += [Record.noting(NoteKind.FAILED, page, line=response.line)]
         elif response and request and request.word == "DELETE":
             records += [Record.noting(NoteKind.STOPPING, "DELETE", line=request.line)]
         elif response and not sent and (request is None or request.word == "POST"):
@@ -128,6 +136,8 @@ class _Reader:
         words = f"{said.get('message')} (error {said.get('code')})" if said else ""
         words = words or " ".join(text for _, text in response.body[:3])[:200]
         text = f"HTTP {status} to {what}{self._shortcoming(request, status)}"
+        if location := response.headers.get("location"):
+            text += f", redirected to {location[:300]}"
         text += f": {words}" if words else ""
         return [Record.noting(NoteKind.ERROR, text, line=response.line)]
 

@@ -80,8 +80,8 @@ class _Reader:
         if state and state[1] != self._lead:
             self._lead, self._starting, self._running = state[1], state[2], None
         if state and self._starting != "Starting":
-            # A translation may put the name anywhere, but a name is rarely translated.
-            names = re.findall(r"[!-~]+", naming)
+            # The name follows the word for a server, or else is the last word in Latin letters.
+            names = re.findall(r"(?i)\bserv\w+ (\S+)", naming) or re.findall(r"[!-~]+", naming)
             self._name = names[-1].strip('"') if names else self._name
         return self._launch()
 
@@ -105,7 +105,9 @@ class _Reader:
             self._running = first_line
         if first_line == self._running:
             return []
-        was_asked = bool(self._name) and previous.endswith(f" {self._name}")
+        # The line before names the server if the editor asked it to stop. Stderr may name it too.
+        previous = "" if previous.startswith("[") else previous
+        was_asked = bool(self._name) and f" {self._name} " in f"{previous} "
         stopping = [Record.noting(NoteKind.STOPPING, previous)] if was_asked else []
         return [*stopping, *closed(SERVER, CLIENT)]
 
