@@ -53,6 +53,11 @@ test-newest: $(INSTALLED) $(NEWEST_PYTHON)
 .tools/python-%/bin/python:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/python-$* --channel conda-forge python=$*
 
+# Needs redis-server. Workers are killed and stopped while they run tasks.
+.PHONY: test-workers
+test-workers: $(INSTALLED)
+	$(BIN)/python -m pytest -m slow tests/http/test_tasks.py
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -1,5 +1,8 @@
 """asyncio around the core: a server of handlers, and a client. Neither holds a protocol rule."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .client import Client
 from .errors import ConnectionClosed, RequestTimeout, RpcError
 from .server import Server
@@ -8,16 +11,31 @@ from .server.call import Call
 from .server.peer import Peer
 from .server.stdio import run_on_stdio, serve_on_stdio
 
+if TYPE_CHECKING:
+    from .client.tasks import RemoteTask
+    from .server.tasks.options import TaskOptions
+
 __all__ = [
     "BaseServer",
     "Call",
     "Client",
     "ConnectionClosed",
     "Peer",
+    "RemoteTask",
     "RequestTimeout",
     "RpcError",
     "Server",
     "ServerOptions",
+    "TaskOptions",
     "run_on_stdio",
     "serve_on_stdio",
 ]
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> object:
+        """What tasks need is imported when it is first used, which most programs never do."""
+        modules = {"RemoteTask": ".client.tasks", "TaskOptions": ".server.tasks.options"}
+        if name not in modules:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(modules[name], __name__), name)

@@ -159,6 +159,10 @@ class Driver(Generic[DispatcherT]):
         """The headers that came with an exchange, by their names in lower case."""
         return {}
 
+    def hold(self) -> Callable[[], None]:
+        """Keep the session live with no request in flight, until the result is called."""
+        return lambda: None
+
     def on_notification(self, event: Notification) -> None:
         raise NotImplementedError
 
@@ -224,7 +228,7 @@ class Driver(Generic[DispatcherT]):
             except RpcError as error:
                 dispatcher.fail(request, error.code, error.message, error.data)
             except ExceptionGroup as group:  # From a TaskGroup in the handler.
-                first = _first_rpc_error(group)
+                first = first_rpc_error(group)
                 dispatcher.fail(request, first.code, first.message, first.data)
         except (KeyboardInterrupt, GeneratorExit):
             raise
@@ -255,7 +259,7 @@ class Driver(Generic[DispatcherT]):
         self.feed(self.dispatcher.tick())
 
 
-def _first_rpc_error(group: ExceptionGroup[Exception]) -> RpcError:
+def first_rpc_error(group: ExceptionGroup[Exception]) -> RpcError:
     """The first error of a group that holds nothing but `RpcError`s. Any other group is raised."""
     if group.split(RpcError)[1] is not None:
         raise group

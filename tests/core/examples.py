@@ -278,6 +278,7 @@ EXAMPLES = [Example(*row) for row in [
     ("task-created", "must", [*EXTENDED, MODERN_CALL[-1]], s(modern_result(1)), NEW_TASK),
     ("task-created", "advice", [*PROBED, MAY_GET_TASK[-1]], s(modern_result(1)), NEW_TASK),
     ("result-type", "must", [*EXTENDED, modern_get(1)], polled(1), NEW_TASK),
+    ("result-type", "must", MAY_GET_TASK, NEW_TASK, polled(1, resultType="later")),
     ("negotiated-only", "advice", PROBED, MAY_GET_TASK[-1], modern_get(1)),
     ("task-extension", "advice", EXTENDED, modern_get(1), modern_get(1, {})),
     ("task-extension", "advice", EXTENDED, LISTEN_TO_TASK,

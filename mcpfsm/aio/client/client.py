@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from attrs import evolve
 
@@ -27,9 +27,14 @@ from .memory import MemoryDriver
 from .stdio import Command, StdioDriver
 from .subscription import Subscription
 
+if TYPE_CHECKING:  # Only a client that meets tasks pays for importing them.
+    from .task_calls import TaskCalls
+    from .tasks import RemoteTask
+
 #: A server may ask for input again and again. One that never stops is given up on.
 _MAX_ROUNDS = 32
 _MAX_PAGES = 1000
+_TASK_METHODS = frozenset({"tools/call", "tasks/get", "tasks/update", "tasks/cancel"})
 
 #: Makes the driver of a new connection.
 _Connector = Callable[[ClientConfig, Callbacks], ClientDriver]
@@ -203,24 +208,26 @@ class Client:
     ) -> Json:
         """Send a request and return its result, answering the server's questions on the way.
 
+        If the server makes a task of it, that is followed to its end.
         Raises `LocalProtocolError` with nothing sent, or `RpcError`, `RequestTimeout` or
-        `ConnectionClosed`. A timeout, or cancelling the task, cancels the request.
+        `ConnectionClosed`. A timeout, or cancelling the await, cancels the request or its task.
 
         `answer(method, params)` takes the questions in this request's results, in place of the
         handlers. With `follow=False`, the first result is returned, whatever its type.
         """
         if not follow:
             return await self._round(method, params, timeout, on_progress)
-        answer = answer or self._callbacks.answer
-        retry = params
-        for _ in range(_MAX_ROUNDS):
-            result = await self._round(method, retry, timeout, on_progress)
-            if self.agreement.version != MODERN or result.get("resultType") != "input_required":
-                return result
-            retry = {**(params or {}), **await self._inputs_for(result, answer)}
-        raise RpcError(
-            INTERNAL_ERROR, f"{method} still asked for input after {_MAX_ROUNDS} rounds."
-        )
+        if self._driver.server_has_tasks and method in _TASK_METHODS:
+            return await self._task_calls(answer).follow(method, params, timeout, on_progress)
+        return await self._rounds(method, params, timeout, on_progress, answer)
+
+    async def start_task(self, params: Json, *, timeout: float | None = None) -> "RemoteTask":
+        """Make a `tools/call` as a task where it can be one, and return without waiting for it."""
+        return await self._task_calls().start(params, timeout)
+
+    async def find_task(self, task_id: str) -> "RemoteTask":
+        """A task that was started earlier, on any connection. Raises `RpcError` if it is gone."""
+        return await self._task_calls().resume(task_id)
 
     async def set_log_level(self, level: str) -> None:
         """Change `log_level` for this handshake-era session, and for any later connection."""
@@ -288,6 +295,36 @@ class Client:
                 if self._on_open is not None:
                     self._on_open(self.agreement)
 
+    def _task_calls(self, answer: RequestHandler | None = None) -> "TaskCalls":
+        from .task_calls import TaskCalls
+
+        request, ask = partial(self._rounds, answer=answer), partial(self._answer_task, answer)
+        return TaskCalls(self._driver, self.agreement.version, request, self._tool_pages, ask)
+
+    async def _answer_task(self, answer: RequestHandler | None, method: str, params: Json) -> Json:
+        if error := self._driver.dispatcher.refusal(method, params):
+            raise RpcError(error["code"], error["message"], error.get("data"))
+        return await (answer or self._callbacks.answer)(method, params)
+
+    async def _rounds(
+        self,
+        method: str,
+        params: Json | None,
+        timeout: float | None,
+        on_progress: Callable[[Json], object] | None,
+        answer: RequestHandler | None,
+    ) -> Json:
+        retry = params
+        for _ in range(_MAX_ROUNDS):
+            result = await self._round(method, retry, timeout, on_progress)
+            if result.get("resultType") != "input_required" or self.agreement.version != MODERN:
+                return result
+            inputs = await self._inputs_for(result, answer or self._callbacks.answer)
+            retry = {**(params or {}), **inputs}
+        raise RpcError(
+            INTERNAL_ERROR, f"{method} still asked for input after {_MAX_ROUNDS} rounds."
+        )
+
     async def _round(
         self,
         method: str,
@@ -305,14 +342,16 @@ class Client:
             is_mismatch = error.code == HEADER_MISMATCH and self.agreement.version == MODERN
             if not is_mismatch or method != "tools/call":
                 raise
-            await self._list_tools(timeout)
+            # The transport learns from the pages which arguments each tool wants in headers.
+            async for _ in self._tool_pages(timeout):
+                pass
         return await self._driver.request(method, params, timeout, on_progress)
 
-    async def _list_tools(self, timeout: float | None) -> None:
-        """The transport learns from the pages which arguments each tool wants in headers."""
+    async def _tool_pages(self, timeout: float | None) -> AsyncIterator[Json]:
         params = None
         for _ in range(_MAX_PAGES):
-            page = await self._driver.request("tools/list", params, timeout)
+            page = await self._round("tools/list", params, timeout, None)
+            yield page
             if (cursor := page.get("nextCursor")) is None:
                 return
             params = {"cursor": cursor}

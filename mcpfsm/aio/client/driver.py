@@ -8,14 +8,16 @@ from attrs import frozen
 from ...core.client import ClientDispatcher
 from ...core.config import ClientConfig
 from ...core.events import Notification, Ready, Request
+from ...core.methods import TASKS_CAPABILITY, declares
 from ...core.violation import Violation
-from ...core.vocabulary import METHOD_NOT_FOUND, Json, RequestId
+from ...core.vocabulary import METHOD_NOT_FOUND, MODERN, TASKS_VERSION, Json, RequestId
 from ..driver import Driver, first_of, logger
 from ..errors import RequestTimeout, RpcError
 
 InputHandler = Callable[[Json], Awaitable[Json]]
 #: Takes the method of a server's request, and its params.
 RequestHandler = Callable[[str, Json], Awaitable[Json]]
+_TASKS_OF_CALLS = {TASKS_VERSION: ("tasks", "requests", "tools", "call"), MODERN: TASKS_CAPABILITY}
 
 
 @frozen
@@ -48,7 +50,12 @@ class ClientDriver(Driver[ClientDispatcher]):
         self.ready: asyncio.Future[None] = self._loop.create_future()
         #: The server has forgotten the session, so only a new link can go on.
         self.expired = False
-        #: Who hears the progress or the acknowledgement of each request.
+        #: The server can make tasks of calls, and this client has no methods of its own for them.
+        self.server_has_tasks = False
+        #: The tools that may or must be called as tasks in 2025-11-25, once they have been listed.
+        self.task_support: dict[str, str] | None = None
+        #: Who hears the progress or the acknowledgement of each request, by its id. For a task,
+        #: which outlasts its request, that is by its progress token.
         self.watchers: dict[RequestId, Callable[[Json], object]] = {}
 
     async def connect(self) -> None:
@@ -127,10 +134,17 @@ class ClientDriver(Driver[ClientDispatcher]):
         return await self._callbacks.answer(request.method, request.params)
 
     def on_ready(self, event: Ready) -> None:
+        path = _TASKS_OF_CALLS.get(event.agreement.version)
+        if path and not self.dispatcher.config.role.has_own_tasks:
+            self.server_has_tasks = declares(event.agreement.server_capabilities, path)
         self.ready.set_result(None)
 
     def on_notification(self, event: Notification) -> None:
         watcher = None if event.request_id is None else self.watchers.get(event.request_id)
+        if watcher is None and isinstance(token := event.params.get("progressToken"), str):
+            watcher = self.watchers.get(token)
+        if event.method == "notifications/tools/list_changed":
+            self.task_support = None
         if watcher and event.method.endswith(("/progress", "/acknowledged")):
             self._tell(lambda: watcher(event.params))
         elif listener := self._callbacks.on_notification:

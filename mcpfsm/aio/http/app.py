@@ -25,7 +25,7 @@ class HttpApp:
     authenticated it; a session then belongs to that caller alone. A session lasts until it has been
     idle for `idle_timeout` seconds, and keeps up to `max_session_bytes` of what its client sent.
     Past `max_bytes_in_flight` of unfinished requests, more get 503. With a `redis` URL, workers
-    share their sessions. `trace` is a file to record the traffic in.
+    share their sessions and tasks. `trace` is a file to record the traffic in.
     """
 
     def __init__(
@@ -61,6 +61,7 @@ class HttpApp:
             name = server.config.name
             self._new_store = partial(RedisStore, redis, name, idle_timeout, max_sessions)
             self._new_store()
+            server.redis_url = redis
         self._recorder = None if trace is None else open_recorder(trace)
         #: That of the latest start. Once stopped, it answers 503.
         self._host: Host | None = None

@@ -263,5 +263,14 @@ class _ChannelDriver(ServerDriver):
         self._host.endpoint.end_session(self._channel, reason)
         self.wake()
 
+    def hold(self) -> Callable[[], None]:
+        def release() -> None:
+            self._channel.flush()
+            self._channel.release()
+            self._host.tick_soon()
+
+        self._channel.hold()
+        return release
+
     def headers_of(self, exchange: object) -> Mapping[str, str]:
         return exchange.headers if isinstance(exchange, Exchange) else {}

@@ -77,6 +77,8 @@ class BaseServer:
         self.close_hooks: list[SessionHook] = []
         self.audiences: set[Audience] = set()
         self.peer_finders: set[Callable[[str], Peer | None]] = set()
+        #: The Redis in which a transport keeps its sessions, and so where tasks go by default.
+        self.redis_url: str | None = None
         self.signer = StateSigner(lifetime=state_lifetime)
         if state_key is not None:
             self.signer = StateSigner(state_key, state_lifetime)
@@ -92,6 +94,9 @@ class BaseServer:
     def complete_config(self, given: ServerConfig) -> ServerConfig:
         """Add what follows from the handlers to the user's configuration."""
         return given
+
+    async def stop_background_work(self) -> None:
+        """Called when the last transport has stopped, before the shutdown hooks."""
 
     # Registration.
 
@@ -189,7 +194,8 @@ class BaseServer:
             yield
         finally:
             self._users -= 1
-            for hook in reversed(self._shutdown_hooks) if self._users == 0 else ():
+            stops = [self.stop_background_work, *reversed(self._shutdown_hooks)]
+            for hook in stops if self._users == 0 else ():
                 try:
                     await run_hook(hook)
                 except Exception:

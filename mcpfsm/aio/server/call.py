@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from ...core.events import Request
 from ...core.methods import INPUT_METHODS, lacking_for_input
@@ -30,16 +30,39 @@ class InputRequired(BaseException):
     """Unwinds a 2026-07-28 handler that lacks an answer. `except Exception` lets it pass."""
 
 
+class TaskJob(Protocol):
+    """Stands in for the request once a call has become a task. See `tasks/job.py`."""
+
+    @property
+    def task_id(self) -> str | None: ...
+
+    def hand_over(self) -> None: ...
+
+    async def progress(self, progress: float, total: float | None, message: str | None) -> None: ...
+
+    async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]: ...
+
+
 class Call:
     """One request, and the means to talk to its client meanwhile. It is the same in both eras."""
 
-    __slots__ = ("_answers", "_driver", "_request", "_signer", "_unanswered", "method", "params")
+    __slots__ = (
+        "_answers",
+        "_driver",
+        "_job",
+        "_request",
+        "_signer",
+        "_unanswered",
+        "method",
+        "params",
+    )
 
     def __init__(
         self, driver: Driver[ServerDispatcher], request: Request, signer: StateSigner
     ) -> None:
         self._signer = signer
         self._driver, self._request = driver, request
+        self._job: TaskJob | None = None
         self._answers: Json | None = None
         #: The questions that the next `input_required` result has to carry.
         self._unanswered: Json | None = None
@@ -82,11 +105,25 @@ class Call:
         """Who the host application says is calling. On stdio, `None`."""
         return self.session.principal
 
+    @property
+    def task_id(self) -> str | None:
+        """The id of the task that this call runs as, if it does."""
+        return self._job.task_id if self._job else None
+
+    def hand_over(self) -> Json:
+        """`return call.hand_over()` leaves the task open, for `Server.finish_task` to end."""
+        if self._job is None or self.task_id is None:
+            raise RuntimeError('Only a task can be handed over. Use as_task="required".')
+        self._job.hand_over()
+        return {}
+
     async def progress(
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> None:
         """Report progress, if the client asked for it. Each value has to exceed the last."""
-        if not self._request.finished:
+        if self._job and self._job.task_id:
+            await self._job.progress(progress, total, message)
+        elif not self._request.finished:
             self._driver.dispatcher.progress(self._request, progress, total, message)
             await self._let_output_go()
 
@@ -107,6 +144,7 @@ class Call:
         In 2026-07-28 the client answers by calling again, so the handler then runs again from
         the top, and each `ask` that has been answered returns at once. So ask before you act, and
         give each input of a call its own name. Raises `RpcError` if the client cannot answer.
+        Inside a task the handler simply waits, in either era.
         """
         for name, wanted in inputs.items():
             if wanted.get("method") not in INPUT_METHODS:
@@ -115,6 +153,8 @@ class Call:
             if path := lacking_for_input(self.client_capabilities, method, params):
                 fault = undeclared(method, CLIENT, path)
                 raise RpcError(MISSING_CAPABILITY, fault.cause, fault.data)
+        if self._job and self._job.task_id:
+            return await self._job.ask(inputs)
         if self.version == MODERN:
             return self._ask_by_result(inputs)
         return await self._ask_by_request(inputs)

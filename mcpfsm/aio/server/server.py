@@ -1,8 +1,8 @@
 """An MCP server made of handlers."""
 
 import inspect
-from collections.abc import Callable, Iterable
-from typing import Unpack
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Unpack
 
 from attrs import evolve
 
@@ -11,10 +11,16 @@ from ...core.methods import METHODS, Method, as_method, declares
 from ...core.session import Session
 from ...core.vocabulary import SERVER, Json
 from ..capabilities import declaring, merged
+from ..errors import RpcError
 from .base import BaseServer, NotificationHandler, ServerOptions
 from .call import Handler
 from .defaults import default_handler, method_not_found
 from .stdio import run_on_stdio, serve_on_stdio
+
+if TYPE_CHECKING:  # Only a server that has tasks pays for importing them.
+    from ...core.tasks.requests import TaskSupport
+    from .tasks.options import TaskOptions
+    from .tasks.service import TaskService
 
 _ANSWERED_BY_THE_DISPATCHER = (
     "initialize",
@@ -34,6 +40,7 @@ class Server(BaseServer):
     "resources"), `subscribe` and `extensions`. `state_key` signs `requestState`, which lasts
     `state_lifetime` seconds; processes that serve the same clients need the same key. The other
     options are those of `ServerConfig`, and `capabilities` adds to what the handlers imply.
+    `task_options` says how tasks are kept.
     """
 
     def __init__(
@@ -47,6 +54,7 @@ class Server(BaseServer):
         extensions: Json | None = None,
         state_key: bytes | None = None,
         state_lifetime: float = 600,
+        task_options: "TaskOptions | None" = None,
         **options: Unpack[ServerOptions],
     ) -> None:
         super().__init__(ServerConfig(name, version, **options), state_key, state_lifetime)
@@ -58,17 +66,30 @@ class Server(BaseServer):
         self._handlers: dict[str, Handler] = {}
         self._default_handlers: dict[str, Handler] = {}
         self._notification_handlers: dict[str, NotificationHandler] = {}
+        self._task_options = task_options
+        self._tasks: TaskService | None = None
 
-    def handler(self, method: str | Method) -> Callable[[Handler], Handler]:
+    def handler(
+        self,
+        method: str | Method,
+        *,
+        as_task: "TaskSupport | Mapping[str, TaskSupport] | None" = None,
+    ) -> Callable[[Handler], Handler]:
         """Register `async def handle(call: Call) -> dict` for a request method.
 
         Pass a `Method` for one of your own that an experimental capability or extension gates.
+        For `tools/call`, `as_task` says that a call may ("optional") or must ("required") run as
+        a task: for every tool, or as a mapping from the names of some.
         """
 
         named = self._method_named(method)
+        if as_task is not None and named.name != "tools/call":
+            raise ValueError(f"Only tools/call can run as a task, not {named.name}.")
 
         def register(handle: Handler) -> Handler:
             self._handlers[self._register(named, handle, is_request=True)] = handle
+            if as_task is not None:
+                self._serve_tasks(as_task, handle)
             return handle
 
         return register
@@ -86,6 +107,16 @@ class Server(BaseServer):
 
         return register
 
+    async def finish_task(self, task_id: str, outcome: Json | RpcError) -> bool:
+        """End a task that was handed over, from any process that has the same store.
+
+        False if it had ended or expired already, or has failed because `outcome` is too large.
+        Raises `ConnectionError` if the store cannot be reached.
+        """
+        if self._tasks is None:
+            raise RuntimeError("This server has no tasks. Give its tools/call handler as_task.")
+        return await self._tasks.finish(task_id, outcome)
+
     def run(self) -> None:
         """Serve stdin and stdout until end of input, SIGTERM or SIGINT, then drain."""
         run_on_stdio(self)
@@ -100,6 +131,10 @@ class Server(BaseServer):
     def notification_handler_for(self, method: str, session: Session) -> NotificationHandler | None:
         return self._notification_handlers.get(method)
 
+    async def stop_background_work(self) -> None:
+        if self._tasks is not None:
+            await self._tasks.stop(self._given.drain_timeout)
+
     def complete_config(self, given: ServerConfig) -> ServerConfig:
         capabilities = self._capabilities(given.capabilities)
         for name, method in METHODS.items():
@@ -107,12 +142,26 @@ class Server(BaseServer):
             if is_ours and method.capability and declares(capabilities, method.capability):
                 self._default_handlers[name] = default_handler(name)
         methods = {method.name: method for method in given.methods} | self._methods
+        if self._tasks is not None:
+            if own := sorted(self._tasks.handlers.keys() & methods.keys()):
+                raise ValueError(f"With as_task, mcpfsm answers {own[0]}. Drop your own.")
+            self._default_handlers |= self._tasks.handlers
         return evolve(
             given,
             capabilities=capabilities,
             methods=methods.values(),
             check_subresources=given.check_subresources or "resources/subscribe" in self._handlers,
         )
+
+    def _serve_tasks(
+        self, support: "TaskSupport | Mapping[str, TaskSupport]", handle: Handler
+    ) -> None:
+        from .tasks.service import TaskService
+
+        name = self._given.name
+        tasks = self._tasks = TaskService(support, self._task_options, name, lambda: self.redis_url)
+        self.middleware_layers.insert(0, tasks.outermost_layer)
+        self._handlers["tools/call"] = tasks.around_handler(handle)
 
     def _capabilities(self, given: Json) -> Json:
         paths = [self._methods[name].capability for name in self._handlers]
@@ -123,6 +172,8 @@ class Server(BaseServer):
             paths.append((feature, flag))
         if "tasks" in features and "tools/call" in self._handlers:
             paths.append(("tasks", "requests", "tools", "call"))
+        if self._tasks is not None:
+            paths += self._tasks.capabilities
         if self._logging:
             paths.append(("logging",))
         extensions = {"extensions": self._extensions} if self._extensions else {}

@@ -22,6 +22,7 @@ from ..vocabulary import (
     METHOD_NOT_FOUND,
     MODERN,
     SERVER,
+    TASKS_EXTENSION,
     UNSUPPORTED_VERSION,
     Json,
     is_integer,
@@ -184,7 +185,7 @@ def result_type(conn: Connection, message: Message) -> Fault | None:
         return Fault(f"The result of {quote(message.method)} has no resultType.", harmless=True)
     # An extension may add a type, but only one that both sides have declared.
     ours, theirs = conn.capabilities(CLIENT, message), conn.capabilities(SERVER, message)
-    shared = set(member(ours or {}, "extensions"))
+    shared = set(member(ours or {}, "extensions")) - {TASKS_EXTENSION}  # Its type is known.
     if theirs is not None:
         shared &= set(member(theirs, "extensions"))
     if isinstance(kind, str) and (ours is None or shared):

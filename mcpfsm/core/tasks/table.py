@@ -33,7 +33,7 @@ TaskGuard: TypeAlias = Callable[[Task, Any], bool]
 #: A question's key, and `{"result": ...}` or `{"error": ...}`, or `None` if it was withdrawn.
 Answer: TypeAlias = tuple[str, Json | None]
 
-_STATUS_MESSAGE_LENGTH = 1000
+STATUS_MESSAGE_LENGTH = 1000
 
 
 def keys_unused(task: Task, questions: dict[str, Json]) -> bool:
@@ -67,7 +67,7 @@ def _close_question(task: Task, answer: Answer) -> None:
 
 def _end(task: Task, status_message: str | None) -> None:
     task.questions, task.answers = {}, {}
-    task.status_message = status_message and status_message[:_STATUS_MESSAGE_LENGTH]
+    task.status_message = status_message and status_message[:STATUS_MESSAGE_LENGTH]
 
 
 def _keep_result(task: Task, result: Json) -> None:

@@ -27,8 +27,6 @@ _Pending: TypeAlias = tuple[tuple[Argument, ...], asyncio.Future[Any]]
 
 #: How long a chore waits after a failure, before it tries again.
 RETRY_SECONDS = 0.2
-_SCRIPT = files(__package__).joinpath("store.lua").read_bytes()
-_SCRIPT_ID = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest()
 _TIMEOUT_SECONDS = 2.0
 _TIMEOUT_STEPS = 20
 _SLOWEST_BYTES_PER_SECOND = 4 * 1024 * 1024
@@ -38,13 +36,14 @@ _COMMANDS_PER_ROUND_TRIP = 256
 class Health:
     """Logs when Redis begins to fail and when it is back, not each failure."""
 
-    def __init__(self) -> None:
+    def __init__(self, consequence: str = "sessions get 503") -> None:
+        self._consequence = consequence
         self._failing: set[object] = set()
 
     def failed(self, connection: object, error: Exception) -> None:
         if not self._failing:
             cause = str(error) or "it did not answer in time"
-            logger.warning("Redis is failing, so sessions get 503 for now: %s", cause)
+            logger.warning("Redis is failing, so %s for now: %s", self._consequence, cause)
         self._failing.add(connection)
 
     def worked(self, connection: object) -> None:
@@ -62,7 +61,10 @@ class Connection:
         script_arguments: tuple[Argument, ...],
         health: Health,
         extra_seconds: float = 0,
+        script: str = "store.lua",
     ) -> None:
+        self._script = files(__package__).joinpath(script).read_bytes()
+        self._script_id = hashlib.sha1(self._script, usedforsecurity=False).hexdigest()
         options: dict[str, Any] = {**parse_url(url)}
         self._timeout = options.get("socket_timeout", _TIMEOUT_SECONDS) + extra_seconds
         # Timeouts and retries are done here, and replies are read in the shapes of RESP2.
@@ -88,8 +90,10 @@ class Connection:
         return reply
 
     def run(self, action: str, *arguments: Argument) -> asyncio.Future[Any]:
-        """Submit one of the actions in `store.lua`."""
-        return self.submit("EVALSHA", _SCRIPT_ID, 1, *self._script_arguments, action, *arguments)
+        """Submit one of the actions in the script."""
+        return self.submit(
+            "EVALSHA", self._script_id, 1, *self._script_arguments, action, *arguments
+        )
 
     async def close(self) -> None:
         if self._sender is not None:
@@ -126,7 +130,7 @@ class Connection:
             async with _timeout_in_steps(seconds):
                 if not self._redis.is_connected:
                     await self._redis.connect()  # type: ignore[no-untyped-call]
-                    await self._redis.send_command("SCRIPT", "LOAD", _SCRIPT)
+                    await self._redis.send_command("SCRIPT", "LOAD", self._script)
                     await self._redis.read_response()
                 await self._redis.send_packed_command(packed)
                 for _, reply in unanswered:
@@ -149,7 +153,7 @@ class Connection:
 def _fail(batch: list[_Pending]) -> None:
     for _, reply in batch:
         if not reply.done():
-            reply.set_exception(ConnectionError("The session store cannot be reached. Try again."))
+            reply.set_exception(ConnectionError("The store cannot be reached. Try again."))
 
 
 @asynccontextmanager
