@@ -12,7 +12,7 @@ import re
 import sys
 import wave
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Literal
 
 from mcpfsm.aio import Call, RpcError, Server
 from mcpfsm.aio.http import HttpApp
@@ -21,8 +21,9 @@ Json = dict[str, Any]
 #: A tool or a prompt. It returns content blocks.
 Feature = Callable[[Call], Awaitable[list[Json]]]
 
-INVALID_PARAMS, RESOURCE_NOT_FOUND = -32602, -32002
+INVALID_PARAMS, INTERNAL_ERROR, RESOURCE_NOT_FOUND = -32602, -32603, -32002
 STRING: Json = {"type": "string"}
+BOOLEAN: Json = {"type": "boolean"}
 ROOTS: Json = {"method": "roots/list", "params": {}}
 PIXEL = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
@@ -38,6 +39,14 @@ server = Server(
 )
 tools: dict[str, tuple[Feature, Json]] = {}
 prompts: dict[str, tuple[Feature, Json]] = {}
+TASK_TOOLS: dict[str, Literal["optional", "required"]] = {
+    "slow_compute": "optional",
+    "failing_job": "required",
+    "protocol_error_job": "optional",
+    "confirm_delete": "optional",
+    "multi_input": "optional",
+    "test_tool_with_task": "required",
+}
 
 
 class ToolError(Exception):
@@ -98,13 +107,17 @@ async def report(call: Call, heading: str, **inputs: Json) -> list[Json]:
 async def list_tools(call: Call) -> Json:
     return {
         "tools": [
-            {"name": name, "description": name.replace("_", " "), "inputSchema": object_of(takes)}
+            {
+                "name": name,
+                "description": name.replace("_", " "),
+                "inputSchema": INPUT_SCHEMAS.get(name) or object_of(takes),
+            }
             for name, (_, takes) in tools.items()
         ]
     }
 
 
-@server.handler("tools/call")
+@server.handler("tools/call", as_task=TASK_TOOLS)
 async def call_tool(call: Call) -> Json:
     try:
         return {"content": await use(tools, call)}
@@ -267,6 +280,90 @@ tools["test_logging_tool"] = tools["test_tool_with_logging"]
 tools["test_missing_capability"] = tools["test_input_required_result_sampling"]
 tools["test_streaming_elicitation"] = tools["test_input_required_result_elicitation"]
 tools["test_input_required_result_tampered_state"] = test_input_required_result_request_state, {}
+
+
+@feature(tools)
+async def json_schema_2020_12_tool(call: Call) -> list[Json]:
+    return [text(f"Got {json.dumps(call.params.get('arguments'))}.")]
+
+
+INPUT_SCHEMAS: dict[str, Json] = {
+    "json_schema_2020_12_tool": {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "type": "object",
+        "$defs": {
+            "address": {
+                "$anchor": "addressDef",
+                "type": "object",
+                "properties": {"street": STRING, "city": STRING},
+            }
+        },
+        "properties": {
+            **dict.fromkeys(["name", "phone", "email"], STRING),
+            "address": {"$ref": "#/$defs/address"},
+            "contactMethod": {**STRING, "enum": ["phone", "email"]},
+        },
+        "allOf": [{"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}],
+        "if": {"properties": {"contactMethod": {"const": "phone"}}, "required": ["contactMethod"]},
+        "then": {"required": ["phone"]},
+        "else": {"required": ["email"]},
+        "additionalProperties": False,
+    }
+}
+
+
+# Tasks. `TASK_TOOLS` is all that makes these tools run as tasks.
+
+
+@feature(tools, name=STRING)
+async def greet(call: Call) -> list[Json]:
+    return [text(f"Hello, {call.params['arguments']['name']}!")]
+
+
+@feature(tools, seconds={"type": "number"})
+async def slow_compute(call: Call) -> list[Json]:
+    seconds = call.params["arguments"]["seconds"]
+    if not isinstance(seconds, int | float):
+        raise ToolError("seconds is a number.")
+    await asyncio.sleep(min(seconds, 60))
+    return [text("Computed.")]
+
+
+@feature(tools)
+async def failing_job(call: Call) -> list[Json]:
+    await asyncio.sleep(1)
+    raise ToolError("The job failed, as it always does.")
+
+
+@feature(tools)
+async def protocol_error_job(call: Call) -> list[Json]:
+    raise RpcError(INTERNAL_ERROR, "The job broke, as it always does.")
+
+
+@feature(tools, filename=STRING)
+async def confirm_delete(call: Call) -> list[Json]:
+    question = form(f"Delete {call.params['arguments']['filename']}?", confirm=BOOLEAN)
+    return await report(call, "Confirmation", confirmation=question)
+
+
+@feature(tools)
+async def multi_input(call: Call) -> list[Json]:
+    name, sure = form("Who is it?", name=STRING), form("Are you sure?", confirm=BOOLEAN)
+    return await report(call, "Answers", name=name, sure=sure)
+
+
+@server.middleware
+async def ask_before_the_task(call: Call, proceed: Callable[[Call], Awaitable[Json]]) -> Json:
+    """A task begins where its handler does, so this question is settled before there is one."""
+    if call.method == "tools/call" and call.params.get("name") == "test_tool_with_task":
+        answers = await call.ask({"who": form("Who is it for?", name=STRING)})
+        call.params = {**call.params, "arguments": answers["who"].get("content") or {}}
+    return await proceed(call)
+
+
+@feature(tools)
+async def test_tool_with_task(call: Call) -> list[Json]:
+    return [text(f"Done for {call.params['arguments'].get('name', 'nobody')}.")]
 
 
 # Resources.

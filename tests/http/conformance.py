@@ -13,10 +13,25 @@ from .processes import ROOT, python_worker
 SUITE = node.MODULES / "@modelcontextprotocol" / "conformance"
 #: For each revision, how many scenarios it requires of a server, and of a client without OAuth.
 REQUIRED = {"2025-11-25": (30, 4), "2026-07-28": (37, 7)}
+#: The tenth, tasks-status-notifications, checks nothing: the suite skips it for every server.
+TASK_SCENARIOS = [
+    "tasks-lifecycle",
+    "tasks-capability-negotiation",
+    "tasks-wire-fields",
+    "tasks-request-state-removal",
+    "tasks-mrtr-input",
+    "tasks-request-headers",
+    "tasks-dispatch-and-envelope",
+    "tasks-required-task-error",
+    "tasks-mrtr-composition",
+]
 #: The suite runs these along with a revision's requirements, but leaves them out of its verdict.
 UNSCORED = {
-    "2025-11-25": ["server-session-lifecycle"],
-    "2026-07-28": ["http-header-validation", "http-custom-header-server-validation"],
+    "2025-11-25": ["server-session-lifecycle", "json-schema-2020-12"],
+    "2026-07-28": [
+        *("http-header-validation", "http-custom-header-server-validation"),
+        *("json-schema-2020-12", *TASK_SCENARIOS),
+    ],
 }
 
 
