@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from .client import Client
 from .errors import ConnectionClosed, RequestTimeout, RpcError
+from .proxy import Proxy
 from .server import Server
 from .server.base import BaseServer, ServerOptions
 from .server.call import Call
@@ -21,6 +22,7 @@ __all__ = [
     "Client",
     "ConnectionClosed",
     "Peer",
+    "Proxy",
     "RemoteTask",
     "RequestTimeout",
     "RpcError",

@@ -15,6 +15,7 @@ __all__ = ["main"]
 _KILLED_BY_SIGPIPE = 141  # As a shell reports it. Windows has no such signal to name.
 _COMMANDS = {
     "serve": "run a server: the demo, or your own",
+    "proxy": "put the lifecycle in front of any server",
     "inspect": "connect to a server and show what was negotiated",
     "tap": "record and check the traffic between a host and a server",
     "check": "judge a trace or a host's log",

@@ -36,6 +36,33 @@ def seconds(text: str) -> float:
     return value
 
 
+def add_server_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("command", nargs="*", metavar="COMMAND", help="the server's, after --")
+    parser.add_argument("--url", help="a Streamable HTTP server, in place of a command")
+    parser.add_argument(
+        "--header", action="append", default=[], metavar="'NAME: VALUE'", help="send it; repeatable"
+    )
+
+
+def server_in(options: argparse.Namespace) -> str | list[str]:
+    if bool(options.command) == (options.url is not None):
+        raise UsageError("give the server's command after --, as in: -- node server.js, or --url")
+    if options.command:
+        return list(options.command)
+    if "://" not in options.url:
+        raise UsageError("give a URL such as http://127.0.0.1:8000/mcp")
+    require_extra("http", "httpx2")
+    return str(options.url)
+
+
+def headers_in(options: argparse.Namespace) -> dict[str, str]:
+    if options.header and options.url is None:
+        raise UsageError("--header needs --url")
+    if not all(":" in header for header in options.header):
+        raise UsageError("give each header as 'NAME: VALUE'")
+    return dict(header.split(":", 1) for header in options.header)
+
+
 def add_judging_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(

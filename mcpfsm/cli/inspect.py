@@ -14,7 +14,15 @@ from ..core.violation import Violation
 from ..core.vocabulary import SERVER, VERSIONS, Json
 from ..core.wire import printable
 from ..system import on_stop_signal
-from .common import CLEAN, UsageError, complain, require_extra, seconds
+from .common import (
+    CLEAN,
+    UsageError,
+    add_server_options,
+    complain,
+    headers_in,
+    seconds,
+    server_in,
+)
 
 EXAMPLES = """\
   mcpfsm inspect -- node server.js
@@ -31,11 +39,7 @@ _CALLABLE = [
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("command", nargs="*", metavar="COMMAND", help="the server's, after --")
-    parser.add_argument("--url", help="a Streamable HTTP server, in place of a command")
-    parser.add_argument(
-        "--header", action="append", default=[], metavar="'NAME: VALUE'", help="send it; repeatable"
-    )
+    add_server_options(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--revision", choices=VERSIONS, help="speak this revision only")
     parser.add_argument(
@@ -44,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    server, headers = _server_in(options), _headers_in(options)
+    server, headers = server_in(options), headers_in(options)
     mistakes: dict[str, Violation] = {}
     try:
         client = Client(
@@ -67,25 +71,6 @@ def run(options: argparse.Namespace) -> int:
             complain(f"inspect: {mistake.level} [{mistake.rule}] server: {mistake.message}")
     print(json.dumps(report, indent=2) if options.json else _as_text(report))
     return CLEAN
-
-
-def _server_in(options: argparse.Namespace) -> str | list[str]:
-    if bool(options.command) == (options.url is not None):
-        raise UsageError("give the server's command after --, as in: -- node server.js, or --url")
-    if options.command:
-        return list(options.command)
-    if "://" not in options.url:
-        raise UsageError("give a URL such as http://127.0.0.1:8000/mcp")
-    require_extra("http", "httpx2")
-    return str(options.url)
-
-
-def _headers_in(options: argparse.Namespace) -> dict[str, str]:
-    if options.header and options.url is None:
-        raise UsageError("--header needs --url")
-    if not all(":" in header for header in options.header):
-        raise UsageError("give each header as 'NAME: VALUE'")
-    return dict(header.split(":", 1) for header in options.header)
 
 
 async def _inspect(client: Client) -> Json:

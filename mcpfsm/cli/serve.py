@@ -7,15 +7,13 @@ characters or more in the environment variable MCPFSM_STATE_KEY.
 """
 
 import argparse
-import logging
 import os
 
 from attrs import evolve
 
-from ..aio.server import Server, stdio
-from ..system import FAST_LOOP_MODULES
-from ..system.streams import claim_standard_streams
-from .common import CLEAN, UsageError, complain, require_extra, seconds
+from ..aio.server.base import BaseServer
+from . import serving
+from .common import CLEAN, UsageError, complain
 from .loading import load
 
 EXAMPLES = """\
@@ -25,14 +23,6 @@ EXAMPLES = """\
   mcpfsm serve --http 8000 --host 0.0.0.0 --allow-host mcp.example.com --redis redis://cache"""
 
 _STATE_KEY = "MCPFSM_STATE_KEY"
-#: Each flag that is an option of `HttpApp`, and the name of that option.
-_APP_OPTIONS = {
-    "allow_host": "allowed_hosts",
-    "allow_origin": "allowed_origins",
-    "idle_timeout": "idle_timeout",
-    "max_sessions": "max_sessions",
-    "redis": "redis",
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,47 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:NAME",
         help="or FILE.py:NAME. NAME defaults to 'server'",
     )
-    parser.add_argument(
-        "--tolerant", action="store_true", help="serve the harmless forms of misbehaviour"
-    )
-    parser.add_argument(
-        "-v", "--verbose", action="store_true", help="log each transition to stderr"
-    )
-    parser.add_argument("--trace", metavar="FILE", help="record the traffic, for mcpfsm check")
-    add = parser.add_argument_group("Streamable HTTP").add_argument
-    add("--http", type=port, metavar="PORT", help="serve /mcp there; 0 takes a free port")
-    add("--host", metavar="ADDRESS", help="where to listen (default: 127.0.0.1)")
-    add("--allow-host", action="append", metavar="NAME", help="a Host header to serve; repeatable")
-    add("--allow-origin", action="append", metavar="ORIGIN", help="an Origin to serve; repeatable")
-    add("--idle-timeout", type=seconds, metavar="SECONDS", help="of a session (default: 1800)")
-    add("--max-sessions", type=count, metavar="N", help="then answer 503 (default: 100000)")
-    add("--redis", metavar="URL", help="share sessions with other workers")
-
-
-def port(text: str) -> int:
-    if not 0 <= int(text) <= 65535:
-        raise ValueError(text)
-    return int(text)
-
-
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
+    http = serving.add_arguments(parser)
+    http.add_argument("--redis", metavar="URL", help="share sessions with other workers")
 
 
 def run(options: argparse.Namespace) -> int:
-    _check_transport(options)
-    if options.http is None:
-        claim_standard_streams()  # Before the user's module can print.
-    if options.verbose:
-        logger = logging.getLogger("mcpfsm")
-        logger.addHandler(logging.StreamHandler())
-        logger.setLevel(logging.DEBUG)
-        logger.propagate = False
-    server = load(options.target, Server, "server", "mcpfsm.aio.Server")
-    if options.tolerant:
-        server.configure(tolerant=True)
+    serving.prepare(options)
+    server = load(options.target, BaseServer, "server", "mcpfsm.aio.Server")
     try:
         _ = server.config
     except ValueError as error:
@@ -93,55 +49,7 @@ def run(options: argparse.Namespace) -> int:
         if len(key) < 16:
             raise UsageError(f"{_STATE_KEY} needs 16 characters or more")
         server.signer = evolve(server.signer, key=key)
-    if options.http is None:
-        _serve_stdio(server, options.trace)
-    else:
-        _serve_http(server, options)
-    return CLEAN
-
-
-def _check_transport(options: argparse.Namespace) -> None:
-    for name in ("host", *_APP_OPTIONS):
-        if options.http is None and getattr(options, name) is not None:
-            raise UsageError(f"--{name.replace('_', '-')} needs --http PORT")
-    if options.redis is not None:
-        require_extra("redis", "redis")
-    if options.http is not None:
-        require_extra("http", "uvicorn", "httptools", *FAST_LOOP_MODULES)
-    if options.trace is not None:
-        folder = os.path.dirname(options.trace) or "."
-        if os.path.isdir(options.trace or ".") or not os.path.isdir(folder):
-            raise UsageError(f"cannot write a trace to {options.trace!r}")
-
-
-def _serve_stdio(server: Server, trace: str | None) -> None:
-    if trace is None:
-        stdio.run_on_stdio(server)
-        return
-    from ..aio.tracing import StreamTracer, open_recorder
-
-    tracer = StreamTracer(open_recorder(trace), server.config.limits)
-    stdio.run_on_stdio(server, tracer)
-    tracer.close()
-
-
-def _serve_http(server: Server, options: argparse.Namespace) -> None:
-    from ..aio.http import HttpApp
-
-    host = options.host or "127.0.0.1"
-    given = {name: getattr(options, flag) for flag, name in _APP_OPTIONS.items()}
-    settings = {name: value for name, value in given.items() if value is not None}
-    if host not in ("0.0.0.0", "::"):
-        settings.setdefault("allowed_hosts", []).append(f"[{host}]" if ":" in host else host)
-    elif not options.allow_host:
-        complain("serve: only localhost is served. Name this machine with --allow-host")
-    try:
-        app = HttpApp(server, trace=options.trace, **settings)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
     if options.redis is not None and _STATE_KEY not in os.environ:
         complain(f"serve: workers need one key for requestState. Set {_STATE_KEY}, or state_key")
-    try:
-        app.run(options.http, host)
-    except OSError as error:
-        raise UsageError(f"cannot serve on {host}:{options.http}: {error}") from None
+    serving.serve("serve", server, options)
+    return CLEAN

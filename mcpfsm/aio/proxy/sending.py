@@ -1,0 +1,95 @@
+"""Sending one call to the server, and what the host is told when that fails."""
+
+from functools import partial
+from itertools import count
+
+from ...core.violation import LocalProtocolError
+from ...core.vocabulary import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    MODERN,
+    Json,
+    member,
+)
+from ..client.client import Client
+from ..errors import ConnectionClosed, RequestTimeout, RpcError
+from . import translate
+from .forwarded import ForwardedCall
+from .upstream import Upstream
+
+#: These only read, so they are sent once more if the server dies before it answers.
+_REPEATABLE = frozenset(
+    {
+        *("tools/list", "prompts/list", "resources/list", "resources/templates/list"),
+        *("prompts/get", "resources/read", "completion/complete"),
+        *("tasks/get", "tasks/result", "tasks/list"),
+    }
+)
+#: How many tasks' progress is passed on after the calls that created them have been answered.
+MOST_TASK_TOKENS = 1024
+_tokens = count(1)
+
+
+async def send(
+    upstream: Upstream, forwarded: ForwardedCall, log_level: str, timeout: float
+) -> Json:
+    may_repeat = forwarded.call.method in _REPEATABLE
+    while True:
+        client = upstream.ready_client or await upstream.client()
+        if not client.has_room:
+            upstream.hold_host_back(client, forwarded.call.peer)
+        try:
+            return await _send_once(upstream, client, forwarded, log_level, timeout)
+        except (ConnectionClosed, RequestTimeout) as error:
+            if not may_repeat or isinstance(error, RequestTimeout):
+                raise unknown_outcome(forwarded.call.method, error) from None
+            may_repeat = False
+
+
+def unknown_outcome(method: str, error: Exception) -> RpcError:
+    message = f"The outcome of {method} is unknown, and the proxy will not send it again: {error}"
+    return RpcError(INTERNAL_ERROR, message, {"outcome": "unknown"})
+
+
+async def _send_once(
+    upstream: Upstream, client: Client, forwarded: ForwardedCall, log_level: str, timeout: float
+) -> Json:
+    call, is_modern = forwarded.call, client.agreement.version == MODERN
+    is_same_era = (call.version == MODERN) == is_modern
+    params = translate.params_for_server(call, is_modern, log_level)
+    token, result = None, {}
+    if forwarded.progress_token is not None:
+        token = next(_tokens)
+        upstream.progress[token] = forwarded
+        params = {**params, "_meta": {**member(params, "_meta"), "progressToken": token}}
+    try:
+        result = await client.request(
+            call.method,
+            params or None,
+            timeout=timeout,
+            answer=None if is_same_era else partial(forwarded.ask_for_new_server, timeout),
+            follow=not is_same_era or _lacks_tasks(call.version, client),
+        )
+    except RpcError as error:
+        upstream.has_answered = True
+        return translate.outcome_of_error(forwarded.call, is_modern, error)
+    except LocalProtocolError as error:
+        code = INVALID_PARAMS if client.supports(call.method) else METHOD_NOT_FOUND
+        cause = f"This cannot be passed on to the server. {error.violation.message}"
+        raise RpcError(code, cause, {"outcome": "not sent"}) from None
+    except ValueError as error:  # Such as 1e999, which can be read but not written.
+        raise RpcError(INVALID_PARAMS, f"This cannot be passed on: {error}") from None
+    finally:
+        if token is not None and "task" not in result:
+            upstream.progress.pop(token, None)
+        elif len(upstream.progress) > len(upstream.calls) + MOST_TASK_TOKENS:
+            ended = (key for key, each in upstream.progress.items() if each not in upstream.calls)
+            del upstream.progress[next(ended)]
+    upstream.has_answered = True
+    return translate.result_for_host(call, is_modern, result)
+
+
+def _lacks_tasks(host_version: str, client: Client) -> bool:
+    """Whether a handshake-era server has a later revision than its host, and so may have tasks."""
+    return host_version < client.agreement.version

@@ -1,0 +1,95 @@
+"""The server behind the proxy: how to reach it, and which era to speak to it."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from attrs import Factory, define, frozen
+
+from ... import __version__
+from ...core.vocabulary import (
+    HANDSHAKE_VERSIONS,
+    META_CAPABILITIES,
+    META_CLIENT_INFO,
+    MODERN,
+    Json,
+    member,
+)
+from ..client.client import Client
+from ..errors import ConnectionClosed
+from .translate import without
+
+
+@frozen
+class Identity:
+    """The host that the proxy speaks for on a connection. By default, none."""
+
+    version: str = MODERN
+    capabilities: Json = Factory(dict)
+    info: Json = Factory(dict)
+
+    @classmethod
+    def in_first_message(cls, message: object) -> Self:
+        """What a host is going to agree on, as far as its first message tells."""
+        params = member(message, "params") if isinstance(message, dict) else {}
+        if (version := params.get("protocolVersion")) is not None:
+            version = version if version in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
+            return cls(version, member(params, "capabilities"), member(params, "clientInfo"))
+        meta = member(params, "_meta")
+        return cls(MODERN, member(meta, META_CAPABILITIES), member(meta, META_CLIENT_INFO))
+
+    @property
+    def can_be_asked(self) -> bool:
+        return not self.capabilities.keys().isdisjoint(("elicitation", "sampling", "roots"))
+
+
+@define(eq=False)
+class Target:
+    """`new_client` is `Client`, with the command or URL and the user's options filled in."""
+
+    new_client: Callable[..., Client]
+    versions: tuple[str, ...]
+    call_timeout: float
+    #: The version that the server last agreed to, for each version of a host.
+    _agreed: dict[str, str] = Factory(dict)
+
+    def is_modern_for(self, host_version: str) -> bool:
+        return self._agreed.get(host_version) == MODERN
+
+    async def open(self, identity: Identity, **callbacks: Any) -> Client:
+        """Connect in the host's own era if the server has it, since nothing is lost that way."""
+        versions = self._versions_for(identity.version)
+        try:
+            return await self._open(identity, versions, callbacks)
+        except ConnectionClosed as error:
+            if versions == self.versions or error.exit_status is not None:
+                raise
+        return await self._open(identity, self.versions, callbacks)
+
+    def _versions_for(self, host_version: str) -> tuple[str, ...]:
+        """The last is the one to offer. A server may answer with any of the others."""
+        agreed = self._agreed.get(host_version)
+        if agreed is None and host_version != MODERN and self._has_refused_handshake():
+            agreed = MODERN
+        newest = max(host_version, agreed or host_version)
+        if agreed not in (None, MODERN):
+            newest = min(newest, HANDSHAKE_VERSIONS[-1])
+        return tuple(each for each in self.versions if each <= newest) or self.versions
+
+    def _has_refused_handshake(self) -> bool:
+        return any(self.is_modern_for(version) for version in HANDSHAKE_VERSIONS)
+
+    async def _open(
+        self, identity: Identity, versions: tuple[str, ...], callbacks: dict[str, Any]
+    ) -> Client:
+        info = identity.info
+        client = self.new_client(
+            name=str(info.get("name", "mcpfsm")),
+            version=str(info.get("version", __version__)),
+            about=without(info, "name", "version"),
+            capabilities=identity.capabilities,
+            versions=versions,
+            **callbacks,
+        )
+        await client.open()
+        self._agreed[identity.version] = client.agreement.version
+        return client

@@ -1,0 +1,50 @@
+"""Put the lifecycle in front of any MCP server, with no change to it.
+
+Hosts of either era can use it, and neither side sees the other's mistakes. A server that dies is
+started again. Its stderr, and any text on its stdout, go to stderr.
+"""
+
+import argparse
+
+from ..aio import ConnectionClosed, Proxy
+from ..core.vocabulary import VERSIONS
+from . import serving
+from .common import CLEAN, UsageError, add_server_options, headers_in, seconds, server_in
+
+EXAMPLES = """\
+  mcpfsm proxy -- node server.js
+  mcpfsm proxy --url http://127.0.0.1:8000/mcp
+  mcpfsm proxy --http 8000 -- node server.js"""
+
+#: The flags that are options of `Proxy`.
+_OPTIONS = ("share", "max_processes", "idle_timeout", "call_timeout")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_server_options(parser)
+    add = parser.add_argument
+    add("--revision", choices=VERSIONS, help="speak only this revision to the server")
+    add("--call-timeout", type=seconds, metavar="SECONDS", help="of a call (default: 3600)")
+    add("--max-processes", type=serving.count, metavar="N", help="of the server (default: 64)")
+    http = serving.add_arguments(parser)
+    http.add_argument("--share", action="store_true", help="let sessions share a server's process")
+
+
+def run(options: argparse.Namespace) -> int:
+    server, headers = server_in(options), headers_in(options)
+    if options.share and options.http is None:
+        raise UsageError("--share needs --http PORT")
+    serving.prepare(options)
+    given = {name: getattr(options, name) for name in _OPTIONS if getattr(options, name)}
+    versions = [options.revision] if options.revision else VERSIONS
+    try:
+        proxy = Proxy(server, headers=headers, server_versions=versions, **given)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    try:
+        serving.serve("proxy", proxy, options)
+    except ConnectionClosed as error:
+        # The server's stderr has been passed on already.
+        cause = ConnectionClosed(error.reason, error.exit_status)
+        raise UsageError(f"could not open a connection to the server: {cause}") from None
+    return CLEAN
