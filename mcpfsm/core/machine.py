@@ -160,6 +160,10 @@ class FixedMachine(Fixed, Machine):
         """The first of `states` is the initial one. `events` builds this machine's triggers."""
         for name in options.keys() - _CALLBACK_LISTS - {"name", "prepare_event"}:
             raise TypeError(f"{type(self).__name__} takes no {name}. {FIXED_SHAPE} {_NO_MODELS}")
+        for name in dir(type(self)):
+            # A stock machine that is its own model would call such a method. This one never is.
+            if name.startswith(("on_enter_", "on_exit_")):
+                raise TypeError(f"{name} would never run as a method. Call {name}(callback).")
         # With automatic transitions, `to_READY` would skip the handshake.
         super().__init__(
             model=None, initial=None, send_event=True, auto_transitions=False, **options
@@ -172,6 +176,7 @@ class FixedMachine(Fixed, Machine):
     add_state = add_states = add_transition = add_transitions = refusing(FIXED_SHAPE)
     add_ordered_transitions = remove_transition = refusing(FIXED_SHAPE)
     add_model = remove_model = set_state = dispatch = refusing(_NO_MODELS)
+    __copy__ = __deepcopy__ = refusing("A copy would share its callbacks. Make a new machine.")
 
     def _run_callbacks(self, event: EventData) -> None:
         """Run the callbacks of one firing. `event.state` is its source, to begin with."""

@@ -91,6 +91,8 @@ def user_rule(methods: Sequence[str | Method], code: int) -> Callable[[UserGuard
     names = frozenset(as_method(method).name for method in methods)
     if not names:
         raise TypeError('Name the method, as in @lifecycle.guard("tools/call").')
+    if any("*" in name for name in names):
+        raise ValueError("There are no wildcards. Name each method, or use a middleware.")
     for name in names.intersection(_PART_OF_THE_LIFECYCLE):
         raise ValueError(f"{name} is part of the lifecycle itself, and cannot be refused.")
     if type(code) is not int or is_reserved_code(code):

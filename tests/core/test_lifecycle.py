@@ -1,5 +1,6 @@
 """The machine as an embedder uses it: guards, callbacks and the session."""
 
+import copy
 import json
 import logging
 
@@ -429,3 +430,21 @@ def test_a_message_does_not_change(lifecycle):
     ready(lifecycle)
     with pytest.raises(AttributeError):
         seen[0].method = "ping"
+
+
+def test_a_wildcard_is_refused_since_it_would_guard_nothing(lifecycle):
+    for pattern in ("*", "tools/*"):
+        with pytest.raises(ValueError, match="wildcards"):
+            lifecycle.guard(pattern)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_is_refused_since_it_would_share_callbacks(lifecycle, duplicate):
+    with pytest.raises(MachineError, match="Make a new machine"):
+        duplicate(lifecycle)
+
+
+def test_a_callback_written_as_a_method_is_refused_since_it_would_never_run():
+    subclass = type("Audited", (Lifecycle,), {"on_enter_READY": print})
+    with pytest.raises(TypeError, match=r"on_enter_READY\(callback\)"):
+        subclass()
