@@ -403,6 +403,57 @@ async def test_tasks_can_ask_side_by_side(version, together):
 
 
 @both_eras
+@pytest.mark.parametrize("has_middleware", [False, True])
+@run
+async def test_changing_the_params_does_not_spoil_a_question(version, has_middleware):
+    async def ask_twice(call):
+        await call.ask({"first": ROOTS})
+        del call.params["arguments"]["path"]
+        return await call.ask({"second": ROOTS})
+
+    async def stamp(call, proceed):
+        call.params["arguments"]["request"] = call.id
+        return await proceed(call)
+
+    async def roots(params):
+        return {"roots": []}
+
+    server = serving(ask_twice, state_key="text, as from the environment")
+    if has_middleware:
+        server.middleware(stamp)
+    async with Client(server, versions=[version], handlers={"roots/list": roots}) as client:
+        result = await client.request("tools/call", {"name": "t", "arguments": {"path": "a"}})
+    assert result["second"] == {"roots": []}
+
+
+@both_eras
+@run
+async def test_middleware_that_rewrites_a_uri_does_not_move_the_subscription(version):
+    server, heard = notes(None), []
+
+    @server.middleware
+    async def rewrite(call, proceed):
+        call.params["uri"] = "file:///notes/all"
+        return await proceed(call)
+
+    client = Client(server, versions=[version], on_notification=heard.append)
+    async with client, client.subscription("notes://all"):
+        for uri in ("file:///notes/all", "notes://all"):
+            server.announce(UPDATED, {"uri": uri})
+        await until(lambda: heard)
+    assert [event.params["uri"] for event in heard] == ["notes://all"]
+
+
+@run
+async def test_headers_in_memory_ignore_case_as_they_do_over_http():
+    async def read(call):
+        return {"tenant": call.headers["X-TENANT"]}
+
+    async with Client(serving(read), headers={"X-Tenant": "7"}) as client:
+        assert (await call(client))["tenant"] == "7"
+
+
+@both_eras
 @run
 async def test_an_error_in_a_task_group_is_still_answered(version, caplog):
     async def fail(error):

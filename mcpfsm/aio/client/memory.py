@@ -32,8 +32,13 @@ class MemoryDriver(ClientDriver):
     async def connect(self) -> None:
         await self._cleanup.enter_async_context(self._server.running())
         # Only now, since a start-up hook may have changed the server's configuration.
+        from ...http import Headers  # Here, so that a server on stdio starts without it.
+
         self._peer = StreamDriver(
-            self._server, self._deliver, principal=self._principal, headers=self._headers
+            self._server,
+            self._deliver,
+            principal=self._principal,
+            headers=Headers(self._headers or {}),
         )
         serving = self._loop.create_task(self._peer.serve())
         serving.add_done_callback(lambda _: self._deliver(b""))

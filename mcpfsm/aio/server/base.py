@@ -60,7 +60,7 @@ class BaseServer:
     preview: Callable[[object], None] | None = None
 
     def __init__(
-        self, given: ServerConfig, state_key: bytes | None = None, state_lifetime: float = 600
+        self, given: ServerConfig, state_key: bytes | str | None = None, state_lifetime: float = 600
     ) -> None:
         #: The configuration as the user gave it, before `complete_config`.
         self._given = given
@@ -81,7 +81,8 @@ class BaseServer:
         self.redis_url: str | None = None
         self.signer = StateSigner(lifetime=state_lifetime)
         if state_key is not None:
-            self.signer = StateSigner(state_key, state_lifetime)
+            key = state_key.encode() if isinstance(state_key, str) else state_key
+            self.signer = StateSigner(key, state_lifetime)
 
     # For a subclass to fill in.
 

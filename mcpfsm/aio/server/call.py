@@ -1,6 +1,7 @@
 """What a server's handler is given."""
 
 import asyncio
+import json
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Protocol
 
@@ -164,6 +165,8 @@ class Call:
         if not isinstance(given, dict):
             raise RpcError(INVALID_PARAMS, "inputResponses is not an object.")
         if self._answers is None:
+            # The state is signed over these params, and the handler may go on to change its own.
+            self._request.params = copy_of(self._request.params)
             state = self.params.get("requestState")
             self._answers = (
                 {} if state is None else signer.open(state, self._request, self.principal)
@@ -209,6 +212,12 @@ class Call:
 
 
 Handler = Callable[[Call], Coroutine[Any, Any, Json]]
+
+
+def copy_of(params: Json) -> Json:
+    """`copy.deepcopy` is slower, and runs out of stack at the deepest nesting that is allowed."""
+    copy: Json = json.loads(json.dumps(params))
+    return copy
 
 
 async def run_handler(handler: Handler, call: Call) -> Json:

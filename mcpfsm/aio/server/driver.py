@@ -10,7 +10,7 @@ from ...core.server import ServerDispatcher
 from ...core.vocabulary import Json
 from ..driver import CANCEL_GRACE, Driver, logger
 from .base import BaseServer, NotificationHandler, SessionHook, run_hook
-from .call import Call, run_handler
+from .call import Call, copy_of, run_handler
 
 
 class ServerDriver(Driver[ServerDispatcher]):
@@ -66,6 +66,9 @@ class ServerDriver(Driver[ServerDispatcher]):
         layers = self.server.middleware_layers
         if depth == len(layers) or not self.uses_middleware:
             return run_handler(self.server.handler_for(call.method), call)
+        if depth == 0:
+            # Middleware may change the params. A subscription or a requestState must not follow.
+            call.params = copy_of(call.params)
         proceed = partial(self._proceed, depth + 1)
         return run_handler(lambda call: layers[depth](call, proceed), call)
 

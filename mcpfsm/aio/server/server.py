@@ -52,7 +52,7 @@ class Server(BaseServer):
         list_changed: Iterable[str] = (),
         subscribe: bool = False,
         extensions: Json | None = None,
-        state_key: bytes | None = None,
+        state_key: bytes | str | None = None,
         state_lifetime: float = 600,
         task_options: "TaskOptions | None" = None,
         **options: Unpack[ServerOptions],

@@ -39,7 +39,7 @@ class StreamDriver(ServerDriver):
         dispatcher = ServerDispatcher(server.config, clock=clock, principal=principal)
         super().__init__(server, dispatcher, self._write_output)
         self._write = write
-        self._headers = {name.lower(): value for name, value in (headers or {}).items()}
+        self._headers = headers or MappingProxyType[str, str]({})
         self._has_room = asyncio.Event()
         self._has_room.set()
         self._held: OrderedDict[bytes, None] = OrderedDict()
@@ -85,7 +85,7 @@ class StreamDriver(ServerDriver):
         return Peer(self) if session_id == self.dispatcher.session.id else None
 
     def headers_of(self, exchange: object) -> Mapping[str, str]:
-        return MappingProxyType(self._headers)
+        return self._headers
 
     def announce(self, method: str, params: Json | None, principal: str | None = None) -> None:
         if self._has_room.is_set():
