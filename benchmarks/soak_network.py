@@ -10,7 +10,9 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 
 from mcpfsm.aio import Client, RequestTimeout
 
@@ -39,7 +41,8 @@ def four_thousand_connections_on_redis() -> str:
         command = [*MCPFSM, "--redis", stack.enter_context(_redis()), "--http"]
         _, port = stack.enter_context(traffic.http_server(command))
         call = line("tools/call", 1, **ECHO)
-        sessions = traffic.open_sessions(port, 4000)
+        with ThreadPoolExecutor(40) as threads:
+            sessions = [*chain(*threads.map(traffic.open_sessions, [port] * 40, [100] * 40))]
         address = ("127.0.0.1", port)
         connections = [stack.enter_context(socket.create_connection(address, 60)) for _ in sessions]
         for _ in range(5):
