@@ -93,6 +93,10 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.core_cost
 
+.PHONY: network
+network: $(INSTALLED)
+	$(BIN)/python -m pytest -m slow tests/http/test_redis*.py tests/http/test_client.py
+
 soak: $(INSTALLED)
 	$(BIN)/python -m benchmarks.soak
 

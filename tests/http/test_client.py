@@ -266,6 +266,7 @@ async def test_other_statuses_for_a_dead_session_lead_to_a_new_one(status, calls
     assert (sessions, len(calls)) == (["dead", "new"], 2)
 
 
+@pytest.mark.slow
 @real
 async def test_a_flood_of_pings_is_answered_on_a_few_connections():
     ports, answered = set(), set()

@@ -188,6 +188,7 @@ async def test_an_answer_that_got_202_reaches_a_worker_that_was_still_reconnecti
         assert asking.result["structuredContent"] == {"where": {"roots": []}}
 
 
+@pytest.mark.slow
 @real
 async def test_a_large_answer_that_is_not_ascii_reaches_the_other_worker(store, caplog):
     roots = {"roots": [{"uri": "file:///", "name": "é" * 6_300_000}]}
@@ -203,6 +204,7 @@ async def test_a_large_answer_that_is_not_ascii_reaches_the_other_worker(store, 
     assert "Redis is failing" not in caplog.text
 
 
+@pytest.mark.slow
 @real
 async def test_the_last_of_a_burst_of_announcements_reaches_the_other_worker(store):
     listen = request("subscriptions/listen", {"notifications": {"resourceSubscriptions": ["a:0"]}})

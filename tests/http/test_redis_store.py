@@ -120,6 +120,7 @@ async def test_a_note_reaches_only_those_it_is_for(worker, redis):
         ]
 
 
+@pytest.mark.slow
 @real
 async def test_a_note_waits_for_a_worker_that_is_cut_off_and_a_full_inbox_refuses(worker, redis):
     note = "é".encode() * 11 * MIB
@@ -159,6 +160,7 @@ async def test_announcements_past_the_queue_are_reported_as_lost(worker):
 
 
 @pytest.mark.parametrize(("megabytes", "losses"), [(2, 0), (17, 1)])
+@pytest.mark.slow
 @real
 async def test_a_worker_that_was_cut_off_catches_up_or_learns_that_it_cannot(
     worker, redis, megabytes, losses
@@ -228,6 +230,7 @@ async def test_a_last_snapshot_is_not_lost_with_the_reply_that_carried_it(worker
         assert (a.heard.expired, relay.drop_reply_with) == ([("expired", "its snapshot")], None)
 
 
+@pytest.mark.slow
 @real
 async def test_a_busy_worker_does_not_take_its_own_delay_for_a_failure(worker, redis, caplog):
     async with worker(f"{redis.url}?socket_timeout=0.25") as a:
@@ -250,6 +253,7 @@ async def test_a_missing_right_is_named_in_the_log(worker, own_redis, caplog):
     assert "evalsha" in warning
 
 
+@pytest.mark.slow
 @real
 async def test_it_leaves_a_primary_that_was_demoted(worker, own_redis, redis):
     async with Relay(own_redis.port).serving() as relay, worker(relay.url) as a, worker() as b:
