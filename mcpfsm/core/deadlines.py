@@ -12,6 +12,7 @@ from .message import Pending
 class _Timer:
     due: float
     timeout: float
+    #: Progress moves `due` on by `timeout`, but never past this.
     latest: float
 
 

@@ -67,7 +67,10 @@ def confirm(conn: Connection, message: Message) -> None:
 
 
 def settle_request(conn: Connection, message: Message) -> None:
-    """A log level or a subscription takes effect with its answer, which cannot cross a log."""
+    """A log level or a subscription takes effect with its answer, not with its request.
+
+    The answer travels the same way as logs and updates, so both sides agree on what came after it.
+    """
     request, method = message.request, message.method
     _settle(conn, request)
     if request is None or message.error is not None:

@@ -303,7 +303,8 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         if not self.config.check_subresources:
             self._send_change(RESOURCE_UPDATED, update, listen)
         elif len(self._checks) >= self.config.limits.subscriptions or self.state in _CLOSING:
-            # The change must not be lost, and the parent's URI gives nothing away.
+            # It cannot be checked, yet must not be lost. So report it as a change of the parent,
+            # which the client may hear of.
             self._send_change(RESOURCE_UPDATED, {"uri": parent}, listen)
         else:
             self._start_check(message, Check(update["uri"], listen, update))

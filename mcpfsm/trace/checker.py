@@ -79,7 +79,7 @@ def check(records: Iterable[Record], *, ignore: Collection[str] = ()) -> Report:
             first = outcomes.get(alike)
             outcomes[alike] = evolve(first, count=first.count + 1) if first else outcome
             failure = outcome.failure
-            if failure and failure.rule not in ignore and not _is_told(failure, findings):
+            if failure and failure.rule not in ignore and not _is_reported(failure, findings):
                 findings[likeness(failure, server)] = Finding(failure, server=server)
         for key, finding in findings.items():
             settled.setdefault(key, evolve(finding, count=0)).count += finding.count
@@ -94,8 +94,8 @@ def _count(report: Report, connection: Observed, outcome: Outcome) -> None:
     report.connections += 1
     report.not_judged |= connection.observer.not_judged
     observer, history = connection.observer, connection.history
-    if connection.setback and observer.state and not observer.version:
-        unopened = None if connection.is_one_sided else connection.setback
+    if connection.opening_problem and observer.state and not observer.version:
+        unopened = None if connection.is_one_sided else connection.opening_problem
     elif outcome.failure and not history.has_opened:
         unopened = outcome.line, outcome.failure.message.removesuffix(".")
     else:
@@ -104,7 +104,7 @@ def _count(report: Report, connection: Observed, outcome: Outcome) -> None:
         report.unopened.append(unopened)
 
 
-def _is_told(failure: Violation, findings: dict[_Key, Finding]) -> bool:
+def _is_reported(failure: Violation, findings: dict[_Key, Finding]) -> bool:
     """Whether the line at which the connection failed has a finding as grave already."""
     return any(
         (finding.violation.line, finding.violation.level) == (failure.line, Level.MUST)

@@ -1,4 +1,10 @@
-"""Splitting a file's records into connections, each with an observer of its own."""
+"""Splitting a file's records into connections, each with an observer of its own.
+
+A log can make a peer look guilty in two ways. It may show one side's messages only, so findings are
+held back until both sides have been seen. And a host may start a server again while the old process
+still writes to the same log, so that the two connections' ids collide. In either case the rules
+that could be misjudged are listed as not judged.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Set
 
@@ -23,8 +29,8 @@ def _ids(*rules: Rule) -> frozenset[str]:
 
 #: A start this soon after an unended connection's last line suggests two processes, one log.
 _OVERLAP_SECONDS = 30
-#: What one message shows by itself, whichever process sent it.
-_SELF_EVIDENT = _ids(
+#: The rules that one message can break by itself, whichever process sent it.
+_NEED_ONE_MESSAGE = _ids(
     framing.stdio_lines,
     framing.utf8,
     framing.jsonrpc,
@@ -32,8 +38,8 @@ _SELF_EVIDENT = _ids(
     framing.response_shape,
     requests.cancel_not_initialize,
 )
-#: What an older process's occasional line would seem to break.
-_BY_ID = _ids(
+#: The rules that an older process's occasional line would seem to break.
+_ABOUT_IDS = _ids(
     requests.id_fresh,
     requests.id_not_pending,
     requests.response_id,
@@ -41,7 +47,7 @@ _BY_ID = _ids(
     requests.cancel_target,
     requests.progress_live,
 )
-#: What one side's messages would seem to break, in a file that leaves out the other's.
+#: The rules that one side's messages would seem to break, if the file leaves out the other's.
 _NEED_BOTH_SIDES = _ids(
     handshake.client_waits,
     handshake.server_waits,
@@ -57,7 +63,7 @@ _NEED_BOTH_SIDES = _ids(
     requests.cancel_target,
     modern.direction,
 )
-#: After this many steps with no word from one side, the file is taken to leave it out.
+#: After this many steps with no message from one side, the file is taken to leave it out.
 _MOST_HELD = 1000
 
 
@@ -72,7 +78,7 @@ class Observed:
     #: An earlier process was never seen to end, and was last heard from just now.
     overlaps: bool = False
     #: An earlier process was never seen to end.
-    haunted: bool = False
+    follows_unended: bool = False
     #: The sender of some request had to be guessed.
     has_guesses: bool = False
     #: The rules that the user left out, which therefore explain no failure.
@@ -81,7 +87,7 @@ class Observed:
     last_time: float | None = None
     opening_id: object = None
     #: The line of an `initialize` that has not succeeded so far, and what became of it.
-    setback: tuple[int | None, str] | None = None
+    opening_problem: tuple[int | None, str] | None = None
     ended: set[Side] = Factory(set)
     #: A host's closing lines, kept until it is clear that they were about this process.
     closings: dict[Side | None, Record] = Factory(dict)
@@ -97,19 +103,19 @@ class Observed:
             return False
         if SERVER in history.spoke:
             return self.server is not None and not history.pending[CLIENT]
-        return history.is_confirmed or (self.server is not None and history.has_gone_on)
+        return history.is_confirmed or (self.server is not None and history.has_sent_more)
 
 
 @define
 class Step:
-    """A record and the verdict on it or, with no record, the last word on a connection."""
+    """A record and the verdict on it or, with no record, the end of a connection's steps."""
 
     connection: Observed
     record: Record | None
     violations: list[Violation] = Factory(list)
     #: The state that the record led to.
     state: ConnectionState | None = None
-    #: Only in the last word, and only if the file says more than that it began or ended.
+    #: Only in the last step, and only if the file says more than that it began or ended.
     outcome: Outcome | None = None
 
 
@@ -132,7 +138,7 @@ def observe_all(records: Iterable[Record], ignore: Collection[str] = ()) -> Iter
             connection.ignored = ignore
         if record.kind == "message":
             if record.sender in connection.closings:
-                # It is still talking, so the lines were late news of another process.
+                # It is still talking, so the closing lines were about an earlier process.
                 connection.closings.clear()
             yield from _release(_observe(connection, record))
         elif found := connection.history.follow(record):
@@ -159,7 +165,7 @@ def _starts_another(connection: Observed, record: Record) -> bool:
     if record.kind == "open":
         return True
     if record.kind != "message":
-        # A host that had given up has connected after all, with no word of a launch.
+        # A host that had given up has connected after all, though the log shows no launch.
         has_failed = NoteKind.FAILED in connection.history.notes
         return has_failed and record.note is not None and record.note.kind is NoteKind.CONNECTED
     if record.server is None:
@@ -178,10 +184,10 @@ def _follow(earlier: Observed | None, record: Record) -> Observed:
     observer = Observer(midway=False, reconnected=reconnected)
     following = Observed(observer, record.server, record.session, reconnected)
     if not earlier.messages:
-        return evolve(following, overlaps=earlier.overlaps, haunted=earlier.haunted)
+        return evolve(following, overlaps=earlier.overlaps, follows_unended=earlier.follows_unended)
     if record.server is not None and SERVER not in earlier.closings:
         pause = abs((record.time or 0) - (earlier.last_time or 0))
-        following.haunted = True
+        following.follows_unended = True
         following.overlaps = pause < _OVERLAP_SECONDS and not earlier.closings
     return following
 
@@ -197,9 +203,9 @@ def _observe(connection: Observed, record: Record) -> Step:
         connection.has_guesses |= record.guessed
         _follow_opening(connection, record)
     violations = record.show_to(observer)
-    if violations and (connection.haunted or connection.has_guesses):
+    if violations and (connection.follows_unended or connection.has_guesses):
         broken = {violation.rule for violation in violations}
-        doubtful = broken - _SELF_EVIDENT if connection.overlaps else broken & _BY_ID
+        doubtful = broken - _NEED_ONE_MESSAGE if connection.overlaps else broken & _ABOUT_IDS
         violations = _without(doubtful, violations, observer)
     if record.kind == "message":
         violations += connection.history.follow_message(record, observer, violations)
@@ -237,18 +243,21 @@ def _release(step: Step) -> list[Step]:
 def _follow_opening(connection: Observed, record: Record) -> None:
     message = record.message
     if (opening_id := _opening_id(record)) is not None:
-        if connection.opening_id is None or connection.setback:
+        if connection.opening_id is None or connection.opening_problem:
             connection.opening_id = opening_id
-            connection.setback = record.line, "initialize was not answered"
-    elif connection.setback and record.sender is SERVER and isinstance(message, dict):
+            connection.opening_problem = record.line, "initialize was not answered"
+    elif connection.opening_problem and record.sender is SERVER and isinstance(message, dict):
         if "error" in message and message.get("id") == connection.opening_id:
             code, text = (quote(member(message, "error").get(key)) for key in ("code", "message"))
-            connection.setback = record.line, f"initialize was refused with error {code}, {text}"
+            connection.opening_problem = (
+                record.line,
+                f"initialize was refused with error {code}, {text}",
+            )
         elif (
             "result" in message
             and message.get("id", connection.opening_id) == connection.opening_id
         ):
-            connection.setback = None
+            connection.opening_problem = None
 
 
 def _finish(connection: Observed, *, is_last: bool) -> Iterator[Step]:
@@ -256,7 +265,7 @@ def _finish(connection: Observed, *, is_last: bool) -> Iterator[Step]:
         yield from _release(_observe(connection, closing))
     *steps, last = _release(Step(connection, None))
     connection.history.is_last = is_last
-    if connection.history.is_told:
+    if connection.history.has_content:
         last.outcome = diagnose(
             connection.history,
             connection.server,

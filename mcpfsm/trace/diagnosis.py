@@ -21,7 +21,7 @@ from .notes import NoteKind, Reason, reason_for, status_in
 from .statuses import rule_for
 
 #: An `initialize` that has gone unanswered for this long has failed, whatever the host does next.
-_PATIENCE_SECONDS = 30
+_LONGEST_OPENING_SECONDS = 30
 _Status = Literal["ok", "faulty", "failed", "unknown"]
 _RUN_BY_HAND = "Run the server's command in a terminal, with the host's environment."
 _USE_TAP = (
@@ -147,13 +147,13 @@ def _progress(history: History) -> str:
 
 
 def _cause(history: History) -> _Cause | None:
-    for find in (_never_ran, _refused, _left_over_version, _timed_out, _exited, _given_up):
+    for find in (_never_ran, _refused, _left_because_of_version, _timed_out, _exited, _given_up):
         if cause := find(history):
             return cause
     return None
 
 
-def _said(trouble: Trouble) -> str:
+def _quoted(trouble: Trouble) -> str:
     return _sentence(trouble.evidence.text)
 
 
@@ -164,10 +164,10 @@ def _sentence(text: str) -> str:
 
 def _never_ran(history: History) -> _Cause | None:
     if not history.has_opened and (trouble := history.troubles.get(Reason.NOT_RUNNABLE)):
-        sentence = f"The command was not found, or could not be run: {_said(trouble)}"
+        sentence = f"The command was not found, or could not be run: {_quoted(trouble)}"
         return _Cause(rules.NOT_RUNNABLE, sentence, [trouble.evidence])
     if trouble := history.troubles.get(Reason.UNREACHABLE):
-        sentence = f"The server could not be reached: {_said(trouble)}"
+        sentence = f"The server could not be reached: {_quoted(trouble)}"
         return _Cause(rules.UNREACHABLE, sentence, [trouble.evidence])
     return None
 
@@ -177,13 +177,13 @@ def _refused(history: History) -> _Cause | None:
         status = status_in(trouble.evidence.text) or 0
         if status in (401, 404) and not history.is_last:
             return None  # A client is meant to sign in, or to start a new session, and it did.
-        sentence = f"The server refused a request: {_said(trouble)}"
+        sentence = f"The server refused a request: {_quoted(trouble)}"
         by = CLIENT if status < 500 else SERVER
         return _Cause(rule_for(status, trouble.evidence.text), sentence, [trouble.evidence], by)
     trouble = history.troubles.get(Reason.ERROR_ANSWER)
     if trouble is None or history.has_opened:
         return None
-    sentence = f"The server refused {trouble.request or 'to open'}: {_said(trouble)}"
+    sentence = f"The server refused {trouble.request or 'to open'}: {_quoted(trouble)}"
     broken = trouble.request and trouble.request.violation
     if broken:
         rule = evolve(rules.OPENING_REFUSED, fix=broken.fix)
@@ -201,15 +201,15 @@ def _refused(history: History) -> _Cause | None:
     return _Cause(rule, sentence, [trouble.evidence, *stderr])
 
 
-def _left_over_version(history: History) -> _Cause | None:
+def _left_because_of_version(history: History) -> _Cause | None:
     """Most hosts do not say so. The sign is another version, then a close with no confirmation."""
     if history.has_opened:
         return None
     if trouble := history.troubles.get(Reason.VERSION):
-        sentence = f"The host does not speak the server's version: {_said(trouble)}"
+        sentence = f"The host does not speak the server's version: {_quoted(trouble)}"
         return _Cause(rules.NO_COMMON_VERSION, sentence, [trouble.evidence])
     agreed, offered = history.agreed, history.offered
-    if not agreed or history.has_gone_on or history.ended_by is not CLIENT:
+    if not agreed or history.has_sent_more or history.ended_by is not CLIENT:
         return None
     if offered not in HANDSHAKE_VERSIONS or agreed.text in ("", offered):
         return None
@@ -226,13 +226,13 @@ def _timed_out(history: History) -> _Cause | None:
     if trouble := history.troubles.get(Reason.TIMEOUT):
         what = trouble.request or ("initialize" if is_opening else "a request")
         after = f" after {trouble.seconds:.0f} s" if (trouble.seconds or 0) >= 1 else ""
-        said = "." if after else f": {_said(trouble)}"
+        said = "." if after else f": {_quoted(trouble)}"
         sentence, evidence = f"The host timed out on {what}{after}{said}", trouble.evidence
     elif is_opening and (history.unanswered or NoteKind.WAITING in history.notes):
         opening = history.opening
         start = opening.time if opening else history.first_time
         waited = (history.last_time or 0) - (start or 0) if start is not None else 0
-        if waited < _PATIENCE_SECONDS or history.ended_by is SERVER:
+        if waited < _LONGEST_OPENING_SECONDS or history.ended_by is SERVER:
             return None
         sentence = f"initialize had no answer after {waited:.0f} s."
         asked = Evidence(opening.line if opening else None, "")
@@ -279,7 +279,7 @@ def _exited(history: History) -> _Cause | None:
         return _Cause(rules.SERVER_EXIT, sentence, [*evidence, sign])
     other = history.troubles.get(Reason.OTHER)
     if other and other.evidence != verdict and not history.recent_violation:
-        return _Cause(rules.FAILED, f"The host reports: {_said(other)}", [other.evidence, sign])
+        return _Cause(rules.FAILED, f"The host reports: {_quoted(other)}", [other.evidence, sign])
     evidence = [sign, *stderr.evidence()]
     return _Cause(rules.SERVER_EXIT, f"The server {how}{when}.", evidence, is_missing=True)
 

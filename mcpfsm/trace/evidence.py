@@ -63,6 +63,7 @@ _MOST_LINES = 3
 
 
 def _weight(text: str) -> int:
+    """How much a line looks like the cause of a failure, from `_NOTHING` to `_ERROR`."""
     if _NO_CONTENT.match(text):
         return _NOTHING
     lead, harmless = _ERROR_LEAD.match(text), _HARMLESS.search(text)
@@ -81,7 +82,7 @@ class Stderr:
     """Keeps the last real error of a stream: not a warning, a stack frame or a closing remark."""
 
     _weight: int = _NOTHING
-    #: The last of the weightiest lines, and those that go on with it.
+    #: The last of the lines that look most like an error, and the lines that continue it.
     _lines: list[Evidence] = Factory(list)
     _goes_on: bool = False
     #: A later line of less weight, which may be the real cause after a harmless error.

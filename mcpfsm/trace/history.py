@@ -68,7 +68,7 @@ class History:
     #: No later connection to this server is in the file.
     is_last: bool = True
     #: Whether the file says anything of it but that it began or ended.
-    is_told: bool = False
+    has_content: bool = False
     spoke: set[Side] = Factory(set)
 
     #: The furthest state that it is known to have reached.
@@ -80,7 +80,7 @@ class History:
     #: The line of the initialize result, and the version in it.
     agreed: Evidence | None = None
     #: The client sent something after its opening request.
-    has_gone_on: bool = False
+    has_sent_more: bool = False
     is_confirmed: bool = False
     pending: dict[Side, dict[Any, Asked]] = Factory(lambda: {CLIENT: {}, SERVER: {}})
     only_probed: bool = False
@@ -126,9 +126,9 @@ class History:
         sender, found = record.sender, list[Violation]()
         assert sender is not None
         self._stamp(record)
-        self.is_told, self.version = True, observer.version or self.version
+        self.has_content, self.version = True, observer.version or self.version
         if sender is self.ended_by and isinstance(record.message, dict):
-            self._forget_end()  # It is still talking, so that was late news of another process.
+            self._forget_end()  # It is still talking, so the end was an earlier process's.
         for message in record.message if isinstance(record.message, list) else [record.message]:
             if not isinstance(message, dict):
                 continue
@@ -171,14 +171,14 @@ class History:
             self.pending[sender][asked.id] = asked
         if sender is SERVER:
             return
-        self.only_probed = method == _PROBE and (self.only_probed or not self.has_gone_on)
+        self.only_probed = method == _PROBE and (self.only_probed or not self.has_sent_more)
         if method == "initialize" and is_id(message.get("id")):
             self.opening, self.offered = asked, params.get("protocolVersion")
             self.reached = self.reached if self.has_opened else ConnectionState.INITIALIZING
         elif method == "notifications/cancelled":
             self._follow_cancel(params, record)
         elif method != _PROBE:
-            self.has_gone_on = True
+            self.has_sent_more = True
             self.is_confirmed |= method == "notifications/initialized"
 
     def _follow_cancel(self, params: Json, record: Record) -> None:
@@ -230,7 +230,7 @@ class History:
 
     def _follow_note(self, note: Note, line: int | None) -> list[Violation]:
         kind, evidence = note.kind, Evidence(line, note.text)
-        self.is_told |= kind is not NoteKind.STOPPING
+        self.has_content |= kind is not NoteKind.STOPPING
         if kind is NoteKind.STDERR:
             self.stderr.add(evidence)
         elif kind is NoteKind.CONNECTED:

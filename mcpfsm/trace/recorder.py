@@ -22,7 +22,7 @@ _RAW_CHARACTERS = 4096
 #: How far the reader of a FIFO may fall behind before the recording stops.
 BACKLOG_BYTES = 64 * 1024 * 1024
 #: At the end, how long that reader may take nothing before the rest is dropped.
-_PATIENCE_SECONDS = 2.0
+_FLUSH_SECONDS = 2.0
 _CHUNK_BYTES = 64 * 1024
 
 
@@ -123,7 +123,7 @@ class _Pipe(_File):
     def flush(self) -> None:
         with self._changed:
             while self._backlog_bytes and self._error is None:
-                if not self._changed.wait(_PATIENCE_SECONDS):
+                if not self._changed.wait(_FLUSH_SECONDS):
                     raise OSError(errno.ETIMEDOUT, "Its reader has stopped")
             if self._error is not None:
                 raise self._error

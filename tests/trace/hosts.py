@@ -142,6 +142,11 @@ FAILURES = {
         "server-exit",
         "tools/call (id 2): LookupError",
     ),
+    "desktop, the host's own error": (
+        desktop(START + OPENING[:1]) + desktop_error("the sandbox is off") + desktop(DIED),
+        "connection-failed",
+        "The host reports: the sandbox is off",
+    ),
     "desktop, version": (
         desktop([*START, ("client", initialize(0, R1)), ("server", agreed(0, R3)), *CLOSE]),
         "common-version",

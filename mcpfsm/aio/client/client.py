@@ -332,7 +332,7 @@ class Client:
         timeout: float | None,
         on_progress: Callable[[Json], object] | None,
     ) -> Json:
-        """Two of HTTP's refusals say that nothing was done, and how to do better."""
+        """One request. It is sent again after the two HTTP refusals that mean it was not run."""
         try:
             return await self._driver.request(method, params, timeout, on_progress)
         except SessionExpired:

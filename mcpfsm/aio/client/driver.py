@@ -48,7 +48,7 @@ class ClientDriver(Driver[ClientDispatcher]):
         super().__init__(dispatcher, self.flush)
         self._callbacks = callbacks
         self.ready: asyncio.Future[None] = self._loop.create_future()
-        #: The server has forgotten the session, so only a new link can go on.
+        #: The server has forgotten the session, so only a new connection can go on.
         self.expired = False
         #: The server can make tasks of calls, and this client has no methods of its own for them.
         self.server_has_tasks = False
@@ -146,16 +146,16 @@ class ClientDriver(Driver[ClientDispatcher]):
         if event.method == "notifications/tools/list_changed":
             self.task_support = None
         if watcher and event.method.endswith(("/progress", "/acknowledged")):
-            self._tell(lambda: watcher(event.params))
+            self._run_callback(lambda: watcher(event.params))
         elif listener := self._callbacks.on_notification:
-            self._tell(lambda: listener(event))
+            self._run_callback(lambda: listener(event))
 
     def on_violation(self, event: Violation) -> None:
         super().on_violation(event)
         if listener := self._callbacks.on_violation:
-            self._tell(lambda: listener(event))
+            self._run_callback(lambda: listener(event))
 
-    def _tell(self, callback: Callable[[], object]) -> None:
+    def _run_callback(self, callback: Callable[[], object]) -> None:
         """A callback's failure must not lose the events that came with it."""
         try:
             if asyncio.iscoroutine(outcome := callback()):

@@ -30,7 +30,7 @@ class Subscription:
         self._driver: ClientDriver | None = None
         self._subscribed: list[str] = []
         self._listen_id: RequestId | None = None
-        self._keeper: asyncio.Task[None] | None = None
+        self._listening_again: asyncio.Task[None] | None = None
 
     async def start(self, driver: ClientDriver, *, again: bool = False) -> None:
         """Subscribe on `driver`, and raise if the server refuses.
@@ -67,7 +67,7 @@ class Subscription:
     async def _keep_listening(self, driver: ClientDriver) -> None:
         ended = await self._listen(driver)
         if self._listens_again:
-            self._keeper = asyncio.create_task(self._listen_again(driver, ended))
+            self._listening_again = asyncio.create_task(self._listen_again(driver, ended))
 
     async def _listen(self, driver: ClientDriver) -> "asyncio.Future[Any]":
         """Open a listen, and return the future of its end."""
@@ -102,8 +102,8 @@ class Subscription:
                 await first_of(await self._listen(driver))
 
     def _end_listen(self) -> None:
-        if self._keeper is not None:
-            self._keeper.cancel()
+        if self._listening_again is not None:
+            self._listening_again.cancel()
         self._withdraw_listen()
 
     def _withdraw_listen(self) -> None:

@@ -96,14 +96,14 @@ class ServerDriver(Driver[ServerDispatcher]):
         if self._is_finished:
             return
         self._is_finished = True
-        patience = max(self.dispatcher.config.drain_timeout, CANCEL_GRACE)
-        await self.wait_for_ready_hooks(patience)
+        timeout = max(self.dispatcher.config.drain_timeout, CANCEL_GRACE)
+        await self.wait_for_ready_hooks(timeout)
         await self.stop_handlers()
         for hook in reversed(self.server.close_hooks):
             task = self.start_task(self._run_hook("on_close", hook))
-            await asyncio.wait([task], timeout=patience)
+            await asyncio.wait([task], timeout=timeout)
             if task.cancel():
-                logger.warning("An on_close hook was cancelled after %g s.", patience)
+                logger.warning("An on_close hook was cancelled after %g s.", timeout)
 
     async def _run_ready_hooks(self) -> None:
         for hook in self.server.ready_hooks:

@@ -134,19 +134,22 @@ def record_of(sender: Side, found: Found) -> Record:
 
 
 def _meanings(sample: list[Found]) -> dict[str, Side]:
-    """The side that each mark stands for. One mark on every line stands for nothing."""
-    senders, leaning = Senders(), Counter[str]()
+    """The side that each mark stands for, or nothing unless there are exactly two marks.
+
+    Each message is a vote on whether its mark is the client's, and `initialize` outvotes the rest.
+    """
+    senders, client_votes = Senders(), Counter[str]()
     for found in sample:
         message = found.first
         sender = senders.likely(message)
         weight = len(sample) if message.get("method") == "initialize" else 1
-        leaning[found.mark] += weight if sender is CLIENT else -weight
+        client_votes[found.mark] += weight if sender is CLIENT else -weight
         senders.follow(sender, message)
-    if len(leaning) != len(Side):
+    if len(client_votes) != len(Side):
         return {}
-    (clients, _), (other, lean) = leaning.most_common()
+    (clients, _), (other, votes) = client_votes.most_common()
     # A mark such as a shell's prompt can be on only some of the client's lines.
-    return {clients: CLIENT, other: PEER[CLIENT]} if lean <= 0 <= leaning[clients] else {}
+    return {clients: CLIENT, other: PEER[CLIENT]} if votes <= 0 <= client_votes[clients] else {}
 
 
 def _read(lines: Iterator[Line]) -> Iterator[Record]:
