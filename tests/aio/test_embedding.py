@@ -444,6 +444,23 @@ async def test_middleware_that_rewrites_a_uri_does_not_move_the_subscription(ver
     assert [event.params["uri"] for event in heard] == ["notes://all"]
 
 
+@both_eras
+@run
+async def test_a_handler_that_takes_the_uri_out_does_not_lose_the_subscription(version):
+    server, heard = serving(subscribe=True), []
+
+    @server.handler("resources/subscribe")
+    async def subscribe(call):
+        del call.params["uri"]
+        return {}
+
+    client = Client(server, versions=[version], on_notification=heard.append)
+    async with client, client.subscription("notes://all"):
+        server.announce(UPDATED, {"uri": "notes://all"})
+        await until(lambda: heard)
+    assert [event.params["uri"] for event in heard] == ["notes://all"]
+
+
 @run
 async def test_headers_in_memory_ignore_case_as_they_do_over_http():
     async def read(call):

@@ -13,7 +13,7 @@ from ...core.vocabulary import SERVER, Json
 from ..capabilities import declaring, merged
 from ..errors import RpcError
 from .base import BaseServer, NotificationHandler, ServerOptions
-from .call import Handler
+from .call import Call, Handler, copy_of
 from .defaults import default_handler, method_not_found
 from .stdio import run_on_stdio, serve_on_stdio
 
@@ -31,6 +31,8 @@ _ANSWERED_BY_THE_DISPATCHER = (
     "notifications/initialized",
     "notifications/cancelled",
 )
+#: The dispatcher reads the `uri` of these again when they are answered.
+_READ_AGAIN = ("resources/subscribe", "resources/unsubscribe")
 
 
 class Server(BaseServer):
@@ -87,7 +89,8 @@ class Server(BaseServer):
             raise ValueError(f"Only tools/call can run as a task, not {named.name}.")
 
         def register(handle: Handler) -> Handler:
-            self._handlers[self._register(named, handle, is_request=True)] = handle
+            name = self._register(named, handle, is_request=True)
+            self._handlers[name] = _on_a_copy(handle) if name in _READ_AGAIN else handle
             if as_task is not None:
                 self._serve_tasks(as_task, handle)
             return handle
@@ -197,3 +200,13 @@ class Server(BaseServer):
             raise TypeError(f"The handler for {name} has to be an async def.")
         self._methods[name] = method
         return name
+
+
+def _on_a_copy(handle: Handler) -> Handler:
+    """Let a handler change its params without changing the request."""
+
+    async def copy_and_handle(call: Call) -> Json:
+        call.params = copy_of(call.params)
+        return await handle(call)
+
+    return copy_and_handle
