@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import subprocess
+import sys
 
 import pytest
 
 from mcpfsm import Lifecycle, LocalProtocolError, Method
 from mcpfsm.aio import Client, ConnectionClosed, RpcError, Server
 from tests.aio.support import both_eras, run, until
-from tests.wire import FORM, R3, R4, R5
+from tests.wire import FORM, R3, R4, R5, ROOT
 
 UPDATED = "notifications/resources/updated"
 NAME = {"method": "elicitation/create", "params": FORM}
@@ -550,3 +552,25 @@ async def test_a_clients_handler_for_its_own_method_declares_the_capability():
 def test_a_principal_is_only_for_a_server_in_memory():
     with pytest.raises(TypeError, match="principal"):
         Client(["server"], principal="ada")
+
+
+def test_the_example():
+    shown = subprocess.check_output([sys.executable, ROOT / "examples/embedding.py"], text=True)
+    assert shown.splitlines() == [
+        "ada: Kept as note 1.",
+        "ada: Kept as note 2.",
+        "ada: Kept as note 1.",
+        "ada: All 3 calls of today have been used.",
+        "bob: Kept as note 1.",
+        "Audit log:",
+        "  ada: session opened",
+        "  ada: call allowed",
+        "  ada: call allowed",
+        "  ada: session closed",
+        "  ada: call allowed",
+        "  ada: call refused",
+        "  ada: session closed",
+        "  bob: call allowed",
+        "  bob: session closed",
+        "Notebooks still open: 0",
+    ]
