@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BASE_INSTALLED := $(VENV)/base-installed
 INSTALLED := $(VENV)/installed
 
-.PHONY: test-install test-lowest test-newest
+.PHONY: test-install test-lowest test-newest test-wine
 .PHONY: verify-faults verify-sdks
 .PHONY: conformance demo test lint format diagrams prove mutants bench soak fuzz clean
 
@@ -58,10 +58,16 @@ test-newest: $(INSTALLED) $(NEWEST_PYTHON)
 test-workers: $(INSTALLED)
 	$(BIN)/python -m pytest -m slow tests/http/test_tasks.py
 
+# The tests that fit, on a Windows build of Python. Needs Wine and micromamba.
+test-wine: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --group wine
+	$(BIN)/python -m tests.wine
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/mypy --strict --platform win32 --cache-dir .mypy_cache/win32 mcpfsm
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only --quiet .

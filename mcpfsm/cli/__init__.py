@@ -2,12 +2,14 @@
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
+from ..system import is_broken_pipe
 from .common import COULD_NOT_RUN, UsageError, complain
 
 __all__ = ["main"]
@@ -43,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(run=module.run)
             module.add_arguments(command)
     options = parser.parse_args(words or ["--help"])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a legacy code page, which lacks most of what a peer can say.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = options.run(options)
         sys.stdout.flush()
@@ -51,7 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return COULD_NOT_RUN
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
+    except OSError as error:
+        if not is_broken_pipe(error):
+            raise
         # Python would try to flush stdout once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return _KILLED_BY_SIGPIPE

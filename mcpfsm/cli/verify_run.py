@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import shlex
 import shutil
 import signal
 import sys
@@ -19,7 +18,7 @@ from typing import TYPE_CHECKING
 from ..core.violation import Level
 from ..core.wire import printable
 from ..diagram import GraphvizError, render
-from ..system import STOP_SIGNALS
+from ..system import STOP_SIGNALS, join_command
 from .common import CLEAN, FOUND, UsageError, check_rule_ids, complain
 from .verify_options import DEFAULTS
 
@@ -118,7 +117,9 @@ def _print(
     for finding, file in zip(report.findings, files, strict=True):
         if options.verbose or finding in failing:
             words = ["mcpfsm", command, "--replay", file or "", *timeout, *target_words]
-            print(finding, *[printable(f"    replay: {shlex.join(words)}")] * bool(file), sep="\n")
+            print(
+                finding, *[printable(f"    replay: {join_command(words)}")] * bool(file), sep="\n"
+            )
             print()
         else:
             print(finding.headline)

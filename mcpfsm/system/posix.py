@@ -9,6 +9,7 @@ assert sys.platform != "win32"  # This tells the type checker to skip the file t
 import fcntl
 import os
 import select
+import shlex
 import signal
 import stat
 import subprocess
@@ -72,6 +73,11 @@ class ProcessGroup:
         except (ProcessLookupError, PermissionError):  # macOS says the latter of zombies.
             self._is_gone = True
         return not self._is_gone
+
+
+def join_command(command: Sequence[str]) -> str:
+    """`command` as a user would type it, to be shown."""
+    return shlex.join(command)
 
 
 def forward_signals(group: ProcessGroup, on_stop: Callable[[str], None]) -> None:
@@ -158,6 +164,11 @@ def reserve_file(descriptor: int) -> bool:
         return False
     os.fchmod(descriptor, 0o600)
     return True
+
+
+def is_broken_pipe(error: OSError) -> bool:
+    """Whether a write failed because nobody reads the pipe any more."""
+    return isinstance(error, BrokenPipeError)
 
 
 def wait_for_input(source: int, sink: int | None, interrupt: int) -> bool:

@@ -115,11 +115,13 @@ class ProcessGroup:
 
     def terminate(self) -> None:
         """Ctrl-Break is the only polite request, and it needs a console and a living leader."""
-        if self._can_send_break and self.leader.poll() is None:
-            with suppress(OSError):
-                self.leader.send_signal(signal.CTRL_BREAK_EVENT)
-                return
-        if self._job is not None:
+        was_asked = (
+            self._can_send_break
+            and self.leader.poll() is None
+            # Not `os.kill`, which in Python 3.11 turns a failure of this into a SystemError.
+            and _kernel32.GenerateConsoleCtrlEvent(signal.CTRL_BREAK_EVENT, self.leader.pid)
+        )
+        if not was_asked and self._job is not None:
             _kernel32.TerminateJobObject(self._job, 1)
 
     def kill(self) -> None:
@@ -179,10 +181,18 @@ def _quote_for_cmd(word: str) -> str:
     """
     if "\n" in word or "\r" in word:
         raise OSError(errno.EINVAL, "A batch file cannot take an argument with a line break")
+    return _quote_word(word).replace("%", f"%{_PERCENT_VARIABLE}%")
+
+
+def _quote_word(word: str) -> str:
     if re.fullmatch(r"[\w@+./:\\-]+", word):
         return word
     word = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""')
-    return '"' + word.replace("%", f"%{_PERCENT_VARIABLE}%") + '"'
+    return '"' + word + '"'
+
+
+def join_command(command: Sequence[str]) -> str:
+    return " ".join(map(_quote_word, command))
 
 
 def forward_signals(group: ProcessGroup, on_stop: Callable[[str], None]) -> None:
@@ -245,9 +255,14 @@ def reserve_file(descriptor: int) -> bool:
     os.lseek(descriptor, _LOCK_OFFSET, os.SEEK_SET)
     try:
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    except PermissionError:
+    except OSError:
         return False
     return not os.fstat(descriptor).st_size
+
+
+def is_broken_pipe(error: OSError) -> bool:
+    """The C library reports "the pipe is being closed" as an invalid argument."""
+    return error.errno in (errno.EPIPE, errno.EINVAL) and error.filename is None
 
 
 def wait_for_input(source: int, sink: int | None, interrupt: int) -> bool:

@@ -11,7 +11,6 @@ from mcpfsm.aio import Client, ConnectionClosed, RequestTimeout
 from mcpfsm.aio.process import ServerProcess
 from tests.aio.support import (
     BUSY,
-    ON_WINDOWS,
     all_end,
     awkward,
     both_eras,
@@ -21,7 +20,6 @@ from tests.aio.support import (
     until,
 )
 
-not_under_wine = pytest.mark.skipif(ON_WINDOWS, reason="Wine's console host holds the pipe open")
 MEGABYTE = {"text": "x" * 1_000_000}
 
 
@@ -35,7 +33,7 @@ async def test_closing_leaves_no_process(how):
     await all_end(pids)
 
 
-@pytest.mark.parametrize("ending", ["crash", pytest.param("close stdout", marks=not_under_wine)])
+@pytest.mark.parametrize("ending", ["crash", "close stdout"])
 @run
 async def test_a_lost_server_is_stopped_without_waiting_for_close(ending):
     async with Client(awkward("stubborn"), exit_timeout=0.1) as client:

@@ -1,6 +1,7 @@
 """What only Windows has: batch files, console events and job objects."""
 
 import asyncio
+import ctypes
 import json
 import os
 import subprocess
@@ -8,17 +9,20 @@ import sys
 
 import pytest
 
-from mcpfsm.aio import Client, ConnectionClosed
+from mcpfsm.aio import Client, ConnectionClosed, RpcError
 from mcpfsm.aio.process import ServerProcess
 from tests.aio.support import BUSY, HERE, ON_WINDOWS, all_end, awkward, python, run
-from tests.wire import MCPFSM, lines, modern, parsed
+from tests.http.processes import python_worker, serve
+from tests.wire import MCPFSM, R4, R5, lines, modern, parsed
 
 pytestmark = pytest.mark.skipif(not ON_WINDOWS, reason="`make test-wine` runs these")
 
 AWKWARD_ARGUMENTS = [
     *("plain", "", "two words", "a&b", "a|b", "<in>", "(x)", "a^b", "a,b;c=d", "é"),
-    *("100%", "%PATH%", "!PATH!", 'say "hi"', '"&echo no&"', "C:\\a folder\\", 'back\\"slash'),
+    *("!PATH!", 'say "hi"', '"&echo no&"', "C:\\a folder\\", 'back\\"slash'),
 ]
+UNDER_WINE = ON_WINDOWS and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+wine_expands_twice = pytest.mark.xfail(UNDER_WINE, reason="Wine's cmd.exe rescans what it expands")
 
 
 @pytest.fixture
@@ -33,15 +37,17 @@ def shims(tmp_path):
     return {"PATH": f"{folder};{os.environ['PATH']}"}
 
 
-@pytest.mark.parametrize("argument", AWKWARD_ARGUMENTS)
+@pytest.mark.parametrize(
+    "arguments", [AWKWARD_ARGUMENTS, pytest.param(["100%", "%OS%"], marks=wine_expands_twice)]
+)
 @run
-async def test_a_batch_files_arguments_stay_text(argument, shims):
+async def test_a_batch_files_arguments_stay_text(arguments, shims):
     chunks, ended = [], asyncio.Event()
-    command = ["show", argument, "last"]
+    command = ["show", *arguments]
     process = await ServerProcess.start(command, chunks.append, ended.set, env=shims)
     await ended.wait()
     await process.stop(5)
-    assert json.loads(b"".join(chunks)) == [argument, "last"]
+    assert json.loads(b"".join(chunks)) == arguments
 
 
 @run
@@ -98,7 +104,46 @@ def test_ctrl_c_drains_and_exits_cleanly(through_tap, tmp_path):
     assert done.stderr.count(b"stopped") == 1
 
 
-def test_a_server_can_be_named_by_a_path_with_a_drive():
+def test_inspect_needs_no_console_and_serve_takes_a_path_with_a_drive():
     command = [*MCPFSM, "inspect", "--json", "--", *MCPFSM, "serve", str(HERE / "busy_server.py")]
-    done = subprocess.run(command, input=b"", capture_output=True)
+    no_console = subprocess.DETACHED_PROCESS  # As when a host with windows of its own starts us.
+    done = subprocess.run(command, input=b"", capture_output=True, creationflags=no_console)
     assert json.loads(done.stdout)["server"]["name"] == "busy", done.stderr
+
+
+def verify(*target, cwd):
+    command = [*MCPFSM, "verify", "--json", "--budget", "2", "--timeout", "60", *target]
+    done = subprocess.run(command, input=b"", capture_output=True, cwd=cwd)
+    assert done.returncode in (0, 1), done.stderr
+    return [f["rule"] for f in json.loads(done.stdout)["findings"] if f["level"] == "must"]
+
+
+def test_verify_finds_text_on_a_servers_stdout(tmp_path):
+    assert "stdio-lines" in verify("--no-fixed-pass", "--", *awkward("banner"), cwd=tmp_path)
+
+
+def test_verify_finds_nothing_wrong_with_serve_on_http(tmp_path):
+    with serve() as worker:
+        assert verify("--no-fixed-pass", "--url", worker.url, cwd=tmp_path) == []
+
+
+@run
+async def test_the_proxy_restarts_a_server_and_leaves_no_process(shims):
+    command = [*MCPFSM, "proxy", "--", "server", "leaves a child"]
+    async with Client(command, env=shims, versions=[R5]) as client:
+        first = (await client.request("tools/list"))["pids"]
+        with pytest.raises(RpcError):
+            await client.request("tools/call", {"name": "crash"})
+        second = (await client.request("tools/list"))["pids"]
+        await all_end(first)
+    assert first != second
+    await all_end(second)
+
+
+@run
+async def test_the_proxy_on_http_takes_its_servers_with_it_when_it_is_killed():
+    with python_worker("-m", "mcpfsm", "proxy", "--http", 0, "--", *awkward("stubborn")) as worker:
+        async with Client(worker.url, versions=[R4]) as client:
+            pids = (await client.request("tools/list"))["pids"]
+            worker.process.kill()
+            await all_end(pids)

@@ -1,9 +1,11 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
+from tests.aio.support import python
 from tests.wire import INITIALIZED, MCPFSM, R3, R5, ROOT, agreed, initialize, lines, log, request
 
 STEPS = [("client", initialize()), ("server", agreed()), ("client", INITIALIZED)]
@@ -41,7 +43,7 @@ def test_help_has_an_example(command):
         (["diagram", "-", "--format", "svg"], "Mermaid"),
         (["inspect"], "command"),
         (["inspect", "--", "no-such-program"], "cannot start"),
-        (["inspect", "--", "sh", "-c", "echo oops >&2; exit 4"], "oops"),
+        (["inspect", "--", *python("raise SystemExit('oops')")], "oops"),
     ],
     ids=lambda value: value if isinstance(value, str) else value[0],
 )
@@ -115,3 +117,10 @@ def test_a_closed_pipe_is_no_error():
     ) as p:
         p.stdout.close()
         assert p.stderr.read() == b""
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped():
+    server = [sys.executable, "-c", "from mcpfsm.aio import Server; Server('\\u5929', '1').run()"]
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    shown = subprocess.check_output([*MCPFSM, "inspect", "--", *server], env=env)
+    assert b"\\u5929 1" in shown

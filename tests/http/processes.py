@@ -25,7 +25,7 @@ class Worker:
 
     @property
     def stderr(self):
-        return os.pread(self._log.fileno(), 1 << 20, 0).decode()
+        return self._log.read_text("utf-8")
 
 
 @contextmanager
@@ -40,10 +40,11 @@ def running(*command, env=None, **options):
 @contextmanager
 def python_worker(*arguments, env=None):
     with (
-        tempfile.TemporaryFile() as log,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        open(Path(folder, "stderr"), "wb") as log,
         running(sys.executable, *map(str, arguments), env=env, stderr=log) as process,
     ):
-        yield Worker(process, log)
+        yield Worker(process, Path(log.name))
 
 
 def serve(*arguments, port=0, env=None):

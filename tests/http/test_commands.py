@@ -12,6 +12,7 @@ import httpx2
 import pytest
 
 from mcpfsm.aio import Client
+from tests.aio.support import posix_only
 from tests.http.harness import LEGACY, MODERN, call, in_modern_form, real, request, with_progress
 from tests.http.processes import ROOT, mcpfsm, serve
 
@@ -72,6 +73,7 @@ async def test_a_trace_of_stdio(tmp_path, version):
     assert "Hello, Ada!" in trace.read_text()
 
 
+@posix_only
 def test_sigterm_lets_a_call_finish_and_exits_cleanly():
     message, headers = in_modern_form(with_progress(call("sleep", seconds=0.5)))
     with (
