@@ -11,6 +11,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 #: In a pipe or a CI log, the seconds between two lines of progress.
 _LOG_INTERVAL = 30
+#: Loading Hypothesis and the verifier, which happens after this, comes out of the budget too.
+_STARTED = time.monotonic()
 _DIAGRAM_SUFFIXES = (".mmd", ".dot", ".gv", ".svg", ".png")
 
 
@@ -84,10 +87,11 @@ def _run(
     }
     if options.replay:
         return replay(options.replay, repeat=options.repeat, **shared)
+    loading = min(time.monotonic() - _STARTED, options.budget / 4)
     with tempfile.TemporaryDirectory() as home:
         set_hypothesis_home_dir(home)  # Or it leaves its caches in the user's folder.
         return search(
-            budget=options.budget,
+            budget=min(options.budget, max(1.0, options.budget - loading)),
             seed=options.seed,
             jobs=options.jobs,
             fixed_pass=not options.no_fixed_pass,

@@ -8,7 +8,7 @@ from .errors import Stopped
 
 #: The search ends a little before the budget does. Whatever it has found by then may be shrunk and
 #: confirmed until a little after. The rest of the promised quarter is for stopping the peer.
-_SEARCH_SHARE, _HARD_SHARE = 0.95, 1.15
+_SEARCH_SHARE, _HARD_SHARE = 0.95, 1.1
 #: No peer can be started and surveyed in less, so a smaller budget means "no random search".
 _LEAST_SECONDS = 1.0
 

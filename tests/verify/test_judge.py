@@ -43,6 +43,15 @@ OPENING = [
 RUNNING = [*OPENING, ask(1, "tools/call", **SLEEP), ask(2, "ping"), result(2)]
 CANCELLED = [*RUNNING, tell("cancelled", requestId=1)]
 CRASH, EXIT = ("server", None), ("server", 0)
+TAG = {"io.modelcontextprotocol/subscriptionId": 1}
+UNLISTENED = [
+    ask(1, "subscriptions/listen", notifications={"toolsListChanged": True}, _meta=META),
+    tell("subscriptions/acknowledged", "server", notifications={}, _meta=TAG),
+    tell("cancelled", requestId=1),
+    ask(2, "acme/anything", _meta=META),
+    error(2, -32601),
+]
+UPDATE = tell("tools/list_changed", "server", _meta=TAG)
 LISTED = [*OPENING, ask(1, "tools/list"), result(1, tools=[1], nextCursor="a")]
 
 
@@ -123,6 +132,24 @@ CASES = {
     "a crash at params that are an array": (
         [*OPENING, ("client", {"id": 1, "method": "ping", "params": []}), CRASH],
         {"advice crash"},
+    ),
+    "a crash at a reply that crosses the server's cancel": (
+        [
+            *OPENING,
+            ("server", {"id": 9, "method": "ping"}),
+            tell("cancelled", "server", requestId=9),
+            ("client", {"id": 9, "result": {}}),
+            CRASH,
+        ],
+        {"must crash"},
+    ),
+    "an update that may have been on its way at the cancel": (
+        [*UNLISTENED, UPDATE],
+        {"advice cancel-silence"},
+    ),
+    "an update well after the cancel": (
+        [*UNLISTENED, 0.1, ask(3, "tools/list", _meta=META), UPDATE],
+        {"advice cancel-silence", "must cancel-silence"},
     ),
     "a last page": ([*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=[2])], set()),
     "a page that comes again": (
@@ -271,3 +298,14 @@ def test_the_first_error_on_stderr_is_shown_and_signed(stderr, signature, later)
 
 def test_stderr_with_no_error_has_no_signature():
     assert first_error("starting\nbye") == ("starting\nbye", "")
+
+
+def test_an_empty_array_for_a_batch_of_notifications_is_an_answer_to_them():
+    agreed = AGREED | {"protocolVersion": "2025-03-26"}
+    opening = [ask(0, "initialize", **agreed, clientInfo={}), result(0, **agreed, serverInfo={})]
+    judge = judge_after(*opening, tell("initialized"))
+    judge.note_step(Step([{"jsonrpc": "2.0", "method": "notifications/other"}]), 0)
+    judge.note_output(Output(b"[]"), 0)
+    assert [(e.rule.id, e.level) for e in judge.evidence.values()] == [
+        ("notification-one-way", "must")
+    ]

@@ -49,6 +49,19 @@ def _notification_crossed_cancel(about: SentRequest | None, situation: Situation
     return not cancelled or any(request.cancel_read_at is None for request in cancelled)
 
 
+def is_long_after_cancel(request: SentRequest, requests: Requests, now: float) -> bool:
+    """Whether a notification for this request is too late to have been on its way at the cancel.
+
+    For a listen, the client has since waited for one answer and then asked for something more.
+    """
+    read_at = request.cancel_read_at
+    if read_at is None:
+        return False
+    if request.duration:
+        return now - read_at > 0.2 * request.duration
+    return requests.sent[-1].sent_at > read_at
+
+
 def _answer_is_to_lookalike(about: SentRequest | None, situation: Situation) -> bool:
     if about is not None:
         return not about.in_batch

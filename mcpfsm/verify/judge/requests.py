@@ -5,8 +5,11 @@ from typing import Any
 from attrs import Factory, define, field
 
 from ...core.methods import LIST_KEYS
-from ...core.vocabulary import Json, RequestId, is_id, member
+from ...core.vocabulary import META_SUBSCRIPTION, Json, RequestId, is_id, member
 from ..messages import CANCELLED, LISTEN, is_modern, meta_of, params_of
+
+#: The client numbers its requests from here, which leaves the server's first ids free to be shared.
+FIRST_ID = 101
 
 
 @define(eq=False)
@@ -101,7 +104,7 @@ class Requests:
         return [each for each in self.open if each.method == LISTEN and each.cancel_step is None]
 
     def fresh_id(self) -> int:
-        number = len(self.sent) + 1
+        number = FIRST_ID + len(self.sent)
         while number in self.by_id:
             number += 1
         return number
@@ -124,6 +127,15 @@ class Requests:
             for request in self.sent
             if request.answer and str(request.id).isdigit() and not request.is_ambiguous
         )
+
+    def tagged_on(self, message: object) -> SentRequest | None:
+        """The open listen whose id a notification carries."""
+        tag = meta_of(message).get(META_SUBSCRIPTION) if isinstance(message, dict) else None
+        return next((each for each in self.open if each.method == LISTEN and each.id == tag), None)
+
+    def shareable_id(self) -> RequestId | None:
+        """The id of one of the server's open requests that the client has not used itself."""
+        return next((each["id"] for each in self.questions if each["id"] not in self.by_id), None)
 
     def reported_on(self, message: object) -> SentRequest | None:
         """The latest request with the progress token that a notification carries."""

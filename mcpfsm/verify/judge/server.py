@@ -23,6 +23,7 @@ from ...trace.record import Record
 from ..messages import (
     CANCELLED,
     INITIALIZED,
+    LISTEN,
     is_modern,
     members_of,
     meta_of,
@@ -53,6 +54,7 @@ from .stderr import first_error
 
 CANCEL_STOP, _ONE_WAY = RULES["cancel-stop"], RULES["notification-one-way"]
 _ANSWER_ONCE, _DECLARE_CAPABILITY = RULES["answer-once"], RULES["declare-capability"]
+_CANCEL_SILENCE = RULES["cancel-silence"]
 _FRAMING = rules_named("stdio-lines", "utf8", "jsonrpc", "response-shape")
 #: These can be judged even when it is unclear which request a message is about.
 _NEED_NO_REQUEST = _FRAMING | {CRASH, EXIT_ON_EOF}
@@ -170,16 +172,40 @@ class ServerJudge(Judge):
                 violations = self._note_anonymous(message, violations)
             elif _ANSWER_ONCE not in broken and "id" in message:
                 self._excuse_awaited()
+        if isinstance(record.message, str) and '"jsonrpc"' in record.message:
+            self._excuse_awaited()  # It may be an answer that was garbled.
+        if record.message == [] and self._batches():
+            cause = "Answered a batch that has no request with an empty array."
+            violations = [_ONE_WAY.violation(SERVER, self.observer.version, cause)]
         about = answered[0] if answered else self.requests.reported_on(record.message)
         for violation in violations:
-            rule = ALL_RULES[violation.rule]
-            if not crossings.has_innocent_reading(rule, about, output, self._situation()):
-                is_progress = about is not None and rule in crossings.PROGRESS_RULES
-                bearer = (
-                    self._earlier_bearers.get(str(about.token)) if is_progress and about else None
-                )
-                self.add_evidence(violation, subject=about and about.step, control=bearer)
+            self._judge_observed(
+                violation, about or self.requests.tagged_on(record.message), output, now
+            )
         return answered
+
+    def _judge_observed(
+        self, violation: Violation, about: SentRequest | None, output: Output, now: float
+    ) -> None:
+        rule = ALL_RULES[violation.rule]
+        is_unopened = self.mixed_eras and self.agreement is None
+        situation = crossings.Situation(self.requests, self.is_http, is_unopened)
+        if crossings.has_innocent_reading(rule, about, output, situation):
+            return
+        is_progress = about is not None and rule in crossings.PROGRESS_RULES
+        bearer = self._earlier_bearers.get(str(about.token)) if about and is_progress else None
+        self.add_evidence(violation, subject=about and about.step, control=bearer)
+        # An observer has to allow for a crossing, and so says advice. Here that can be ruled out.
+        is_late = about is not None and crossings.is_long_after_cancel(about, self.requests, now)
+        if rule is _CANCEL_SILENCE and about and about.is_modern and is_late and not self.is_http:
+            # A server may ignore the cancel of a call, so for a call this needs a control.
+            control = about if about.duration else None
+            if control or about.method == LISTEN:
+                outcome = Outcome(rule, violation.message)
+                self.accuse(outcome, about, rests_on_timing=True, control=control)
+
+    def _batches(self) -> list[Step]:
+        return [step for step in self.script if isinstance(step.message, list) and step.members]
 
     def note_reply(self, reply: HttpReply) -> None:
         unanswered = []
@@ -269,8 +295,7 @@ class ServerJudge(Judge):
         if "error" in response:
             self._behaviour.note_anonymous_error(one_way)
         # A batch is answered as a whole, which may be long after it was read.
-        batches = [step for step in self.script if isinstance(step.message, list)]
-        recent = self.script[max(0, unread.start - 1) :] + batches[-1:]
+        recent = self.script[max(0, unread.start - 1) :] + self._batches()[-1:]
         is_notified = any("id" not in message for step in recent for message in step.members)
         if is_notified and any(ALL_RULES[each.rule] in _FRAMING for each in violations):
             # To mend its shape would be the wrong fix: it should not have been sent.
@@ -334,10 +359,6 @@ class ServerJudge(Judge):
                 "though it cancels the same call under another id."
             )
             self.accuse(Outcome(CANCEL_STOP, cause), request, rests_on_timing=True, control=request)
-
-    def _situation(self) -> crossings.Situation:
-        is_unopened = self.mixed_eras and self.agreement is None
-        return crossings.Situation(self.requests, self.is_http, is_unopened)
 
     # Blame.
 

@@ -7,7 +7,7 @@ the gravest of a group is the finding, and the others are listed under it as rel
 
 from collections.abc import Iterable
 
-from ..judge.features import Pattern, contains, in_either_era
+from ..judge.features import Pattern, in_either_era
 from ..rules import is_fatal, is_timed
 from ..search.case import Case
 
@@ -31,20 +31,11 @@ def _precedence(case: Case) -> tuple[object, ...]:
 
 
 def _share_cause(first: Case, second: Case) -> bool:
-    ours, theirs = first.pattern, second.pattern
     if first.best.rule is not second.best.rule:
-        if theirs is None and ours != []:  # It did not shrink, so all there is to go by is order.
-            return is_timed(second.best.rule) and first.best.rule in second.best.rules_broken
-        if not ours or not theirs:
-            return False
-        ours, theirs = in_either_era(ours), in_either_era(theirs)
-        if first.best.rule not in second.best.rules_broken:
-            return ours == theirs and second.best.rule in first.best.rules_broken
-        # The second cannot be had without the steps of the first, nor without its breach.
-        is_symptom = is_timed(second.best.rule) or second.level is not first.level
-        return ours == theirs or (is_symptom and contains(theirs, ours))
+        return _have_same_steps(first, second) or _is_symptom(second, of=first)
     if not is_fatal(first.best.rule):
         return True
+    ours, theirs = first.pattern, second.pattern
     if not is_timed(first.best.rule):  # Crashes are told apart by their errors.
         return bool(ours) and ours == theirs
     if ours is None or theirs is None or second.level is not first.level:
@@ -52,6 +43,31 @@ def _share_cause(first: Case, second: Case) -> bool:
     return _trigger(ours) == _trigger(theirs) or first.is_contained_in(second.best)
 
 
+def _have_same_steps(first: Case, second: Case) -> bool:
+    """One exchange shows both, or the same steps lead to a state in which both happen."""
+    ours, theirs = first.pattern, second.pattern
+    if not ours or not theirs:
+        return False
+    if _trigger(ours):
+        return _trigger(ours) == _trigger(theirs)
+    is_seen_together = (
+        first.best.rule in second.best.rules_broken or second.best.rule in first.best.rules_broken
+    )
+    return is_seen_together and in_either_era(ours) == in_either_era(theirs)
+
+
+def _is_symptom(case: Case, of: Case) -> bool:
+    """It was only ever seen after the other's steps and the other's breach."""
+    pattern = of.pattern
+    if of.best.rule not in case.best.rules_broken or pattern == []:
+        return False
+    if pattern is None:  # Neither may have shrunk, and then all there is to go by is their order.
+        return is_timed(case.best.rule) and not case.is_minimal
+    is_lesser = is_timed(case.best.rule) or case.level is not of.level
+    may_need_it = is_lesser if case.is_minimal else is_timed(case.best.rule) or len(pattern) > 1
+    return may_need_it and of.is_contained_in(case.best)
+
+
 def _trigger(pattern: Pattern) -> Pattern:
-    """What comes before the request that is lost, which may well be any request."""
+    """What comes before the last step, which may well be any request."""
     return in_either_era(pattern[:-1])

@@ -20,6 +20,8 @@ class Case:
     #: How often the best script was played on a new connection, and how often the fault showed.
     replays: int = 0
     hits: int = 0
+    #: The shrinker came to its end, and was not stopped for want of time.
+    is_minimal: bool = False
     #: For a timed rule, whether it also showed after a full wait. `None` if there was no time.
     outlasted_timeout: bool | None = None
     #: For evidence with a control, whether that was passed.

@@ -94,7 +94,7 @@ class Search:
             self.cut_short = str(error)
         except Stopped:
             if not self.budget.is_interrupted:
-                reason = f"the budget of {self.budget.seconds:g} s ended during the survey"
+                reason = "the budget ended during the survey"
                 if not self.role.is_usable:
                     raise VerifyError(f"{reason}. Raise --budget") from None
                 self.cut_short = f"{reason}, so no random ordering was tried"

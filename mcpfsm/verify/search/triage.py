@@ -118,17 +118,15 @@ class Triage:
             case.passed_control = self._passes_control(first)
             if not case.passed_control:
                 return
-        # Most short waits that run out were a stall, and one replay is enough to show that.
-        if first.after_short_wait and not self._reproduce(first.chosen_script, first):
-            case.outlasted_timeout = False
-            return
         # What is left goes in equal shares to the pending cases and to those yet to be found.
         share = min(self._budget.left / (len(self.pending) + 2), _LONGEST_SHARE)
         if first.level is Level.ADVICE:
             share /= 2
+        if first.after_short_wait:  # It is worth nothing without a full wait.
+            share = min(share, (self._budget.left - self._full_wait) / 2)
         start = time.monotonic()
         self._shrink(case, start + 0.7 * share, tries=1)
-        if self._twin_of(case) is not None:
+        if self._twin_of(case) is not None or (first.after_short_wait and not case.has_repeated):
             return
         self._count_hits(case, start + share)
         if case.is_intermittent:
@@ -138,6 +136,11 @@ class Triage:
                 self._count_hits(case, start + 2 * share)
         if is_timed(case.best.rule):
             self._wait_in_full(case)
+
+    @property
+    def _full_wait(self) -> float:
+        """About how long a connection takes that waits out the timeout."""
+        return 1.1 * self._role.timeout + 2 * self._role.startup
 
     def _passes_control(self, evidence: Evidence) -> bool:
         return self._role.passes_control(evidence, partial(self._connect, _never))
@@ -184,6 +187,7 @@ class Triage:
         position = None if subject is None else sum(i <= subject for i in best.chosen) - 1
         with suppress(_ShareSpent):
             Shrinker(best.chosen_script, self._role.simplifier, trial).shrink(position)
+            case.is_minimal = True
 
     def _count_hits(self, case: Case, until: float) -> None:
         while case.replays < (_MOST_REPLAYS if case.is_intermittent else _LEAST_REPLAYS):
@@ -195,12 +199,15 @@ class Triage:
     def _wait_in_full(self, case: Case) -> None:
         """Short waits may have taken slowness for the fault, and led the shrinking astray."""
         first = case.first
+        has_had_one = not first.after_short_wait and case.hits == case.replays > 0
+        if has_had_one and self._budget.left < 3 * self._full_wait:
+            return  # A second would take too much of what is left.
         tries = _MOST_REPLAYS if case.is_intermittent and case.hits else 1
         attempts = [case.best] * tries + [first] * (
             case.best is not first and not first.after_short_wait
         )
         for evidence in attempts:
-            if self._budget.left < 1.2 * self._role.timeout + 3 * self._role.startup:
+            if self._budget.left < self._full_wait:
                 return
             again = self._reproduce(evidence.chosen_script, evidence, in_full=True)
             case.outlasted_timeout = again is not None

@@ -35,26 +35,34 @@ Check: TypeAlias = Callable[[Player], object]
 
 _MOST_PAGES = 8
 #: Just past the sizes that buffers have: a pipe's atomic write, 64 KiB and 1 MiB.
-_LONG_ID, _PADDINGS = "i" * 9000, (70_000, 1_100_000)
-_OVERLAPPING_CALLS = 40
+_LONG_ID, _LONG_LINE, _LONGEST_LINE = "i" * 9000, 70_000, 1_100_000
+_OVERLAPPING_CALLS, _CANCELLED_CALLS = 40, 10
 #: How often each kind of request is repeated on one connection. It is less often over HTTP, where
 #: each costs far more, and in the second era of a server that has both.
-_REPEATS, _FEWER_REPEATS, _AT_ONCE = 120, 20, 30
+_REPEATS, _FEWER_REPEATS, _AT_ONCE = 120, 20, 70
 
 
 def of_main_connection() -> list[Check]:
     return [
-        *(vary_ids, vary_framing, ask_for_unknown, ask_with_wrong_meta, send_wrong_headers),
+        *(
+            vary_ids,
+            vary_framing,
+            vary_size,
+            ask_for_unknown,
+            ask_with_wrong_meta,
+            send_wrong_headers,
+        ),
         *(call_each_tool, read_items, follow_cursors),
         *(switch_subscription, switch_listens, switch_log_level),
         *(partial(treat_questions, attitude=each) for each in ("accept", "decline", "refuse")),
         *(keep_questions_waiting, cancel_calls, overlap_calls, use_lookalike_ids, send_bursts),
+        *(cancel_repeatedly, send_many_at_once),
     ]
 
 
 def of_load() -> list[Check]:
     """These take longest, and make long scripts, so they come after all the others."""
-    return [vary_size, overlap_many_calls, repeat_requests]
+    return [send_longest_line, overlap_many_calls, repeat_requests]
 
 
 def of_mistakes() -> list[Check]:
@@ -80,9 +88,19 @@ def vary_framing(player: Player) -> None:
 
 
 def vary_size(player: Player) -> None:
+    """A long id makes a long answer, which the next one must not land inside."""
     player.so(id=_LONG_ID).ask_plainly()
-    for padding in _PADDINGS:
-        player.ask_plainly(padding=padding)
+    player.so(pace=Pace.JOINED).ask_plainly()
+    player.ask_plainly(padding=_LONG_LINE)
+
+
+def send_longest_line(player: Player) -> None:
+    player.ask_plainly(padding=_LONGEST_LINE)
+
+
+def send_many_at_once(player: Player) -> None:
+    for _ in range(_FEWER_REPEATS if player.is_http else _AT_ONCE):
+        player.so(pace=Pace.JOINED).ask_plainly()
 
 
 def ask_for_unknown(player: Player) -> None:
@@ -117,6 +135,17 @@ def send_batches(player: Player) -> None:
         player.send([notification(UNKNOWN_NOTIFICATION), player.request(UNKNOWN_METHOD), *others])
 
 
+def visit_other_era(player: Player) -> None:
+    """A server of both eras may refuse this, but the handshake has to stand afterwards."""
+    if player.profile.speaks_both_eras:
+        player.is_modern = True
+        player.ask_plainly()
+        call_quick_tools(player, capabilities={})
+        player.is_modern = False
+        call_quick_tools(player)
+        send_batches(player)
+
+
 # Tools, resources and prompts.
 
 
@@ -128,17 +157,20 @@ def call_quick_tools(player: Player, **manner: object) -> None:
 
 
 def call_each_tool(player: Player) -> None:
+    call_quick_tools(player, token="new", log_level="debug")
+    call_quick_tools(player)
     for call in player.slow_calls():
         player.so(token="new", log_level="debug").call(call)
-    call_quick_tools(player, token="new", log_level="debug")
-    for call in player.slow_calls():
-        player.so(token="used").call(call)
-    call_quick_tools(player)
+        last = player.so(token="used", pace=Pace.MIDWAY).call(call)
+        if last and player.may_notify:  # As if it had crossed the answer.
+            player.connection.await_answer(last, 3 * last.duration)
+            player.so(pace=Pace.HURRIED).cancel(last.id)
 
 
 def read_items(player: Player) -> None:
     for uri in player.uris() if player.offers("resources/read") else ():
         player.so(token="new").ask("resources/read", {"uri": uri})
+        player.so(pace=Pace.JOINED).ask_plainly()
     for name in player.prompts() if player.offers("prompts/get") else ():
         player.ask("prompts/get", {"name": name})
         if player.offers("completion/complete"):
@@ -221,6 +253,7 @@ def keep_questions_waiting(player: Player) -> None:
     """Reply to two at once in reverse order, and to a third only after its call was cancelled."""
     for _ in _asking_calls(player):
         player.ask_plainly(withholds_replies=True)
+        player.ask_under_its_id()
     list(_asking_calls(player))
     for question in player.requests.questions[::-1]:
         player.send(reply_to(question))
@@ -267,6 +300,16 @@ def cancel_calls(player: Player) -> None:
         player.so(pace=Pace.SETTLED).cancel(request.id)
 
 
+def cancel_repeatedly(player: Player) -> None:
+    """Whatever a call holds has to be given back when it is cancelled, or the next is stuck."""
+    for call in player.slow_calls()[: int(player.profile.is_concurrent)]:
+        for _ in range(_CANCELLED_CALLS):
+            if request := player.call(call):
+                player.ask_plainly()
+                player.cancel(request.id)
+        player.call(call)
+
+
 def cancel_id_zero(player: Player) -> None:
     """It needs a connection on which 0 has not been used."""
     for call in player.slow_calls()[:1]:
@@ -304,7 +347,6 @@ def send_bursts(player: Player) -> None:
 
 
 def overlap_many_calls(player: Player) -> None:
-    """Half are cancelled, as whatever a call holds has to be given back either way."""
     for call in player.slow_calls()[: int(player.profile.is_concurrent)]:
         calls = [player.so(pace=Pace.HURRIED).call(call) for _ in range(_OVERLAPPING_CALLS)]
         player.ask_plainly()

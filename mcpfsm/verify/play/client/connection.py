@@ -1,6 +1,7 @@
 """The client's end of one connection: taking steps, and all the waiting that goes with it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from attrs import evolve
@@ -41,6 +42,8 @@ _NOTABLE_SILENCE = 1.0
 #: Bounds on a server that talks, or asks, without end.
 _MOST_RECORDS, _MOST_QUESTIONS = 20_000, 64
 _EXIT = "exit"
+#: The `extra` of a request that takes the id of one of the server's.
+SHARES_ID = {"id": "that of an open request of the server's"}
 
 
 class ClientConnection(Connection):
@@ -166,6 +169,10 @@ class ClientConnection(Connection):
             return step
         if "method" not in message and message.get("id", UNKNOWN_ID) != UNKNOWN_ID:
             fitted = self._fit_reply(message)
+        elif step.extra == SHARES_ID:
+            self.wait_until(lambda: self.requests.questions, self._patience("", in_full=False))
+            shared = self.requests.shareable_id()
+            fitted = None if shared is None else {**message, "id": shared}
         elif params_of(message).keys() & {"requestState", "inputResponses"}:
             fitted = self._fit_retry(message)
         elif params_of(message).get("cursor", UNKNOWN_CURSOR) != UNKNOWN_CURSOR:
@@ -232,25 +239,19 @@ class ClientConnection(Connection):
         first = next((request for request in awaited if request.is_owed), awaited[0])
         rule = BATCH_RECEIVE if first.in_batch else HANG
         in_full = first.is_owed and self.waits_in_full(rule)
-        # A server may work through its calls one by one, even the cancelled ones. But once it has
-        # answered something that was sent after a cancel, that call holds nothing up.
-        work = sum(r.duration for r in self.requests.open if r.cancel_read_at is None)
+        work = self._work_in_hand()
         seconds = self._patience(first.method, in_full=in_full) + (2 if in_full else 1.25) * work
         if not first.is_owed:
             seconds -= self.now - self._began(first)
-        since = self.now
-        try:
+        with self._if_stopped_late(work, partial(self._accuse_of_silence, first, in_full=False)):
             if self.wait_until(has_news, seconds):
                 return
-        except Stopped:
-            if first.is_owed and self.up_since and self.now - since > _NOTABLE_SILENCE + work:
-                self._accuse_of_silence(first, in_full=False)
-            raise
         first.is_done = True
-        if first.is_owed and not self.is_over:
-            self._accuse_of_silence(first, in_full=in_full)
+        self._accuse_of_silence(first, in_full=in_full)
 
     def _accuse_of_silence(self, request: SentRequest, *, in_full: bool) -> None:
+        if self.is_over or not request.is_owed:
+            return
         self._gave_up = True
         step = self.judge.script[request.step]
         cause = f"Never answered {quote(request.method)} (id {quote(request.id)})"
@@ -267,15 +268,37 @@ class ClientConnection(Connection):
         self.judge.accuse(outcome, request, signature=signature, after_short_wait=not in_full)
 
     def _await_exit(self) -> None:
-        in_full, since = self.waits_in_full(EXIT_ON_EOF), self.now
-        work = sum(request.duration for request in self.requests.open if not request.is_done)
+        def accuse(in_full: bool) -> None:
+            outcome = Outcome(EXIT_ON_EOF, "The server went on running after its input had ended.")
+            self.judge.accuse(outcome, after_short_wait=not in_full)
+
+        in_full, since, work = self.waits_in_full(EXIT_ON_EOF), self.now, self._work_in_hand()
         seconds = self._patience(_EXIT, in_full=in_full) + 2 * work
-        if self.wait_until(lambda: self.judge.server_ended, seconds):
+        with self._if_stopped_late(work, partial(accuse, False)):
+            has_exited = self.wait_until(lambda: self.judge.server_ended, seconds)
+        if has_exited:
             self.profile.note_latency(_EXIT, max(0.0, self.now - since - work))
             self._await_children()
         elif not self.transport.is_http:
-            outcome = Outcome(EXIT_ON_EOF, "The server went on running after its input had ended.")
-            self.judge.accuse(outcome, after_short_wait=not in_full)
+            accuse(in_full)
+
+    def _work_in_hand(self) -> float:
+        """The seconds that the open calls take, since a server may work through them one by one.
+
+        That includes a cancelled call, until something sent after its cancel has been answered.
+        """
+        return sum(each.duration for each in self.requests.open if each.cancel_read_at is None)
+
+    @contextmanager
+    def _if_stopped_late(self, work: float, note: Callable[[], object]) -> Iterator[None]:
+        """Should the budget end well into a wait, keep that as a sign, so that the user is told."""
+        since = self.now
+        try:
+            yield
+        except Stopped:
+            if self.up_since is not None and self.now - since > _NOTABLE_SILENCE + work:
+                note()
+            raise
 
     def _await_children(self) -> None:
         in_full = self.waits_in_full(CHILDREN_EXIT)

@@ -256,9 +256,12 @@ class ClientMoves(Machine):
     def refuse_question(self, question: Json) -> None:
         self._player.send(reply_to(question, "refuse"))
 
-    @move(lambda p: p.in_session and p.requests.questions)
-    def ping_before_replying(self) -> None:
-        self._player.ask_plainly(withholds_replies=True)
+    @move(lambda p: p.in_session and p.requests.questions, shares_id=st.booleans())
+    def ping_before_replying(self, shares_id: bool) -> None:
+        if shares_id and self._player.requests.shareable_id() is not None:
+            self._player.ask_under_its_id()
+        else:
+            self._player.ask_plainly(withholds_replies=True)
 
     @move(
         lambda p: p.is_modern and p.requests.wanting_input,

@@ -3,6 +3,8 @@
 import itertools
 from typing import Any, Literal, TypeAlias
 
+from attrs import evolve
+
 from .... import __version__
 from ....core.methods import LIST_KEYS, METHODS, declares
 from ....core.vocabulary import (
@@ -16,7 +18,7 @@ from ....core.vocabulary import (
     RequestId,
     member,
 )
-from ...judge.requests import SentRequest
+from ...judge.requests import FIRST_ID, SentRequest
 from ...messages import (
     CANCELLED,
     DISCOVER,
@@ -30,7 +32,7 @@ from ...messages import (
 )
 from ...steps import HeaderMistake, Layout, Pace, Step
 from ...strategies import ALL_CAPABILITIES, Manner
-from .connection import ClientConnection
+from .connection import SHARES_ID, ClientConnection
 
 Era: TypeAlias = Literal["handshake", "modern"]
 LISTS = [method for method in LIST_KEYS if method != "tasks/list"]
@@ -53,7 +55,7 @@ class Player:
         #: What `initialize` offers, unless it is told otherwise.
         self.preferred_version = NEWEST_HANDSHAKE
         self.has_offered = self.has_confirmed = False
-        self._numbers = itertools.count(1)
+        self._numbers = itertools.count(FIRST_ID)
 
     # What can be done now.
 
@@ -190,6 +192,12 @@ class Player:
         request = self.request(self.harmless_requests()[min(1, len(self.lists()))][0])
         del request["params"]["_meta"][meta_key]
         self.send(request)
+
+    def ask_under_its_id(self) -> None:
+        """Each side numbers its own requests, so one id can be in flight in both directions."""
+        if (shared := self.requests.shareable_id()) is not None:
+            self.manner = evolve(self.manner, id=shared)
+            self.ask_plainly(withholds_replies=True, extra=SHARES_ID)
 
     def ask_with_wrong_header(self, mistake: HeaderMistake) -> None:
         if mistake is HeaderMistake.WRONG_NAME:

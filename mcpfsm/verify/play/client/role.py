@@ -7,10 +7,10 @@ from ....core.vocabulary import SERVER, Json
 from ....core.wire import quote
 from ...budget import Budget
 from ...judge.answers import VERSION_ANSWER
+from ...judge.crossings import PROGRESS_RULES
 from ...judge.evidence import Evidence
 from ...judge.profile import Profile, work_of
 from ...judge.requests import SentRequest
-from ...judge.server import CANCEL_STOP
 from ...judge.unjudged import reasons_unjudged
 from ...rules import BATCH_RECEIVE, HANG
 from ...steps import Pace
@@ -79,7 +79,7 @@ class ClientRole(Role[ClientConnection]):
         if key not in self._stopped_by_cancel:
             with visit() as connection:
                 self._stopped_by_cancel[key] = _stopped_by_cancel(connection, call)
-        at_issue = "answer" if evidence.rule is CANCEL_STOP else "progress"
+        at_issue = "progress" if evidence.rule in PROGRESS_RULES else "answer"
         return at_issue in self._stopped_by_cancel[key]
 
     def describe(self, judged: Set[Rule], heard: Set[str], *, is_surveyed: bool) -> Description:
@@ -104,7 +104,7 @@ def _stopped_by_cancel(connection: ClientConnection, call: SentRequest) -> set[s
     player = Player(connection, "modern" if call.is_modern else "handshake")
     player.open()
     params = {key: value for key, value in call.params.items() if key in ("name", "arguments")}
-    control = player.so(id=102 if call.id == 101 else 101, token="new").ask(call.method, params)
+    control = player.so(id=902 if call.id == 901 else 901, token="new").ask(call.method, params)
     if control is None or not control.duration:
         return set()
     cancel_under_way(player, control)

@@ -67,7 +67,8 @@ class Survey:
         profile = self._profile
         for version in _OLDER_VERSIONS if profile.handshake_versions else ():
             if version not in self._answers:
-                self._run(version, self._fixed(checks.send_batches, checks.call_quick_tools))
+                wanted = checks.send_batches, checks.call_quick_tools, checks.visit_other_era
+                self._run(version, self._fixed(*wanted))
 
     def try_unknown_versions(self) -> None:
         if self._profile.handshake_versions:
@@ -88,7 +89,7 @@ class Survey:
         if profile.handshake_versions:
             self._skip_handshake()
         for version in newest:
-            calls = [checks.call_each_tool, checks.cancel_id_zero]
+            calls = [checks.call_quick_tools, checks.cancel_id_zero]
             self._run(version, [*calls, *checks.of_load()], capabilities={})
 
     def _fixed(self, *wanted: Check) -> list[Check]:
