@@ -1,6 +1,6 @@
 """Run the verifier on the official SDKs, and hold it to the results in docs/verify-sdks.md.
 
-python -m tests.peers.acceptance FOLDER_OF_PEERS [--record] [NAME ...]
+python -m tests.peers.acceptance FOLDER_OF_PEERS [--record] [--budget SECONDS] [NAME ...]
 """
 
 import argparse
@@ -12,8 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from mcpfsm.diagram import render
 from mcpfsm.verify import replay, verify
-from tests.verify.targets import above_advice, client_messages, listening
+from tests.verify.targets import client_messages, listening
 
 HERE = Path(__file__).parent
 REPLAYS = HERE.parents[1] / "docs" / "replays"
@@ -23,13 +24,8 @@ EVERYTHING_CALLS = {
     "trigger-long-running-operation": {"duration": 0.3, "steps": 2},
     "trigger-elicitation-request": {},
 }
-#: Races and rare orderings, which a run may miss and a replay may need many tries to show.
-RACES = {
-    "python-1": {"answer-once", "crash"},
-    **{name: {"hang"} for name in ("python-2", "fastmcp")},
-    **{f"{name}-http": {"hang"} for name in ("python-1", "python-2", "fastmcp")},
-}
-TRIES = 20
+#: What a run may miss.
+RACES = {"python-1": {"answer-once"}}
 
 
 def peers_in(folder):
@@ -51,37 +47,43 @@ def peers_in(folder):
     }
 
 
-def record(findings, folder, races):
-    """One replay for each rule. That of a race stays, if this run missed it."""
-    by_rule = {finding.rule: finding for finding in reversed(findings)}
-    for path in folder.glob("*.jsonl"):
-        if path.stem in by_rule or path.stem not in races:
-            path.unlink()
-    for finding in by_rule.values():
+def record(report, folder):
+    """Keep the shortest replay of each rule, and draw what the peer did."""
+    for finding in breaches(report):
+        path = folder / f"{finding.rule}.jsonl"
+        if path.exists() and path.read_text().count('"from": "client"') < client_messages(finding):
+            continue
+        path.unlink(missing_ok=True)
         finding.save(folder)
+    (folder / "behaviour.svg").write_bytes(render(report.diagram("dot")))
+
+
+def breaches(report):
+    """The findings above advice, related ones included."""
+    found = (each for finding in report.findings for each in (finding, *finding.related))
+    return [each for each in found if each.level != "advice"]
 
 
 def examine(name, options):
     command, calls = peers_in(options.folder.absolute())[name]
     serving = listening(command) if name.endswith("-http") else contextlib.nullcontext(command)
     with serving as target:
-        report = verify(target, calls=calls, seed=1)
-        races = RACES.get(name, set())
+        report = verify(target, calls=calls, seed=1, budget=options.budget)
         if options.record:
-            record(above_advice(report), REPLAYS / name, races)
-        recorded = {path: path.name.partition(".")[0] for path in (REPLAYS / name).glob("*.jsonl")}
-        found = {finding.rule for finding in above_advice(report)}
-        problems = [f"not found: {rule}" for rule in set(recorded.values()) - found - races]
-        problems += [f"not recorded: {rule}" for rule in found - set(recorded.values()) - races]
-        for path, rule in recorded.items():
-            tries = (replay(target, path) for _ in range(TRIES if rule in races else 1))
-            if not any(f.rule == rule for again in tries for f in above_advice(again)):
+            record(report, REPLAYS / name)
+        recorded = {path.stem: path for path in (REPLAYS / name).glob("*.jsonl")}
+        found, races = {each.rule for each in breaches(report)}, RACES.get(name, set())
+        problems = [f"not found: {rule}" for rule in recorded.keys() - found - races]
+        problems += [f"not recorded: {rule}" for rule in found - recorded.keys()]
+        for rule, path in recorded.items():
+            if rule not in {each.rule for each in breaches(replay(target, path))}:
                 problems.append(f"does not replay: {path.name}")
-    lines = [f"{name}: {report.messages} messages, {report.seconds:.0f} s"]
+    size = f"{report.messages} messages, {report.connections} connections, {report.seconds:.0f} s"
+    lines = [f"{name}: {size}{f'; {report.cut_short}' if report.cut_short else ''}"]
     for finding in report.findings:
-        mark = ", intermittent" if finding.intermittent else ""
-        size = f"{client_messages(finding)} steps{mark}"
-        lines.append(f"    {finding.level} {finding.rule} ({size}): {finding.message}")
+        for each in (finding, *finding.related):
+            size = f"{client_messages(each)} steps, {each.hits} of {each.replays}"
+            lines.append(f"    {'' if each is finding else '  also '}{each.headline} ({size})")
     print(*lines, *(f"    FAILED, {problem}" for problem in problems), sep="\n", flush=True)
     return not problems
 
@@ -91,8 +93,9 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--record", action="store_true")
+    parser.add_argument("--budget", type=float, default=120)
     options = parser.parse_intermixed_args()
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(4) as pool:
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(3) as pool:
         os.environ["NODE_PATH"] = str(options.folder.absolute() / "node_modules")
         os.environ["MEMORY_FILE_PATH"] = f"{scratch}/memory.jsonl"
         os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
