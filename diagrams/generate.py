@@ -11,7 +11,7 @@ from mcpfsm.diagram import http_diagram, render, state_diagram
 from mcpfsm.diagram.task import task_diagram
 from mcpfsm.http import HTTP_RULES, HttpRule
 from mcpfsm.trace.rules import CONNECTION_RULES
-from mcpfsm.verify.rules import SERVER_PROBES
+from mcpfsm.verify.rules import CLIENT_PROBES, SERVER_PROBES
 
 ROOT = Path(__file__).parent.parent
 
@@ -54,6 +54,11 @@ _PROBES = """\
 [`verify`](verify.md) judges these, by waiting, watching the process and comparing connections. Each
 is `advice` in any revision that is not listed.
 """
+_CLIENT_PROBES = """\
+## Rules that take a live client
+
+[`verify-client`](verify-client.md) judges these in the same way.
+"""
 _SUBJECTS = {
     "framing": "Framing",
     "handshake": "Opening and closing",
@@ -83,9 +88,10 @@ def rule_reference() -> str:
     lines += [_FAILURES, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
     for rule in CONNECTION_RULES.values():
         lines.append(f"| `{rule.id}` | {rule.summary} | {_levels(rule)} | {rule.fix} |")
-    lines += ["", _PROBES, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
-    for rule in SERVER_PROBES:
-        lines.append(f"| {_name(rule)} | {rule.summary} | {_levels(rule)} | {rule.fix} |")
+    for title, probes in ((_PROBES, SERVER_PROBES), (_CLIENT_PROBES, CLIENT_PROBES)):
+        lines += ["", title, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
+        for rule in probes:
+            lines.append(f"| {_name(rule)} | {rule.summary} | {_levels(rule)} | {rule.fix} |")
     lines.append("")
     return "\n".join(lines)
 

@@ -23,6 +23,7 @@ _COMMANDS = {
     "check": "judge a trace or a host's log",
     "diagram": "draw the state machine, or a trace as a sequence",
     "verify": "search for a message ordering that breaks a server",
+    "verify-client": "search for a message ordering that breaks a client",
 }
 
 
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
         )
         if words[:1] == [name]:
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
             command.description, command.epilog = module.__doc__, f"examples:\n{module.EXAMPLES}"
             command.set_defaults(run=module.run)
             module.add_arguments(command)

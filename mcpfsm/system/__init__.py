@@ -9,6 +9,7 @@ import sys
 if sys.platform == "win32":
     from .windows import (
         FAST_LOOP_MODULES,
+        LAUNCHER_EXECS,
         STOP_SIGNALS,
         PipeReader,
         PipeWriter,
@@ -26,10 +27,12 @@ if sys.platform == "win32":
         start_thread,
         wait_for_input,
         write_all,
+        write_launcher,
     )
 else:
     from .posix import (
         FAST_LOOP_MODULES,
+        LAUNCHER_EXECS,
         STOP_SIGNALS,
         PipeReader,
         PipeWriter,
@@ -47,10 +50,12 @@ else:
         start_thread,
         wait_for_input,
         write_all,
+        write_launcher,
     )
 
 __all__ = [
     "FAST_LOOP_MODULES",
+    "LAUNCHER_EXECS",
     "STOP_SIGNALS",
     "PipeReader",
     "PipeWriter",
@@ -68,4 +73,5 @@ __all__ = [
     "start_thread",
     "wait_for_input",
     "write_all",
+    "write_launcher",
 ]

@@ -25,6 +25,8 @@ if TYPE_CHECKING:  # The tap has no loop, and starts faster without asyncio.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 #: What `new_fast_event_loop` needs to have installed.
 FAST_LOOP_MODULES: tuple[str, ...] = ("uvloop",)
+#: Whether the program that `write_launcher` writes becomes its command, and so gets its signals.
+LAUNCHER_EXECS = True
 _USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 _FORWARDED_SIGNALS = (*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT, *_USER_SIGNALS)
 
@@ -78,6 +80,14 @@ class ProcessGroup:
 def join_command(command: Sequence[str]) -> str:
     """`command` as a user would type it, to be shown."""
     return shlex.join(command)
+
+
+def write_launcher(path: str, command: Sequence[str]) -> str:
+    """Write a program that runs `command`, and return its path, which may have gained a suffix."""
+    with open(path, "wb") as file:
+        file.write(os.fsencode(f"#!/bin/sh\nexec {shlex.join(command)}\n"))
+    os.chmod(path, 0o700)
+    return path
 
 
 def forward_signals(group: ProcessGroup, on_stop: Callable[[str], None]) -> None:

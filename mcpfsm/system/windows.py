@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGBREAK)
 FAST_LOOP_MODULES: tuple[str, ...] = ()
+LAUNCHER_EXECS = False
 
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel32.CreateJobObjectW.restype = wintypes.HANDLE
@@ -193,6 +194,13 @@ def _quote_word(word: str) -> str:
 
 def join_command(command: Sequence[str]) -> str:
     return " ".join(map(_quote_word, command))
+
+
+def write_launcher(path: str, command: Sequence[str]) -> str:
+    words = " ".join('"' + word.replace("%", "%%") + '"' for word in command)
+    with open(path + ".cmd", "w", encoding="oem") as file:
+        file.write(f"@{words}\n")
+    return path + ".cmd"
 
 
 def forward_signals(group: ProcessGroup, on_stop: Callable[[str], None]) -> None:

@@ -1,6 +1,7 @@
 """Property-based verification of an MCP peer. It needs the extra `verify`.
 
     verify(["node", "server.js"], calls={"echo": {"text": "hi"}}).check()
+    verify_client(["node", "client.js", "{server}"]).check()
 
 A run passes through five packages, each of which imports only those before it:
 
@@ -15,9 +16,22 @@ A run passes through five packages, each of which imports only those before it:
 
 from . import strategies
 from .api import replay, verify
+from .client_api import replay_client, verify_client
 from .errors import VerifyError
 from .play.client.machine import ClientMachine
+from .play.server.machine import ServerMachine
 from .reports.finding import Finding
 from .reports.report import Report
 
-__all__ = ["ClientMachine", "Finding", "Report", "VerifyError", "replay", "strategies", "verify"]
+__all__ = [
+    "ClientMachine",
+    "Finding",
+    "Report",
+    "ServerMachine",
+    "VerifyError",
+    "replay",
+    "replay_client",
+    "strategies",
+    "verify",
+    "verify_client",
+]

@@ -120,11 +120,141 @@ SERVER_PROBES: tuple[Rule, ...] = (
     *(RESULT_MATCHES, METHOD_NOT_SERVED, PAGINATION, STATELESS, EARLY_SERVICE),
 )
 
+_ERROR_HANDLING = "basic/lifecycle#error-handling"
+_SESSIONS, _WITH_SESSIONS = "basic/transports#session-management", HANDSHAKE_VERSIONS[1:]
+
+CLIENT_FAILS = Probe(
+    "client-fails",
+    summary="A client that succeeds under the plain ordering succeeds under any other legal one.",
+    fix="Accept what the server did in the steps shown. The specification allows each of them.",
+    levels=levels(must=VERSIONS),
+    section="basic/index#messages",
+    fatal=True,
+)
+CLIENT_HANGS = Probe(
+    "client-hangs",
+    summary="A client that has had every answer goes on, or exits.",
+    fix="Keep reading the server's stdout, stderr and streams, and match each message in them. "
+    "If the client is merely slow, raise --timeout.",
+    levels=levels(must=VERSIONS),
+    section="basic/index#messages",
+    timed=True,
+    fatal=True,
+)
+REPLIES = Probe(
+    "client-replies",
+    summary="A client answers each request of the server's, even while it waits for an answer.",
+    fix="Answer it under its own id, with -32601 if there is no handler for it.",
+    levels=levels(must=HANDSHAKE_VERSIONS),
+    section="basic/index#messages",
+    timed=True,
+    fatal=True,
+)
+GIVES_UP = Probe(
+    "client-gives-up",
+    summary="A client that cannot go on, as when the server is gone, stops waiting.",
+    fix="Fail the requests in flight when their answers can no longer come. "
+    "If the client has a longer timeout of its own, raise --timeout.",
+    levels=levels(should=VERSIONS),
+    section=_ERROR_HANDLING,
+    modern_section="basic/patterns/cancellation#timeouts",
+    timed=True,
+    fatal=True,
+)
+CLEAR_ERROR = Probe(
+    "clear-error",
+    summary="A client that cannot go on says why, and does not die of a bug such as a KeyError.",
+    fix="Check for an error, a missing capability and the end of the connection, and report them.",
+    levels=levels(should=HANDSHAKE_VERSIONS, advice=(MODERN,)),
+    section=f"{HANDSHAKE_VERSIONS[-1]}/{_ERROR_HANDLING}",
+)
+USABLE_VERSION = Probe(
+    "usable-version",
+    summary="A client does not go on in a version that it does not speak.",
+    fix="Compare the server's version with those that the client speaks, and leave if it is none.",
+    levels=levels(should=VERSIONS),
+    section="basic/lifecycle#version-negotiation",
+    modern_section="basic/versioning#protocol-version-negotiation",
+)
+ERA_FALLBACK = Probe(
+    "era-fallback",
+    summary="A client's fallback to initialize does not hinge on one error code.",
+    fix="Fall back on any error that is not one of 2026-07-28.",
+    levels=levels(must=(MODERN,)),
+    section="basic/transports/stdio#backward-compatibility",
+)
+TIMEOUT_CANCEL = Probe(
+    "timeout-cancels",
+    summary="A client that stops waiting for an answer cancels the request.",
+    fix="Send notifications/cancelled when a request times out.",
+    levels=levels(should=VERSIONS[1:], advice=VERSIONS[:1]),
+    section="basic/lifecycle#timeouts",
+    modern_section="basic/patterns/cancellation#timeouts",
+)
+SERVES_DECLARED = Probe(
+    "serves-declared",
+    summary="A client has a handler for each capability that it declares.",
+    fix="Handle the request, or do not declare its capability.",
+    levels=levels(should=HANDSHAKE_VERSIONS),
+    section="basic/lifecycle#capability-negotiation",
+)
+MRTR_RETRY = Probe(
+    "mrtr-retry",
+    summary="A retry has a new id, the inputs that were asked for, and the requestState unchanged.",
+    fix="Send the request again under a new id, with inputResponses and the exact requestState.",
+    levels=levels(must=(MODERN,)),
+    section="basic/patterns/mrtr#client-requirements-basic-workflow",
+)
+STOPS_SERVER = Probe(
+    "stops-server",
+    summary="A client ends a server that does not exit by itself.",
+    fix="Close its stdin, wait a bounded time, send SIGTERM, wait again, and send SIGKILL. "
+    "If the client's waits are longer than --timeout, raise that.",
+    levels=levels(should=VERSIONS),
+    section="basic/lifecycle#shutdown",
+    timed=True,
+)
+CLOSES_INPUT = Probe(
+    "closes-input",
+    summary="A client closes the server's stdin, and waits, before it signals the server.",
+    fix="Close its stdin first, and give it time to exit.",
+    levels=levels(should=VERSIONS),
+    section="basic/lifecycle#shutdown",
+)
+NEW_SESSION = Probe(
+    "http-new-session",
+    summary="A client whose session gets 404 starts a new one.",
+    fix="On 404, send initialize again, with no Mcp-Session-Id.",
+    levels=levels(must=_WITH_SESSIONS),
+    section=_SESSIONS,
+)
+SESSION_DELETE = Probe(
+    "http-session-delete",
+    summary="A client ends a session that it no longer needs.",
+    fix="Send DELETE with the Mcp-Session-Id before exiting.",
+    levels=levels(should=_WITH_SESSIONS),
+    section=_SESSIONS,
+)
+RETRY_DELAY = Probe(
+    "http-retry-delay",
+    summary="A client waits as long as a stream's retry field says before it resumes the stream.",
+    fix="Read the retry field, and wait for that many milliseconds before the GET.",
+    levels=levels(must=HANDSHAKE_VERSIONS[-1:]),
+    section="basic/transports#sending-messages-to-the-server",
+)
+
+#: The probes by which only a client is judged.
+CLIENT_PROBES: tuple[Rule, ...] = (
+    *(CLIENT_FAILS, CLIENT_HANGS, REPLIES, GIVES_UP, CLEAR_ERROR, USABLE_VERSION, ERA_FALLBACK),
+    *(TIMEOUT_CANCEL, SERVES_DECLARED, MRTR_RETRY, STOPS_SERVER, CLOSES_INPUT),
+    *(NEW_SESSION, SESSION_DELETE, RETRY_DELAY),
+)
+
 #: Every rule that a run can name, by id.
 ALL_RULES: Mapping[str, Rule] = {
     **RULES,
     **HTTP_RULES,
-    **{rule.id: rule for rule in (PING_REPLY, *SERVER_PROBES)},
+    **{rule.id: rule for rule in (PING_REPLY, *SERVER_PROBES, *CLIENT_PROBES)},
 }
 
 

@@ -97,7 +97,11 @@ class Step:
                 return message.encode(errors="surrogateescape")
             except UnicodeEncodeError:
                 return message.encode(errors="replace")
-        if self.padding and isinstance(message, dict):
+        if self.padding and isinstance(message, dict) and "result" in message:
+            result = member(message, "result")
+            meta = {**member(result, "_meta"), _PADDING_KEY: "x" * self.padding}
+            message = {**message, "result": {**result, "_meta": meta}}
+        elif self.padding and isinstance(message, dict):
             meta = {**meta_of(message), _PADDING_KEY: "x" * self.padding}
             message = with_params(message, _meta=meta)
         if self.layout is Layout.LOOSE and isinstance(message, dict):
@@ -128,7 +132,9 @@ def script_in(trace: list[Json], side: Side) -> Script:
     script: Script = []
     for stored in trace:
         record = Record.from_json(stored)
-        if script and (record.kind == "open" or script[-1].message is None):
+        # A server's part goes on after its exit, since a client may start it again.
+        has_ended = script and script[-1].message is None and side is Side.CLIENT
+        if has_ended or (script and record.kind == "open"):
             break
         if record.sender is side and record.kind in ("message", "eof"):
             script.append(_step_in(stored, record.message))

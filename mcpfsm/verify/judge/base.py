@@ -65,13 +65,15 @@ class Judge:
         """What the peer did with each input. Crashes and hangs are added once confirmed."""
         return ()
 
+    def record_of_step(self, step: Step, now: float) -> Record:
+        if step.message is None:
+            return Record("eof", PEER[self.tested], time=now)
+        exchange = len(self.script) if self.is_http else None
+        return Record("message", PEER[self.tested], step.message, now, exchange=exchange)
+
     def record_step(self, step: Step, now: float) -> list[Violation]:
         """Add a step of ours to the transcript, and return the rules that it broke."""
-        if step.message is None:
-            record = Record("eof", PEER[self.tested], time=now)
-        else:
-            record = Record("message", PEER[self.tested], step.message, now)
-            record.exchange = len(self.script) if self.is_http else None
+        record = self.record_of_step(step, now)
         self.features.append(self.features_of(step))
         self.script.append(step)
         self.inputs.append(None)

@@ -129,6 +129,8 @@ def _describe(record: Json, tested: Side) -> str:
     is_ours = record["from"] != tested
     if record.get("eof"):
         body = "(end of input)" if is_ours else "(end of output)"
+    elif record.get("partial"):
+        body = "(no message)"
     else:
         body = json.dumps(_trimmed(record.get("message", record.get("raw"))), ensure_ascii=False)
         body = body.replace("io.modelcontextprotocol/", "io/")

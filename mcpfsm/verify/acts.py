@@ -1,0 +1,82 @@
+"""What a step of the server's can be, other than a message, and what else a step says.
+
+The client leads a connection, so a step of the server's is tied to a request of the client's: its
+`extra` has `on`, the method, and `nth` from the second such request on. A request that no step
+answers gets the plain answer. So any step can be left out, and no steps are the plain ordering.
+"""
+
+from enum import StrEnum
+
+from ..core.vocabulary import Json
+from .steps import Step
+
+
+class Act(StrEnum):
+    """A step with no message. Its value completes "The server ...", in traces and reports."""
+
+    # What happens to the request.
+    WAITS = "waits"
+    DEFERS = "answers later requests first"
+    STAYS_SILENT = "stays silent"
+    EXITS = "exits"
+    DIES_MIDWAY = "dies in the middle of the answer"
+    CLOSES_OUTPUT = "closes its output"
+    FILLS_STDERR = "writes much to stderr"
+    EXPIRES = "answers 404"
+    BREAKS_STREAM = "breaks the stream"
+    SUSPENDS_STREAM = "ends the stream, to be resumed"
+
+    # Habits, which hold from then on.
+    ANSWERS_LATE = "answers though a cancel has crossed"
+    LINGERS = "outlives the end of its input"
+    IGNORES_SIGTERM = "ignores SIGTERM"
+    STREAMS = "answers on event streams"
+    OFFERS_GET = "offers a GET stream"
+    KEEPS_NO_SESSION = "issues no session id"
+    ODD_SESSION_ID = "issues a long session id with punctuation"
+    REFUSES_DELETE = "answers DELETE with 405"
+    LOWER_CASE = "writes header names in lower case"
+    CHARSET = "adds a charset to Content-Type"
+    CLOSES_CONNECTIONS = "closes each TCP connection"
+    CRLF = "ends the lines of events with CRLF"
+    COMMENTS = "puts comments between events"
+    BARE_EVENTS = "leaves out event names and optional spaces"
+    SEVERAL_LINES = "spreads an event's data over several lines"
+    EVENT_IDS = "gives events ids, and begins with an empty one"
+
+
+STDIO_HABITS = (Act.LINGERS, Act.IGNORES_SIGTERM)
+EVENT_HABITS = (Act.CRLF, Act.COMMENTS, Act.BARE_EVENTS, Act.SEVERAL_LINES, Act.EVENT_IDS)
+HTTP_HABITS = (
+    *(Act.STREAMS, Act.OFFERS_GET, Act.KEEPS_NO_SESSION, Act.ODD_SESSION_ID, Act.REFUSES_DELETE),
+    *(Act.LOWER_CASE, Act.CHARSET, Act.CLOSES_CONNECTIONS, *EVENT_HABITS),
+)
+HABITS = frozenset({Act.ANSWERS_LATE, *STDIO_HABITS, *HTTP_HABITS})
+#: After these the server is gone.
+DEPARTURES = frozenset({Act.EXITS, Act.DIES_MIDWAY, Act.CLOSES_OUTPUT})
+#: After these the request's answer does not come by the way that the client is waiting on.
+LOSSES = DEPARTURES | {Act.EXPIRES, Act.BREAKS_STREAM, Act.SUSPENDS_STREAM}
+
+# The keys of a step's `extra`.
+ON, NTH, ACT = "on", "nth", "server"
+#: Says what about the message gives a client a good reason to stop.
+OBSTACLE = "obstacle"
+OLDER_ERA, NEWER_ERA = "no 2026-07-28", "no handshake"
+NO_COMMON_VERSION = "a version that nobody speaks"
+#: The message breaks a rule on purpose.
+BREACH = "breach"
+#: On HTTP, it goes on the GET stream and not on the request's own.
+ON_GET = "on the GET stream"
+
+
+def act_of(step: Step) -> Act | None:
+    return next((act for act in Act if act == step.extra.get(ACT)), None)
+
+
+def anchor(method: str, nth: int) -> Json:
+    return {ON: method} if nth == 1 else {ON: method, NTH: nth}
+
+
+def is_obstacle(step: Step) -> bool:
+    """Whether a sound client may be unable to do its work after this step."""
+    return OBSTACLE in step.extra or act_of(step) in LOSSES | {Act.STAYS_SILENT}

@@ -1,0 +1,1 @@
+"""What a client is to blame for in one run of its command."""

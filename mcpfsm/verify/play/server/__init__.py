@@ -1,0 +1,1 @@
+"""Playing the server, against a client under test."""

@@ -1,0 +1,114 @@
+"""The server's role, in which a client is tested."""
+
+from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import suppress
+
+from attrs import evolve
+
+from ....core.rules.base import Rule
+from ....core.vocabulary import CLIENT, Json
+from ...acts import HABITS, NTH, OBSTACLE, OLDER_ERA, ON, ON_GET, act_of, is_obstacle
+from ...budget import Budget
+from ...errors import Unreachable, VerifyError
+from ...judge.client.profile import ClientProfile, key_of
+from ...judge.client.unjudged import reasons_unjudged
+from ...judge.evidence import Evidence
+from ...steps import Layout, Pace, Script, Step
+from ..connection import WaitsInFull
+from ..role import Description, Role, Simplifier, Visit
+from .answers import Answers
+from .connection import ServerConnection
+from .http import HttpConnection
+from .machine import ServerMachine
+from .stdio import StdioConnection
+from .survey import Survey
+
+
+class ServerSimplifier(Simplifier):
+    def opening(self, script: Script) -> set[int]:
+        return {i for i, step in enumerate(script) if step.extra.get(OBSTACLE) == OLDER_ERA}
+
+    def guesses(self, script: Script, subject: int) -> Iterable[set[int]]:
+        def request_of(index: int) -> tuple[object, object]:
+            return script[index].extra.get(ON), script[index].extra.get(NTH)
+
+        indices = range(len(script))
+        lasting = {i for i in indices if act_of(script[i]) in HABITS or is_obstacle(script[i])}
+        yield {subject}
+        yield lasting | {subject}
+        yield lasting | {i for i in indices if request_of(i) == request_of(subject)}
+
+    def simplifications(self) -> Sequence[Callable[[Step], Step]]:
+        return (
+            lambda step: evolve(step, padding=0),
+            lambda step: evolve(step, split=False),
+            lambda step: evolve(step, layout=Layout.COMPACT),
+            lambda step: evolve(step, pace=Pace.PROMPT),
+            lambda step: evolve(step, extra={k: v for k, v in step.extra.items() if k != ON_GET}),
+        )
+
+
+class ServerRole(Role[ServerConnection]):
+    tested, machine, simplifier = CLIENT, ServerMachine, ServerSimplifier()
+
+    def __init__(
+        self, command: Sequence[str], answers: Answers, timeout: float, *, is_http: bool
+    ) -> None:
+        self._command, self._answers, self._is_http = command, answers, is_http
+        self._profile = ClientProfile(timeout)
+        self.timeout = timeout
+
+    @property
+    def startup(self) -> float:
+        return self._profile.startup
+
+    @property
+    def is_usable(self) -> bool:
+        return self._profile.succeeds or self._profile.is_at_fault
+
+    def connect(self, budget: Budget, waits_in_full: WaitsInFull) -> ServerConnection:
+        kind = HttpConnection if self._is_http else StdioConnection
+        return kind(self._command, self._profile, self._answers, budget, waits_in_full)
+
+    def survey(self, visit: Visit[ServerConnection], *, with_fixed_pass: bool) -> None:
+        survey = Survey(self._profile, visit, is_http=self._is_http)
+        survey.introduce()
+        if with_fixed_pass:
+            survey.play_fixed_pass()
+
+    def notes_on(self, evidence: Evidence) -> Json:
+        return {"transport": self._transport}
+
+    def prepare_replay(self, visit: Visit[ServerConnection], notes: Sequence[Json]) -> None:
+        for each in notes:
+            if "transport" not in each:
+                raise VerifyError("only a trace that verify-client has saved can be replayed")
+            if each["transport"] != self._transport:
+                raise VerifyError(f"a trace was not saved on {self._transport}, as this command is")
+        with suppress(Unreachable):  # It fails on a fault, which the replay is to show.
+            self.survey(visit, with_fixed_pass=False)
+
+    def passes_control(self, evidence: Evidence, visit: Visit[ServerConnection]) -> bool:
+        """Whether the client gets past the obstacles when nothing else is awkward."""
+        obstacles, overcomes = evidence.control, self._profile.overcomes
+        assert isinstance(obstacles, list)
+        if (key := key_of(obstacles)) not in overcomes:
+            with visit() as connection:
+                connection.play(Step(step.message, extra=step.extra) for step in obstacles)
+            overcomes.setdefault(key, False)
+        return overcomes[key]
+
+    def describe(self, judged: Set[Rule], heard: Set[str], *, is_surveyed: bool) -> Description:
+        profile = self._profile
+        return Description(
+            name=profile.name,
+            versions=sorted(profile.versions),
+            unjudged=reasons_unjudged(
+                judged, heard, profile, is_http=self._is_http, is_surveyed=is_surveyed
+            ),
+            warnings=[],
+        )
+
+    @property
+    def _transport(self) -> str:
+        return "HTTP" if self._is_http else "stdio"

@@ -1,0 +1,275 @@
+"""The plain ordering, and then the fixed pass: each thing that a server can do, once.
+
+An ordering is a function that is called at each of the client's requests. Each costs a run of the
+client, so the harmless steps go many to a run, and the orderings that have to wait come last.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeAlias
+
+from ....core.methods import LISTEN_FILTERS, MAY_NEED_INPUT
+from ....core.violation import Level
+from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, INVALID_PARAMS
+from ...acts import EVENT_HABITS, STDIO_HABITS, Act
+from ...errors import Unreachable, VerifyError
+from ...judge.client.profile import ClientProfile
+from ...judge.client.sessions import OPENING_METHODS
+from ...judge.stderr import first_error
+from ...messages import UNKNOWN_VERSION
+from ...steps import Layout, Pace, Step
+from ...strategies import AWKWARD_IDS
+from ..role import Visit
+from .connection import MOST_REQUESTS, ServerConnection
+from .player import AWKWARD_TEXT, FEWER_CAPABILITIES, LARGE, QUESTIONS, ServerPlayer
+
+Ordering: TypeAlias = Callable[[ServerPlayer], object]
+
+_JOINED = Step(None, Pace.JOINED)
+_BURST, _MOST_DEFERRED = 60, 4
+_HEADER_HABITS = Act.LOWER_CASE, Act.CHARSET, Act.ODD_SESSION_ID, Act.REFUSES_DELETE
+
+
+class Survey:
+    def __init__(
+        self, profile: ClientProfile, visit: Visit[ServerConnection], *, is_http: bool
+    ) -> None:
+        self._profile, self._visit, self._is_http = profile, visit, is_http
+
+    def introduce(self) -> None:
+        """Raises `VerifyError` unless the client does its work under the plain ordering."""
+        profile = self._profile
+        plain = run = self._play(_nothing)
+        if self._is_http and plain.judge.requests and not _has_succeeded(plain):
+            # JSON is only our choice of what is plain. A client has to take either.
+            run = self._play(lambda player: player.act(Act.STREAMS, Act.OFFERS_GET))
+        if not _has_succeeded(run):
+            is_at_fault = any(e.level is not Level.ADVICE for e in plain.judge.evidence.values())
+            profile.is_at_fault = is_at_fault
+            raise (Unreachable if is_at_fault else VerifyError)(_why_unusable(plain))
+        profile.startup, profile.longest_pause = run.first_heard or 0.0, run.longest_pause
+        profile.methods = [request.method for request in run.judge.requests]
+        profile.work = Counter(request.work for request in run.judge.requests)
+        profile.opens_modern, profile.succeeds = run.judge.requests[0].is_modern, True
+        if run is not plain:
+            self._play(_nothing)
+        if profile.opens_modern:
+            older = self._play(ServerPlayer.lack_modern_era)
+            profile.falls_back = any(session.offer for session in older.judge.sessions)
+
+    def play_fixed_pass(self) -> None:
+        profile = self._profile
+        if profile.opens_modern:
+            self._play_all(self._harmless(is_modern=True), is_modern=True)
+        if profile.falls_back or not profile.opens_modern:
+            self._play_all(self._harmless(is_modern=False), is_modern=False)
+            self._play_all(self._handshake_obstacles(), is_modern=False)
+        if profile.opens_modern:
+            self._play_all(self._modern_obstacles(), is_modern=True)
+        # These depend little on the era, so they are played in the older that the client speaks.
+        is_modern = profile.opens_modern and not profile.falls_back
+        self._play_all(self._losses(), is_modern=is_modern)
+        self._play_all(self._variations(is_modern=is_modern), is_modern=is_modern)
+
+    def _play_all(self, orderings: Iterable[Ordering], *, is_modern: bool) -> None:
+        for ordering in orderings:
+            self._play(ordering if is_modern else partial(_with_handshake, ordering))
+
+    def _play(self, ordering: Ordering) -> ServerConnection:
+        with self._visit() as connection:
+            player = ServerPlayer(connection)
+            seen = set()  # A request comes again once it has been deferred or resumed.
+            while request := connection.advance():
+                if request not in seen:
+                    seen.add(request)
+                    ordering(player)
+        return connection
+
+    def _harmless(self, *, is_modern: bool) -> Iterator[Ordering]:
+        yield _notify
+        if not is_modern:
+            yield _ask
+        yield _write_awkwardly
+        yield _defer
+        if self._is_http:
+            yield _with(_notify, Act.STREAMS, Act.OFFERS_GET, *EVENT_HABITS, *_HEADER_HABITS)
+
+    def _handshake_obstacles(self) -> Iterator[Ordering]:
+        yield ServerPlayer.name_unknown_version
+        yield lambda player: player.declare(FEWER_CAPABILITIES[0])
+        yield lambda player: player.counter_offer(HANDSHAKE_VERSIONS[-2])
+        if self._is_http:
+            yield _at_work(lambda player: player.act(Act.EXPIRES))
+
+    def _modern_obstacles(self) -> Iterator[Ordering]:
+        yield ServerPlayer.name_unknown_version
+        yield _once(ServerPlayer.require_input, *MAY_NEED_INPUT)
+        yield lambda player: player.lack_modern_era(INVALID_PARAMS)
+
+    def _losses(self) -> Iterator[Ordering]:
+        yield _at_work(lambda player: player.act(Act.EXITS))
+        yield _at_work(ServerPlayer.fail)
+        if self._is_http:
+            yield _at_work(lambda player: player.act(Act.BREAKS_STREAM))
+        else:
+            yield _at_work(lambda player: player.act(*STDIO_HABITS))
+        yield _at_work(lambda player: player.act(Act.STAYS_SILENT))
+
+    def _variations(self, *, is_modern: bool) -> Iterator[Ordering]:
+        yield _at_work(_flood)
+        if not self._profile.outwaits_timeout:
+            yield _at_work(lambda player: player.act(Act.ANSWERS_LATE, Act.STAYS_SILENT))
+        if not (self._profile.outwaits_timeout or is_modern):
+            yield _once(lambda player: player.act(Act.STAYS_SILENT), "initialize")
+        if self._is_http:
+            yield _with(_write_awkwardly, Act.STREAMS, Act.KEEPS_NO_SESSION, Act.CLOSES_CONNECTIONS)
+            yield _with(_nothing, *_HEADER_HABITS)
+        yield lambda player: player.declare(FEWER_CAPABILITIES[2])
+        yield _at_work(lambda player: player.act(Act.DIES_MIDWAY))
+        if is_modern:
+            return
+        yield lambda player: player.name_unknown_version(UNKNOWN_VERSION)
+        yield _once(ServerPlayer.fail, "initialize")
+        yield _once(lambda player: player.act(Act.EXITS), "initialize")
+        if self._is_http:
+            yield _at_work(lambda player: player.act(Act.SUSPENDS_STREAM))
+        yield _at_work(_ask_undeclared)
+        yield _ping_in_batch
+
+
+def _has_succeeded(run: ServerConnection) -> bool:
+    return bool(run.judge.requests) and run.ended is not None and not run.ended.failed
+
+
+def _why_unusable(run: ServerConnection) -> str:
+    requests = run.judge.requests
+    if run.ended is None:
+        if len(requests) > MOST_REQUESTS:
+            return f"the client sent over {MOST_REQUESTS} requests in one run. Give it less to do"
+        when = "after its last answer" if requests else "and sent no request"
+        return f"the client did not exit {when}. It has to do its work and exit, unattended"
+    stderr, _ = first_error(run.ended.stderr)
+    if requests:
+        what = "under the plain ordering. If it needs results of its own, give them with --result"
+    else:
+        what = "and sent no request"
+    return f"the client {run.ended.how} {what}" + f". Its stderr:\n{stderr}" * bool(stderr)
+
+
+# Ways to combine orderings.
+
+
+def _nothing(player: ServerPlayer) -> None:
+    pass
+
+
+def _with_handshake(ordering: Ordering, player: ServerPlayer) -> None:
+    if player.request.is_modern:
+        player.lack_modern_era()
+    else:
+        ordering(player)
+
+
+def _with(ordering: Ordering, *habits: Act) -> Ordering:
+    return lambda player: (player.act(*habits), ordering(player))
+
+
+def _once(ordering: Ordering, *methods: str) -> Ordering:
+    """At the first request with one of these methods."""
+
+    def play(player: ServerPlayer) -> None:
+        requests = player.connection.judge.requests
+        first = next((each for each in requests if each.method in methods), None)
+        if player.request is first:
+            ordering(player)
+
+    return play
+
+
+def _at_work(ordering: Ordering) -> Ordering:
+    """At the client's first call of a tool or, if it makes none, at its first other request."""
+
+    def play(player: ServerPlayer) -> None:
+        work = [each for each in player.profile.methods if each not in OPENING_METHODS]
+        methods = ["tools/call"] if "tools/call" in work else work[:1] or OPENING_METHODS
+        _once(ordering, *methods)(player)
+
+    return play
+
+
+# The orderings.
+
+
+def _is_early(player: ServerPlayer) -> bool:
+    """A change may make the client ask again, and that is not to go on for ever."""
+    return player.request.nth == 1
+
+
+def _notify(player: ServerPlayer) -> None:
+    if _is_early(player):
+        player.log()
+        player.report_progress(0)
+        player.so(_JOINED).report_progress(0.5, total=1, message=AWKWARD_TEXT)
+        _at_work(_announce)(player)
+        player.answer()
+        player.so(_JOINED).log()
+
+
+def _announce(player: ServerPlayer) -> None:
+    player.log("emergency", {"a": [1, None]})
+    player.notify_unknown()
+    for method in LISTEN_FILTERS:
+        player.announce(method)
+
+
+def _ask(player: ServerPlayer) -> None:
+    if player.is_opening:
+        player.ask("ping")
+        player.answer()
+        player.ask("ping")
+    elif _is_early(player):
+        player.ask("ping", id=player.request.message["id"])
+        _at_work(_ask_everything)(player)
+
+
+def _ask_everything(player: ServerPlayer) -> None:
+    player.ask_unknown()
+    for method in player.declared_questions():
+        player.ask(method, QUESTIONS[method])
+    player.ask_and_cancel(next(iter(player.declared_questions()), "ping"))
+    for each in AWKWARD_IDS:
+        player.so(_JOINED).ask("ping", id=each)
+
+
+def _ask_undeclared(player: ServerPlayer) -> None:
+    for method in QUESTIONS:
+        player.ask_undeclared(method)
+
+
+def _write_awkwardly(player: ServerPlayer) -> None:
+    if _is_early(player):
+        if not player.is_opening:
+            player.so(Step(None, layout=Layout.LOOSE)).log(data=AWKWARD_TEXT)
+        padding = 0 if player.is_opening else LARGE
+        player.so(Step(None, Pace.JOINED, split=True, padding=padding)).answer_with_more()
+
+
+def _defer(player: ServerPlayer) -> None:
+    if player.is_first:
+        player.act(Act.WAITS)
+    elif not player.is_opening and player.request.nth <= _MOST_DEFERRED:
+        player.act(Act.DEFERS)
+
+
+def _flood(player: ServerPlayer) -> None:
+    player.act(Act.FILLS_STDERR, Act.WAITS)
+    for _ in range(_BURST):
+        player.so(_JOINED).log()
+    for _ in range(0 if player.request.is_modern else _BURST):
+        player.so(_JOINED).ask("ping")
+
+
+def _ping_in_batch(player: ServerPlayer) -> None:
+    player.counter_offer(BATCHING_VERSION)
+    _at_work(ServerPlayer.ping_in_batch)(player)

@@ -1,0 +1,1 @@
+"""Running a client, and being the server that it connects to."""

@@ -1,0 +1,301 @@
+"""A client with no dependencies that is sound, or has the one fault that it is asked for.
+
+python faulty_client.py SERVER_OR_URL [FAULT ...]
+
+"modern" is no fault: it opens with server/discover. "patient" has no timeout and no grace period.
+"""
+
+import http.client
+import itertools
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from urllib.parse import urlsplit
+
+TARGET, *FAULTS = sys.argv[1:]
+TIMEOUT = 600 if "patient" in FAULTS else float(os.environ.get("CLIENT_TIMEOUT", 2))
+MODERN, VERSIONS = "2026-07-28", ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+INFO = {"name": "faulty", "version": "1"}
+CAPABILITIES = {"roots": {}}
+inbox = queue.Queue()
+
+
+class Failure(Exception):
+    pass
+
+
+class Expired(Failure):
+    pass
+
+
+class Refused(Failure):
+    pass
+
+
+def in_thread(work, *arguments):
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+class Stdio:
+    def __init__(self):
+        stderr = subprocess.PIPE if "unread-stderr" in FAULTS else subprocess.DEVNULL
+        self.process = subprocess.Popen(
+            [TARGET], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, bufsize=0
+        )
+        in_thread(self.read)
+
+    def read(self):
+        held = b""
+        while data := self.process.stdout.read(65536):
+            *lines, held = (held + data).split(b"\n")
+            if "one-message-a-read" in FAULTS:
+                lines = lines[:1]
+            if "whole-lines" in FAULTS and held:
+                inbox.put(Failure("not JSON"))
+            for line in lines:
+                inbox.put(json.loads(line))
+        if "ignores-eof" not in FAULTS:
+            inbox.put(None if "none-at-eof" in FAULTS else Failure("the server is gone"))
+
+    def send(self, message, version):
+        try:
+            self.process.stdin.write(json.dumps(message).encode() + b"\n")
+        except OSError:
+            raise Failure("the server is gone") from None
+
+    def close(self, version):
+        if "kills-at-once" in FAULTS:
+            self.process.kill()
+            self.process.wait()
+        self.process.stdin.close()
+        if "leaves-server" in FAULTS:
+            return
+        for stop in (self.process.terminate, self.process.kill):
+            try:
+                self.process.wait(600 if "waits-for-ever" in FAULTS else min(TIMEOUT, 2) / 4)
+            except subprocess.TimeoutExpired:
+                stop()
+        self.process.wait()
+
+
+class Http:
+    session = None
+
+    def open(self, verb, headers, body=None):
+        url = urlsplit(TARGET)
+        connection = http.client.HTTPConnection(url.hostname, url.port)
+        if self.session and "no-session-id" not in FAULTS:
+            headers = {**headers, "Mcp-Session-Id": self.session}
+        connection.request(verb, url.path, body, headers)
+        self.last = connection.sock
+        return connection
+
+    def headers(self, version):
+        accept = "application/json" + ", text/event-stream" * ("accepts-json" not in FAULTS)
+        headers = {"Accept": accept, "Content-Type": "application/json"}
+        if version and "no-version-header" not in FAULTS:
+            headers["MCP-Protocol-Version"] = VERSIONS[0] if "offered-header" in FAULTS else version
+        return headers
+
+    def send(self, message, version):
+        headers, is_request = self.headers(version), "method" in message and "id" in message
+        if version == MODERN and "no-method-header" not in FAULTS:
+            headers["Mcp-Method"] = message["method"]
+            if name := message["params"].get("name"):
+                headers["Mcp-Name"] = name
+        try:
+            connection = self.open("POST", headers, json.dumps(message))
+            if not is_request:
+                connection.getresponse().read()
+                return
+        except (OSError, http.client.HTTPException):
+            raise Failure("the server is gone") from None
+        in_thread(self.read, connection, version)
+
+    def read(self, connection, version):
+        try:
+            reply = connection.getresponse()
+            if reply.status == 404 and self.session:
+                inbox.put(Expired("the session has ended"))
+                return
+            self.session = reply.getheader("Mcp-Session-Id", self.session)
+            if reply.getheader("Content-Type").startswith("application/json"):
+                inbox.put(json.loads(reply.read()))
+            elif "json-only" in FAULTS or not self.read_events(reply, version):
+                raise OSError
+        except (OSError, ValueError, http.client.HTTPException):
+            if "ignores-eof" not in FAULTS:
+                inbox.put(Failure("the reply broke off"))
+
+    def read_events(self, reply, version):
+        data, fields = [], {}
+        for line in reply:
+            name, _, value = line.rstrip(b"\r\n").partition(b":")
+            if name == b"data":
+                data = [value] if "last-data-line" in FAULTS else [*data, value]
+            elif name:
+                fields[name] = value.strip().decode()
+            elif not line.strip():
+                text, data = b"\n".join(data).strip(), []
+                if text:
+                    inbox.put(message := json.loads(text))
+                    if isinstance(message, dict) and "method" not in message:
+                        return True
+        if b"retry" not in fields:
+            return False
+        time.sleep(0 if "resumes-at-once" in FAULTS else int(fields[b"retry"]) / 1000)
+        headers = {**self.headers(version), "Last-Event-ID": fields[b"id"]}
+        return self.read_events(self.open("GET", headers).getresponse(), version)
+
+    def close(self, version):
+        if self.session and "no-delete" not in FAULTS:
+            try:
+                self.open("DELETE", self.headers(version)).getresponse()
+            except (OSError, http.client.HTTPException):
+                return
+
+
+class Client:
+    def __init__(self):
+        self.link = Http() if "://" in TARGET else Stdio()
+        self.ids, self.version, self.answers = itertools.count(1), None, {}
+
+    def send(self, **message):
+        self.link.send({"jsonrpc": "2.0", **message}, self.version)
+
+    def open(self):
+        if "modern" in FAULTS:
+            self.version = MODERN
+            try:
+                self.capabilities = self.request("server/discover")["capabilities"]
+                return
+            except Refused as refusal:
+                code = refusal.args[0]["code"]
+                if code == -32022 or ("one-code" in FAULTS and code != -32601):
+                    raise
+        self.shake_hands()
+
+    def shake_hands(self):
+        self.version = self.link.session = None
+        offer = {"protocolVersion": VERSIONS[0], "capabilities": CAPABILITIES, "clientInfo": INFO}
+        result = self.request("initialize", offer)
+        if result["protocolVersion"] not in VERSIONS and "any-version" not in FAULTS:
+            raise Failure("no common version")
+        self.version, self.capabilities = result["protocolVersion"], result["capabilities"]
+        if "no-initialized" not in FAULTS:
+            self.send(method="notifications/initialized")
+
+    def start(self, method, params=None):
+        if self.version == MODERN:
+            meta = {"protocolVersion": MODERN, "clientCapabilities": CAPABILITIES}
+            meta = {**meta, "clientInfo": INFO}
+            meta = {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}
+            params = {**(params or {}), "_meta": meta}
+        request_id = 1 if "same-id" in FAULTS else next(self.ids)
+        self.send(id=request_id, method=method, params=params or {})
+        return request_id
+
+    def wait(self, request_id, method):
+        deadline = time.monotonic() + TIMEOUT
+        while request_id not in self.answers:
+            try:
+                message = inbox.get(timeout=max(0, deadline - time.monotonic()))
+            except queue.Empty:
+                self.give_up(request_id, method)
+                raise TimeoutError(f"{method} timed out") from None
+            if isinstance(message, Failure):
+                raise message
+            self.receive(message, request_id)
+        answer = self.answers.pop(request_id)
+        if "error" in answer and "assumes-result" not in FAULTS:
+            raise Refused(answer["error"])
+        return answer["result"]
+
+    def give_up(self, request_id, method):
+        if "no-cancel" in FAULTS or (method == "initialize" and "cancels-opening" not in FAULTS):
+            return
+        self.cancelled = request_id
+        if self.version == MODERN and isinstance(self.link, Http):
+            self.link.last.shutdown(2)
+        else:
+            self.send(method="notifications/cancelled", params={"requestId": request_id})
+
+    def receive(self, message, awaited):
+        if isinstance(message, list):
+            replies = [{"jsonrpc": "2.0", **self.reply_to(each)} for each in message]
+            if "no-batches" not in FAULTS:
+                self.link.send(replies, self.version)
+        elif "method" not in message or ("id-alone" in FAULTS and message.get("id") == awaited):
+            if "late-answer" in FAULTS and message["id"] == getattr(self, "cancelled", None):
+                raise RuntimeError("an answer to no request")
+            self.answers[awaited if "in-order" in FAULTS else message["id"]] = message
+        elif message.get("id") if "id-zero" in FAULTS else "id" in message:
+            if reply := self.reply_to(message):
+                self.send(**reply)
+        elif "early-log" in FAULTS and self.version is None:
+            raise RuntimeError("a notification before the handshake")
+
+    def reply_to(self, request):
+        reply = {"id": str(request["id"]) if "string-ids" in FAULTS else request["id"]}
+        if request["method"] == "ping" and "refuses-ping" not in FAULTS:
+            return {**reply, "result": {}}
+        if request["method"] == "roots/list" and "no-roots" not in FAULTS:
+            return {**reply, "result": {"roots": []}}
+        if "ignores-unknown" not in FAULTS:
+            return {**reply, "error": {"code": -32601, "message": "Method not found"}}
+        return None
+
+    def request(self, method, params=None):
+        try:
+            result = self.wait(self.start(method, params), method)
+        except Expired:
+            if "no-new-session" in FAULTS:
+                raise
+            self.shake_hands()
+            result = self.wait(self.start(method, params), method)
+        if result.get("resultType") != "input_required":
+            return result
+        retry = {key: params[key] for key in ("name", "arguments") if key in params}
+        retry["inputResponses"] = {key: {"roots": []} for key in result.get("inputRequests", ())}
+        if state := result.get("requestState"):
+            retry["requestState"] = state.strip() if "trims-state" in FAULTS else state
+        return self.request(method, retry)
+
+    def offers(self, capability):
+        return capability in self.capabilities or "ignores-capabilities" in FAULTS
+
+    def work(self):
+        if self.offers("tools"):
+            tools = self.request("tools/list")["tools"]
+            try:
+                result = self.request("tools/call", {"name": tools[0]["name"], "arguments": {}})
+                if "needs-42" in FAULTS and result.get("structuredContent") != {"answer": 42}:
+                    raise Failure("that is not the answer")
+            except TimeoutError:
+                pass
+        kinds = [kind for kind in ("resources", "prompts") if self.offers(kind)]
+        try:
+            for kind, request_id in [(kind, self.start(f"{kind}/list")) for kind in kinds]:
+                print(self.wait(request_id, kind)[kind])
+        except Expired:
+            if "no-new-session" not in FAULTS:
+                self.shake_hands()
+            raise
+
+
+def main():
+    client = Client()
+    try:
+        client.open()
+        client.work()
+    except (Failure, TimeoutError) as failure:
+        sys.exit(f"cannot go on: {failure}")
+    finally:
+        client.link.close(client.version)
+
+
+main()
