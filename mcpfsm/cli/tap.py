@@ -8,12 +8,10 @@ import argparse
 import os
 from contextlib import suppress
 
-from ..core.observer import Observer
 from ..system import exit_like_child
-from ..trace.checker import likeness
 from ..trace.record import Record
 from ..trace.recorder import Recorder
-from ..trace.tap import tap
+from ..trace.tap import LiveJudge, tap
 from .common import complain
 from .findings import describe
 
@@ -40,14 +38,12 @@ def run(options: argparse.Namespace) -> int:
     recorder = Recorder(os.path.expanduser(options.output), cannot_write)
     if recorder.path.name != os.path.basename(options.output):
         say(f"{options.output} has an earlier recording, so this one goes to {recorder.path}")
-    observer, reported = Observer(midway=False), set()
+    judge = LiveJudge()
 
     def on_record(record: Record) -> None:
         recorder.write(record)
-        for violation in record.show_to(observer):
-            if (key := likeness(violation)) not in reported:
-                reported.add(key)
-                say(describe(str(recorder.path), violation))
+        for violation in judge.new_violations(record):
+            say(describe(str(recorder.path), violation))
 
     try:
         status = tap(options.command, on_record)

@@ -112,7 +112,7 @@ def test_inspect_needs_no_console_and_serve_takes_a_path_with_a_drive():
 
 
 def verify(*target, cwd):
-    command = [*MCPFSM, "verify", "--json", "--budget", "2", "--timeout", "60", *target]
+    command = [*MCPFSM, "verify", "--json", "--budget", "12", "--timeout", "60", *target]
     done = subprocess.run(command, input=b"", capture_output=True, cwd=cwd)
     assert done.returncode in (0, 1), done.stderr
     return [f["rule"] for f in json.loads(done.stdout)["findings"] if f["level"] == "must"]

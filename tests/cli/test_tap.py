@@ -8,8 +8,9 @@ import pytest
 
 from mcpfsm import Side
 from mcpfsm.trace import Record, read, recorder
+from mcpfsm.trace.tap import LiveJudge
 from tests.aio.support import posix_only, python
-from tests.wire import MCPFSM, lines, request
+from tests.wire import INITIALIZED, MCPFSM, agreed, initialize, lines, request, result
 
 PING = lines(request(1, "ping"))
 ECHO = "import shutil, sys; shutil.copyfileobj(sys.stdin.buffer.raw, sys.stdout.buffer)"
@@ -146,3 +147,14 @@ def test_a_fifo_whose_reader_stops_ends_the_recording(tmp_path, monkeypatch):
         for _ in range(20):
             stalled.write(Record("message", Side.CLIENT, request(1, "ping", text="x" * 100_000)))
     assert [error.strerror for error in errors] == ["Its reader does not keep up"]
+
+
+@pytest.mark.parametrize(("span", "rules"), [(100, ["id-fresh"]), (6, []), (7, [])])
+def test_old_ids_are_forgotten_with_no_false_finding(span, rules):
+    client, server = Side.CLIENT, Side.SERVER
+    traffic = [(client, initialize(capabilities={})), (server, agreed()), (client, INITIALIZED)]
+    for id in (1, 2, 3, 4, 5, 6, 1, 2):
+        traffic += [(client, request(id, "ping")), (server, result(id))]
+    judge = LiveJudge(span)
+    found = [judge.new_violations(Record("message", *each)) for each in traffic]
+    assert [violation.rule for violations in found for violation in violations] == rules
