@@ -166,3 +166,16 @@ def test_a_host_that_sleeps_until_the_deadline_misses_nothing():
     worker.wait(101)
     told = [type(event).__name__ for event, _ in worker.events if not isinstance(event, Request)]
     assert (told, worker.endpoint.deadline) == (["Ready", "Failed", "Closed"], None)
+
+
+def test_a_question_that_outlasts_its_call_still_gets_its_answer():
+    worker = Worker()
+    session = open_session(worker)
+    worker.send("POST", call("ask"), session)
+    (delivery,) = worker.calls
+    asked = delivery.dispatcher.request("roots/list", related=delivery.event)
+    worker.respond(delivery, {"content": []})
+    worker.wait(30)
+    worker.send("POST", {"jsonrpc": "2.0", "id": asked, "result": {"roots": []}}, session)
+    worker.wait(0)
+    assert (worker.events[-1][0].result, worker.endpoint.channels()) == ({"roots": []}, [])

@@ -5,7 +5,7 @@ What is expected comes from the statuses that clients saw, never from the endpoi
 
 import json
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -19,6 +19,8 @@ from tests.http.harness import INITIALIZED, call, cancel, request
 IDLE = 100
 NAMES = ("a", "b")
 WORKERS, INDEX = st.sampled_from(NAMES), st.integers(0, 7)
+ACTS = st.sampled_from(["finish", "cancel", "ask"])
+SOME_WORKERS = st.sampled_from([("a",), ("b",), ("a", "b"), ("b", "a")])
 
 
 @dataclass(eq=False)
@@ -39,7 +41,8 @@ class Sent:
     worker: Worker
     id: int
     after_the_end: bool
-    question: tuple = field(default=())
+    #: The delivery that a cancel names, or the id that an answer does.
+    about: object
 
 
 class TwoWorkers(RuleBasedStateMachine):
@@ -50,7 +53,7 @@ class TwoWorkers(RuleBasedStateMachine):
             getattr(lifecycle, f"on_enter_{state}")(
                 lambda event, state=state: self.fired.update([(state, event.model.id)])
             )
-        config = ServerConfig("test", "1", CAPABILITIES, lifecycle=lifecycle, request_timeout=1e6)
+        config = ServerConfig("test", "1", CAPABILITIES, lifecycle=lifecycle)
         self.store = SharedStore(IDLE, 10, self.clock)
         self.workers = {name: Worker(self.clock, config, worker_name=name) for name in NAMES}
         #: For each worker, the calls that have not reached the store, and the replies on their way.
@@ -59,26 +62,28 @@ class TwoWorkers(RuleBasedStateMachine):
 
     # Clients.
 
-    @initialize(confirm=st.booleans())
-    def start(self, confirm):
-        self.open("a", confirm)
+    @initialize(confirm_on=SOME_WORKERS, how=st.none() | ACTS, name=WORKERS)
+    def start(self, confirm_on, how, name):
+        self.open("a", confirm_on, settle=how is not None)
+        if how is not None:
+            self.act_on_call(0, name, how)
 
     @precondition(lambda self: sum(s.key in self.store.snapshots for s in self.sessions) < 2)
-    @rule(name=WORKERS, confirm=st.booleans())
-    def open(self, name, confirm):
+    @rule(name=WORKERS, confirm_on=SOME_WORKERS, settle=st.booleans())
+    def open(self, name, confirm_on, settle):
+        """It goes on to a call, or few runs would get as far as one."""
         self.settle()
         before = set(self.store.snapshots)
         reply = self.workers[name].send("POST", harness.initialize(), principal="ada")
         self.settle()
         (key,) = set(self.store.snapshots) - before
         self.sessions.append(Session({"mcp-session-id": reply.headers["mcp-session-id"]}, key))
-        if confirm:
-            self._send("confirm", name, self.sessions[-1])
-            self.settle()
+        self.send("confirm", confirm_on, 0, False)
+        self.send("call", [name], 0, settle)
 
     @rule(
         kind=st.sampled_from(["confirm", "call", "call", "subscribe", "GET", "DELETE"]),
-        names=st.lists(WORKERS, min_size=1, max_size=2),
+        names=SOME_WORKERS,
         index=st.integers(0, 1),
         settle=st.booleans(),
     )
@@ -96,19 +101,19 @@ class TwoWorkers(RuleBasedStateMachine):
         sent.worker.tick()
 
     @precondition(lambda self: self._running())
-    @rule(index=INDEX, name=WORKERS, how=st.sampled_from(["finish", "finish", "cancel", "ask"]))
+    @rule(index=INDEX, name=WORKERS, how=ACTS)
     def act_on_call(self, index, name, how):
         worker, delivery = _pick(self._running(), index)
         session = next(s for s in self.sessions if s.key == delivery.dispatcher.session.id)
         if how == "finish":
             self._finish(worker, delivery)
         elif how == "cancel":
-            self._send("cancel", name, session, cancel(delivery.event.id), (delivery,))
+            self._send("cancel", name, session, cancel(delivery.event.id), delivery)
         else:
             asked = delivery.dispatcher.request("roots/list", related=delivery.event)
             delivery.flush()
             answer = {"jsonrpc": "2.0", "id": asked, "result": {"roots": []}}
-            self._send("answer", name, session, answer, (worker, asked, delivery))
+            self._send("answer", name, session, answer, asked)
 
     # The store, and time.
 
@@ -142,6 +147,7 @@ class TwoWorkers(RuleBasedStateMachine):
     def settle(self):
         while any([self._move(n, what) for n in NAMES for what in ("call", "reply", "note")]):  # noqa: C419
             pass
+        self._what_got_202_has_arrived()
 
     @rule(seconds=st.sampled_from([0.5, 2, 0.6 * IDLE, 1.2 * IDLE]), name=WORKERS)
     def time_passes(self, seconds, name):
@@ -195,24 +201,9 @@ class TwoWorkers(RuleBasedStateMachine):
     def teardown(self):
         """Everything comes to an end, and leaves nothing behind."""
         self.time_passes(15, "a")
-        for sent in self.sent:
-            if sent.kind == "cancel" and sent.reply.status == 202:
-                assert sent.question[0].event.finished, "A cancel got 202, and was lost."
-            elif sent.kind == "answer" and sent.reply.status == 202:
-                worker, asked, delivery = sent.question
-                heard = [event.id for event, _ in worker.events if isinstance(event, Response)]
-                assert (
-                    heard.count(asked) == 1
-                    or sent.session.key not in self.store.snapshots
-                    or delivery.event.finished
-                )
-            elif sent.kind == "confirm" and sent.reply.status == 202:
-                assert (
-                    self.fired["READY", sent.session.key]
-                    or sent.session.key not in self.store.snapshots
-                )
         for worker, delivery in self._running():
             self._finish(worker, delivery)
+        self.time_passes(61, "a")  # A question whose answer met a failing store times out.
         self.settle()
         self.no_acknowledged_change_is_lost()
         streams = Counter(sent.session for sent in self._unfinished())
@@ -231,7 +222,19 @@ class TwoWorkers(RuleBasedStateMachine):
         for worker in self.workers.values():
             assert (worker.endpoint.channels(), worker.endpoint._budget.spent) == ([], 0)
 
-    def _send(self, kind, name, session, message=None, question=()):
+    def _what_got_202_has_arrived(self):
+        for sent in self.sent:
+            if sent.reply.status != 202 or sent.session.key not in self.store.snapshots:
+                continue
+            if sent.kind == "confirm":
+                assert self.fired["READY", sent.session.key]
+            elif sent.kind == "cancel":
+                assert sent.about.event.finished
+            elif sent.kind == "answer":
+                events = [event for each in self.workers.values() for event, _ in each.events]
+                assert [e.id for e in events if isinstance(e, Response)].count(sent.about) == 1
+
+    def _send(self, kind, name, session, message=None, about=None):
         number, worker = len(self.sent), self.workers[name]
         message = message or {
             "confirm": INITIALIZED,
@@ -239,9 +242,7 @@ class TwoWorkers(RuleBasedStateMachine):
             "subscribe": request("resources/subscribe", {"uri": f"a:{number}"}, number),
         }.get(kind, b"")
         reply = worker.send("POST" if message else kind, message, session.headers, "ada")
-        self.sent.append(
-            Sent(kind, session, reply, worker, number, session.is_known_ended, question)
-        )
+        self.sent.append(Sent(kind, session, reply, worker, number, session.is_known_ended, about))
 
     def _finish(self, worker, delivery):
         delivery.dispatcher.session.data[f"a:{delivery.event.id}"] = True

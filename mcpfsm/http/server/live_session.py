@@ -57,7 +57,7 @@ class LiveSession(Channel):
         self._last_turn: Signal | None = None
         self._store_failures, self._store_failure = 0, ""
         self._loads_begun = self._newest_load = 0
-        self._is_saving_later = False
+        self._is_saving_later = self._is_waiting = False
 
     def require_known(self) -> None:
         if self.is_gone:
@@ -67,6 +67,13 @@ class LiveSession(Channel):
         super().flush()
         if self.dispatcher.state is ConnectionState.READY:
             self._confirmed.set()
+        # Our own request can outlast the exchange that it went out on, and its answer needs us.
+        is_waiting = self.holds > 0 and self.dispatcher.deadline is not None
+        if is_waiting and not self._is_waiting:
+            self.hold()
+        elif self._is_waiting and not is_waiting:
+            self.worker.scheduler.call_later(0, self.release)
+        self._is_waiting = is_waiting
 
     def release(self) -> None:
         """What a hook or a notification's handler has changed has no request to store it."""
