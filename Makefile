@@ -98,6 +98,20 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.stdio $$(ls $(BENCH)/venv/bin/python 2>/dev/null)
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.core_cost
+	if command -v npm >/dev/null; then $(MAKE) bench-proxy; fi
+
+# Needs Node.
+.PHONY: bench-proxy test-proxy verify-proxy
+PROXIES := .tools/proxies
+bench-proxy: $(INSTALLED) $(PROXIES)/node_modules $(PROXIES)/python
+	$(BIN)/python -m benchmarks.proxy $(PROXIES)
+
+$(PROXIES)/node_modules:
+	npm install --silent --no-save --ignore-scripts --prefix $(PROXIES) \
+	  mcp-proxy@6.11.8 supergateway@4.0.0
+
+$(PROXIES)/python:
+	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet mcp-proxy==0.13.0
 
 .PHONY: network
 network: $(INSTALLED)
@@ -122,6 +136,14 @@ verify-faults: $(INSTALLED)
 PEERS ?= .tools/peers
 verify-sdks: $(INSTALLED) $(PEERS)/py1 $(PEERS)/fastmcp $(PEERS)/node_modules
 	$(BIN)/python -m tests.peers.acceptance $(PEERS) $(RECORD)
+
+# The five SDKs' servers behind the proxy.
+verify-proxy: $(INSTALLED) $(PEERS)/py1 $(PEERS)/fastmcp $(PEERS)/node_modules
+	$(BIN)/python -m tests.proxy.acceptance $(PEERS) verify
+
+# The conformance suite and the official clients, through the proxy. Needs what conformance does.
+test-proxy: $(INSTALLED) $(PEERS)/node_modules
+	$(BIN)/python -m tests.proxy.acceptance $(PEERS) conformance clients
 
 $(PEERS)/py1:
 	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet mcp==1.30.0

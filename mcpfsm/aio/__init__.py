@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from .client import Client
 from .errors import ConnectionClosed, RequestTimeout, RpcError
-from .proxy import Proxy
 from .server import Server
 from .server.base import BaseServer, ServerOptions
 from .server.call import Call
@@ -14,6 +13,7 @@ from .server.stdio import run_on_stdio, serve_on_stdio
 
 if TYPE_CHECKING:
     from .client.tasks import RemoteTask
+    from .proxy import Proxy
     from .server.tasks.options import TaskOptions
 
 __all__ = [
@@ -36,8 +36,12 @@ __all__ = [
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
     def __getattr__(name: str) -> object:
-        """What tasks need is imported when it is first used, which most programs never do."""
-        modules = {"RemoteTask": ".client.tasks", "TaskOptions": ".server.tasks.options"}
+        """These are imported when they are first used, which most programs never do."""
+        modules = {
+            "Proxy": ".proxy",
+            "RemoteTask": ".client.tasks",
+            "TaskOptions": ".server.tasks.options",
+        }
         if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(modules[name], __name__), name)

@@ -83,7 +83,7 @@ class Config:
             methods={**METHODS, **{method.name: method for method in self.methods}},
             relay=self.relay,
             limits=self.limits,
-            has_own_tasks=self.relay
+            has_own_tasks=(self.relay and self.side is SERVER)
             or any(method.name.startswith("tasks/") for method in self.methods),
         )
 

@@ -181,7 +181,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
                 self.notify(method, params)
             elif method == _LOG:
                 self._log({"level": None, **(params or {})}, related)
-            else:
+            elif related is None or related._pending.ending is not Ending.CANCELLED:
                 self._notify(method, params, self._ours(related) if related else None)
         self._run_callbacks()
 

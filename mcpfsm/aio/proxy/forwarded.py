@@ -36,7 +36,7 @@ class ForwardedCall:
             return await ask_by_request(self.call.peer, method, params, timeout)
         if self.has_news is None or method not in translate.QUESTIONS:
             cause = f"A {MODERN} host cannot be sent {method} during {self.call.method}."
-            raise RpcError(METHOD_NOT_FOUND, cause)
+            raise RpcError(INTERNAL_ERROR, cause)
         name = f"{method.partition('/')[0]}-{next(_numbers)}"
         answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self.questions[name] = translate.question_for_new_host(method, params), answer
@@ -62,6 +62,10 @@ class ForwardedCall:
 async def ask_by_request(peer: Peer, method: str, params: Json, timeout: float) -> Json:
     try:
         return await peer.request(method, params or None, timeout=timeout)
+    except RpcError as error:
+        if method == "roots/list" and error.code == METHOD_NOT_FOUND:
+            return {"roots": []}  # What is declared has to be listed.
+        raise
     except LocalProtocolError as error:
         cause = f"This cannot be passed on to the host. {error.violation.message}"
         raise RpcError(METHOD_NOT_FOUND, cause) from None

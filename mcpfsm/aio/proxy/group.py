@@ -12,6 +12,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from attrs import Factory, define
@@ -21,7 +22,6 @@ from ...core.vocabulary import (
     INTERNAL_ERROR,
     LOG_LEVELS,
     META_LOG_LEVEL,
-    METHOD_NOT_FOUND,
     MODERN,
     Json,
     member,
@@ -207,11 +207,9 @@ class Group:
             return await (askable or callers)[-1].ask(method, params, timeout)
         if not self.is_private:
             cause = f"The proxy cannot tell which host {method} is for, outside a call."
-            raise RpcError(METHOD_NOT_FOUND, cause)
-        for _ in range(round(REACH_SECONDS / _POLL_SECONDS)):
-            if peer := self._only_peer(upstream):
-                return await ask_by_request(peer, method, params, timeout)
-            await asyncio.sleep(_POLL_SECONDS)
+            raise RpcError(INTERNAL_ERROR, cause)
+        if peer := await self._reach_host(upstream):
+            return await ask_by_request(peer, method, params, timeout)
         raise RpcError(INTERNAL_ERROR, "The host has no stream open on which to be asked.")
 
     def on_notification(self, upstream: Upstream, event: Notification) -> None:
@@ -225,7 +223,21 @@ class Group:
         elif peer := self._only_peer(upstream):
             self._pass_on(upstream, peer, method, params or None)
         elif self.is_private:
+            self._hold(upstream, event)
+
+    async def _reach_host(self, upstream: Upstream) -> Peer | None:
+        for _ in range(round(REACH_SECONDS / _POLL_SECONDS)):
+            if peer := self._only_peer(upstream):
+                self.release_held(peer)
+                return peer
+            await asyncio.sleep(_POLL_SECONDS)
+        return None
+
+    def _hold(self, upstream: Upstream, event: Notification) -> None:
+        """Until its host opens a stream, if that is soon, or else until its next request."""
+        if event not in self._held:
             self._held.append(event)
+        upstream.run_beside("reach the host", partial(self._reach_host, upstream))
 
     def release_held(self, peer: Peer) -> None:
         while self._held:
@@ -249,7 +261,7 @@ class Group:
             peer.notify(method, params)
             self._mind_room(upstream, peer)
         if self.is_private and not peers:
-            self._held.append(Notification(method, params or {}))
+            self._hold(upstream, Notification(method, params or {}))
 
     def _pass_on(self, upstream: Upstream, peer: Peer, method: str, params: Json | None) -> None:
         if self._mind_room(upstream, peer):
@@ -294,7 +306,10 @@ class Group:
         self._opened.add(upstream)
         if before is None or is_addition:
             return
-        if lost := _lost(before.server_capabilities, agreement.server_capabilities):
+        declared = before.server_capabilities
+        if before.version != agreement.version:  # Tasks are declared otherwise, and waited for.
+            declared = translate.without(declared, "tasks", "extensions")
+        if lost := _lost(declared, agreement.server_capabilities):
             self._end_sessions(f"the server has started again without the capability {lost!r}")
             return
         # Whatever changed while it was down went unannounced.

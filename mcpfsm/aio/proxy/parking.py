@@ -4,6 +4,7 @@ An old server asks in the middle of a call, and waits. A new host can only be as
 request with `input_required`, after which it makes the same request again with its answers. To pass
 that second request on would run the tool twice. So the server's call stays open, parked under a
 random `requestState`, and the second request only brings the answers and waits on for the result.
+The same is done for the questions of a task that the proxy follows for a host.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ from .translate import without
 
 #: A call whose server has answered or died keeps only its outcome, and takes up no process.
 MOST_PARKED = 1024
+_PREFIX = "mcpfsm-parked-"
 
 
 @define
@@ -83,7 +85,7 @@ class Parking:
     def _park(self, forwarded: ForwardedCall, outcome: asyncio.Task[Json], asked: Json) -> Json:
         if len(self._parked) >= MOST_PARKED:
             raise RpcError(INTERNAL_ERROR, f"{MOST_PARKED} calls wait for answers already.")
-        state = secrets.token_urlsafe(32)
+        state = _PREFIX + secrets.token_urlsafe(32)
         expiry = asyncio.get_running_loop().call_later(self._lifetime, self._expire, state)
         self._parked[state] = _Parked(forwarded, outcome, expiry)
         forwarded.is_parked = True
@@ -100,6 +102,11 @@ class Parking:
         forwarded.drop_questions()
         assert forwarded.has_news is not None
         forwarded.has_news.set()
+
+
+def is_parked_state(state: object) -> bool:
+    """Whether `state` has our form, and so is not one that a 2026-07-28 server gave out."""
+    return isinstance(state, str) and state.startswith(_PREFIX)
 
 
 def _binding(call: Call) -> object:

@@ -32,7 +32,7 @@ from ..server.stdio import run_on_stdio, serve_on_stdio
 from . import translate
 from .forwarded import ForwardedCall
 from .group import Member
-from .parking import Parking
+from .parking import Parking, is_parked_state
 from .pool import Pool
 from .sending import unknown_outcome
 from .target import Identity, Target
@@ -168,18 +168,19 @@ class Proxy(BaseServer):
     # Handlers.
 
     def _forward(self, call: Call) -> Coroutine[Any, Any, Json]:
-        is_for_old_server = call.version == MODERN and not self._pool.target.is_modern_for(MODERN)
-        if is_for_old_server and call.method in translate.MAY_ASK:
+        if call.version == MODERN and call.method in translate.MAY_ASK:
             return self._forward_or_park(call)
         return self._pool.group_for(call).forward(ForwardedCall(call))
 
     async def _forward_or_park(self, call: Call) -> Json:
-        if call.params.get("requestState") is not None:
+        state, is_modern = call.params.get("requestState"), self._pool.target.is_modern_for(MODERN)
+        if is_parked_state(state) or (state is not None and not is_modern):
             return await self._parking.resume(call)
         group, forwarded = self._pool.group_for(call), ForwardedCall(call)
-        if not group.takes_turns:
-            return await group.forward(forwarded)
-        return await self._parking.begin(forwarded, group.forward(forwarded))
+        has_tasks = not translate.lacks_tasks(self.config.capabilities)
+        if group.takes_turns or (has_tasks and translate.lacks_tasks(call.client_capabilities)):
+            return await self._parking.begin(forwarded, group.forward(forwarded))
+        return await group.forward(forwarded)
 
     async def _notify(self, session: Session, method: str, params: Json) -> None:
         for group in self._pool.groups_of(session):

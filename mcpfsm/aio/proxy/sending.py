@@ -56,7 +56,6 @@ async def _send_once(
     upstream: Upstream, client: Client, forwarded: ForwardedCall, log_level: str, timeout: float
 ) -> Json:
     call, is_modern = forwarded.call, client.agreement.version == MODERN
-    is_same_era = (call.version == MODERN) == is_modern
     params = translate.params_for_server(call, is_modern, log_level)
     token, result = None, {}
     if forwarded.progress_token is not None:
@@ -64,13 +63,7 @@ async def _send_once(
         upstream.progress[token] = forwarded
         params = {**params, "_meta": {**member(params, "_meta"), "progressToken": token}}
     try:
-        result = await client.request(
-            call.method,
-            params or None,
-            timeout=timeout,
-            answer=None if is_same_era else partial(forwarded.ask_for_new_server, timeout),
-            follow=not is_same_era or _lacks_tasks(call.version, client),
-        )
+        result = await _request(client, forwarded, params, is_modern, timeout)
     except RpcError as error:
         upstream.has_answered = True
         return translate.outcome_of_error(forwarded.call, is_modern, error)
@@ -90,6 +83,17 @@ async def _send_once(
     return translate.result_for_host(call, is_modern, result)
 
 
-def _lacks_tasks(host_version: str, client: Client) -> bool:
-    """Whether a handshake-era server has a later revision than its host, and so may have tasks."""
-    return host_version < client.agreement.version
+async def _request(
+    client: Client, forwarded: ForwardedCall, params: Json, is_modern: bool, timeout: float
+) -> Json:
+    """The client follows rounds of input and tasks to their end, where the host cannot."""
+    call = forwarded.call
+    if is_modern and call.version == MODERN:
+        try:
+            return await client.request(call.method, params, timeout=timeout, follow=False)
+        except RpcError as error:
+            if not (forwarded.has_news and translate.is_demand_for_tasks(error)):
+                raise
+        params = translate.declaring_tasks(call, params)
+    answer = partial(forwarded.ask_for_new_server, timeout) if is_modern else None
+    return await client.request(call.method, params or None, timeout=timeout, answer=answer)

@@ -51,6 +51,8 @@ class Target:
     call_timeout: float
     #: The version that the server last agreed to, for each version of a host.
     _agreed: dict[str, str] = Factory(dict)
+    #: Where an opening has failed, every other one probes, since the server may have changed eras.
+    _in_doubt: set[str] = Factory(set)
 
     def is_modern_for(self, host_version: str) -> bool:
         return self._agreed.get(host_version) == MODERN
@@ -60,14 +62,16 @@ class Target:
         versions = self._versions_for(identity.version)
         try:
             return await self._open(identity, versions, callbacks)
-        except ConnectionClosed as error:
-            if versions == self.versions or error.exit_status is not None:
+        except ConnectionClosed:
+            if versions == self.versions or identity.version in self._agreed:
                 raise
         return await self._open(identity, self.versions, callbacks)
 
     def _versions_for(self, host_version: str) -> tuple[str, ...]:
         """The last is the one to offer. A server may answer with any of the others."""
         agreed = self._agreed.get(host_version)
+        if agreed is not None and host_version in self._in_doubt:
+            return self.versions
         if agreed is None and host_version != MODERN and self._has_refused_handshake():
             agreed = MODERN
         newest = max(host_version, agreed or host_version)
@@ -90,6 +94,11 @@ class Target:
             versions=versions,
             **callbacks,
         )
-        await client.open()
+        try:
+            await client.open()
+        except ConnectionClosed:
+            self._in_doubt ^= {identity.version}
+            raise
+        self._in_doubt.discard(identity.version)
         self._agreed[identity.version] = client.agreement.version
         return client

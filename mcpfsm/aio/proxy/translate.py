@@ -16,6 +16,7 @@ from ...core.vocabulary import (
     MISSING_CAPABILITY,
     MODERN,
     RESOURCE_NOT_FOUND,
+    TASKS_EXTENSION,
     UNSUPPORTED_VERSION,
     Json,
     is_reserved_code,
@@ -53,12 +54,25 @@ def params_for_server(call: Call, is_modern_server: bool, log_level: str) -> Jso
         # An old server would act on `task`, which means nothing in the host's revision.
         params = without(call.params, "inputResponses", "requestState", "task")
         return without_meta(params, *_MODERN_REQUEST_META)
-    meta = {
-        META_CAPABILITIES: without(call.client_capabilities, "tasks"),
-        META_CLIENT_INFO: call.client_info,
-        META_LOG_LEVEL: log_level,
-    }
-    return with_meta(call.params, meta)
+    return with_meta(call.params, {META_CLIENT_INFO: call.client_info, META_LOG_LEVEL: log_level})
+
+
+def lacks_tasks(capabilities: Json) -> bool:
+    return TASKS_EXTENSION not in member(capabilities, "extensions")
+
+
+def is_demand_for_tasks(error: RpcError) -> bool:
+    """Whether a 2026-07-28 server has refused to run a tool as anything but a task."""
+    data = error.data if isinstance(error.data, dict) else {}
+    return error.code == MISSING_CAPABILITY and not lacks_tasks(
+        member(data, "requiredCapabilities")
+    )
+
+
+def declaring_tasks(call: Call, params: Json) -> Json:
+    extensions = {**member(call.client_capabilities, "extensions"), TASKS_EXTENSION: {}}
+    capabilities = {**call.client_capabilities, "extensions": extensions}
+    return {**params, "_meta": {**member(params, "_meta"), META_CAPABILITIES: capabilities}}
 
 
 def result_for_host(call: Call, is_modern_server: bool, result: Json) -> Json:
@@ -84,9 +98,9 @@ def _with_object_output_only(tool: object) -> object:
 def outcome_of_error(call: Call, is_modern_server: bool, error: RpcError) -> Json:
     """Raise the server's error as the host has to see it, or return the result that it means."""
     code, data = error.code, error.data if isinstance(error.data, dict) else {}
+    if code == METHOD_NOT_FOUND and call.method in _LISTS:
+        return {call.method.partition("/")[0]: []}  # What is declared has to be listed.
     if call.version == MODERN:
-        if code == METHOD_NOT_FOUND and call.method in _LISTS:
-            return {call.method.partition("/")[0]: []}  # What is declared has to be listed.
         if code == _URL_ELICITATION_REQUIRED and call.method in MAY_ASK:
             return _asking_to_visit(call, error, data.get("elicitations"))
         is_about_capabilities = code == MISSING_CAPABILITY and "requiredCapabilities" in data

@@ -74,7 +74,7 @@ class Upstream:
         self._subscriptions: dict[str | None, AsyncExitStack] = {}
         self._updating = asyncio.Lock()
         self._is_stalled = False
-        self._helpers: dict[str, asyncio.Task[None]] = {}
+        self._helpers: dict[str, asyncio.Task[object]] = {}
         self.supervisor = asyncio.create_task(self._supervise())
 
     def stop(self) -> None:
@@ -178,7 +178,7 @@ class Upstream:
     def catch_up_soon(self) -> None:
         self.is_behind = True
         if self._client is not None:
-            self._help("catch up", partial(self._keep_up, self._client))
+            self.run_beside("catch up", partial(self._keep_up, self._client))
 
     async def _keep_up(self, client: Client) -> None:
         while self.is_behind and client.is_open:
@@ -219,7 +219,7 @@ class Upstream:
         if self._is_stalled:
             cause = "The server is not reading its input."
             raise RpcError(INTERNAL_ERROR, cause, {"outcome": "not sent"})
-        self._help("hold the host", partial(self._hold_host, client, host))
+        self.run_beside("hold the host", partial(self._hold_host, client, host))
 
     async def _hold_host(self, client: Client, host: Peer) -> None:
         try:
@@ -236,14 +236,14 @@ class Upstream:
     def hold_server_back(self, host: Peer) -> None:
         """Do not read the server until `host` has room, or `release_server` is called."""
         if self._client is not None:
-            self._help("hold the server", partial(_hold_server, self._client, host))
+            self.run_beside("hold the server", partial(_hold_server, self._client, host))
 
     def release_server(self) -> None:
         if helper := self._helpers.get("hold the server"):
             helper.cancel()
 
-    def _help(self, job: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Run `work` beside the supervisor, unless that job is running."""
+    def run_beside(self, job: str, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        """Run `work` until it or the connection ends, unless that job is running already."""
         if job not in self._helpers or self._helpers[job].done():
             self._helpers[job] = asyncio.create_task(work())
 

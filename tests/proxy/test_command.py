@@ -1,0 +1,131 @@
+"""`mcpfsm proxy` with real processes and sockets, and what the package may import."""
+
+import ast
+import importlib
+import json
+import os
+import re
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import mcpfsm
+from mcpfsm.aio import Client, RpcError
+from tests import wire
+from tests.http.harness import real
+from tests.http.processes import free_port, running, serve, until
+from tests.http.processes import mcpfsm as run
+from tests.proxy.acceptance import on_http
+from tests.wire import MCPFSM, R4, R5, ROOT
+
+SLOPPY = [sys.executable, str(Path(__file__).with_name("sloppy_server.py"))]
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="it sends signals")
+
+
+def has_ended(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
+@pytest.mark.parametrize("version", [R4, R5])
+@real
+async def test_a_sloppy_server_looks_correct_and_starts_once_until_it_crashes(version):
+    stderr, mistakes = bytearray(), []
+    watching = {"on_stderr": stderr.extend, "on_violation": mistakes.append}
+    async with Client([*MCPFSM, "proxy", "--", *SLOPPY], versions=[version], **watching) as client:
+        first = await client.request("tools/call", {"name": "pid"})
+        with pytest.raises(RpcError, match=r"(?s)outcome of tools/call is unknown.*Out of cheese"):
+            await client.request("tools/call", {"name": "crash"})
+        second = await client.request("tools/call", {"name": "pid"})
+    assert re.findall(r"pid (\d+)", stderr.decode()) == [str(first["pid"]), str(second["pid"])]
+    assert (stderr.decode().count(f"Starting {100 * '.'} done"), mistakes) == (2, [])
+
+
+@needs_posix
+@pytest.mark.parametrize("ending", ["input", "signal"])
+def test_no_server_outlives_the_proxy(ending):
+    script = f"from mcpfsm.aio import Proxy; Proxy({[*SLOPPY, '--linger']}, exit_timeout=0.1).run()"
+    with running(sys.executable, "-c", script, **PIPES) as proxy:
+        call = wire.request(1, "tools/call", name="pid")
+        proxy.stdin.write(wire.lines(wire.initialize(), wire.INITIALIZED, call))
+        proxy.stdin.flush()
+        proxy.stdout.readline()
+        pid = json.loads(proxy.stdout.readline())["result"]["pid"]
+        (proxy.stdin.close if ending == "input" else proxy.terminate)()
+        assert (proxy.wait(60), has_ended(pid)) == (0, True)
+
+
+@needs_posix
+@real
+async def test_on_http_each_session_has_a_process_that_ends_with_it():
+    with on_http("--", *SLOPPY) as proxy:
+        async with Client(proxy.url, versions=[R4]) as one, Client(proxy.url) as other:
+            pids = [(await c.request("tools/call", {"name": "pid"}))["pid"] for c in (one, other)]
+        until(lambda: has_ended(pids[0]))
+        assert not has_ended(pids[1])
+    assert (proxy.process.returncode, has_ended(pids[1])) == (0, True)
+
+
+@real
+async def test_a_remote_server_that_forgets_the_session_is_given_another():
+    port, heard = free_port(), []
+    command = [*MCPFSM, "proxy", "--url", f"http://127.0.0.1:{port}/mcp"]
+    client = Client(command, versions=[R4], on_notification=heard.append)
+    announce = {"name": "announce", "arguments": {"uri": "test://a"}}
+    try:
+        with serve("tests.http.harness", port=port):
+            await client.open()
+            await client.request("resources/subscribe", {"uri": "test://a"})
+        with pytest.raises(RpcError, match=f"127.0.0.1:{port}"):
+            await client.request("tools/list")
+        with serve("tests.http.harness", port=port):
+            await client.request("tools/call", announce)
+            # One update stands for what was missed, and the other shows the subscription.
+            while sum(each.params == {"uri": "test://a"} for each in heard) < 2:
+                await client.request("ping")
+        assert "notifications/tools/list_changed" in [each.method for each in heard]
+    finally:
+        await client.close()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([], "give the server's command"),
+        (["--share", "--", "node"], "--share needs --http"),
+        (["--http", "0", "--", "no-such-program"], "cannot start no-such-program"),
+    ],
+)
+def test_a_mistake_is_named(arguments, complaint):
+    done = run("proxy", *arguments, input="")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert complaint in done.stderr
+
+
+def test_the_proxy_uses_the_public_api_alone():
+    """Names come from the modules that define them, as importing `mcpfsm.aio` would be a circle."""
+    public = {name: getattr(each, name) for each in (mcpfsm, mcpfsm.aio) for name in each.__all__}
+    checked = 0
+    for path in (ROOT / "mcpfsm/aio/proxy").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+                assert ast.unparse(node.value) == "self", f"{path.name}: {ast.unparse(node)}"
+            elif isinstance(node, ast.Import):
+                assert not any(alias.name.startswith("mcpfsm") for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                source = resolve_name("." * node.level + (node.module or ""), "mcpfsm.aio.proxy")
+                if not source.startswith("mcpfsm.") or source.startswith("mcpfsm.aio.proxy"):
+                    continue
+                module = importlib.import_module(source)
+                for name in (alias.name for alias in node.names):
+                    is_public = public.get(name) is getattr(module, name)
+                    assert is_public or module in public.values(), f"{path.name}: {name}"
+                    checked += 1
+    assert checked > 50
