@@ -53,10 +53,10 @@ test-newest: $(INSTALLED) $(NEWEST_PYTHON)
 .tools/python-%/bin/python:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/python-$* --channel conda-forge python=$*
 
-# Needs redis-server. Workers are killed and stopped while they run tasks.
-.PHONY: test-workers
-test-workers: $(INSTALLED)
-	$(BIN)/python -m pytest -m slow tests/http/test_tasks.py
+# Needs redis-server. Workers are killed while they run tasks, and verify finds faults in tasks.
+.PHONY: test-tasks
+test-tasks: $(INSTALLED)
+	$(BIN)/python -m pytest -m slow tests/*/test_tasks.py
 
 # The tests that fit, on a Windows build of Python. Needs Wine and micromamba.
 test-wine: $(INSTALLED)

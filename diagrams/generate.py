@@ -46,7 +46,8 @@ _FAILURES = """\
 They rank as `must` because nothing works after one.
 """
 _SERVED_TASKS = """\
-Only the server that [runs the tasks](tasks.md) can judge these, so they are no guards of the table.
+No one message shows a breach of these. A server that [runs tasks](tasks.md) refuses requests under
+them, and `verify` probes the first two.
 """
 _PROBES = """\
 ## Rules that take a live server

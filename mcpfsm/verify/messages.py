@@ -15,7 +15,11 @@ UNKNOWN_VERSION, FUTURE_VERSION = "1999-01-01", "9999-01-01"
 UNKNOWN_METHOD, UNKNOWN_NOTIFICATION = "mcpfsm/unknown", "notifications/mcpfsm/unknown"
 UNKNOWN_ID, UNKNOWN_CURSOR = "no-such-request", "no-such-cursor"
 UNKNOWN_URI, UNKNOWN_NAME = "mcpfsm://no-such-resource", "mcpfsm-no-such-name"
+UNKNOWN_TASK = "no-such-task"
 NOT_JSON = "{not json"
+
+#: As a step's `extra`: it is sent only once the work of the task that it names should be done.
+AFTER_ITS_WORK: Json = {"sent": "after the task's work"}
 
 #: How a client treats a server's question. To refuse is to reply with an error.
 Attitude = Literal["accept", "decline", "refuse"]

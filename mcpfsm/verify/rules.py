@@ -10,6 +10,7 @@ from attrs import frozen
 
 from ..core.rules.base import Rule, levels
 from ..core.table import RULES
+from ..core.tasks.requests import TASK_ID, TASK_SUPPORT
 from ..core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, MODERN, VERSIONS
 from ..http.rules import HTTP_RULES
 from ..trace.rules import PING_REPLY
@@ -254,7 +255,10 @@ CLIENT_PROBES: tuple[Rule, ...] = (
 ALL_RULES: Mapping[str, Rule] = {
     **RULES,
     **HTTP_RULES,
-    **{rule.id: rule for rule in (PING_REPLY, *SERVER_PROBES, *CLIENT_PROBES)},
+    **{
+        rule.id: rule
+        for rule in (PING_REPLY, TASK_ID, TASK_SUPPORT, *SERVER_PROBES, *CLIENT_PROBES)
+    },
 }
 
 

@@ -44,7 +44,7 @@ def _features_of_message(message: Json) -> set[str]:
         return {"refusal" if "error" in message else "reply"}
     method, params, meta = str(message["method"]), params_of(message), meta_of(message)
     features = {method, *(meta.keys() & {"progressToken", META_LOG_LEVEL})}
-    features |= params.keys() & {"cursor", "inputResponses"}
+    features |= params.keys() & {"cursor", "inputResponses", "task"}
     version = meta.get(META_VERSION, params.get("protocolVersion"))
     if isinstance(version, str) and never_published(version):
         features.add("unknown version")

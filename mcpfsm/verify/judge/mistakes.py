@@ -15,7 +15,10 @@ REUSE = "reuse of an id or a token that may be in use"
 
 #: These excuse nothing: the specification fixes the reaction, or two messages merely crossed.
 FORESEEN = {
-    rule.id for rule in rules_named("request-meta", "cancel-race", "cancel-stop", "unanswered")
+    rule.id
+    for rule in rules_named(
+        "request-meta", "task-extension", "cancel-race", "cancel-stop", "unanswered"
+    )
 }
 #: 2026-07-28 lets a client ask for anything, and learn from the error.
 FAIR_IF_MODERN = {rule.id for rule in rules_named("negotiated-only", "method-known")}

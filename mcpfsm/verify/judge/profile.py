@@ -41,6 +41,10 @@ class Profile:
     served: set[tuple[str, bool]] = Factory(set)
     #: How long each call takes, left alone.
     durations: dict[str, float] = Factory(dict)
+    #: The same for each call as a task, from its creation until it was seen to have ended.
+    task_durations: dict[str, float] = Factory(dict)
+    #: The tools that 2025-11-25 lists as "optional" or "required" tasks.
+    task_support: dict[str, str] = Factory(dict)
     #: The content of each call that gave the same one twice.
     usual: dict[str, object] = Factory(dict)
     #: The tools of which some call has succeeded, and the first error of each tool.
@@ -80,9 +84,16 @@ class Profile:
         return 4 * self.timeout
 
     def notes_on(self, script: Script) -> list[Json]:
-        """What is known of the slow calls in a script, for `take_notes` to read in a replay."""
+        """What is known of a script's slow calls and tasks, for `take_notes` in a replay."""
         requests = {work_of(m): m for step in script for m in step.members if self.duration(m)}
-        return [
+        works = {work_of(message) for step in script for message in step.members}
+        of_tasks: list[Json] = [
+            {"task": work, "seconds": round(seconds, 3)}
+            for work, seconds in self.task_durations.items()
+            if work in works
+        ]
+        of_tasks += [{"taskSupport": self.task_support}] if self.task_support else []
+        return of_tasks + [
             {
                 "work": work,
                 "seconds": round(self.durations[work], 3),
@@ -95,6 +106,10 @@ class Profile:
     def take_notes(self, notes: object) -> None:
         for note in notes if isinstance(notes, list) else ():
             match note:
+                case {"task": str(work), "seconds": int(seconds) | float(seconds)}:
+                    self.task_durations[work] = min(seconds, self.longest_call)
+                case {"taskSupport": dict(support)}:
+                    self.task_support |= support
                 case {"work": str(work), "seconds": int(seconds) | float(seconds)}:
                     self.durations[work] = min(seconds, self.longest_call)
                     if note.get("succeeds"):
@@ -129,6 +144,15 @@ class Profile:
             return 0.0
         seconds = self.durations.get(work_of(request), 0.0)
         return seconds if seconds >= SLOW_SECONDS else 0.0
+
+    def task_duration(self, work: str) -> float:
+        return self.task_durations.get(work) or self.durations.get(work, 0.0)
+
+    def note_task_support(self, tools: list[Json]) -> None:
+        for tool in tools:
+            support = member(tool, "execution").get("taskSupport")
+            if support in ("optional", "required"):
+                self.task_support[str(tool.get("name"))] = support
 
     def note_call(self, params: Json, answer: Json) -> None:
         if not any(call["name"] == params.get("name") for call in self.calls):

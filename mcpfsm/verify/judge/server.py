@@ -51,6 +51,7 @@ from .reactions import Input, Reaction
 from .requests import Requests, SentRequest
 from .statuses import judge_reply
 from .stderr import first_error
+from .tasks import Tasks, may_begin_task
 
 CANCEL_STOP, _ONE_WAY = RULES["cancel-stop"], RULES["notification-one-way"]
 _ANSWER_ONCE, _DECLARE_CAPABILITY = RULES["answer-once"], RULES["declare-capability"]
@@ -64,7 +65,7 @@ class ServerJudge(Judge):
     def __init__(self, profile: Profile, *, is_http: bool) -> None:
         super().__init__(SERVER, is_http=is_http)
         self._profile = profile
-        self.requests = Requests()
+        self.requests, self.tasks = Requests(), Tasks(profile)
         #: The last answer to `initialize` that was a result.
         self.agreement: Json | None = None
         self.input_ended = self.server_ended = False
@@ -119,9 +120,9 @@ class ServerJudge(Judge):
             # A server may have a limit of size, and refuse what is past it.
             is_legal = is_owed and not (broken or step.padding or names_unknown_version(message))
             duration = self._profile.duration(message)
-            self.requests.enter(
-                SentRequest(message, index, now, duration, is_owed, is_legal, in_batch)
-            )
+            request = SentRequest(message, index, now, duration, is_owed, is_legal, in_batch)
+            self.requests.enter(request)
+            self.tasks.note_request(request)
         self.provocations += [mistake for mistake in made if mistake not in mistakes.FORESEEN]
         edge = self.observer.edge
         if state and edge and mistakes.BLURRING.isdisjoint(self.provocations):
@@ -315,6 +316,7 @@ class ServerJudge(Judge):
     def _note_answer(self, request: SentRequest, answer: Json, now: float) -> None:
         self.requests.note_answer(request, answer, now)
         self.heard.add(str(request.result.get("resultType")))
+        self.heard.update(self.tasks.note_answer(request, len(self.script)))
         self.judged.update((CRASH, HANG))
         if request.method == "tools/call" and request.is_legal:
             self._profile.note_call(request.params, answer)
@@ -345,8 +347,13 @@ class ServerJudge(Judge):
             request, self.requests, self._profile, mixed_eras=self.mixed_eras
         ):
             self.accuse(outcome, request)
+        if request.is_owed and not (self.mixed_eras or self.script[request.step].padding):
+            for outcome in self.tasks.judge(request, self.observer.version, now):
+                self.accuse(outcome, request)
 
     def _judge_answer_after_cancel(self, request: SentRequest, now: float) -> None:
+        if request.method != "tools/call" or may_begin_task(request.message):
+            return  # Its answer may come early, however long its task takes.
         self.heard.update(["answer after cancel"] if request.duration else [])
         if answers.cancel_provoked(request, self._profile, now):
             cause = f"The cancel of the running call {quote(request.id)} provoked an answer to it."

@@ -6,6 +6,7 @@ from ...core.methods import INPUT_METHODS, LISTEN_FILTERS, RESOURCE_UPDATED
 from ...core.rules import tasks
 from ...core.rules.base import Rule
 from ...core.table import EDGES
+from ...core.tasks.requests import TASK_ID, TASK_SUPPORT
 from ...core.vocabulary import CLIENT
 from ...trace.rules import PING_REPLY
 from ..messages import CANCELLED
@@ -21,7 +22,8 @@ _NOT_THE_SERVERS = rules_named(
 )
 _OBSERVED = {rule for edge in EDGES if edge.sender is not CLIENT for rule in edge.rules}
 _SERVER_RULES = sorted(
-    {*(_OBSERVED - _NOT_THE_SERVERS), *SERVER_PROBES, *STATUS_RULES, PING_REPLY},
+    {*(_OBSERVED - _NOT_THE_SERVERS), *SERVER_PROBES, *STATUS_RULES, PING_REPLY}
+    | {TASK_ID, TASK_SUPPORT},
     key=lambda rule: rule.id,
 )
 
@@ -31,7 +33,8 @@ _ALWAYS = rules_named(
     *("notification-one-way", "no-batch", "server-waits"),
 )
 _CANCELLING = rules_named("cancel-stop", "cancel-silence")
-_OF_TASKS = {rule for rule in _OBSERVED if rule.guard.__module__ == tasks.__name__}
+_OF_TASKS: set[Rule] = {rule for rule in _OBSERVED if rule.guard.__module__ == tasks.__name__}
+_OF_TASKS |= {TASK_ID, TASK_SUPPORT}
 _AT_EXIT = rules_named("unanswered")
 _STDIO_ONLY = rules_named("stdio-lines") | {EXIT_ON_EOF, CHILDREN_EXIT} | _AT_EXIT | ONE_STREAM_ONLY
 #: A rule that shares a busy edge is tested only if the server has sent one of these.
@@ -44,6 +47,11 @@ _NEEDS: Mapping[frozenset[Rule], tuple[str, ...]] = {
     rules_named("listen-filter"): tuple(LISTEN_FILTERS),
     rules_named("updated-subscribed"): (RESOURCE_UPDATED,),
     rules_named("cancel-target"): (CANCELLED,),
+    rules_named("task-created", "task-extension"): ("task",),
+    rules_named("task-fields", "task-states", "task-outcome"): ("result of tasks/get",),
+    rules_named("task-cancel"): ("result of tasks/cancel",),
+    rules_named("task-meta"): ("result of tasks/result",),
+    rules_named("task-keys"): ("question in a task",),
 }
 NO_OCCASION = "as the server never gave occasion"
 NO_SLOW_CALL = "for want of a slow call (--call)"
@@ -61,8 +69,6 @@ def reasons_unjudged(
     def reason(rule: Rule) -> str | None:
         if rule in (_STDIO_ONLY if is_http else STATUS_RULES):
             return "as that takes the other transport"
-        if rule in _OF_TASKS:
-            return "as verify does not start tasks"
         is_spoken = not profile.capabilities.keys().isdisjoint(rule.levels)
         if rule in tested and is_spoken:
             return None
@@ -72,6 +78,8 @@ def reasons_unjudged(
             return "as they belong to a revision that the server does not speak"
         if rule in _CANCELLING and not profile.has_slow_call:
             return NO_SLOW_CALL
+        if rule in _OF_TASKS and "task" not in heard:
+            return "for want of a tool that runs as a task (--call)"
         if rule in PROGRESS_RULES:
             return "for want of a slow call that reports progress (--call)"
         return NO_OCCASION

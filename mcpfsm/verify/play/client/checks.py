@@ -30,6 +30,7 @@ from ...steps import Pace
 from ...strategies import AWKWARD_IDS, NON_ASCII_ID
 from .malformed import MALFORMED
 from .player import LISTS, Player
+from .tasks import ask_for_unknown_task, cancel_tasks, follow_tasks
 
 Check: TypeAlias = Callable[[Player], object]
 
@@ -57,6 +58,7 @@ def of_main_connection() -> list[Check]:
         *(partial(treat_questions, attitude=each) for each in ("accept", "decline", "refuse")),
         *(keep_questions_waiting, cancel_calls, overlap_calls, use_lookalike_ids, send_bursts),
         *(cancel_repeatedly, send_many_at_once),
+        *(follow_tasks, cancel_tasks, ask_for_unknown_task),
     ]
 
 

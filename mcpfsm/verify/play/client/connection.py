@@ -15,12 +15,15 @@ from ...judge.base import Outcome
 from ...judge.profile import Profile, work_of
 from ...judge.requests import SentRequest
 from ...judge.server import ServerJudge
+from ...judge.tasks import may_begin_task
 from ...messages import (
+    AFTER_ITS_WORK,
     DISCOVER,
     LISTEN,
     PLAIN_REQUESTS,
     UNKNOWN_CURSOR,
     UNKNOWN_ID,
+    UNKNOWN_TASK,
     meta_of,
     params_of,
     reply_to,
@@ -173,6 +176,8 @@ class ClientConnection(Connection):
             self.wait_until(lambda: self.requests.questions, self._patience("", in_full=False))
             shared = self.requests.shareable_id()
             fitted = None if shared is None else {**message, "id": shared}
+        elif params_of(message).get("taskId", UNKNOWN_TASK) != UNKNOWN_TASK:
+            fitted = self._fit_task(message, step.extra == AFTER_ITS_WORK)
         elif params_of(message).keys() & {"requestState", "inputResponses"}:
             fitted = self._fit_retry(message)
         elif params_of(message).get("cursor", UNKNOWN_CURSOR) != UNKNOWN_CURSOR:
@@ -195,6 +200,14 @@ class ClientConnection(Connection):
                 state = {k: v for k, v in request.result.items() if k == "requestState"}
                 return with_params(retry, **state)
         return None
+
+    def _fit_task(self, request: Json, is_after_its_work: bool) -> Json | None:
+        if any(may_begin_task(each.message) for each in self.requests.awaited):
+            self.settle()
+        task = self.judge.tasks.stand_in_for(str(params_of(request)["taskId"]))
+        if task is not None and is_after_its_work:
+            self.idle(task.request.sent_at + 1.25 * task.duration - self.now)
+        return with_params(request, taskId=task.id) if task else None
 
     def _fit_cursor(self, request: Json) -> Json | None:
         given = [cursor for method, cursor in self.requests.cursors if method == request["method"]]
@@ -273,6 +286,7 @@ class ClientConnection(Connection):
             self.judge.accuse(outcome, after_short_wait=not in_full)
 
         in_full, since, work = self.waits_in_full(EXIT_ON_EOF), self.now, self._work_in_hand()
+        work += self.judge.tasks.work_in_hand
         seconds = self._patience(_EXIT, in_full=in_full) + 2 * work
         with self._if_stopped_late(work, partial(accuse, False)):
             has_exited = self.wait_until(lambda: self.judge.server_ended, seconds)

@@ -19,6 +19,7 @@ from ....core.vocabulary import (
     Json,
 )
 from ...judge.requests import SentRequest
+from ...judge.tasks import StartedTask
 from ...messages import (
     CANCELLED,
     DISCOVER,
@@ -36,6 +37,7 @@ from ...steps import HeaderMistake, Pace
 from ...strategies import manners
 from .. import machine
 from ..machine import Machine, one_of
+from . import tasks
 from .malformed import MALFORMED
 from .player import LISTS, Player
 
@@ -212,6 +214,27 @@ class ClientMoves(Machine):
     )
     def cancel_ended(self, request: SentRequest) -> None:
         self._player.cancel(request.id)
+
+    # Tasks.
+
+    @move(tasks.task_calls, call=one_of(tasks.task_calls))
+    def start_task(self, call: Json) -> None:
+        tasks.start(self._player, call)
+
+    @move(tasks.started, task=one_of(tasks.started), waits=st.booleans())
+    def poll_task(self, task: StartedTask, waits: bool) -> None:
+        if waits and self._player.makes_slow_calls:
+            tasks.poll_after_its_work(self._player, task)
+        else:
+            tasks.ask_about(self._player, "tasks/get", task.id)
+
+    @move(tasks.started, task=one_of(tasks.started), attitude=_attitudes)
+    def answer_task(self, task: StartedTask, attitude: Attitude) -> None:
+        tasks.answer(self._player, task, attitude)
+
+    @move(tasks.started, task=one_of(tasks.started))
+    def cancel_task(self, task: StartedTask) -> None:
+        tasks.ask_about(self._player, "tasks/cancel", task.id)
 
     # Switching things on and off.
 

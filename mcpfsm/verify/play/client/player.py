@@ -87,7 +87,7 @@ class Player:
             return False
         agreed = member(self.judge.agreement or {}, "capabilities")
         capabilities = self.profile.capabilities[MODERN] if self.is_modern else agreed
-        return declares(capabilities, known.capability)
+        return declares(capabilities, known.needs(self.version))
 
     def lists(self) -> list[str]:
         return list(filter(self.offers, LISTS))
@@ -181,12 +181,12 @@ class Player:
         reference, argument = {"type": "ref/prompt", "name": prompt}, {"name": "x", "value": ""}
         self.ask("completion/complete", {"ref": reference, "argument": argument})
 
-    def retry(self, request: SentRequest, attitude: Attitude) -> None:
+    def retry(self, request: SentRequest, attitude: Attitude) -> SentRequest | None:
         """Make a request again, with the input that it asked for. A refusal gives none."""
         wanted = {} if attitude == "refuse" else member(request.result, "inputRequests")
         params = {k: v for k, v in request.params.items() if k not in ("_meta", "requestState")}
         inputs = {key: result_for(member(wanted, key), attitude) for key in wanted}
-        self.ask(request.method, {**params, "inputResponses": inputs})
+        return self.ask(request.method, {**params, "inputResponses": inputs})
 
     def ask_without(self, meta_key: str) -> None:
         request = self.request(self.harmless_requests()[min(1, len(self.lists()))][0])

@@ -23,7 +23,7 @@ from ...judge.requests import SentRequest
 from ...messages import DISCOVER, FUTURE_VERSION, UNKNOWN_VERSION
 from ...strategies import ALL_CAPABILITIES
 from ..role import Visit
-from . import checks, diagnosis
+from . import checks, diagnosis, tasks
 from .checks import Check
 from .connection import ClientConnection
 from .player import LISTS, NEWEST_HANDSHAKE, Player
@@ -216,6 +216,8 @@ def _list(player: Player, method: str) -> None:
         result = _result_of(player, player.ask(method))
         if isinstance(items := result.get(LIST_KEYS[method]), list):
             player.profile.lists[method] = [item for item in items if isinstance(item, dict)]
+            if method == "tools/list" and tasks.has_tasks(player) and not player.is_modern:
+                player.profile.note_task_support(player.profile.lists[method])
             if "nextCursor" in result:
                 player.profile.partial_lists.add(method)
 
