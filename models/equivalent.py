@@ -31,6 +31,8 @@ GUARD_REASONS = {
     "declare_capability: never if message.is_response and *": _SHORT_CUT,
     "declare_capability: drop message.is_response from *": "`log()` has checked our own logs",
     "sampling_context: never if message.is_response and *": _SHORT_CUT,
+    "task_created: never if 'task' not in message.body *": _SHORT_CUT,
+    "task_extension: drop {} from *": "it is there for mypy: `None` declares nothing either",
     "stable_lists: drop message.request is None *": _FOR_MYPY,
     "request_meta: drop request is None *": _FOR_MYPY,
     "_result: drop request is None *": _FOR_MYPY,

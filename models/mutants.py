@@ -33,7 +33,7 @@ TESTS = Path(__file__).parent.parent / "tests"
 EXAMPLES = (
     *("core/test_rules.py", "models/test_rows.py", "models/test_faults.py"),
     *("core/test_observer.py", "core/test_server.py", "core/test_client.py"),
-    *("core/test_subscriptions.py", "core/test_guards.py"),
+    *("core/test_subscriptions.py", "core/test_guards.py", "core/test_task_guards.py"),
 )
 # Not test_orderings.py, which also fails when its random runs happen to miss a case.
 STATEFUL = ("core/test_linked.py",)
