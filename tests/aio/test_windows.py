@@ -13,7 +13,7 @@ from mcpfsm.aio import Client, ConnectionClosed, RpcError
 from mcpfsm.aio.process import ServerProcess
 from tests.aio.support import BUSY, HERE, ON_WINDOWS, all_end, awkward, python, run
 from tests.http.processes import python_worker, serve
-from tests.wire import MCPFSM, R4, R5, lines, modern, parsed
+from tests.wire import MCPFSM, R4, R5, ROOT, lines, modern, parsed
 
 pytestmark = pytest.mark.skipif(not ON_WINDOWS, reason="`make test-wine` runs these")
 
@@ -111,20 +111,29 @@ def test_inspect_needs_no_console_and_serve_takes_a_path_with_a_drive():
     assert json.loads(done.stdout)["server"]["name"] == "busy", done.stderr
 
 
-def verify(*target, cwd):
-    command = [*MCPFSM, "verify", "--json", "--budget", "12", "--timeout", "60", *target]
-    done = subprocess.run(command, input=b"", capture_output=True, cwd=cwd)
+def must_findings(command, *target, cwd):
+    options = ["--json", "--no-fixed-pass", "--budget", "12", "--timeout", "60"]
+    done = subprocess.run(
+        [*MCPFSM, command, *options, *target], input=b"", capture_output=True, cwd=cwd
+    )
     assert done.returncode in (0, 1), done.stderr
     return [f["rule"] for f in json.loads(done.stdout)["findings"] if f["level"] == "must"]
 
 
 def test_verify_finds_text_on_a_servers_stdout(tmp_path):
-    assert "stdio-lines" in verify("--no-fixed-pass", "--", *awkward("banner"), cwd=tmp_path)
+    assert "stdio-lines" in must_findings("verify", "--", *awkward("banner"), cwd=tmp_path)
 
 
 def test_verify_finds_nothing_wrong_with_serve_on_http(tmp_path):
     with serve() as worker:
-        assert verify("--no-fixed-pass", "--url", worker.url, cwd=tmp_path) == []
+        assert must_findings("verify", "--url", worker.url, cwd=tmp_path) == []
+
+
+@pytest.mark.parametrize("server", ["{server}", "{url}"])
+def test_verify_client_finds_nothing_wrong_with_a_sound_client(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLIENT_TIMEOUT", "30")
+    client = [sys.executable, "-S", str(ROOT / "tests/verify/faulty_client.py"), server]
+    assert must_findings("verify-client", "--", *client, cwd=tmp_path) == []
 
 
 @run
