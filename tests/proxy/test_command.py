@@ -109,6 +109,12 @@ def test_a_mistake_is_named(arguments, complaint):
     assert complaint in done.stderr
 
 
+def test_a_host_whose_first_message_cannot_be_repeated_is_still_answered():
+    opening = wire.lines(wire.initialize(capabilities={"n": 1})).replace(b"1}", b"1e999}", 1)
+    done = run("proxy", "--", *SLOPPY, input=opening.decode())
+    assert (done.returncode, json.loads(done.stdout)["id"]) == (0, 0)
+
+
 def test_the_proxy_uses_the_public_api_alone():
     """Names come from the modules that define them, as importing `mcpfsm.aio` would be a circle."""
     public = {name: getattr(each, name) for each in (mcpfsm, mcpfsm.aio) for name in each.__all__}

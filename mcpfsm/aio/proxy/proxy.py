@@ -1,6 +1,7 @@
 """The proxy as a server: its options, its start, and a handler for each kind of request."""
 
 import asyncio
+import json
 import math
 import os
 import sys
@@ -149,7 +150,9 @@ class Proxy(BaseServer):
     # Starting and stopping.
 
     def _expect_host(self, first_message: object) -> None:
-        self._expected = Identity.in_first_message(first_message)
+        with suppress(TypeError, ValueError):
+            json.dumps(first_message, allow_nan=False)  # The probe has to be able to repeat it.
+            self._expected = Identity.in_first_message(first_message)
 
     async def _start(self) -> None:
         target = Target(self._new_client, self._server_versions, self._call_timeout)
@@ -240,5 +243,5 @@ def _uri_of(call: Call) -> str:
 
 def _write_to_stderr(data: bytes) -> None:
     with suppress(OSError):
-        sys.stderr.write(data.decode(errors="replace"))
-        sys.stderr.flush()
+        sys.stderr.buffer.write(data)
+        sys.stderr.buffer.flush()

@@ -107,7 +107,10 @@ class Upstream:
         async with self._slots:
             while True:
                 started, self.has_answered = self._loop.time(), False
-                error = await self._run_once()
+                try:
+                    error: Exception = await self._run_once()
+                except Exception as failure:  # Whatever it is, requests must not be left waiting.
+                    error = failure
                 if not self.first_start.done():
                     self.first_start.set_result(error)
                 lasted = self._loop.time() - started >= STABLE_SECONDS and self._client is not None
@@ -126,15 +129,12 @@ class Upstream:
 
     async def _run_once(self) -> Exception:
         owner = self._owner
-        try:
-            client = await self._target.open(
-                owner.identity,
-                on_request=partial(owner.on_request, self),
-                on_notification=partial(owner.on_notification, self),
-                on_open=self._on_renewal,
-            )
-        except (ConnectionClosed, ValueError) as error:
-            return error
+        client = await self._target.open(
+            owner.identity,
+            on_request=partial(owner.on_request, self),
+            on_notification=partial(owner.on_notification, self),
+            on_open=self._on_renewal,
+        )
         try:
             self._log_level, self._subscriptions, self.reserved_for = None, {}, None
             self.is_behind = True
