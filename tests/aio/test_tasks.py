@@ -195,14 +195,20 @@ async def test_a_cancel_stops_the_handler_and_stands(version):
 async def test_a_caller_that_gives_up_cancels_the_task(version, how):
     ended = []
     server = make_server(lifecycle=TaskLifecycle(on_final=lambda event: ended.append(event.model)))
+    methods = []
+
+    @server.middleware
+    async def note_method(call, proceed):
+        methods.append(call.method)
+        return await proceed(call)
+
     async with connected(server, version) as client:
         timeout = 0.5 if how == "timeout" else None
         call = asyncio.create_task(
             client.request("tools/call", {"name": "report"}, timeout=timeout)
         )
         if how == "cancel":
-            await until(lambda: server._tasks._jobs)
-            await asyncio.sleep(0.05)
+            await until(lambda: "tasks/get" in methods)
             call.cancel()
         with pytest.raises(RequestTimeout if how == "timeout" else asyncio.CancelledError):
             await call
@@ -297,6 +303,18 @@ async def test_tasks_are_capped_and_expire(version):
         assert (await error_of(tasks[0].result())).code == -32602
         await until(lambda: server.log == ["cancelled"] * 2 and not server._tasks._jobs)
         assert (await start(ann, "big")).id
+
+
+@on_a_loop
+async def test_a_workers_memory_is_bounded_for_params_and_for_outcomes(monkeypatch):
+    for module in ("job", "store"):
+        monkeypatch.setattr(f"mcpfsm.aio.server.tasks.{module}.MEMORY_BYTES", 20_000)
+    async with connected(make_server(), R4) as client:
+        assert await (await start(client, "big", size=12_000)).result()
+        second = await start(client, "big", size=12_000)
+        assert "no memory left" in (await error_of(second.result())).message
+        await start(client, "wait", padding="x" * 20_000)
+        assert (await error_of(start(client, "echo"))).data == {"rule": "task-limit"}
 
 
 @pytest.mark.parametrize(
@@ -395,6 +413,8 @@ def test_mistakes_in_asking_for_tasks_are_named():
         Server("s", "1").handler("prompts/get", as_task="optional")
     with pytest.raises(ValueError, match="not True"):
         Server("s", "1").handler("tools/call", as_task=True)(no_roots)
+    with pytest.raises(ValueError, match="redis://"):
+        make_server(redis="localhost:6379")
     server = make_server()
     server.handler("tasks/get")(no_roots)
     with pytest.raises(ValueError, match="mcpfsm answers tasks/get"):

@@ -20,12 +20,12 @@ from ....core.tasks.table import STATUS_MESSAGE_LENGTH
 from ....core.tasks.task import Task, creation_result, describe
 from ....core.violation import LocalProtocolError
 from ....core.vocabulary import INTERNAL_ERROR, MODERN, Json, member
-from ....core.wire import encode
+from ....core.wire import encode, encode_received
 from ...driver import first_of, first_rpc_error, logger
 from ...errors import RpcError
 from ..call import Call, Handler
 from .keeper import POLL_SECONDS, TaskKeeper, new_task_id, seconds_left, wait_for_change
-from .store import NoRoom
+from .store import MEMORY_BYTES, NoRoom
 
 T = TypeVar("T")
 
@@ -77,6 +77,7 @@ class Job:
         self._handler: asyncio.Task[Reply]
         #: Stores the outcome, and stops the handler if the task ends first.
         self.supervisor: asyncio.Task[None]
+        self._bytes = 0
         self._keys: set[str] = set()
         self._status_message: str | None = None
         self._is_stopped = self._is_handed_over = False
@@ -171,8 +172,10 @@ class Job:
             poll_interval=options.poll_interval,
         )
         try:
-            # A handler that ignores its cancellation outlives its task, and still takes memory.
-            has_room = len(self._jobs) < options.max_tasks
+            # A handler keeps its params after the transport has let go, and may outlive its task.
+            self._bytes = len(encode_received(call._request.params))
+            held = sum(job._bytes for job in self._jobs)
+            has_room = len(self._jobs) < options.max_tasks and held < MEMORY_BYTES
             is_created = has_room and await self._keeper.create(task, owner_of(call))
         except ConnectionError as error:
             raise RpcError(INTERNAL_ERROR, str(error)) from error

@@ -45,6 +45,8 @@ class TaskService:
                 raise ValueError(f'as_task is "optional" or "required" for a tool, not {each!r}.')
         self._support, self._name, self._redis = support, server_name, redis
         self._keeper = TaskKeeper(options or TaskOptions(), self._new_store)
+        if options is not None and options.redis is not None:
+            self._new_store()  # This reports a bad URL at once.
         self._jobs: set[Job] = set()
         self.handlers: Mapping[str, Handler] = dict.fromkeys(
             ("tasks/get", "tasks/update", "tasks/cancel", "tasks/result", "tasks/list"), self._serve

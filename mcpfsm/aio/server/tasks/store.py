@@ -9,7 +9,7 @@ from attrs import define
 
 from .options import SMALL_TASK_BYTES, TaskOptions
 
-#: The most that all the tasks in one worker's memory may take.
+#: The most that the tasks in one worker's memory may take, and as much again for their params.
 MEMORY_BYTES = 256 * 1024 * 1024
 
 
