@@ -419,3 +419,43 @@ def test_mistakes_in_asking_for_tasks_are_named():
     server.handler("tasks/get")(no_roots)
     with pytest.raises(ValueError, match="mcpfsm answers tasks/get"):
         _ = server.config
+
+
+@both_forms
+@pytest.mark.parametrize("error", [RpcError(-1, 404), RpcError("code", "No.")])
+@on_a_loop
+async def test_an_error_that_could_not_be_sent_fails_the_task(version, error):
+    server = make_server()
+
+    @server.middleware
+    async def spoil(call, proceed):
+        result = await proceed(call)
+        if call.task_id:
+            raise error
+        return result
+
+    async with connected(server, version) as client:
+        task = await start(client, "echo")
+        assert (await error_of(task.result())).message == "Internal error."
+        with pytest.raises(TypeError, match="integer code"):
+            await server.finish_task(task.id, error)
+
+
+@pytest.mark.parametrize(("version", "method"), [(R4, "tasks/result"), (R5, "tasks/update")])
+@pytest.mark.parametrize("failures", [3, 4])
+@on_a_loop
+async def test_a_task_is_followed_through_a_short_outage(version, method, failures):
+    server, outages = make_server(), [RpcError(-32603, "The store is down.")] * failures
+
+    @server.middleware
+    async def fail_at_first(call, proceed):
+        if call.method == method and outages:
+            raise outages.pop()
+        return await proceed(call)
+
+    async with connected(server, version) as client:
+        following = (await start(client, "ask_twice")).result()
+        if failures == 3:
+            assert "'a'" in text_of(await following)
+        else:
+            assert (await error_of(following)).message == "The store is down."

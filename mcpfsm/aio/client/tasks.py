@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeAlias
 
 from ...core.methods import TASKS_CAPABILITY
@@ -26,8 +27,8 @@ from .driver import RequestHandler
 Send: TypeAlias = Callable[[str, Json, float | None], Awaitable[Json]]
 
 _DEFAULT_POLL_MS, _SHORTEST_POLL_MS, _LONGEST_POLL_MS = 1000, 10, 3_600_000
-#: A task outlives a worker's restart or a store's outage, so one failed poll does not end the wait.
-_POLL_ATTEMPTS = 4
+#: A task outlives a worker's restart or a store's outage, so one failure does not end the wait.
+_ATTEMPTS = 4
 #: Giving up on `tasks/result` withdraws the question that the user may be answering.
 _RESULT_SECONDS = 600
 _CANCEL_SECONDS = 1
@@ -37,6 +38,11 @@ def declaring_tasks(params: Json | None, capabilities: Json) -> Json:
     """The params of a 2026-07-28 request from a client with `capabilities` and the extension."""
     declared = merged(declaring([TASKS_CAPABILITY]), capabilities)
     return with_meta(params, {META_CAPABILITIES: declared})
+
+
+def _is_lasting(error: Exception) -> bool:
+    """Whether sending the same request again would only get the same error."""
+    return isinstance(error, RpcError) and error.code != INTERNAL_ERROR
 
 
 class RemoteTask:
@@ -129,28 +135,37 @@ class RemoteTask:
     def _seconds_to_poll(self) -> float:
         return self._next_poll - asyncio.get_running_loop().time()
 
-    async def _poll_patiently(self) -> None:
-        for attempts_left in reversed(range(_POLL_ATTEMPTS)):
+    async def _retrying(self, send: Callable[[], Awaitable[object]]) -> None:
+        for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                await self.poll()
+                await send()
                 return
             except (RpcError, RequestTimeout, ConnectionClosed) as error:
-                is_lasting = isinstance(error, RpcError) and error.code != INTERNAL_ERROR
-                if is_lasting or not attempts_left:
+                if _is_lasting(error) or not attempts_left:
                     raise
             await asyncio.sleep(self.poll_interval)
 
     async def _follow_to_result(self) -> Json:
         """In 2025-11-25 the questions come as requests, while `tasks/result` is open."""
+        failures = 0
         while self.status is not TaskStatus.cancelled:
             if self.status is not TaskStatus.working:
-                with suppress(RequestTimeout):
+                try:
                     result = await self._request("tasks/result", _RESULT_SECONDS)
+                except RequestTimeout:
+                    pass
+                except (RpcError, ConnectionClosed) as error:
+                    # An error is the outcome only of a task that has failed, which a poll shows.
+                    is_outcome = isinstance(error, RpcError) and self.status is TaskStatus.failed
+                    failures += 1
+                    if is_outcome or _is_lasting(error) or failures == _ATTEMPTS:
+                        raise
+                else:
                     has_failed = result.get("isError") is True
                     self.status = TaskStatus.failed if has_failed else TaskStatus.completed
                     return result
             await asyncio.sleep(self._seconds_to_poll())
-            await self._poll_patiently()
+            await self._retrying(self.poll)
         raise self._error()
 
     async def _follow_by_polling(self) -> Json:
@@ -158,7 +173,7 @@ class RemoteTask:
         answering: dict[str, asyncio.Task[None]] = {}
         try:
             if self.status in FINAL and not self._shown.keys() & {"result", "error"}:
-                await self._poll_patiently()  # The result of a creation has no outcome.
+                await self._retrying(self.poll)  # The result of a creation has no outcome.
             while self.status not in FINAL:
                 questions = member(self._shown, "inputRequests")
                 self._answered &= questions.keys()
@@ -169,7 +184,7 @@ class RemoteTask:
                         reply = self._reply(key, member(questions, key))
                         answering[key] = asyncio.create_task(reply)
                 await self._wait_to_poll(list(answering.values()))
-                await self._poll_patiently()
+                await self._retrying(self.poll)
         finally:
             for each in answering.values():
                 each.cancel()
@@ -190,7 +205,7 @@ class RemoteTask:
 
     async def _reply(self, key: str, question: Json) -> None:
         answer = await self._answer(str(question.get("method")), member(question, "params"))
-        await self._request("tasks/update", inputResponses={key: answer})
+        await self._retrying(partial(self._request, "tasks/update", inputResponses={key: answer}))
         self._answered.add(key)
 
     def _error(self) -> RpcError:

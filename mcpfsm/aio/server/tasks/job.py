@@ -19,7 +19,7 @@ from ....core.tasks.status import STATUS_NOTIFICATION
 from ....core.tasks.table import STATUS_MESSAGE_LENGTH
 from ....core.tasks.task import Task, creation_result, describe
 from ....core.violation import LocalProtocolError
-from ....core.vocabulary import INTERNAL_ERROR, MODERN, Json, member
+from ....core.vocabulary import INTERNAL_ERROR, MODERN, Json, is_integer, member
 from ....core.wire import encode, encode_received
 from ...driver import first_of, first_rpc_error, logger
 from ...errors import RpcError
@@ -41,6 +41,8 @@ def owner_of(call: Call) -> str | None:
 
 
 def error_of(error: RpcError) -> Json:
+    if not (is_integer(error.code) and isinstance(error.message, str)):
+        raise TypeError("An RpcError has an integer code, and a str for its message.")
     data = {} if error.data is None else {"data": error.data}
     return {"code": error.code, "message": error.message, **data}
 
@@ -49,7 +51,7 @@ def require_storable(outcome: Reply) -> Reply:
     """Raise now for what could not be sent to the client later."""
     body = outcome.error or outcome.result
     if not isinstance(body, dict) or body.get("resultType", "complete") != "complete":
-        raise TypeError("A task's result is a complete one, as a dict. Ask with call.ask.")
+        raise TypeError("A task's result is a dict, and not input_required. To ask, use call.ask.")
     encode(body)
     return outcome
 
