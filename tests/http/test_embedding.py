@@ -251,3 +251,17 @@ async def test_a_trace_has_the_refusals_and_none_of_their_secrets(tmp_path):
         ("http-header-match", "must", "client"),
         ("http-origin", "advice", "client"),
     }
+
+
+@virtual
+async def test_a_session_that_ends_during_on_ready_leaves_no_request_waiting():
+    log = []
+    web = Web(Shop(log))
+    async with web.app.lifespan():
+        session = await web.open(confirm=False)
+        confirming = web.post(INITIALIZED, session)
+        await settle()
+        assert (await web.send("DELETE", headers=session)).status == 204
+        assert log == ["READY", "CLOSED", "on_ready", ("on_close", None, {"welcomed": True})]
+        assert (await confirming).status == 202
+        assert web.app._host.endpoint.channels() == []

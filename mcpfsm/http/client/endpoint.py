@@ -21,7 +21,7 @@ from typing import Any
 
 from ...core.client import ClientDispatcher
 from ...core.events import Event, Failed, Response
-from ...core.vocabulary import Json, RequestId, member
+from ...core.vocabulary import Json, RequestId, is_id, member
 from ...core.wire import decode, encode
 from ..headers import SESSION_ID, Headers
 from . import statuses
@@ -223,7 +223,8 @@ class ClientEndpoint:
     def _queue(self, message: Json, body: bytes) -> None:
         transfer = self._session.transfer_of(message, body)
         if transfer.method == "notifications/cancelled":
-            cancelled = self._unanswered.get(member(message, "params").get("requestId"))
+            request_id = member(message, "params").get("requestId")
+            cancelled = self._unanswered.get(request_id) if is_id(request_id) else None
             if cancelled is not None:
                 self._let_go(cancelled, has_answer=False)
             # In 2026-07-28, hanging up is the cancel.

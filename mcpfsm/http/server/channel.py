@@ -48,6 +48,8 @@ class Worker:
     is_draining: bool = False
     #: What the next tick returns.
     deliveries: list[Delivery] = Factory(list)
+    #: What the last tick returned.
+    delivered: list[Delivery] = Factory(list)
 
     @property
     def is_closing_observed(self) -> bool:
@@ -64,7 +66,7 @@ class Delivery:
     `Ready` and `Closed` come once for a session, on the worker that made the transition.
     """
 
-    __slots__ = ("channel", "event", "exchange", "is_held")
+    __slots__ = ("_handled", "_is_released", "channel", "event", "exchange", "is_held")
 
     def __init__(self, event: Event, channel: Channel, exchange: Exchange | None) -> None:
         self.event, self.channel, self.exchange = event, channel, exchange
@@ -73,7 +75,8 @@ class Delivery:
         if exchange is not None:
             exchange.hold()
         if isinstance(event, Ready | Closed):
-            channel.transition_handled = Signal()
+            # Its own, since a session can close while the host still works on its `Ready`.
+            self._handled = channel.transition_handled = Signal()
 
     @property
     def dispatcher(self) -> ServerDispatcher:
@@ -89,12 +92,22 @@ class Delivery:
 
         Meanwhile the session does not expire, and the message counts as in flight. After `Ready`
         or `Closed`, the reply waits too, so that the client goes on only once the work is done.
+        Call it before the next tick, which takes any other delivery for done.
         """
-        self.is_held = True
+        if not self.is_held:
+            if self not in self.channel.worker.delivered:
+                raise RuntimeError("Hold a delivery before the next tick. This one is over.")
+            self.is_held, self._is_released = True, False
 
     def release(self) -> None:
-        if isinstance(self.event, Ready | Closed) and self.channel.transition_handled:
-            self.channel.transition_handled.set()
+        """End a `hold`. Without one, or a second time, this does nothing."""
+        if self.is_held and not self._is_released:
+            self._is_released = True
+            self._finish()
+
+    def _finish(self) -> None:
+        if isinstance(self.event, Ready | Closed):
+            self._handled.set()
         if self.exchange is not None:
             self.exchange.release()
         self.channel.release()

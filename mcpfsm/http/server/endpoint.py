@@ -76,8 +76,6 @@ class Endpoint:
         self._verbs = ("POST", "GET", "DELETE") if self._session_versions else ("POST",)
         self._opening_bytes = max(_OPENING_BODY_BYTES, 8 * max_session_bytes)
         self._numbers = count(1)
-        #: What the last tick returned.
-        self._delivered: list[Delivery] = []
 
     # Requests.
 
@@ -143,19 +141,20 @@ class Endpoint:
 
     def tick(self) -> list[Delivery]:
         """Do the work that is due, and return the events that it led to."""
-        if self._delivered:
-            delivered, self._delivered = self._delivered, []
+        worker = self._worker
+        if worker.delivered:
+            delivered, worker.delivered = worker.delivered, []
             for delivery in delivered:
                 if not delivery.is_held:
-                    delivery.release()
+                    delivery._finish()
         self._scheduler.run()
-        self._delivered, self._worker.deliveries = self._worker.deliveries, []
-        return [*self._delivered]
+        worker.delivered, worker.deliveries = worker.deliveries, []
+        return [*worker.delivered]
 
     @property
     def deadline(self) -> float | None:
         """When to call `tick` next, by the injected clock. Any call can change it."""
-        if self._delivered or self._worker.deliveries:
+        if self._worker.delivered or self._worker.deliveries:
             return self._scheduler.clock()
         return self._scheduler.deadline
 

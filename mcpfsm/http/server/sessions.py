@@ -116,8 +116,7 @@ class Sessions:
                 self.calls.append(StoreCall("release", (session.key,)))
             else:
                 self._memory.release(session.key)
-        self.closing.discard(session)
-        self._arm_expiry()
+        self._note_closed(session)
 
     def _call_store(self, operation: Operation, *arguments: Any) -> Steps[Any]:
         if not self.is_shared:
@@ -210,8 +209,15 @@ class Sessions:
             logger.warning("Gave up a stored session: %s", error)
         session.forget()
         session.end_trace()
+        if session.transition_handled is not None:
+            # Other work, such as a task, may hold it for much longer than its closing takes.
+            session.transition_handled.listeners.append(lambda: self._note_closed(session))
         session.release()
         return session
+
+    def _note_closed(self, session: LiveSession) -> None:
+        self.closing.discard(session)
+        self._arm_expiry()
 
     def expire_all(self) -> None:
         """Sessions in memory end with their worker."""
