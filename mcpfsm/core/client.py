@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 
+from attrs import evolve
+
 from . import parse
 from .config import ClientConfig
 from .connection import ConnectionState
@@ -29,7 +31,7 @@ from .vocabulary import (
     member,
     with_meta,
 )
-from .wire import Defect, Malformed, quote
+from .wire import Defect, quote, salvage_bytes
 
 _CLOSING = (ConnectionState.SHUTDOWN, ConnectionState.CLOSED)
 
@@ -123,9 +125,19 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             self._give_up(pending, "closed", reason)
         return self._take_events()
 
-    def _on_malformed_line(self, line: bytes, malformed: Malformed) -> None:
-        if self._on_text is not None and malformed.defect in (Defect.TEXT, Defect.ENCODING):
+    def _reread(self, line: bytes, message: Message) -> Message:
+        """An answer that is not JSON, say for a NaN in it, fails its request at once."""
+        malformed = message.malformed
+        if malformed is None or malformed.defect not in (Defect.TEXT, Defect.ENCODING):
+            return message
+        readable = salvage_bytes(line)
+        if readable.keys() & {"result", "error"} and "method" not in readable:
+            answer = self.parse(evolve(malformed, readable=readable))
+            if answer.request is not None:
+                return answer
+        if self._on_text is not None:
             self._on_text(line + b"\n")
+        return message
 
     def _in_era(self, params: Json | None) -> Json | None:
         if self._agreement is None or self._agreement.version != MODERN:

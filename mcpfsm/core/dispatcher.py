@@ -115,7 +115,7 @@ class Dispatcher(Generic[ConfigT]):
             for line in self._lines.feed(data if type(data) is bytes else bytes(data)):
                 message = parse.parse(conn, self._peer, decode(line, limits), None, modern)
                 if message.malformed is not None:
-                    self._on_malformed_line(line, message.malformed)
+                    message = self._reread(line, message)
                 self._receive(message)
                 if self._session._due:
                     self._run_callbacks()
@@ -137,7 +137,7 @@ class Dispatcher(Generic[ConfigT]):
         for line in self._lines.feed(b"\n"):
             message = self.parse(line)
             if message.malformed is not None:
-                self._on_malformed_line(line, message.malformed)
+                message = self._reread(line, message)
             self._receive(message)
         if self._conn.state is not _CLOSED:
             reason = f"the {self._peer} closed its output"
@@ -345,8 +345,9 @@ class Dispatcher(Generic[ConfigT]):
         else:
             self._on_notification(message)
 
-    def _on_malformed_line(self, line: bytes, malformed: Malformed) -> None:
-        """The machine is about to report it, but keeps no more than its start."""
+    def _reread(self, line: bytes, message: Message) -> Message:
+        """A last look at the whole of a malformed line. Returns what the machine is to judge."""
+        return message
 
     def _report(self, verdict: Verdict) -> None:
         self._events += (found for rule, found in verdict.violations.items() if not rule.crosses)

@@ -168,11 +168,16 @@ def _too_deep(data: bytes, value: object, limit: int) -> bool:
 
 
 def _past_limit(data: bytes, cause: str) -> Malformed:
+    return Malformed(Defect.SIZE, cause, salvage_bytes(data))
+
+
+def salvage_bytes(data: bytes) -> Json:
+    """The members readable at the two ends of a message that cannot be decoded."""
     head, tail = (
         part.decode("utf-8-sig", "replace")
         for part in (data[:_SALVAGE_BYTES], data[-_SALVAGE_BYTES:])
     )
-    return Malformed(Defect.SIZE, cause, salvage(head, tail))
+    return salvage(head, tail)
 
 
 def salvage(head: str, tail: str = "", *, inner: bool = False) -> Json:

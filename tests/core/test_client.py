@@ -4,6 +4,7 @@ from mcpfsm import (
     ClientConfig,
     ClientDispatcher,
     Closed,
+    Failed,
     LocalProtocolError,
     Notification,
     Ready,
@@ -221,3 +222,37 @@ def test_nothing_is_supported_once_the_connection_is_closing(version):
     dispatcher.receive_eof()
     assert dispatcher.state == "CLOSED"
     assert "enough" in dispatcher.why_not("tools/call")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b'{"jsonrpc": "2.0", "id": %d, "result": {"mean": NaN}}',
+        b'{"result":{"text":"caf\xe9"},"jsonrpc":"2.0","id":%d}',
+        b'{"jsonrpc":"2.0","id":%d,"error":{"code":1,"message":"say "no""}}',
+    ],
+)
+def test_an_answer_that_is_not_json_fails_its_request_at_once(line):
+    dispatcher = opened(R4)
+    broken, other = dispatcher.request("tools/list"), dispatcher.request("tools/list")
+    events = dispatcher.receive(line % broken + b"\n" + lines(result(other, tools=[])))
+    outcomes = [(type(each), each.id) for each in events if isinstance(each, Failed | Response)]
+    assert outcomes == [(Failed, broken), (Response, other)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b'Received: {"jsonrpc":"2.0","id":2,"result":{}}\n',
+        b'{"jsonrpc":"2.0","id":2,"method":"ping","params":{"x":NaN}}\n',
+        b'{"jsonrpc":"2.0","id":99,"result":{"x":NaN}}\n',
+        b'{"level":"info","id":2}\n',
+    ],
+)
+def test_other_text_fails_no_request(line):
+    printed = []
+    dispatcher = ClientDispatcher(ClientConfig("c", "1", versions=[R4]), on_text=printed.append)
+    dispatcher.receive(agreed(1, R4, OFFERED))
+    assert dispatcher.request("tools/list") == 2
+    dispatcher.receive(line)
+    assert (printed, dispatcher.in_flight) == ([line], 1)
