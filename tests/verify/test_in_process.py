@@ -250,6 +250,27 @@ def test_a_race_has_a_hit_rate_and_a_replay_repeats_enough_to_show_it():
     ]
 
 
+def test_another_fault_does_not_end_the_replays_of_a_race():
+    def server(crashes):
+        def handle(dispatcher, request):
+            if request.method == "prompts/list" and next(crashes):
+                raise RuntimeError("lost the race")
+            serve(dispatcher, request)
+
+        return loop(handle)
+
+    [finding] = search(server(itertools.repeat(True)), 0).findings
+    racing = server(itertools.cycle([False] * 4 + [True]))
+
+    def connect_and_print():
+        feed, banner = racing(), [b"Starting\n"]
+        return lambda data: (banner.pop() if banner else b"") + feed(data)
+
+    report = replay(connect_and_print, finding.trace, repeat=10)
+    found = {each.rule for first in report.findings for each in (first, *first.related)}
+    assert found == {"stdio-lines", "crash"}
+
+
 def test_a_server_that_wears_out_is_one_finding():
     def connect():
         count = itertools.count()

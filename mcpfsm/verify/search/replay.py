@@ -44,6 +44,16 @@ class SavedTrace:
                 return min(math.ceil(math.log(_MISS_CHANCE, 1 - rate)), _MOST_REPEATS)
         return _UNRATED_REPEATS
 
+    def is_shown_by(self, case: Case) -> bool:
+        """Whether `case` is the fault that the trace was saved for, so that repeating can stop.
+
+        Another fault may show every time and fail nothing, and must not cut short the tries for a
+        race. A trace that names no rule is repeated until it shows any `must`.
+        """
+        rule = case.best.rule.id
+        is_as_grave = case.level in (Level.MUST, self.notes.get("level"))
+        return is_as_grave and self.notes.get("rule", rule) == rule
+
 
 def load(traces: Traces, tested: Side) -> list[SavedTrace]:
     if not isinstance(traces, str | os.PathLike):
@@ -100,8 +110,7 @@ class Replay:
             search.cut_short = str(error)
 
     def _repeat(self, trace: SavedTrace) -> None:
-        """Stop once the trace's own rule is broken or, if it names none, any that matters."""
-        search, wanted = self._search, trace.notes.get("rule")
+        search = self._search
         found: dict[str, Case] = {}
         for count in range(1, (self._repeats or trace.repeats) + 1):
             with search.connection(lambda rule: rule.id not in search.ignore) as connection:
@@ -114,8 +123,7 @@ class Replay:
                 found[rule].hits = hits + 1
             for case in found.values():
                 case.replays = count
-            is_grave = any(case.level is not Level.ADVICE for case in found.values())
-            if is_grave or (wanted in found and trace.notes.get("level") == Level.ADVICE):
+            if any(map(trace.is_shown_by, found.values())):
                 break
         self.cases = self.cases | dict.fromkeys(found.values(), trace.file)
 
