@@ -5,7 +5,7 @@ BASE_INSTALLED := $(VENV)/base-installed
 INSTALLED := $(VENV)/installed
 
 .PHONY: test-install test-lowest test-newest test-wine
-.PHONY: verify-faults verify-sdks
+.PHONY: verify-search verify-faults verify-sdks
 .PHONY: conformance demo test lint format diagrams prove mutants bench soak fuzz clean
 
 demo: $(BASE_INSTALLED)
@@ -31,7 +31,8 @@ test-install: $(INSTALLED)
 
 # Tests that use every dependency, without the long searches and the official SDKs.
 QUICK_TESTS ?= tests/released tests/core tests/aio tests/http tests/cli tests/trace \
-  tests/verify/test_http.py -k 'not test_orderings and not test_official'
+  tests/verify/test_http.py tests/verify/test_in_process.py \
+  -k 'not test_orderings and not test_official'
 
 # The quick tests, with the lowest version of each dependency that pyproject.toml allows.
 LOWEST := .tools/lowest
@@ -127,6 +128,10 @@ fuzz: $(INSTALLED)
 	for target in framing dispatchers snapshots logs; do \
 	  $(BIN)/python -m benchmarks.fuzz $$target -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
 	    -verbosity=0 -print_final_stats=1 -artifact_prefix=.tools/fuzz/ || exit 1; done
+
+# The verifier's tests that start hundreds of processes.
+verify-search: $(INSTALLED)
+	$(BIN)/python -m pytest -m slow tests/verify/test_search.py tests/verify/test_http.py
 
 # Every fault of tests/verify/faulty_server.py in its budget, and no false alarm in 20 seeds.
 verify-faults: $(INSTALLED)

@@ -109,6 +109,7 @@ def test_missing_credentials_are_named(careless):
         search(careless.url)
 
 
+@pytest.mark.slow
 def test_mcpfsm_serve_is_not_accused():
     with listening([*DEMO, "--http"]) as url:
         report = search(url, 2, calls=DEMO_CALLS)

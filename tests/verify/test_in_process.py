@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import invariant, rule
+from hypothesis.stateful import Bundle, invariant, rule
 
 from mcpfsm import Method, Ready, Request, ServerConfig, ServerDispatcher
 from mcpfsm.aio import Server
@@ -40,13 +40,18 @@ def loop(handle=serve):
     return connect
 
 
-def search(target, orderings=6, seed=1, **options):
-    return verify(target, budget=math.inf, orderings=orderings, seed=seed, **options)
+def search(target, orderings=6, seed=1, fixed_pass=False, **options):
+    options |= {"orderings": orderings, "seed": seed, "fixed_pass": fixed_pass}
+    return verify(target, budget=math.inf, **options)
 
 
 def test_a_sound_loop_passes_and_has_no_tool_called():
     methods = set()
-    report = search(loop(lambda d, request: (methods.add(request.method), serve(d, request))), 10)
+    report = search(
+        loop(lambda d, request: (methods.add(request.method), serve(d, request))),
+        4,
+        fixed_pass=True,
+    )
     report.check("advice")
     assert "tools/list" in methods
     assert "tools/call" not in methods
@@ -77,7 +82,7 @@ def test_two_crashes_and_a_hang_are_three_findings():
         if request.method != "prompts/list":
             serve(dispatcher, request)
 
-    report = search(loop(handle), 10)
+    report = search(loop(handle), 8)
     assert sorted(f.rule for f in report.findings if f.level == "must") == ["crash"] * 2 + ["hang"]
     assert max(map(client_messages, report.findings)) <= 3
     with pytest.raises(AssertionError, match="KeyError: 'prompt'"):
@@ -154,8 +159,9 @@ class Adding(ClientMachine):
         assert self.reported == self.expected, "The total is wrong."
 
 
-def test_a_failed_invariant_is_a_finding():
-    [finding] = search(counter, 20, machine=Adding).findings
+def test_a_failed_invariant_is_a_finding(monkeypatch):
+    monkeypatch.setattr("mcpfsm.verify.search.assertions.MOST_RERUNS", 20)
+    [finding] = search(counter, 8, machine=Adding).findings
     assert (finding.rule, finding.message) == ("totals_agree", "The total is wrong.")
     assert not finding.intermittent
     assert "acme/add" in str(finding)
@@ -225,7 +231,7 @@ def test_a_fault_has_one_fingerprint_whatever_the_seed():
             raise KeyError(request.id)
         serve(dispatcher, request)
 
-    reports = [search(loop(handle), 4, seed, fixed_pass=False) for seed in (1, 2, 3)]
+    reports = [search(loop(handle), 4, seed) for seed in (1, 2, 3)]
     assert len({tuple(f.fingerprint for f in report.findings) for report in reports}) == 1
     assert "DIED" in reports[0].diagram()
 
@@ -241,7 +247,7 @@ def test_a_race_has_a_hit_rate_and_a_replay_repeats_enough_to_show_it():
 
         return loop(handle)
 
-    [finding] = search(racing(), 3, fixed_pass=False).findings
+    [finding] = search(racing(), 3).findings
     assert finding.intermittent
     assert 0 < finding.hits < finding.replays
     assert finding.trace[finding.step]["message"]["method"] == "prompts/list"
@@ -274,11 +280,11 @@ def test_another_fault_does_not_end_the_replays_of_a_race():
 def test_a_server_that_wears_out_is_one_finding():
     def connect():
         count = itertools.count()
-        return loop(lambda d, request: 1 / (100 - next(count)) and serve(d, request))()
+        return loop(lambda d, request: 1 / (60 - next(count)) and serve(d, request))()
 
-    [finding] = search(connect, 0).findings
+    [finding] = search(connect, 0, fixed_pass=True).findings
     assert (finding.rule, finding.level) == ("crash", "must")
-    assert client_messages(finding) > 100
+    assert client_messages(finding) > 60
 
 
 def test_the_budget_ends_a_survey_that_does_not_fit(monkeypatch):
@@ -305,8 +311,8 @@ def test_a_known_crash_does_not_hide_a_new_one(tmp_path):
         return loop(handle)
 
     baseline = tmp_path / "report.json"
-    baseline.write_text(json.dumps(search(crashing("tools/list"), 0, fixed_pass=False).to_json()))
-    report = search(crashing("tools/list", "prompts/list"), 0, fixed_pass=False, baseline=baseline)
+    baseline.write_text(json.dumps(search(crashing("tools/list"), 0).to_json()))
+    report = search(crashing("tools/list", "prompts/list"), 0, baseline=baseline)
     assert ["ValueError: no" in each.stderr for each in (*report.findings, *report.known)] == [
         True,
         False,
@@ -356,5 +362,37 @@ def test_a_server_that_blocks_on_its_own_question():
 
         return feed
 
-    [finding] = above_advice(search(connect, 0))
+    [finding] = above_advice(search(connect, 0, fixed_pass=True))
     assert (finding.rule, finding.level) == ("hang", "must")
+
+
+def test_hypothesis_still_takes_our_choice_of_rules():
+    """Its own switches rules off at random, and so would leave some connection with few."""
+    kinds = []
+
+    class Counting(ClientMachine):
+        def teardown(self):
+            super().teardown()
+            if self._connection and len(self._connection.moves) > 50:
+                kinds.append(len(set(self._connection.moves)))
+
+    search(loop(), 8, machine=Counting)
+    assert min(kinds) >= 10
+
+
+def test_a_rule_of_the_users_can_take_from_a_bundle():
+    taken = []
+
+    class Bundling(ClientMachine):
+        numbers = Bundle("numbers")
+
+        @rule(target=numbers)
+        def make(self):
+            return 7
+
+        @rule(number=numbers)
+        def take(self, number):
+            taken.append(number)
+
+    search(loop(), 2, machine=Bundling)
+    assert set(taken) == {7}

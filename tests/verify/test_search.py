@@ -40,6 +40,7 @@ def test_the_fixed_pass_finds_many_faults_in_one_run():
     assert {finding.level for finding in report.findings} == {"must"}
 
 
+@pytest.mark.slow
 def test_the_fixed_pass_varies_size_framing_and_what_is_switched_on():
     faults = DEPTH_FAULTS.keys() - {"worn-out", "blocks-on-roots", "burst-race", "leaves-child"}
     report = search(faulty(*faults), 0, calls=QUICK_CALLS, timeout=60)
@@ -55,6 +56,7 @@ def test_the_fixed_pass_varies_size_framing_and_what_is_switched_on():
     assert long_line.trace[long_line.step]["padding"] == 70_000
 
 
+@pytest.mark.slow
 def test_a_child_that_is_left_behind():
     [finding] = search(faulty("leaves-child"), 1, fixed_pass=False, timeout=60).findings
     assert (finding.rule, finding.level) == ("children-exit", "advice")
@@ -67,12 +69,14 @@ def test_exiting_on_the_probe_is_advice_with_the_last_words():
     assert "unknown method" in crash.stderr
 
 
+@pytest.mark.slow
 def test_outliving_the_input_is_should_only_in_the_revision_that_says_so():
     [finding] = above_advice(search(faulty("outlives-eof"), 0, timeout=1))
     assert (finding.rule, finding.level) == ("exit-on-eof", "should")
     assert "2026-07-28" in finding.section
 
 
+@pytest.mark.slow
 def test_the_random_search_finds_and_shrinks_orderings():
     faults = ("resubscribe", "level-set-again", "delayed-retry")
     report = search(faulty(*faults), 15, calls=QUICK_CALLS, fixed_pass=False)
@@ -86,7 +90,7 @@ def test_the_random_search_finds_and_shrinks_orderings():
 
 @pytest.mark.parametrize(
     ("target", "calls", "jobs"),
-    [(faulty(), FAULTY_CALLS, 2), (demo.server, DEMO_CALLS, 1)],
+    [pytest.param(faulty(), FAULTY_CALLS, 2, marks=pytest.mark.slow), (demo.server, DEMO_CALLS, 1)],
     ids=["faultless", "demo"],
 )
 def test_a_sound_server_is_not_accused(target, calls, jobs):
