@@ -34,7 +34,10 @@ def stays_quiet(name, seed):
     calls = targets.FAULTY_CALLS if name == "faultless" else targets.DEMO_CALLS
     serving = targets.listening(command) if "--http" in name else contextlib.nullcontext(command)
     with serving as target:
-        report = verify(target, calls=calls, budget=CLEAN_BUDGET, seed=seed)
+        # The fixed pass is the same for every seed, so most runs give their time to chance.
+        report = verify(
+            target, calls=calls, budget=CLEAN_BUDGET, seed=seed, fixed_pass=seed % 4 == 1
+        )
     return announce(f"{name}, seed {seed}", report, not targets.above_advice(report))
 
 

@@ -53,8 +53,10 @@ def faults_found(base, seed):
 def steering():
     for name, machine in (("steered", ClientMachine), ("Hypothesis alone", Unsteered)):
         counts = [faults_found(machine, seed) for seed in SEEDS]
-        mean = statistics.mean(counts)
-        print(f"{name}: {mean:.1f} of {len(TOGETHER)} in {CONNECTIONS} connections {counts}")
+        mean, spread = statistics.mean(counts), statistics.stdev(counts)
+        print(
+            f"{name}: {mean:.1f} (sd {spread:.1f}) of {len(TOGETHER)} in {CONNECTIONS} connections"
+        )
 
 
 class Done(Exception):

@@ -11,6 +11,9 @@ from ..judge.features import Pattern, in_either_era
 from ..rules import is_fatal, is_timed
 from ..search.case import Case
 
+#: A silence that comes within this many steps of another breach is taken to follow from it.
+_CLOSE_STEPS = 10
+
 
 def group_by_cause(cases: Iterable[Case]) -> list[list[Case]]:
     """Each group begins with the case that says most about its cause."""
@@ -62,7 +65,8 @@ def _is_symptom(case: Case, of: Case) -> bool:
     if of.best.rule not in case.best.rules_broken or pattern == []:
         return False
     if pattern is None:  # Neither may have shrunk, and then all there is to go by is their order.
-        return is_timed(case.best.rule) and not case.is_minimal
+        is_close = len(case.first.script) - len(of.first.script) in range(_CLOSE_STEPS)
+        return is_timed(case.best.rule) and not case.is_minimal and is_close
     is_lesser = is_timed(case.best.rule) or case.level is not of.level
     may_need_it = is_lesser if case.is_minimal else is_timed(case.best.rule) or len(pattern) > 1
     return may_need_it and of.is_contained_in(case.best)

@@ -332,10 +332,11 @@ def overlap_calls(player: Player) -> None:
 
 
 def use_lookalike_ids(player: Player) -> None:
+    """Two pairs such as 1 and "1". One call of the first pair is cancelled."""
     for call in player.slow_calls()[:1]:
         number = 5000 + len(player.requests.sent)
-        first = player.so(id=number).call(call)
-        player.so(id=str(number)).call(call)
+        ids = number, str(number), number + 1, str(number + 1)
+        first, *_ = [player.so(id=each).call(call) for each in ids]
         if first:
             cancel_under_way(player, first)
 
@@ -397,6 +398,7 @@ def cancel_wrongly(player: Player) -> None:
     if player.may_notify:
         for request_id in (player.requests.sent[0].id, UNKNOWN_ID, 7000):
             player.cancel(request_id)
+        player.ask_plainly()  # So that the cancel is over and done with when its id is used.
         player.so(id=7000).ask_plainly()
 
 

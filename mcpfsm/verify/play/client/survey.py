@@ -67,7 +67,9 @@ class Survey:
         profile = self._profile
         for version in _OLDER_VERSIONS if profile.handshake_versions else ():
             if version not in self._answers:
-                wanted = checks.send_batches, checks.call_quick_tools, checks.visit_other_era
+                wanted = [checks.send_batches, checks.call_quick_tools, checks.visit_other_era]
+                if version == _OLDER_VERSIONS[0]:
+                    wanted.insert(0, checks.cancel_id_zero)
                 self._run(version, self._fixed(*wanted))
 
     def try_unknown_versions(self) -> None:
