@@ -24,6 +24,7 @@ EVERYTHING_CALLS = {
     "trigger-long-running-operation": {"duration": 0.3, "steps": 2},
     "trigger-elicitation-request": {},
 }
+DRAWN = ("python-1", "python-2", "typescript-1", "typescript-2")
 #: What a run may miss.
 RACES = {"python-1": {"answer-once"}}
 
@@ -55,7 +56,8 @@ def record(report, folder):
             continue
         path.unlink(missing_ok=True)
         finding.save(folder)
-    (folder / "behaviour.svg").write_bytes(render(report.diagram("dot")))
+    if folder.name in DRAWN:
+        (folder / "behaviour.svg").write_bytes(render(report.diagram("dot")))
 
 
 def breaches(report):
