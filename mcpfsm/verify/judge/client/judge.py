@@ -146,9 +146,10 @@ class ClientJudge(Judge):
         record, violations = self.record_output(seen, now)
         self.trace[-1] |= {} if self._label is None else {"session": self._label}
         requests: list[Request] = []
+        is_faulty = any(violation.level is not Level.ADVICE for violation in violations)
         for message in members_of(record.message):
             if "method" not in message:
-                self._note_reply(session, message, is_faulty=bool(violations))
+                self._note_reply(session, message, is_faulty=is_faulty)
             elif is_id(message.get("id")):
                 self._methods[method := str(message["method"])] += 1
                 batch = requests if isinstance(record.message, list) else None
