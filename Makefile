@@ -150,6 +150,18 @@ verify-proxy: $(INSTALLED) $(PEERS)/py1 $(PEERS)/fastmcp $(PEERS)/node_modules
 test-proxy: $(INSTALLED) $(PEERS)/node_modules
 	$(BIN)/python -m tests.proxy.acceptance $(PEERS) conformance clients
 
+# The same two for verify-client. Without RECORD, the second only replays and confirms.
+.PHONY: verify-client-faults verify-client-sdks
+verify-client-faults: $(INSTALLED)
+	$(BIN)/python -m pytest -m slow tests/verify/test_client.py
+	$(BIN)/python -m tests.verify.client_acceptance
+
+verify-client-sdks: $(INSTALLED) $(PEERS)/py1 $(PEERS)/clients
+	NODE_PATH=$(abspath $(PEERS))/clients/node_modules $(BIN)/python -m tests.peers.client_acceptance $(PEERS) $(RECORD)
+
+$(PEERS)/clients:
+	npm install --silent --no-save --prefix $@ $(addprefix @modelcontextprotocol/,sdk@1.32.3 client@2.6.0)
+
 $(PEERS)/py1:
 	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet mcp==1.30.0
 

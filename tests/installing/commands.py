@@ -31,6 +31,8 @@ ARGUMENTS = {
         "--no-fixed-pass --budget 0.5 --timeout 60 -- mcpfsm serve",
         "--no-fixed-pass --budget 0.5 --timeout 60 --url {url}",
     ],
+    # `inspect` is a client that connects and exits.
+    "verify-client": ["--no-fixed-pass --budget 0 --timeout 60 -- mcpfsm inspect -- {{server}}"],
 }
 DEFAULT_ARGUMENTS = ["-- mcpfsm serve"]
 
