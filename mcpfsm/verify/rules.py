@@ -209,7 +209,14 @@ MRTR_RETRY = Probe(
 STOPS_SERVER = Probe(
     "stops-server",
     summary="A client ends a server that does not exit by itself.",
-    fix="Close its stdin, wait a bounded time, send SIGTERM, wait again, and send SIGKILL. "
+    fix="Close its stdin, wait a bounded time, send SIGTERM, wait again, and send SIGKILL.",
+    levels=levels(should=VERSIONS),
+    section="basic/lifecycle#shutdown",
+)
+BOUNDED_SHUTDOWN = Probe(
+    "bounded-shutdown",
+    summary="A client does not wait for ever for the server to exit.",
+    fix="Send SIGTERM after a bounded wait, and SIGKILL after another. "
     "If the client's waits are longer than --timeout, raise that.",
     levels=levels(should=VERSIONS),
     section="basic/lifecycle#shutdown",
@@ -247,7 +254,7 @@ RETRY_DELAY = Probe(
 #: The probes by which only a client is judged.
 CLIENT_PROBES: tuple[Rule, ...] = (
     *(CLIENT_FAILS, CLIENT_HANGS, REPLIES, GIVES_UP, CLEAR_ERROR, USABLE_VERSION, ERA_FALLBACK),
-    *(TIMEOUT_CANCEL, SERVES_DECLARED, MRTR_RETRY, STOPS_SERVER, CLOSES_INPUT),
+    *(TIMEOUT_CANCEL, SERVES_DECLARED, MRTR_RETRY, STOPS_SERVER, BOUNDED_SHUTDOWN, CLOSES_INPUT),
     *(NEW_SESSION, SESSION_DELETE, RETRY_DELAY),
 )
 

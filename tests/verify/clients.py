@@ -109,7 +109,7 @@ SLOW_FAULTS = {
     (STDIO, "patient unread-stderr"): ("client-hangs", does(Act.FILLS_STDERR)),
     (STDIO, "patient ignores-eof"): ("client-gives-up", does(Act.EXITS)),
     (HTTP, "patient ignores-eof"): ("client-gives-up", does(Act.BREAKS_STREAM)),
-    (STDIO, "waits-for-ever"): ("stops-server", does(Act.LINGERS)),
+    (STDIO, "waits-for-ever"): ("bounded-shutdown", does(Act.LINGERS)),
     (STDIO, "no-cancel"): ("timeout-cancels", SILENCE),
     (STDIO, "late-answer"): ("client-fails", does(Act.ANSWERS_LATE), SILENCE),
     (STDIO, "cancels-opening"): ("cancel-not-initialize", does(Act.STAYS_SILENT, "initialize")),

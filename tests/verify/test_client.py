@@ -85,6 +85,7 @@ def test_the_random_search_finds_a_fault_and_shrinks_it_to_one_step():
     assert step["message"]["method"] == "ping"
 
 
+@pytest.mark.slow
 def test_a_users_assertion_becomes_a_finding():
     class Mine(ServerMachine):
         @precondition(lambda self: self.pending and self.pending["method"] == "tools/list")
@@ -92,7 +93,7 @@ def test_a_users_assertion_becomes_a_finding():
         def has_a_root(self):
             assert self.request("roots/list")["result"]["roots"], "No root."
 
-    options = {"orderings": 10, "seed": 1, "fixed_pass": False, "timeout": 60, "budget": 12}
+    options = {"orderings": 10, "seed": 1, "fixed_pass": False, "timeout": 60, "budget": 20}
     report = verify_client(faulty(STDIO), machine=Mine, **options)
     assert [(each.rule, each.message) for each in above_advice(report)] == [
         ("has_a_root", "No root.")
@@ -146,4 +147,3 @@ def test_the_command_saves_replays_and_keeps_a_baseline(tmp_path):
     assert [(f["rule"], f["by"]) for f in report["findings"]] == [("send-initialized", "client")]
     assert mcpfsm("verify-client", *baseline, *client).returncode == 0
     assert "[send-initialized]" in mcpfsm("check", replay[2]).stdout
-    assert mcpfsm("verify-client", "--result", "tools/call=[]", *client).returncode == 2

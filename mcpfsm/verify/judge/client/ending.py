@@ -7,6 +7,7 @@ A failure after both kinds of step counts only if the client gets past the obsta
 """
 
 import re
+from itertools import pairwise
 
 from ....core.vocabulary import member
 from ....core.wire import quote
@@ -30,6 +31,7 @@ from .judge import ClientJudge
 from .profile import key_of
 from .sessions import OPENING_METHODS, Session
 
+_LONG_GAP = 0.5
 #: The errors by which Python, JavaScript, Go and Rust report a bug in the program itself.
 _BUG = re.compile(
     r"(?:Key|Index|Attribute|Name|UnboundLocal|Reference|json\.decoder\.JSONDecode)Error\b"
@@ -64,7 +66,10 @@ def judge_exit(judge: ClientJudge, ended: Ended, now: float, quiet: float) -> No
     if judge.is_explained or not profile.succeeds:
         return
     stderr, error = first_error(ended.stderr)
-    details = {"stderr": stderr, "signature": f"{ended.how} {error}", "rests_on_timing": True}
+    # After a long gap, it may only be that a timeout of the client's met a stall of the machine.
+    times = [*(record["t"] for record in judge.trace if "t" in record), now]
+    has_gap = any(later - earlier > _LONG_GAP for earlier, later in pairwise(times))
+    details = {"stderr": stderr, "signature": f"{ended.how} {error}", "rests_on_timing": has_gap}
     overcomes = profile.overcomes.get(key_of(obstacles)) if obstacles else True
     is_excused = bool(obstacles) and (is_alone or overcomes is False or _has_loss(obstacles))
     if not is_excused:

@@ -30,6 +30,7 @@ _HTTP_ONLY: set[Rule] = {
 }
 _STDIO_ONLY = rules_named("stdio-lines") | {
     rules.STOPS_SERVER,
+    rules.BOUNDED_SHUTDOWN,
     rules.CLOSES_INPUT,
     rules.ERA_FALLBACK,
 }

@@ -69,6 +69,14 @@ class PlannedPlayer(ServerPlayer):
         return self.connection.budget.left_to_search > cost
 
     @property
+    def may_require_input(self) -> bool:
+        """A retry may always be asked for more, since the client has shown that it goes on."""
+        request = self.request
+        is_retry = bool(request.params.keys() & {"inputResponses", "requestState"})
+        may_need_input = request.is_modern and request.method in MAY_NEED_INPUT
+        return may_need_input and (is_retry or self.may_obstruct)
+
+    @property
     def may_wait(self) -> bool:
         return Act.WAITS not in self.connection.judge.acts
 
@@ -271,8 +279,8 @@ class ServerMachine(Machine):
         player = self._player
         player.lack_modern_era(code) if player.request.is_modern else player.lack_handshake()
 
-    @_obstacle(
-        lambda player: player.request.is_modern and player.request.method in MAY_NEED_INPUT,
+    @_move(
+        lambda player: player.may_require_input,
         has_questions=st.booleans(),
         has_state=st.booleans(),
     )

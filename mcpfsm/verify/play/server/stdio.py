@@ -9,7 +9,7 @@ from ...judge.base import Outcome
 from ...judge.client.judge import ClientJudge
 from ...judge.client.profile import ClientProfile
 from ...judge.client.sessions import Request, Session
-from ...rules import CLOSES_INPUT, STOPS_SERVER
+from ...rules import BOUNDED_SHUTDOWN, CLOSES_INPUT, STOPS_SERVER
 from ...steps import Step
 from ...transports.base import Ended, Output
 from ...transports.serving import relay
@@ -22,7 +22,7 @@ from .connection import ServerConnection
 #: More than a pipe holds, and more than Node or asyncio reads ahead.
 _NOISE_BYTES = 300_000
 #: For a process that the client has ended, or has left, to say so.
-_REPORT_SECONDS = 0.5
+_REPORT_SECONDS = 1.0
 _NOT_ON_STDIO = {
     *(*HTTP_HABITS, Act.EXPIRES, Act.BREAKS_STREAM, Act.SUSPENDS_STREAM),
     *(() if LAUNCHER_EXECS else STDIO_HABITS),
@@ -111,18 +111,19 @@ class StdioConnection(ServerConnection):
             return
         # The client may wait after closing stdin, and as long again after SIGTERM.
         waits = 1 + (Act.IGNORES_SIGTERM in self.judge.acts)
-        seconds = self._patience(STOPS_SERVER)
+        seconds = self._patience(BOUNDED_SHUTDOWN)
         if not self._await_activity(1.1 * waits * seconds):
-            cause = "Waits for the server to exit, and never ends it."
-            self._judge_lingering(cause, after_short_wait=seconds < self.profile.full_wait)
+            outcome = Outcome(BOUNDED_SHUTDOWN, "Waits for the server to exit, and never ends it.")
+            self._judge_lingering(outcome, after_short_wait=seconds < self.profile.full_wait)
             self._is_abandoned = True
 
     def _read_last_words(self, ended: Ended) -> None:
         running = self._stdio.processes.keys()
         self.wait_until(lambda: running <= self._unfed - {self._lingering}, _REPORT_SECONDS)
         if self._lingering is not None:
-            is_left = self._lingering in running
-            self._judge_lingering("Exited, and left the server running." if is_left else None)
+            cause = "Exited, and left the server running." if self._lingering in running else None
+            self._judge_lingering(Outcome(STOPS_SERVER, cause))
+            self.judge.judged.add(BOUNDED_SHUTDOWN)
         # A client that is in trouble, or is done with a probe, may be in a hurry.
         if self._sessions and not (ended.failed or any(map(is_obstacle, self.judge.script))):
             process, session = max(self._sessions.items())
@@ -130,10 +131,10 @@ class StdioConnection(ServerConnection):
             outcome = Outcome(CLOSES_INPUT, cause if process in self._killed else None)
             self.judge.accuse(outcome, session, rests_on_timing=True)
 
-    def _judge_lingering(self, cause: str | None, *, after_short_wait: bool = False) -> None:
+    def _judge_lingering(self, outcome: Outcome, *, after_short_wait: bool = False) -> None:
         assert self._lingering is not None
         self.judge.accuse(
-            Outcome(STOPS_SERVER, cause),
+            outcome,
             self._sessions[self._lingering],
             subject=self.judge.acts[Act.LINGERS],
             after_short_wait=after_short_wait,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeAlias
 
-from ....core.methods import LISTEN_FILTERS, MAY_NEED_INPUT
+from ....core.methods import LISTEN_FILTERS
 from ....core.violation import Level
 from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, INVALID_PARAMS
 from ...acts import EVENT_HABITS, STDIO_HABITS, Act
@@ -36,6 +36,8 @@ class Survey:
         self, profile: ClientProfile, visit: Visit[ServerConnection], *, is_http: bool
     ) -> None:
         self._profile, self._visit, self._is_http = profile, visit, is_http
+        #: Whether the client did its work in the latest run.
+        self._has_succeeded = False
 
     def introduce(self) -> None:
         """Raises `VerifyError` unless the client does its work under the plain ordering."""
@@ -60,17 +62,14 @@ class Survey:
 
     def play_fixed_pass(self) -> None:
         profile = self._profile
+        has_handshake = profile.falls_back or not profile.opens_modern
+        if has_handshake:
+            self._play_all(self._of_handshake(), is_modern=False)
         if profile.opens_modern:
-            self._play_all(self._harmless(is_modern=True), is_modern=True)
-        if profile.falls_back or not profile.opens_modern:
-            self._play_all(self._harmless(is_modern=False), is_modern=False)
-            self._play_all(self._handshake_obstacles(), is_modern=False)
-        if profile.opens_modern:
-            self._play_all(self._modern_obstacles(), is_modern=True)
+            self._play_all(self._of_modern_era(), is_modern=True)
         # These depend little on the era, so they are played in the older that the client speaks.
-        is_modern = profile.opens_modern and not profile.falls_back
-        self._play_all(self._losses(), is_modern=is_modern)
-        self._play_all(self._variations(is_modern=is_modern), is_modern=is_modern)
+        self._play_all(self._of_either_era(), is_modern=not has_handshake)
+        self._play_all(self._variations(is_modern=not has_handshake), is_modern=not has_handshake)
 
     def _play_all(self, orderings: Iterable[Ordering], *, is_modern: bool) -> None:
         for ordering in orderings:
@@ -84,30 +83,27 @@ class Survey:
                 if request not in seen:
                     seen.add(request)
                     ordering(player)
+        self._has_succeeded = _has_succeeded(connection)
         return connection
 
-    def _harmless(self, *, is_modern: bool) -> Iterator[Ordering]:
-        yield _notify
-        if not is_modern:
-            yield _ask
-        yield _write_awkwardly
-        yield _defer
-        if self._is_http:
-            yield _with(_notify, Act.STREAMS, Act.OFFERS_GET, *EVENT_HABITS, *_HEADER_HABITS)
-
-    def _handshake_obstacles(self) -> Iterator[Ordering]:
+    def _of_handshake(self) -> Iterator[Ordering]:
+        yield _be_busy
         yield ServerPlayer.name_unknown_version
         yield lambda player: player.declare(FEWER_CAPABILITIES[0])
         yield lambda player: player.counter_offer(HANDSHAKE_VERSIONS[-2])
         if self._is_http:
             yield _at_work(lambda player: player.act(Act.EXPIRES))
 
-    def _modern_obstacles(self) -> Iterator[Ordering]:
-        yield ServerPlayer.name_unknown_version
-        yield _once(ServerPlayer.require_input, *MAY_NEED_INPUT)
+    def _of_modern_era(self) -> Iterator[Ordering]:
+        yield _be_busy
+        yield _require_input_in_rounds
         yield lambda player: player.lack_modern_era(INVALID_PARAMS)
+        yield ServerPlayer.name_unknown_version
 
-    def _losses(self) -> Iterator[Ordering]:
+    def _of_either_era(self) -> Iterator[Ordering]:
+        if self._is_http:
+            yield _with(_be_busy, Act.STREAMS, Act.OFFERS_GET, *EVENT_HABITS, *_HEADER_HABITS)
+        yield _defer
         yield _at_work(lambda player: player.act(Act.EXITS))
         yield _at_work(ServerPlayer.fail)
         if self._is_http:
@@ -115,15 +111,15 @@ class Survey:
         else:
             yield _at_work(lambda player: player.act(*STDIO_HABITS))
         yield _at_work(lambda player: player.act(Act.STAYS_SILENT))
+        if self._has_succeeded and not self._profile.outwaits_timeout:
+            yield _at_work(lambda player: player.act(Act.ANSWERS_LATE, Act.STAYS_SILENT))
 
     def _variations(self, *, is_modern: bool) -> Iterator[Ordering]:
-        yield _at_work(_flood)
-        if not self._profile.outwaits_timeout:
-            yield _at_work(lambda player: player.act(Act.ANSWERS_LATE, Act.STAYS_SILENT))
         if not (self._profile.outwaits_timeout or is_modern):
             yield _once(lambda player: player.act(Act.STAYS_SILENT), "initialize")
+        yield _at_work(_flood)
         if self._is_http:
-            yield _with(_write_awkwardly, Act.STREAMS, Act.KEEPS_NO_SESSION, Act.CLOSES_CONNECTIONS)
+            yield _with(_be_busy, Act.STREAMS, Act.KEEPS_NO_SESSION, Act.CLOSES_CONNECTIONS)
             yield _with(_nothing, *_HEADER_HABITS)
         yield lambda player: player.declare(FEWER_CAPABILITIES[2])
         yield _at_work(lambda player: player.act(Act.DIES_MIDWAY))
@@ -175,65 +171,54 @@ def _with(ordering: Ordering, *habits: Act) -> Ordering:
     return lambda player: (player.act(*habits), ordering(player))
 
 
-def _once(ordering: Ordering, *methods: str) -> Ordering:
-    """At the first request with one of these methods."""
-
-    def play(player: ServerPlayer) -> None:
-        requests = player.connection.judge.requests
-        first = next((each for each in requests if each.method in methods), None)
-        if player.request is first:
-            ordering(player)
-
-    return play
+def _once(ordering: Ordering, method: str) -> Ordering:
+    """At the first request with this method."""
+    return lambda player: (
+        (player.request.method, player.request.nth) == (method, 1) and ordering(player)
+    )
 
 
 def _at_work(ordering: Ordering) -> Ordering:
-    """At the client's first call of a tool or, if it makes none, at its first other request."""
+    return lambda player: _once(ordering, _main_method(player.profile))(player)
 
-    def play(player: ServerPlayer) -> None:
-        work = [each for each in player.profile.methods if each not in OPENING_METHODS]
-        methods = ["tools/call"] if "tools/call" in work else work[:1] or OPENING_METHODS
-        _once(ordering, *methods)(player)
 
-    return play
+def _main_method(profile: ClientProfile) -> str:
+    """A call of a tool or, if the client makes none, its first request after the opening."""
+    work = [each for each in profile.methods if each not in OPENING_METHODS]
+    return "tools/call" if "tools/call" in work else (work or profile.methods)[0]
 
 
 # The orderings.
 
 
-def _is_early(player: ServerPlayer) -> bool:
-    """A change may make the client ask again, and that is not to go on for ever."""
-    return player.request.nth == 1
-
-
-def _notify(player: ServerPlayer) -> None:
-    if _is_early(player):
-        player.log()
-        player.report_progress(0)
-        player.so(_JOINED).report_progress(0.5, total=1, message=AWKWARD_TEXT)
-        _at_work(_announce)(player)
-        player.answer()
-        player.so(_JOINED).log()
+def _be_busy(player: ServerPlayer) -> None:
+    """Every harmless message, and an answer that is awkward in every way."""
+    request = player.request
+    if request.nth > 1:  # A change may make the client ask again, which is not to go on for ever.
+        return
+    player.log()
+    player.so(_JOINED).report_progress(0)
+    player.so(_JOINED).report_progress(0.5, total=1, message=AWKWARD_TEXT)
+    player.so(_JOINED).ask("ping", id=None if player.is_opening else request.message["id"])
+    _at_work(_announce)(player)
+    _at_work(_ask_everything)(player)
+    is_large = request.method == _main_method(player.profile)
+    player.so(Step(None, split=True, padding=LARGE * is_large)).answer_with_more()
+    player.so(_JOINED).log()
+    if player.is_opening:
+        player.so(_JOINED).ask("ping")
 
 
 def _announce(player: ServerPlayer) -> None:
-    player.log("emergency", {"a": [1, None]})
-    player.notify_unknown()
+    player.so(Step(None, Pace.JOINED, layout=Layout.LOOSE)).log("emergency", {"a": [AWKWARD_TEXT]})
+    player.so(_JOINED).notify_unknown()
     for method in LISTEN_FILTERS:
-        player.announce(method)
-
-
-def _ask(player: ServerPlayer) -> None:
-    if player.is_opening:
-        player.ask("ping")
-        player.answer()
-        player.ask("ping")
-    elif _is_early(player):
-        player.ask("ping", id=player.request.message["id"])
-        _at_work(_ask_everything)(player)
+        player.so(_JOINED).announce(method)
 
 
 def _ask_everything(player: ServerPlayer) -> None:
+    if player.request.is_modern:
+        return
     player.ask_unknown()
     for method in player.declared_questions():
         player.ask(method, QUESTIONS[method])
@@ -247,12 +232,15 @@ def _ask_undeclared(player: ServerPlayer) -> None:
         player.ask_undeclared(method)
 
 
-def _write_awkwardly(player: ServerPlayer) -> None:
-    if _is_early(player):
-        if not player.is_opening:
-            player.so(Step(None, layout=Layout.LOOSE)).log(data=AWKWARD_TEXT)
-        padding = 0 if player.is_opening else LARGE
-        player.so(Step(None, Pace.JOINED, split=True, padding=padding)).answer_with_more()
+def _require_input_in_rounds(player: ServerPlayer) -> None:
+    """Each round drops something that the one before had, which the retry has to drop too."""
+    match player.request.nth:
+        case 1:
+            player.require_input()
+        case 2:
+            player.require_input(has_state=False)
+        case 3:
+            player.require_input(has_questions=False)
 
 
 def _defer(player: ServerPlayer) -> None:
