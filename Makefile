@@ -77,6 +77,7 @@ format: $(INSTALLED)
 # Needs Graphviz.
 diagrams: $(INSTALLED)
 	$(BIN)/python -m diagrams.generate
+	$(BIN)/python -m docs.signatures
 
 # Needs Spin and a C compiler.
 prove: $(INSTALLED)

@@ -35,30 +35,30 @@ break, follow them.
 _HTTP = """\
 ## Streamable HTTP
 
-[Our server](http.md) refuses a request that breaks one of these with the status and code shown, and
-[`verify --url`](verify.md) holds other servers to those that the specification has. Where a rule
-has a side for each, both are given.
+[Our server](../http.md) refuses a request that breaks one of these with the status and code shown,
+and [`verify --url`](../verify.md) holds other servers to those that the specification has. Where a
+rule has a side for each, both are given.
 """
 _FAILURES = """\
 ## Connections that fail
 
-[`check`](logs.md) finds these in a log or a trace. The specification has no word on most of them.
-They rank as `must` because nothing works after one.
+[`check`](../logs.md) finds these in a log or a trace. The specification has no word on most of
+them. They rank as `must` because nothing works after one.
 """
 _SERVED_TASKS = """\
-No one message shows a breach of these. A server that [runs tasks](tasks.md) refuses requests under
-them, and `verify` probes the first two.
+No one message shows a breach of these. A server that [runs tasks](../tasks.md) refuses
+requests under them, and `verify` probes the first two.
 """
 _PROBES = """\
 ## Rules that take a live server
 
-[`verify`](verify.md) judges these, by waiting, watching the process and comparing connections. Each
-is `advice` in any revision that is not listed.
+[`verify`](../verify.md) judges these, by waiting, watching the process and comparing connections.
+Each is `advice` in any revision that is not listed.
 """
 _CLIENT_PROBES = """\
 ## Rules that take a live client
 
-[`verify-client`](verify-client.md) judges these in the same way.
+[`verify-client`](../verify-client.md) judges these in the same way.
 """
 _SUBJECTS = {
     "framing": "Framing",
@@ -142,7 +142,7 @@ def text_files() -> dict[Path, str]:
         "detailed": (True, None),
     }
     views |= {f"detailed-{revision}": (True, revision) for revision in VERSIONS}
-    files = {ROOT / "docs/rules.md": rule_reference()}
+    files = {ROOT / "docs/reference/rules.md": rule_reference()}
     for name, (detailed, revision) in views.items():
         path = ROOT / "diagrams" / name
         files[path.with_suffix(".dot")] = state_diagram("dot", detailed=detailed, revision=revision)

@@ -25,20 +25,28 @@ _INTRODUCTION = """\
 
 <!-- Written by `make diagrams` from the source. -->
 
-Every public function and class, as it is declared. [The API](api.md) says what each is for. `Json` is
-`dict[str, Any]`, `RequestId` is `int | str`, and a default shown as `...` is an empty or stock value. A
-class with no parameters shown is one that mcpfsm makes and hands to you.
+Every public function and class, as it is declared. [The API](api.md) says what each is for.
+`Json` is `dict[str, Any]`, `RequestId` is `int | str`, and a default shown as `...` is an empty or
+stock value. A class with no parameters shown is one that mcpfsm makes and hands to you.
 """
 _WIDTH = 100
 _MADE_BY_MCPFSM = {"Call", "Message", "Peer", "RemoteTask", "Request", "Session", "Task"}
 _MADE_BY_MCPFSM |= {"ClientExchange", "Delivery", "Exchange", "HttpRule"}
+_MADE_BY_MCPFSM |= {"ClientMachine", "ServerMachine"}
 
 
-@cache
-def _documented(package: str) -> frozenset[str]:
+def _documented(cls: type, package: str) -> set[str]:
+    """The names in the class's rows of the API reference. One with no row has a whole section."""
     section = (REFERENCE / "api.md").read_text().partition(f"## `{package}`")[2].split("\n## ")[0]
-    spans = re.findall(r"`([^`\n]+)`", section)
-    return frozenset(word for span in spans for word in re.findall(r"\w+", span))
+    names = {base.__name__ for base in cls.__mro__}
+    rows = [row for row in section.splitlines() if names & _names_in(row.partition(" | ")[0])]
+    rows = [row for row in rows if row.startswith("|")]
+    return _names_in("\n".join(rows) or section)
+
+
+def _names_in(text: str) -> set[str]:
+    spans = re.findall(r"`([^`\n]+)`", text)
+    return {word for span in spans for word in re.findall(r"\w+", re.sub(r"\(.*", "", span))}
 
 
 @cache
@@ -91,7 +99,8 @@ def _fields(cls: type, declared: dict[str, Any]) -> list[str]:
     for name, parameter in inspect.signature(cls).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY and "*" not in listed:
             listed.append("*")
-        text = f"{name}: {ast.unparse(declared.get(name, declared.get(f'_{name}')).annotation)}"
+        field = declared.get(name) or declared[f"_{name}"]
+        text = f"{name}: {ast.unparse(field.annotation)}"
         default = parameter.default
         is_plain = isinstance(default, str | int | float | None) or default == ()
         is_enum = isinstance(default, Enum) and default is not attrs.NOTHING
@@ -112,19 +121,25 @@ def _class(cls: type, package: str) -> list[str]:
             functions.setdefault(node.name, node)
         elif isinstance(node, ast.AnnAssign):
             declared.setdefault(ast.unparse(node.target), node)
-    if attrs.has(cls) or issubclass(cls, tuple):
-        parameters = _fields(cls, declared)
-    elif "__init__" in functions:
-        parameters = _parameters(functions["__init__"])
-    else:
-        parameters = [f"{name}: {ast.unparse(node.annotation)}" for name, node in declared.items()]
-    lines = _call(f"class {cls.__name__}", parameters)
+    public = _documented(cls, package)
     if cls.__name__ in _MADE_BY_MCPFSM:
-        fields = (declared[name] for name in declared if name in _documented(package))
+        for node in functions["__init__"].body if "__init__" in functions else ():
+            if isinstance(node, ast.AnnAssign):
+                declared.setdefault(ast.unparse(node.target).removeprefix("self."), node)
         lines = [f"class {cls.__name__}"]
-        lines += (f"    {ast.unparse(f.target)}: {ast.unparse(f.annotation)}" for f in fields)
+        for name, node in declared.items():
+            lines += [f"    {name}: {ast.unparse(node.annotation)}"] if name in public else []
+    elif attrs.has(cls) or issubclass(cls, tuple):
+        lines = _call(f"class {cls.__name__}", _fields(cls, declared))
+    elif "__init__" in functions:
+        lines = _call(f"class {cls.__name__}", _parameters(functions["__init__"]))
+    elif declared:
+        keys = [f"{name}: {ast.unparse(node.annotation)}" for name, node in declared.items()]
+        lines = _call(f"class {cls.__name__}", keys)
+    else:
+        lines = [f"class {cls.__name__}({cls.__bases__[0].__name__})"]
     for name, node in functions.items():
-        if not name.startswith("_") and name in _documented(package):
+        if not name.startswith("_") and name in public:
             lines += (f"    {line}" for line in _function(node))
     return lines
 

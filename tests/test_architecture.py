@@ -10,6 +10,7 @@ import pytest
 
 from tests.wire import ROOT
 
+REFERENCE = ROOT / "docs/reference"
 MAY_IMPORT = {
     "core": set(),
     "system": set(),
@@ -68,7 +69,7 @@ def test_no_imports_form_a_circle():
 
 
 def test_no_code_compares_with_the_id_of_a_rule():
-    ids = set(re.findall(r"^\| \[?`([\w-]+)`", (ROOT / "docs/rules.md").read_text(), re.M))
+    ids = set(re.findall(r"^\| \[?`([\w-]+)`", (REFERENCE / "rules.md").read_text(), re.M))
     ids -= {"jsonrpc"}  # Which is also a member of every message.
     assert "initialize-first" in ids
     compared = [
@@ -107,6 +108,6 @@ def test_the_base_install_loads_no_extra():
 
 @pytest.mark.parametrize("package", PUBLIC)
 def test_the_public_api_is_in_the_reference(package):
-    reference = (ROOT / "docs/api.md").read_text().partition(f"## `{package}`")[2].split("\n## ")[0]
+    reference = (REFERENCE / "api.md").read_text().partition(f"## `{package}`")[2].split("\n## ")[0]
     names = importlib.import_module(package).__all__
     assert [name for name in names if f"`{name}" not in reference] == []

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from docs import signatures
 from mcpfsm.aio import Client
 from tests.wire import INITIALIZED, R4, R5, ROOT, initialize, lines, parsed, request
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "models/README.md"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "models/README.md"]
 ENV = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -53,10 +54,21 @@ def test_commands_print_what_is_shown(session, tmp_path):
         assert re.fullmatch(pattern.replace(re.escape("..."), ".*"), done.stdout), done
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_signatures_are_current():
+    assert signatures.PAGE.read_text() == signatures.page(), "Run `make diagrams`."
 
 
 def calls(script, version, *requests):

@@ -49,7 +49,7 @@ class RuleCondition(Fixed, Condition):
     def __init__(self, rule: GuardedRule) -> None:
         super().__init__(rule.func if isinstance(rule, UserRule) else rule.guard)  # type: ignore[arg-type]
         self.rule = rule
-        self.fix()
+        self._freeze()
 
     def __repr__(self) -> str:
         return f"<Condition {self.rule.id}>"
@@ -76,7 +76,7 @@ class EdgeTransition(FixedTransition):
         self.guards_for = {method: _guards_for(method, edge.rules) for method in named}
         self.user_rules: list[UserRule] = []
         self.no_fault = Verdict(edge)
-        self.fix()
+        self._freeze()
 
     def add_user_rule(self, rule: UserRule) -> None:
         self.user_rules.append(rule)

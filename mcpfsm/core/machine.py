@@ -89,11 +89,11 @@ def _checked(callback: object) -> object:
 
 
 class Fixed:
-    """Once `fix` has been called, the only attributes that can be assigned are the callbacks."""
+    """After `_freeze`, the only attributes that can be assigned are the callbacks."""
 
     _is_fixed = False
 
-    def fix(self) -> None:
+    def _freeze(self) -> None:
         self._is_fixed = True
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -116,7 +116,7 @@ class Fixed:
 class FixedState(Fixed, State):
     def __init__(self, value: Enum, final: bool) -> None:
         super().__init__(value, final=final)
-        self.fix()
+        self._freeze()
 
     def add_callback(self, trigger: str, func: Any) -> Any:
         """Returns `func`, so that `@machine.on_enter_READY` works as a decorator."""
@@ -140,7 +140,7 @@ class FixedEvent(Fixed, Event):
             by_source.setdefault(str(transition.source), []).append(transition)
         fixed = _BySource({source: FixedList(each) for source, each in by_source.items()})
         self.transitions = fixed  # type: ignore[assignment]
-        self.fix()
+        self._freeze()
 
     def add_callback(self, trigger: str, func: Any) -> Any:
         """Returns `func`, so that `@machine.after_initialize` works as a decorator."""
@@ -171,7 +171,7 @@ class FixedMachine(Fixed, Machine):
         self.states = _FixedDict({state.name: state for state in states})  # type: ignore[assignment]
         self.events = _FixedDict({event.name: event for event in events(self)})
         self.initial = next(iter(self.states))
-        self.fix()
+        self._freeze()
 
     add_state = add_states = add_transition = add_transitions = refusing(FIXED_SHAPE)
     add_ordered_transitions = remove_transition = refusing(FIXED_SHAPE)

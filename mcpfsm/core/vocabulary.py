@@ -69,7 +69,7 @@ def is_integer(value: object) -> TypeGuard[float]:
     return type(value) is int or (type(value) is float and value.is_integer())
 
 
-def is_id(value: object) -> bool:
+def is_id(value: object) -> TypeGuard[RequestId]:
     """Whether `value` can be a request id or a progress token."""
     return type(value) is int or type(value) is str or is_integer(value)
 

@@ -62,7 +62,7 @@ class RemoteTask:
         self._send, self._answer, self._version = send, answer, version
         self._shown, self._result = created, result
         self.id: str | None = created.get("taskId")
-        self.status = TaskStatus.completed
+        self.status: TaskStatus = TaskStatus.completed
         if result is None:
             self._show(created)
         self._next_poll = asyncio.get_running_loop().time() + self.poll_interval

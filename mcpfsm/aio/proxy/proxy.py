@@ -43,9 +43,9 @@ from .upstream import FAILURES
 class Proxy(BaseServer):
     """`Proxy(["node", "server.js"]).run()`, or wherever else a `Server` goes.
 
-    `server` is a command, which gets `env` and `cwd`, or a URL, which gets `headers`. Starting up
-    probes it, and raises `ConnectionClosed` if it cannot be reached. Hosts are then told its name
-    and capabilities. `server_versions` are the revisions to speak to it.
+    A command gets `env` and `cwd`, and a URL gets `headers`. Starting up probes the server, and
+    raises `ConnectionClosed` if it cannot be reached. Hosts are then told its name and
+    capabilities. `server_versions` are the revisions to speak to it.
 
     Each handshake-era session has a connection of its own, unless `share` is set. There are at most
     `max_processes` of them, and one that nobody has used or listened to for `idle_timeout` seconds
@@ -55,7 +55,7 @@ class Proxy(BaseServer):
 
     def __init__(
         self,
-        server: Sequence[str] | str,
+        command_or_url: Sequence[str] | str,
         *,
         headers: Mapping[str, str] | None = None,
         env: Mapping[str, str] | None = None,
@@ -76,7 +76,7 @@ class Proxy(BaseServer):
             raise ValueError("max_processes, idle_timeout and call_timeout are positive.")
         self._new_client = partial(
             Client,
-            server,
+            command_or_url,
             headers=headers,
             env=env,
             cwd=cwd,

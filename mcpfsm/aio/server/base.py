@@ -60,10 +60,13 @@ class BaseServer:
     preview: Callable[[object], None] | None = None
 
     def __init__(
-        self, given: ServerConfig, state_key: bytes | str | None = None, state_lifetime: float = 600
+        self,
+        config: ServerConfig,
+        state_key: bytes | str | None = None,
+        state_lifetime: float = 600,
     ) -> None:
         #: The configuration as the user gave it, before `complete_config`.
-        self._given = given
+        self._given = config
         self._config: ServerConfig | None = None
         self._startup_hooks: list[Hook] = []
         self._shutdown_hooks: list[Hook] = []

@@ -21,7 +21,7 @@ class _TaskCondition(Fixed, Condition):
     def __init__(self, guard: TaskGuard) -> None:
         super().__init__(guard)
         self.guard = guard
-        self.fix()
+        self._freeze()
 
     def check(self, event_data: EventData) -> bool:
         return self.guard(event_data.model, *event_data.args)  # type: ignore[arg-type]
@@ -32,7 +32,7 @@ class _TaskTransition(FixedTransition):
         super().__init__(source.name, edge.destination and edge.destination.name)  # type: ignore[arg-type]
         self.edge = edge
         self.conditions = FixedList(map(_TaskCondition, edge.guards))
-        self.fix()
+        self._freeze()
 
 
 class _TaskTrigger(FixedEvent):

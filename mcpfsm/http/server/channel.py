@@ -69,7 +69,8 @@ class Delivery:
     __slots__ = ("_handled", "_is_released", "channel", "event", "exchange", "is_held")
 
     def __init__(self, event: Event, channel: Channel, exchange: Exchange | None) -> None:
-        self.event, self.channel, self.exchange = event, channel, exchange
+        self.event: Event = event
+        self.channel, self.exchange = channel, exchange
         self.is_held = False
         channel.hold()
         if exchange is not None:

@@ -32,18 +32,18 @@ class Exchange:
     status: int | None = None
     reply_headers: Sequence[tuple[str, str]] = ()
     #: The request's body is still to be passed to `Endpoint.receive`.
-    wants_body = True
+    wants_body: bool = True
     #: Nothing more will be added to what `data_to_send` has.
-    finished = False
+    finished: bool = False
     #: The client has disconnected, or has fallen so far behind that it is given up.
-    dropped = False
+    dropped: bool = False
     #: Called whenever there is something new to write. It must not call the endpoint.
     on_output: Callable[[], None] | None = None
 
     # The rest is the endpoint's own.
 
     #: The endpoint made this request itself, to list the tools. No client is behind it.
-    is_internal = False
+    is_internal: bool = False
     context: Context | None = None
     may_stream = True
     body = b""
@@ -61,7 +61,9 @@ class Exchange:
     _holds = 1
 
     def __init__(self, number: int, verb: str, headers: Headers, scheduler: Scheduler) -> None:
-        self.number, self.verb, self.headers = number, verb, headers
+        self.number = number
+        self.verb: str = verb
+        self.headers: Headers = headers
         accept = headers.get("accept") or "*/*"
         self.takes_json, self.takes_stream = accepts(accept, JSON), accepts(accept, EVENT_STREAM)
         self.chunks: list[bytes] = []
