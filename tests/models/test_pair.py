@@ -19,12 +19,18 @@ def searched(name):
     return pair.Search(SCENES[name]).run().tripped
 
 
-@pytest.mark.parametrize("name", SCENES)
+LARGE = ("asking", "both-ways", "mixing", "opening-dual")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * n.startswith(LARGE)) for n in SCENES]
+)
 def test_neither_accuses_the_other(name):
     # A scene that never reached its negotiation would pass for the wrong reason.
     assert searched(name) >= SCENES[name].negotiates_by
 
 
+@pytest.mark.slow
 def test_the_rules_that_trip_when_messages_cross_are_exactly_the_marked_ones():
     tripped = set().union(*(searched(name) - SCENES[name].negotiates_by for name in SCENES))
     assert tripped == {rule.id for rule in RULES.values() if rule.crosses}
