@@ -2,7 +2,13 @@
 
 from collections.abc import Mapping, Set
 
-from ...core.methods import INPUT_METHODS, LISTEN_FILTERS, RESOURCE_UPDATED
+from ...core.methods import (
+    INPUT_METHODS,
+    LISTEN_FILTERS,
+    RESOURCE_UPDATED,
+    TASKS_CAPABILITY,
+    declares,
+)
 from ...core.rules import tasks
 from ...core.rules.base import Rule
 from ...core.table import EDGES
@@ -65,6 +71,10 @@ def reasons_unjudged(
     tested = {*judged, *_ALWAYS, *_CANCELLING, *(_AT_EXIT if EXIT_ON_EOF in judged else ())}
     for rules, occasions in _NEEDS.items():
         tested -= rules if heard.isdisjoint(occasions) else set()
+    declares_tasks = any(
+        "tasks" in each or declares(each, TASKS_CAPABILITY)
+        for each in profile.capabilities.values()
+    )
 
     def reason(rule: Rule) -> str | None:
         if rule in (_STDIO_ONLY if is_http else STATUS_RULES):
@@ -78,6 +88,8 @@ def reasons_unjudged(
             return "as they belong to a revision that the server does not speak"
         if rule in _CANCELLING and not profile.has_slow_call:
             return NO_SLOW_CALL
+        if rule in _OF_TASKS and not declares_tasks:
+            return "as the server declares no tasks"
         if rule in _OF_TASKS and "task" not in heard:
             return "for want of a tool that runs as a task (--call)"
         if rule in PROGRESS_RULES:
