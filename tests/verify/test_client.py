@@ -77,6 +77,12 @@ def test_a_step_that_would_break_a_rule_is_left_out():
     assert "notifications/message" not in json.dumps(finding.trace)
 
 
+def test_a_server_of_2026_07_28_sends_no_request_during_the_probe():
+    steps = trace(STDIO, clients.says("server/discover", id=7, method="ping"))
+    command = faulty(STDIO, "modern", "refuses-ping")
+    assert replay_client(command, steps, repeat=1, timeout=60).findings == []
+
+
 def test_the_random_search_finds_a_fault_and_shrinks_it_to_one_step():
     options = {"orderings": 3, "seed": 1, "fixed_pass": False, "timeout": 60, "budget": 150}
     [finding] = above_advice(verify_client(faulty(STDIO, "refuses-ping"), **options))

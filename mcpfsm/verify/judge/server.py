@@ -89,7 +89,7 @@ class ServerJudge(Judge):
         added = set(mistakes.mistakes_of_form(step))
         if step.method == CANCELLED:
             target = params_of(step.message).get("requestId")
-            named = self.requests.by_id.get(target, []) if is_id(target) else []  # type: ignore[arg-type]
+            named = self.requests.by_id.get(target, []) if is_id(target) else []
             is_open = bool(named) and named[-1] in self.requests.open
             added.add("open" if is_open else "ended" if named else "unknown")
         elif step.method and is_id(request_id := step.message.get("id")):

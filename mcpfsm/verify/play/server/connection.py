@@ -353,6 +353,8 @@ class ServerConnection(Connection):
                 return False
         if BREACH in step.extra:
             return not request.is_modern and bool(session.agreement)
+        if step.method and "id" in step.message and request.is_modern:
+            return False  # The table cannot yet tell, during the probe, that we speak 2026-07-28.
         if step.method == "ping" and not request.is_modern:  # Quicker, for there may be hundreds.
             return bool(session.offer) and step.message.get("id") not in session.used_ids
         return not self.judge.would_break_rule(step, session, self._exchange_for(step, request))
