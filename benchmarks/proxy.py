@@ -16,7 +16,7 @@ from itertools import count
 from pathlib import Path
 from statistics import median
 
-from .traffic import ECHO, INITIALIZE, INITIALIZED, Process, expect, header, line, post
+from .traffic import ECHO, INITIALIZE, INITIALIZED, Process, expect, header, line, post, read_reply
 
 _PEERS = Path(__file__).absolute().parent / "peers"
 _SERVER = [sys.executable, str(_PEERS / "echo_server.py")]
@@ -41,22 +41,6 @@ def commands(folder: Path, port: int) -> dict[str, list[str]]:
             *("--", *_SERVER),
         ],
     }
-
-
-def read_reply(connection: socket.socket) -> bytes:
-    """A whole reply, which has a length or else comes in chunks."""
-    reply = b""
-    while True:
-        data = connection.recv(65536)
-        expect(data, "the proxy hung up")
-        reply += data
-        head, blank_line, body = reply.partition(b"\r\n\r\n")
-        head = head.lower()
-        if b"chunked" in head:
-            if body.endswith(b"0\r\n\r\n"):
-                return reply
-        elif blank_line and len(body) >= int(header(head, b"content-length") or 0):
-            return reply
 
 
 class Subject:

@@ -88,13 +88,18 @@ def post(port: int, body: bytes, headers: dict[str, str]) -> bytes:
 
 
 def read_reply(connection: socket.socket) -> bytes:
+    """A whole reply, which has a length or else comes in chunks."""
     reply = b""
     while True:
         data = connection.recv(65536)
         expect(data, "the server hung up")
         reply += data
         head, blank_line, body = reply.partition(b"\r\n\r\n")
-        if blank_line and len(body) >= int(header(head, b"content-length") or 0):
+        head = head.lower()
+        if b"chunked" in head:
+            if body.endswith(b"0\r\n\r\n"):
+                return reply
+        elif blank_line and len(body) >= int(header(head, b"content-length") or 0):
             return reply
 
 

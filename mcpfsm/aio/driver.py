@@ -119,10 +119,6 @@ class Driver(Generic[DispatcherT]):
             INTERNAL_ERROR, f"The answer to {outcome.method} is invalid. {outcome.detail}"
         )
 
-    @property
-    def has_handlers_running(self) -> bool:
-        return bool(self.tasks)
-
     async def handlers_done(self) -> None:
         while running := [task for task in self.tasks.values() if not task.done()]:
             await asyncio.wait(running)

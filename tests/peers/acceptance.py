@@ -49,15 +49,13 @@ def peers_in(folder):
 
 
 def record(report, folder):
-    """Keep the shortest replay of each rule, and draw what the peer did."""
+    """Keep the shortest replay of each rule."""
     for finding in breaches(report):
         path = folder / f"{finding.rule}.jsonl"
         if path.exists() and path.read_text().count('"from": "client"') < client_messages(finding):
             continue
         path.unlink(missing_ok=True)
         finding.save(folder)
-    if folder.name in DRAWN:
-        (folder / "behaviour.svg").write_bytes(render(report.diagram("dot")))
 
 
 def breaches(report):
@@ -73,6 +71,8 @@ def examine(name, options):
         report = verify(target, calls=calls, seed=1, budget=options.budget)
         if options.record:
             record(report, REPLAYS / name)
+        if options.record and name in DRAWN:
+            (REPLAYS / name / "behaviour.svg").write_bytes(render(report.diagram("dot")))
         recorded = {path.stem: path for path in (REPLAYS / name).glob("*.jsonl")}
         found, races = {each.rule for each in breaches(report)}, RACES.get(name, set())
         problems = [f"not found: {rule}" for rule in recorded.keys() - found - races]

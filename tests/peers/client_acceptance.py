@@ -15,7 +15,6 @@ from pathlib import Path
 
 from mcpfsm.verify import replay_client, verify_client
 from tests.peers.acceptance import record
-from tests.verify.targets import above_advice
 
 HERE = Path(__file__).parent
 REPLAYS = HERE.parents[1] / "docs" / "replays" / "clients"
@@ -43,7 +42,8 @@ def examine(name, options):
     command, problems = clients_in(options.folder)[name], []
     if options.record:
         report = verify_client(command, seed=1, budget=120)
-        record(above_advice(report), REPLAYS / name, races=())
+        print(f"{name}: {report}", flush=True)
+        record(report, REPLAYS / name)
     for path in sorted((REPLAYS / name).glob("*.jsonl")):
         again = [each for each in replay_client(command, path).findings if each.rule == path.stem]
         print(f"{name}: {again[0].headline if again else path.stem}", flush=True)
@@ -68,7 +68,7 @@ def main():
     parser.add_argument("--record", action="store_true")
     options = parser.parse_intermixed_args()
     names = options.names or clients_in(options.folder)
-    with ProcessPoolExecutor(3) as pool:
+    with ProcessPoolExecutor(2) as pool:
         passed = list(pool.map(partial(examine, options=options), names))
     return 0 if all(passed) else 1
 
