@@ -16,15 +16,18 @@ _numbers = count(1)
 class ForwardedCall:
     """A 2026-07-28 host answers questions by calling again, so `call` is its latest round."""
 
-    #: Set when a question has come. Only a call that can be parked has it.
-    has_news: asyncio.Event | None = None
-
     def __init__(self, call: Call) -> None:
         self.call, self.session_id = call, call.session.id
+        #: Set when a question or the outcome has come. `Parking` makes it, and waits for it.
+        self.changed: asyncio.Event | None = None
         #: No request of the host's is open for it.
         self.is_parked = False
         #: The server's questions that wait for the host's next round, by name.
         self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+
+    @property
+    def can_park(self) -> bool:
+        return self.changed is not None
 
     @property
     def progress_token(self) -> object:
@@ -34,13 +37,13 @@ class ForwardedCall:
         """Put the request of a handshake-era server to the host."""
         if self.call.version != MODERN:
             return await ask_by_request(self.call.peer, method, params, timeout)
-        if self.has_news is None or method not in translate.QUESTIONS:
+        if self.changed is None or method not in translate.QUESTIONS:
             cause = f"A {MODERN} host cannot be sent {method} during {self.call.method}."
             raise RpcError(INTERNAL_ERROR, cause)
         name = f"{method.partition('/')[0]}-{next(_numbers)}"
         answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self.questions[name] = translate.question_for_new_host(method, params), answer
-        self.has_news.set()
+        self.changed.set()
         try:
             return await answer
         finally:
@@ -64,7 +67,8 @@ async def ask_by_request(peer: Peer, method: str, params: Json, timeout: float) 
         return await peer.request(method, params or None, timeout=timeout)
     except RpcError as error:
         if method == "roots/list" and error.code == METHOD_NOT_FOUND:
-            return {"roots": []}  # What is declared has to be listed.
+            # The server was told that the host has roots, so it may not get this error.
+            return {"roots": []}
         raise
     except LocalProtocolError as error:
         cause = f"This cannot be passed on to the host. {error.violation.message}"

@@ -57,8 +57,8 @@ class Supplier(Protocol):
 
 
 @define(eq=False)
-class Member:
-    """A handshake-era session, or else one listen, which has a `peer` of its own."""
+class Subscriber:
+    """Who is told of changes: a handshake-era session, or a listen, which has its own `peer`."""
 
     session_id: str
     peer: Peer | None = None
@@ -71,7 +71,7 @@ class Group:
         self._supplier, self._target = supplier, supplier.target
         self.identity, self.is_private = identity, is_private
         self.upstreams: list[Upstream] = []
-        self.members: dict[object, Member] = {}
+        self.subscribers: dict[object, Subscriber] = {}
         #: What the server last agreed to.
         self.agreement: Agreement | None = None
         #: The least severe level that a 2026-07-28 request has asked for.
@@ -90,7 +90,7 @@ class Group:
 
     @property
     def is_unused(self) -> bool:
-        return not (self.upstreams or self.members or self._waiting)
+        return not (self.upstreams or self.subscribers or self._waiting)
 
     @property
     def is_listened_to(self) -> bool:
@@ -98,17 +98,17 @@ class Group:
 
     @property
     def log_level(self) -> str | None:
-        levels = {self._request_log_level, *(each.log_level for each in self.members.values())}
+        levels = {self._request_log_level, *(each.log_level for each in self.subscribers.values())}
         return next((level for level in LOG_LEVELS if level in levels), None)
 
     @property
     def uris(self) -> set[str]:
-        return {uri for each in self.members.values() for uri in each.uris}
+        return {uri for each in self.subscribers.values() for uri in each.uris}
 
-    def note_wishes(self) -> None:
-        """Call this when a member's log level or subscriptions have changed."""
+    def sync_settings(self) -> None:
+        """Call this when a subscriber's log level or subscriptions have changed."""
         for upstream in self.upstreams:
-            upstream.catch_up_soon()
+            upstream.schedule_sync()
 
     def first_upstream(self) -> Upstream:
         upstream = self.upstreams[0] if self.upstreams else self._start_upstream()
@@ -131,13 +131,13 @@ class Group:
         if self._held:
             self.release_held(call.peer)
         if call.version == MODERN:
-            self._want_logs(member(call.params, "_meta").get(META_LOG_LEVEL))
-        session = self.members.get(session_id)
+            self._lower_log_level(member(call.params, "_meta").get(META_LOG_LEVEL))
+        session = self.subscribers.get(session_id)
         log_level = (session and session.log_level) or _DEFAULT_LOG_LEVEL
         takes_turns = self.takes_turns
         upstream = await self._wait_for_turn(forwarded) if takes_turns else self.first_upstream()
         if not self.is_private and not self._serves_only(upstream, session_id):
-            upstream.release_server()
+            upstream.resume_server()
         upstream.calls[forwarded] = None
         try:
             return await sending.send(upstream, forwarded, log_level, self._target.call_timeout)
@@ -152,15 +152,15 @@ class Group:
             if takes_turns:
                 self._end_turn()
 
-    def _want_logs(self, level: str | None) -> None:
+    def _lower_log_level(self, level: str | None) -> None:
         lowest = self._request_log_level
         if level and (lowest is None or LOG_LEVELS.index(level) < LOG_LEVELS.index(lowest)):
             self._request_log_level = level
-            self.note_wishes()
+            self.sync_settings()
 
     async def _wait_for_turn(self, forwarded: ForwardedCall) -> Upstream:
         loop = asyncio.get_running_loop()
-        impatient_at = loop.time() + TURN_SECONDS
+        start_another_at = loop.time() + TURN_SECONDS
         self._waiting += 1
         try:
             while True:
@@ -174,13 +174,13 @@ class Group:
                         return upstream
                 # Nothing is gained by a second process while the first has yet to start.
                 is_starting = any(upstream.ready_client is None for upstream in usable)
-                if not usable or (loop.time() >= impatient_at and not is_starting):
+                if not usable or (loop.time() >= start_another_at and not is_starting):
                     if started := self._start_upstream():
                         return started
                     if not usable:
                         raise _no_room()
                 elif is_starting:
-                    impatient_at = loop.time() + 2 * TURN_SECONDS
+                    start_another_at = loop.time() + 2 * TURN_SECONDS
                 with suppress(TimeoutError):
                     async with asyncio.timeout(TURN_SECONDS):
                         await self._turn_ended.wait()
@@ -203,7 +203,7 @@ class Group:
         timeout = self._target.call_timeout
         callers = self._callers(upstream)
         if callers and (self.is_private or self.takes_turns):
-            askable = [each for each in callers if each.has_news is not None]
+            askable = [each for each in callers if each.can_park]
             return await (askable or callers)[-1].ask(method, params, timeout)
         if not self.is_private:
             cause = f"The proxy cannot tell which host {method} is for, outside a call."
@@ -237,7 +237,7 @@ class Group:
         """Until its host opens a stream, if that is soon, or else until its next request."""
         if event not in self._held:
             self._held.append(event)
-        upstream.run_beside("reach the host", partial(self._reach_host, upstream))
+        upstream.run_in_background("reach the host", partial(self._reach_host, upstream))
 
     def release_held(self, peer: Peer) -> None:
         while self._held:
@@ -259,26 +259,26 @@ class Group:
         peers = {peer.session.id: peer for peer in self._peers()}
         for peer in peers.values():
             peer.notify(method, params)
-            self._mind_room(upstream, peer)
+            self._apply_backpressure(upstream, peer)
         if self.is_private and not peers:
             self._hold(upstream, Notification(method, params or {}))
 
     def _pass_on(self, upstream: Upstream, peer: Peer, method: str, params: Json | None) -> None:
-        if self._mind_room(upstream, peer):
+        if self._apply_backpressure(upstream, peer):
             peer.notify(method, params)
 
-    def _mind_room(self, upstream: Upstream, peer: Peer) -> bool:
+    def _apply_backpressure(self, upstream: Upstream, peer: Peer) -> bool:
         """Whether `peer` can be sent more. A slow host holds up a server that nobody else uses."""
         if peer.has_room:
             return True
         if not self._serves_only(upstream, peer.session.id):
             return False
-        upstream.hold_server_back(peer)
+        upstream.pause_server(peer)
         return True
 
     def _serves_only(self, upstream: Upstream, session_id: str) -> bool:
         return all(each.session_id == session_id for each in upstream.calls) and all(
-            each.session_id == session_id for each in self.members.values()
+            each.session_id == session_id for each in self.subscribers.values()
         )
 
     def _callers(self, upstream: Upstream) -> list[ForwardedCall]:
@@ -290,11 +290,11 @@ class Group:
         """The way to the one host that a message which names no call can be for."""
         callers = [each for each in self._callers(upstream) if not each.is_parked]
         if callers:
-            return max(reversed(callers), key=_appetite_for_logs).call.peer
+            return max(reversed(callers), key=_log_verbosity).call.peer
         return next(self._peers(), None) if self.is_private else None
 
     def _peers(self) -> Iterator[Peer]:
-        for each in list(self.members.values()):
+        for each in list(self.subscribers.values()):
             if peer := each.peer or self._supplier.find_peer(each.session_id):
                 yield peer
 
@@ -320,14 +320,16 @@ class Group:
 
     def _end_sessions(self, reason: str) -> None:
         logger.warning("Ending the sessions of a server: %s.", reason)
-        self._ended |= {each.session_id: reason for each in self.members.values() if not each.peer}
+        self._ended |= {
+            each.session_id: reason for each in self.subscribers.values() if not each.peer
+        }
         for peer in self._peers():
             peer.end_session(reason)
 
     def leave(self, session_id: str) -> None:
         self._ended.pop(session_id, None)
-        if self.members.pop(session_id, None) is not None:
-            self.note_wishes()
+        if self.subscribers.pop(session_id, None) is not None:
+            self.sync_settings()
 
 
 def _is_free_for(upstream: Upstream, forwarded: ForwardedCall) -> bool:
@@ -339,7 +341,7 @@ def _is_free_for(upstream: Upstream, forwarded: ForwardedCall) -> bool:
     return True
 
 
-def _appetite_for_logs(forwarded: ForwardedCall) -> int:
+def _log_verbosity(forwarded: ForwardedCall) -> int:
     level = member(forwarded.call.params, "_meta").get(META_LOG_LEVEL)
     return len(LOG_LEVELS) - LOG_LEVELS.index(level) if level in LOG_LEVELS else 0
 

@@ -40,9 +40,9 @@ class Parking:
         self._parked: dict[str, _Parked] = {}
 
     async def begin(self, forwarded: ForwardedCall, sending: Coroutine[Any, Any, Json]) -> Json:
-        forwarded.has_news = asyncio.Event()
+        forwarded.changed = asyncio.Event()
         outcome = asyncio.create_task(sending)
-        outcome.add_done_callback(lambda _: self._note_end(forwarded, outcome))
+        outcome.add_done_callback(lambda _: self._on_outcome(forwarded, outcome))
         return await self._wait(forwarded, outcome)
 
     async def resume(self, call: Call) -> Json:
@@ -65,7 +65,7 @@ class Parking:
             self._expire(state)
 
     async def _wait(self, forwarded: ForwardedCall, outcome: asyncio.Task[Json]) -> Json:
-        assert forwarded.has_news is not None
+        assert forwarded.changed is not None
         try:
             while not outcome.done():
                 unanswered = {
@@ -75,8 +75,8 @@ class Parking:
                 }
                 if unanswered:
                     return self._park(forwarded, outcome, unanswered)
-                forwarded.has_news.clear()
-                await forwarded.has_news.wait()
+                forwarded.changed.clear()
+                await forwarded.changed.wait()
         except BaseException:
             outcome.cancel()
             raise
@@ -96,12 +96,12 @@ class Parking:
         parked.expiry.cancel()
         parked.outcome.cancel()
 
-    def _note_end(self, forwarded: ForwardedCall, outcome: asyncio.Task[Json]) -> None:
+    def _on_outcome(self, forwarded: ForwardedCall, outcome: asyncio.Task[Json]) -> None:
         if not outcome.cancelled():
             outcome.exception()  # The host may never come back for it, which is no fault to log.
         forwarded.drop_questions()
-        assert forwarded.has_news is not None
-        forwarded.has_news.set()
+        assert forwarded.changed is not None
+        forwarded.changed.set()
 
 
 def is_parked_state(state: object) -> bool:

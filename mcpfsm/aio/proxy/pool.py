@@ -11,12 +11,12 @@ from ...core.vocabulary import HANDSHAKE_VERSIONS, MODERN
 from ..errors import RpcError
 from ..server.call import Call
 from ..server.peer import Peer
-from .group import Group, Member
+from .group import Group, Subscriber
 from .target import Identity, Target
 from .upstream import Owner, Upstream
 
-#: At the cap, an upstream that has been idle for this long gives way to a new one.
-GIVE_WAY_SECONDS = 60.0
+#: At the cap, an upstream that has been idle for this long is stopped to make room.
+EVICT_SECONDS = 60.0
 _SWEEPS_PER_IDLE_TIMEOUT = 10
 
 
@@ -108,7 +108,7 @@ class Pool:
                 if self._share
                 else self._new_group(identity)
             )
-            group.members[session.id] = Member(session.id)
+            group.subscribers[session.id] = Subscriber(session.id)
             with suppress(RpcError):
                 group.first_upstream()
         return self._of_session[session.id]
@@ -154,7 +154,7 @@ class Pool:
     def start_upstream(self, owner: Owner) -> Upstream | None:
         assert isinstance(owner, Group)
         if len(self._upstreams) >= self._capacity:
-            idle = self._idle_upstreams(GIVE_WAY_SECONDS, or_surplus=True)
+            idle = self._idle_upstreams(EVICT_SECONDS, needs_room=True)
             if not idle:
                 return None
             self.stop_upstream(min(idle, key=lambda upstream: upstream.last_used))
@@ -168,16 +168,23 @@ class Pool:
         self._stopping.add(upstream.supervisor)
         upstream.supervisor.add_done_callback(self._stopping.discard)
 
-    def _idle_upstreams(self, seconds: float, or_surplus: bool = False) -> list[Upstream]:
-        """A group's first upstream is not idle while a host is connected to hear from it."""
+    def _idle_upstreams(self, seconds: float, needs_room: bool = False) -> list[Upstream]:
+        """The upstreams that may be stopped: those that have had no call for `seconds`.
+
+        A group's first upstream brings its hosts their notifications, so it stays while one of
+        them is connected. Any further one was started only to share out the calls. When another
+        upstream `needs_room`, those may go as soon as they have no call, and so may one that is
+        reserved for a session after a cancel, since nobody else can use it.
+        """
         since, idle = self._loop.time() - seconds, []
         for upstream, group in self._upstreams.items():
-            is_surplus = upstream is not group.upstreams[0] or upstream.reserved_for is not None
-            is_old = upstream.last_used <= since or (or_surplus and is_surplus)
-            if is_old and not upstream.calls:
-                has_other = len(group.upstreams) > 1 and upstream is not group.upstreams[0]
-                if has_other or not group.is_listened_to or (or_surplus and is_surplus):
-                    idle.append(upstream)
+            if upstream.calls:
+                continue
+            is_extra = upstream is not group.upstreams[0]
+            if (needs_room and (is_extra or upstream.reserved_for is not None)) or (
+                upstream.last_used <= since and (is_extra or not group.is_listened_to)
+            ):
+                idle.append(upstream)
         return idle
 
     def _sweep(self) -> None:

@@ -32,7 +32,7 @@ from ..server.call import Call
 from ..server.stdio import run_on_stdio, serve_on_stdio
 from . import translate
 from .forwarded import ForwardedCall
-from .group import Member
+from .group import Subscriber
 from .parking import Parking, is_parked_state
 from .pool import Pool
 from .sending import unknown_outcome
@@ -194,8 +194,8 @@ class Proxy(BaseServer):
 
     async def _set_log_level(self, call: Call) -> Json:
         group = self._pool.group_for(call)
-        group.members[call.session.id].log_level = call.params["level"]
-        group.note_wishes()
+        group.subscribers[call.session.id].log_level = call.params["level"]
+        group.sync_settings()
         return {}
 
     async def _subscribe(self, call: Call) -> Json:
@@ -211,14 +211,14 @@ class Proxy(BaseServer):
         except (ConnectionClosed, RequestTimeout) as error:
             raise unknown_outcome(call.method, error) from None
         if call.version != MODERN:
-            group.members[call.session.id].uris.add(uri)
-            group.note_wishes()
+            group.subscribers[call.session.id].uris.add(uri)
+            group.sync_settings()
         return {}
 
     async def _unsubscribe(self, call: Call) -> Json:
         group = self._pool.group_for(call)
-        group.members[call.session.id].uris.discard(_uri_of(call))
-        group.note_wishes()
+        group.subscribers[call.session.id].uris.discard(_uri_of(call))
+        group.sync_settings()
         return {}
 
     async def _listen(self, call: Call) -> Json:
@@ -226,13 +226,13 @@ class Proxy(BaseServer):
         group = self._pool.group_for(call)
         uris = member(call.params, "notifications").get("resourceSubscriptions", ())
         group.first_upstream()
-        group.members[call] = Member(call.session.id, call.peer, uris=set(uris))
-        group.note_wishes()
+        group.subscribers[call] = Subscriber(call.session.id, call.peer, uris=set(uris))
+        group.sync_settings()
         try:
             return await asyncio.Future()
         finally:
-            del group.members[call]
-            group.note_wishes()
+            del group.subscribers[call]
+            group.sync_settings()
 
 
 def _uri_of(call: Call) -> str:

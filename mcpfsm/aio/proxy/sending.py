@@ -38,7 +38,7 @@ async def send(
     while True:
         client = upstream.ready_client or await upstream.client()
         if not client.has_room:
-            upstream.hold_host_back(client, forwarded.call.peer)
+            upstream.pause_host(client, forwarded.call.peer)
         try:
             return await _send_once(upstream, client, forwarded, log_level, timeout)
         except (ConnectionClosed, RequestTimeout) as error:
@@ -92,7 +92,7 @@ async def _request(
         try:
             return await client.request(call.method, params, timeout=timeout, follow=False)
         except RpcError as error:
-            if not (forwarded.has_news and translate.is_demand_for_tasks(error)):
+            if not (forwarded.can_park and translate.is_demand_for_tasks(error)):
                 raise
         params = translate.declaring_tasks(call, params)
     answer = partial(forwarded.ask_for_new_server, timeout) if is_modern else None

@@ -51,8 +51,10 @@ class Target:
     call_timeout: float
     #: The version that the server last agreed to, for each version of a host.
     _agreed: dict[str, str] = Factory(dict)
-    #: Where an opening has failed, every other one probes, since the server may have changed eras.
-    _in_doubt: set[str] = Factory(set)
+    #: The hosts' versions whose next opening offers every revision. After a failed opening, the
+    #: server may have changed eras, or it may be one that a probe crashes. So the two ways to
+    #: open take turns: each failure adds its version here, or takes it out again.
+    _needs_probe: set[str] = Factory(set)
 
     def is_modern_for(self, host_version: str) -> bool:
         return self._agreed.get(host_version) == MODERN
@@ -68,9 +70,15 @@ class Target:
         return await self._open(identity, self.versions, callbacks)
 
     def _versions_for(self, host_version: str) -> tuple[str, ...]:
-        """The last is the one to offer. A server may answer with any of the others."""
+        """The revisions to open with. The last is offered, and the server may answer with any.
+
+        At first that is the host's own, so that nothing needs translating. Later openings go by
+        what the server agreed to. If that was newer than the host's, it is offered at once. If it
+        was a handshake, the probe for 2026-07-28 is left out. And a server that turned down one
+        host's handshake is offered 2026-07-28 for every other.
+        """
         agreed = self._agreed.get(host_version)
-        if agreed is not None and host_version in self._in_doubt:
+        if agreed is not None and host_version in self._needs_probe:
             return self.versions
         if agreed is None and host_version != MODERN and self._has_refused_handshake():
             agreed = MODERN
@@ -97,8 +105,8 @@ class Target:
         try:
             await client.open()
         except ConnectionClosed:
-            self._in_doubt ^= {identity.version}
+            self._needs_probe ^= {identity.version}
             raise
-        self._in_doubt.discard(identity.version)
+        self._needs_probe.discard(identity.version)
         self._agreed[identity.version] = client.agreement.version
         return client

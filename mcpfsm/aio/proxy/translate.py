@@ -99,22 +99,23 @@ def outcome_of_error(call: Call, is_modern_server: bool, error: RpcError) -> Jso
     """Raise the server's error as the host has to see it, or return the result that it means."""
     code, data = error.code, error.data if isinstance(error.data, dict) else {}
     if code == METHOD_NOT_FOUND and call.method in _LISTS:
-        return {call.method.partition("/")[0]: []}  # What is declared has to be listed.
+        # The host was told of this capability, so it may not get this error for the list.
+        return {call.method.partition("/")[0]: []}
     if call.version == MODERN:
         if code == _URL_ELICITATION_REQUIRED and call.method in MAY_ASK:
             return _asking_to_visit(call, error, data.get("elicitations"))
         is_about_capabilities = code == MISSING_CAPABILITY and "requiredCapabilities" in data
-        is_taken = is_reserved_code(code) or UNSUPPORTED_VERSION <= code <= HEADER_MISMATCH
-        if is_taken and code != RESOURCE_NOT_FOUND and not is_about_capabilities:
+        is_reserved = is_reserved_code(code) or UNSUPPORTED_VERSION <= code <= HEADER_MISMATCH
+        if is_reserved and code != RESOURCE_NOT_FOUND and not is_about_capabilities:
             raise _under_another_code(error)
     elif is_modern_server and code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):
         raise _under_another_code(error)
-    elif is_modern_server and code == INVALID_PARAMS and _is_sound_read(call):
+    elif is_modern_server and code == INVALID_PARAMS and _is_valid_read(call):
         raise RpcError(RESOURCE_NOT_FOUND, error.message, error.data)
     raise error
 
 
-def _is_sound_read(call: Call) -> bool:
+def _is_valid_read(call: Call) -> bool:
     """2026-07-28 has one code for bad params and for an unknown resource."""
     return call.method == "resources/read" and isinstance(call.params.get("uri"), str)
 

@@ -26,7 +26,7 @@ RETRY_SECONDS = 5.0
 #: A server that lasts this long, or answers a request, has started well.
 STABLE_SECONDS = 10.0
 #: How long a host is not read for the sake of a server that does not read.
-HOLD_SECONDS = 5.0
+PAUSE_SECONDS = 5.0
 MOST_SUBSCRIPTIONS = 1024
 FAILURES = (ConnectionClosed, RequestTimeout, RpcError, LocalProtocolError)
 
@@ -62,19 +62,19 @@ class Upstream:
         #: The session whose call was cancelled here, and which the server may yet ask about it.
         self.reserved_for: str | None = None
         self.last_used = self._loop.time()
-        #: The owner's wishes have changed since the server was last told.
-        self.is_behind = False
+        #: The owner's log level or subscriptions have changed since the server was last told.
+        self.needs_sync = False
         self.has_answered = False
         #: Why the first start failed, or else `None`, once that is known.
         self.first_start: asyncio.Future[Exception | None] = self._loop.create_future()
         self._client: Client | None = None
         self._failure: str | None = None
-        self._changed, self._wanted = asyncio.Event(), asyncio.Event()
+        self._changed, self._start_requested = asyncio.Event(), asyncio.Event()
         self._log_level: str | None = None
         self._subscriptions: dict[str | None, AsyncExitStack] = {}
-        self._updating = asyncio.Lock()
+        self._syncing = asyncio.Lock()
         self._is_stalled = False
-        self._helpers: dict[str, asyncio.Task[object]] = {}
+        self._background: dict[str, asyncio.Task[object]] = {}
         self.supervisor = asyncio.create_task(self._supervise())
 
     def stop(self) -> None:
@@ -86,17 +86,17 @@ class Upstream:
     @property
     def ready_client(self) -> Client | None:
         client = self._client
-        return client if client and client.is_open and not self.is_behind else None
+        return client if client and client.is_open and not self.needs_sync else None
 
     async def client(self) -> Client:
         """Wait until the server is up, and has the owner's log level and subscriptions."""
         while (client := self.ready_client) is None:
             if self._client is not None and self._client.is_open:
-                await self._catch_up(self._client)
+                await self._sync(self._client)
             elif self._failure is not None:
                 raise RpcError(INTERNAL_ERROR, self._failure, {"outcome": "not sent"})
             else:
-                self._wanted.set()
+                self._start_requested.set()
                 await self._changed.wait()
         return client
 
@@ -123,9 +123,9 @@ class Upstream:
                 self._set(None, f"The server has failed {failures} times in a row: {error}")
                 logger.error("The server keeps failing: %s", _without_stderr(error))
                 await asyncio.sleep(RETRY_SECONDS)
-                self._wanted.clear()
+                self._start_requested.clear()
                 self._set(None)
-                await self._wanted.wait()
+                await self._start_requested.wait()
 
     async def _run_once(self) -> Exception:
         owner = self._owner
@@ -137,8 +137,8 @@ class Upstream:
         )
         try:
             self._log_level, self._subscriptions, self.reserved_for = None, {}, None
-            self.is_behind = True
-            await self._catch_up(client)
+            self.needs_sync = True
+            await self._sync(client)
             if client.is_open:
                 self._set(client)
                 if not self.first_start.done():
@@ -146,8 +146,8 @@ class Upstream:
                 owner.on_open(self, client.agreement)
             return await client.wait_closed()
         finally:
-            for helper in self._helpers.values():
-                helper.cancel()
+            for task in self._background.values():
+                task.cancel()
             await client.close()
             for subscription in self._subscriptions.values():
                 with suppress(*FAILURES):
@@ -168,26 +168,26 @@ class Upstream:
     async def subscribe(self, uri: str) -> None:
         """Raise if the server refuses. It lasts only if the owner then wants `uri`."""
         if len(self._subscriptions) > MOST_SUBSCRIPTIONS:
-            self.is_behind = True
+            self.needs_sync = True
         client = await self.client()
-        async with self._updating:
+        async with self._syncing:
             if len(self._subscriptions) > MOST_SUBSCRIPTIONS:
                 raise RpcError(INTERNAL_ERROR, "The server has too many subscriptions already.")
             await self._subscribe(client, uri)
 
-    def catch_up_soon(self) -> None:
-        self.is_behind = True
+    def schedule_sync(self) -> None:
+        self.needs_sync = True
         if self._client is not None:
-            self.run_beside("catch up", partial(self._keep_up, self._client))
+            self.run_in_background("sync", partial(self._sync_loop, self._client))
 
-    async def _keep_up(self, client: Client) -> None:
-        while self.is_behind and client.is_open:
-            await self._catch_up(client)
+    async def _sync_loop(self, client: Client) -> None:
+        while self.needs_sync and client.is_open:
+            await self._sync(client)
 
-    async def _catch_up(self, client: Client) -> None:
-        async with self._updating:
+    async def _sync(self, client: Client) -> None:
+        async with self._syncing:
             is_modern = client.agreement.version == MODERN
-            while client.is_open and self.is_behind:
+            while client.is_open and self.needs_sync:
                 level, uris = self._owner.log_level, {*self._owner.uris}
                 if level is not None and level != self._log_level and not is_modern:
                     with _logging_refusal("log level"):
@@ -200,7 +200,7 @@ class Upstream:
                 for uri in wanted - self._subscriptions.keys():
                     with _logging_refusal("subscription"):
                         await self._subscribe(client, uri)
-                self.is_behind = (level, uris) != (self._owner.log_level, self._owner.uris)
+                self.needs_sync = (level, uris) != (self._owner.log_level, self._owner.uris)
 
     async def _subscribe(self, client: Client, uri: str | None) -> None:
         """`None` stands for the lists."""
@@ -211,7 +211,7 @@ class Upstream:
 
     # Backpressure.
 
-    def hold_host_back(self, client: Client, host: Peer) -> None:
+    def pause_host(self, client: Client, host: Peer) -> None:
         """The server has no room for a request of `host`'s. Raise if it has had none for long.
 
         A host that is not read cannot be heard to cancel or to leave, so that lasts only a while.
@@ -219,13 +219,13 @@ class Upstream:
         if self._is_stalled:
             cause = "The server is not reading its input."
             raise RpcError(INTERNAL_ERROR, cause, {"outcome": "not sent"})
-        self.run_beside("hold the host", partial(self._hold_host, client, host))
+        self.run_in_background("pause the host", partial(self._pause_host, client, host))
 
-    async def _hold_host(self, client: Client, host: Peer) -> None:
+    async def _pause_host(self, client: Client, host: Peer) -> None:
         try:
             host.set_reading(False)
             with suppress(TimeoutError):
-                await asyncio.wait_for(client.wait_for_room(), HOLD_SECONDS)
+                await asyncio.wait_for(client.wait_for_room(), PAUSE_SECONDS)
             host.set_reading(True)
             self._is_stalled = True
             await client.wait_for_room()
@@ -233,22 +233,22 @@ class Upstream:
             self._is_stalled = False
             host.set_reading(True)
 
-    def hold_server_back(self, host: Peer) -> None:
-        """Do not read the server until `host` has room, or `release_server` is called."""
+    def pause_server(self, host: Peer) -> None:
+        """Do not read the server until `host` has room, or `resume_server` is called."""
         if self._client is not None:
-            self.run_beside("hold the server", partial(_hold_server, self._client, host))
+            self.run_in_background("pause the server", partial(_pause_server, self._client, host))
 
-    def release_server(self) -> None:
-        if helper := self._helpers.get("hold the server"):
-            helper.cancel()
+    def resume_server(self) -> None:
+        if task := self._background.get("pause the server"):
+            task.cancel()
 
-    def run_beside(self, job: str, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    def run_in_background(self, job: str, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
         """Run `work` until it or the connection ends, unless that job is running already."""
-        if job not in self._helpers or self._helpers[job].done():
-            self._helpers[job] = asyncio.create_task(work())
+        if job not in self._background or self._background[job].done():
+            self._background[job] = asyncio.create_task(work())
 
 
-async def _hold_server(client: Client, host: Peer) -> None:
+async def _pause_server(client: Client, host: Peer) -> None:
     client.set_reading(False)
     try:
         await host.wait_for_room()
