@@ -114,6 +114,19 @@ async def test_a_parked_call_is_resumed_once_by_its_own_caller_with_its_own_requ
 
 
 @virtual
+async def test_the_state_of_another_proxy_is_passed_on():
+    params = {"name": "work", "arguments": {"tag": "a", "questions": 1}}
+    async with proxied(OLD) as inner:
+        asked = (await (await inner.host(NEW)).ask("tools/call", **params))["result"]
+    async with proxied(NEW) as outer:
+        await (await outer.host(NEW)).ask(
+            "tools/call", **params, requestState=asked["requestState"]
+        )
+        [sent] = outer.alive[0].received("tools/call")
+        assert sent["params"]["requestState"] == asked["requestState"]
+
+
+@virtual
 async def test_a_parked_call_expires():
     async with proxied(OLD, state_lifetime=20) as world:
         host, params = (

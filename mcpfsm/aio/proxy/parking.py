@@ -22,7 +22,6 @@ from .translate import without
 
 #: A call whose server has answered or died keeps only its outcome, and takes up no process.
 MOST_PARKED = 1024
-_PREFIX = "mcpfsm-parked-"
 
 
 @define
@@ -38,6 +37,12 @@ class Parking:
     def __init__(self, lifetime: float) -> None:
         self._lifetime = lifetime
         self._parked: dict[str, _Parked] = {}
+        #: Unlike any other's, since the server may be a proxy too.
+        self._prefix = f"mcpfsm-parked-{secrets.token_hex(8)}-"
+
+    def has_issued(self, state: object) -> bool:
+        """Whether `state` is ours, even if used, and so is not one that the server gave out."""
+        return isinstance(state, str) and state.startswith(self._prefix)
 
     async def begin(self, forwarded: ForwardedCall, sending: Coroutine[Any, Any, Json]) -> Json:
         forwarded.changed = asyncio.Event()
@@ -85,7 +90,7 @@ class Parking:
     def _park(self, forwarded: ForwardedCall, outcome: asyncio.Task[Json], asked: Json) -> Json:
         if len(self._parked) >= MOST_PARKED:
             raise RpcError(INTERNAL_ERROR, f"{MOST_PARKED} calls wait for answers already.")
-        state = _PREFIX + secrets.token_urlsafe(32)
+        state = self._prefix + secrets.token_urlsafe(32)
         expiry = asyncio.get_running_loop().call_later(self._lifetime, self._expire, state)
         self._parked[state] = _Parked(forwarded, outcome, expiry)
         forwarded.is_parked = True
@@ -102,11 +107,6 @@ class Parking:
         forwarded.drop_questions()
         assert forwarded.changed is not None
         forwarded.changed.set()
-
-
-def is_parked_state(state: object) -> bool:
-    """Whether `state` has our form, and so is not one that a 2026-07-28 server gave out."""
-    return isinstance(state, str) and state.startswith(_PREFIX)
 
 
 def _binding(call: Call) -> object:

@@ -33,7 +33,7 @@ from ..server.stdio import run_on_stdio, serve_on_stdio
 from . import translate
 from .forwarded import ForwardedCall
 from .group import Subscriber
-from .parking import Parking, is_parked_state
+from .parking import Parking
 from .pool import Pool
 from .sending import unknown_outcome
 from .target import Identity, Target
@@ -177,7 +177,7 @@ class Proxy(BaseServer):
 
     async def _forward_or_park(self, call: Call) -> Json:
         state, is_modern = call.params.get("requestState"), self._pool.target.is_modern_for(MODERN)
-        if is_parked_state(state) or (state is not None and not is_modern):
+        if self._parking.has_issued(state) or (state is not None and not is_modern):
             return await self._parking.resume(call)
         group, forwarded = self._pool.group_for(call), ForwardedCall(call)
         has_tasks = not translate.lacks_tasks(self.config.capabilities)
