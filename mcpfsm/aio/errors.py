@@ -26,6 +26,8 @@ class ConnectionClosed(ConnectionError):
         self.exit_status = exit_status
         #: The last few kilobytes that the server wrote there.
         self.stderr = stderr
+        #: False if the request is known not to have reached the server, so nothing of it has run.
+        self.may_have_run = True
 
     def __str__(self) -> str:
         text = self.reason

@@ -83,8 +83,10 @@ async def test_a_remote_server_that_forgets_the_session_is_given_another():
         with serve("tests.http.harness", port=port):
             await client.open()
             await client.request("resources/subscribe", {"uri": "test://a"})
-        with pytest.raises(RpcError, match=f"127.0.0.1:{port}"):
-            await client.request("tools/list")
+        for method, params in [("tools/list", None), ("tools/call", announce)]:
+            with pytest.raises(RpcError, match=f"127.0.0.1:{port}") as refused:
+                await client.request(method, params)
+            assert refused.value.data == {"outcome": "not sent"}
         with serve("tests.http.harness", port=port):
             await client.request("tools/call", announce)
             # One update stands for what was missed, and the other shows the subscription.

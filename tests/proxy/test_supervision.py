@@ -86,6 +86,19 @@ async def test_a_dead_servers_question_is_withdrawn():
         assert cancel["params"]["requestId"] == question["id"]
 
 
+@pytest.mark.parametrize("tool", ["work", "render"])
+@virtual
+async def test_a_call_has_been_sent_even_if_its_next_round_or_poll_has_not(tool):
+    async with proxied(NEW) as world:
+        host = await world.host(OLD)
+        id = host.begin("tools/call", name=tool, arguments={"tag": "a", "questions": 1})
+        await until(lambda: host.heard("elicitation/create"))
+        world.alive[0].crash()
+        await settle()
+        host.send(wire.result(host.heard("elicitation/create")[0]["id"], **accepting("Ada")))
+        assert (await host.answer_to(id))["error"]["data"] == {"outcome": "unknown"}
+
+
 @virtual
 async def test_a_server_that_keeps_dying_is_reported_with_its_stderr_and_tried_less_often():
     async with proxied(OLD) as world:
@@ -253,6 +266,17 @@ async def test_a_server_that_does_not_read_holds_the_host_back_and_then_has_call
         assert (await host.call())["error"]["data"] == {"outcome": "not sent"}
         world.alive[0].has_room = True
         assert "result" in await host.answer_to(waiting)
+
+
+@virtual
+async def test_a_call_that_waited_for_room_when_the_server_died_was_not_sent():
+    async with proxied(OLD) as world:
+        host = await world.host(OLD)
+        world.alive[0].has_room = False
+        waiting = host.begin("acme/echo")
+        await settle()
+        world.alive[0].crash()
+        assert (await host.answer_to(waiting))["error"]["data"] == {"outcome": "not sent"}
 
 
 # Wherever a Server goes.

@@ -316,7 +316,11 @@ class Client:
     ) -> Json:
         retry = params
         for _ in range(_MAX_ROUNDS):
-            result = await self._round(method, retry, timeout, on_progress)
+            try:
+                result = await self._round(method, retry, timeout, on_progress)
+            except ConnectionClosed as error:
+                error.may_have_run |= retry is not params  # An earlier round has.
+                raise
             if result.get("resultType") != "input_required" or self.agreement.version != MODERN:
                 return result
             inputs = await self._inputs_for(result, answer or self._callbacks.answer)

@@ -94,7 +94,9 @@ class ClientDriver(Driver[ClientDispatcher]):
 
     def require_open(self) -> None:
         if self.closed.done():
-            raise self.closed_error(self.closed.result())
+            error = self.closed_error(self.closed.result())
+            error.may_have_run = False
+            raise error
 
     async def request(
         self,

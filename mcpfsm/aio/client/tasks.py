@@ -122,6 +122,8 @@ class RemoteTask:
                     await self._request("tasks/cancel", _CANCEL_SECONDS)
             if isinstance(error, TimeoutError) and waiting.expired():
                 raise RequestTimeout("tools/call: its task did not end in time") from None
+            if isinstance(error, ConnectionClosed):
+                error.may_have_run = True  # Only a poll may have gone unsent.
             raise
 
     async def _request(self, method: str, timeout: float | None = None, **more: Json) -> Json:

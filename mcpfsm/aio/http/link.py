@@ -16,6 +16,7 @@ from .remote import Connections, Remote, body_of, events_of
 
 #: httpx2 can swallow a cancellation, so it is repeated this often until it takes.
 _CANCEL_AGAIN_SECONDS = 1.0
+_CANNOT_CONNECT = "cannot connect to"
 
 
 class HttpLink(ClientDriver):
@@ -88,7 +89,9 @@ class HttpLink(ClientDriver):
 
     def closed_error(self, reason: str) -> ConnectionClosed:
         is_expiry = reason == ClientEndpoint.EXPIRED
-        return SessionExpired(reason) if is_expiry else ConnectionClosed(reason)
+        error = SessionExpired(reason) if is_expiry else ConnectionClosed(reason)
+        error.may_have_run = not (is_expiry or reason.startswith(_CANNOT_CONNECT))
+        return error
 
     def _poll_at(self, when: float | None) -> None:
         if self._poll_timer is not None:
@@ -137,7 +140,7 @@ class HttpLink(ClientDriver):
     def _explain(self, error: Exception) -> str:
         detail = printable(str(error)[:200]) or type(error).__name__
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
-            return f"cannot connect to {self._address}: {detail}"
+            return f"{_CANNOT_CONNECT} {self._address}: {detail}"
         return f"the exchange with {self._address} failed: {detail}"
 
 

@@ -35,7 +35,7 @@ from .forwarded import ForwardedCall
 from .group import Subscriber
 from .parking import Parking
 from .pool import Pool
-from .sending import unknown_outcome
+from .sending import error_for_host
 from .target import Identity, Target
 from .upstream import FAILURES
 
@@ -209,7 +209,7 @@ class Proxy(BaseServer):
         except LocalProtocolError as error:
             raise RpcError(METHOD_NOT_FOUND, error.violation.message) from None
         except (ConnectionClosed, RequestTimeout) as error:
-            raise unknown_outcome(call.method, error) from None
+            raise error_for_host(call.method, error) from None
         if call.version != MODERN:
             group.subscribers[call.session.id].uris.add(uri)
             group.sync_settings()

@@ -34,20 +34,26 @@ _tokens = count(1)
 async def send(
     upstream: Upstream, forwarded: ForwardedCall, log_level: str, timeout: float
 ) -> Json:
-    may_repeat = forwarded.call.method in _REPEATABLE
+    first_failure: ConnectionClosed | None = None
     while True:
         client = upstream.ready_client or await upstream.client()
         if not client.has_room:
             upstream.pause_host(client, forwarded.call.peer)
         try:
             return await _send_once(upstream, client, forwarded, log_level, timeout)
-        except (ConnectionClosed, RequestTimeout) as error:
-            if not may_repeat or isinstance(error, RequestTimeout):
-                raise unknown_outcome(forwarded.call.method, error) from None
-            may_repeat = False
+        except RequestTimeout as error:
+            raise error_for_host(forwarded.call.method, error) from None
+        except ConnectionClosed as error:
+            if first_failure is not None:
+                error.may_have_run |= first_failure.may_have_run
+            if first_failure is not None or forwarded.call.method not in _REPEATABLE:
+                raise error_for_host(forwarded.call.method, error) from None
+            first_failure = error
 
 
-def unknown_outcome(method: str, error: Exception) -> RpcError:
+def error_for_host(method: str, error: ConnectionClosed | RequestTimeout) -> RpcError:
+    if isinstance(error, ConnectionClosed) and not error.may_have_run:
+        return RpcError(INTERNAL_ERROR, f"{method} was not sent: {error}", {"outcome": "not sent"})
     message = f"The outcome of {method} is unknown, and the proxy will not send it again: {error}"
     return RpcError(INTERNAL_ERROR, message, {"outcome": "unknown"})
 
