@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from ..core.violation import Level
 from ..core.wire import printable
 from ..diagram import GraphvizError, render
-from ..system import STOP_SIGNALS, join_command
+from ..system import join_command, stop_signals
 from .common import CLEAN, FOUND, UsageError, check_rule_ids, complain
 from .verify_options import DEFAULTS
 
@@ -52,7 +52,7 @@ def run_and_report(
     _check_diagram(options.diagram)
     progress, status = _Progress(), None
     # The peer has a process group of its own, so it would outlive ours.
-    for number in (*STOP_SIGNALS, *(each for each in signal.Signals if each.name == "SIGHUP")):
+    for number in stop_signals():
         signal.signal(number, lambda number, frame: sys.exit(128 + number))
     try:
         report = _run(options, search, replay, progress.show)

@@ -10,7 +10,6 @@ if sys.platform == "win32":
     from .windows import (
         FAST_LOOP_MODULES,
         LAUNCHER_EXECS,
-        STOP_SIGNALS,
         PipeReader,
         PipeWriter,
         ProcessGroup,
@@ -25,6 +24,7 @@ if sys.platform == "win32":
         reserve_file,
         set_binary,
         start_thread,
+        stop_signals,
         wait_for_input,
         write_all,
         write_launcher,
@@ -33,7 +33,6 @@ else:
     from .posix import (
         FAST_LOOP_MODULES,
         LAUNCHER_EXECS,
-        STOP_SIGNALS,
         PipeReader,
         PipeWriter,
         ProcessGroup,
@@ -48,6 +47,7 @@ else:
         reserve_file,
         set_binary,
         start_thread,
+        stop_signals,
         wait_for_input,
         write_all,
         write_launcher,
@@ -56,7 +56,6 @@ else:
 __all__ = [
     "FAST_LOOP_MODULES",
     "LAUNCHER_EXECS",
-    "STOP_SIGNALS",
     "PipeReader",
     "PipeWriter",
     "ProcessGroup",
@@ -71,6 +70,7 @@ __all__ = [
     "reserve_file",
     "set_binary",
     "start_thread",
+    "stop_signals",
     "wait_for_input",
     "write_all",
     "write_launcher",

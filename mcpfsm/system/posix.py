@@ -21,14 +21,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:  # The tap has no loop, and starts faster without asyncio.
     from asyncio import AbstractEventLoop, Handle
 
-#: The signals that ask a program to finish its work and exit.
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 #: What `new_fast_event_loop` needs to have installed.
 FAST_LOOP_MODULES: tuple[str, ...] = ("uvloop",)
 #: Whether the program that `write_launcher` writes becomes its command, and so gets its signals.
 LAUNCHER_EXECS = True
 _USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
-_FORWARDED_SIGNALS = (*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT, *_USER_SIGNALS)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_FORWARDED_SIGNALS = (*_STOP_SIGNALS, signal.SIGQUIT, *_USER_SIGNALS)
 
 
 # Processes.
@@ -118,19 +117,30 @@ def exit_like_child(status: int) -> int:
 # Signals, threads and loops.
 
 
+def stop_signals() -> tuple[signal.Signals, ...]:
+    """The signals that ask a program to finish its work and exit.
+
+    SIGHUP is one only while it would kill the process. `nohup` ignores it, and a program may have
+    a use of its own for it, such as reading its settings again.
+    """
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        return _STOP_SIGNALS
+    return signal.SIGTERM, signal.SIGINT
+
+
 def on_stop_signal(loop: AbstractEventLoop, callback: Callable[[str], object]) -> None:
-    """Call `callback` on the loop, with the signal's name, for each of `STOP_SIGNALS`."""
-    for number in STOP_SIGNALS:
+    """Call `callback` on the loop, with the signal's name, for each of `stop_signals`."""
+    for number in stop_signals():
         loop.add_signal_handler(number, callback, number.name)
 
 
 def ignore_stop_signals(loop: AbstractEventLoop) -> None:
     """Undo `on_stop_signal`, with no moment at which a signal would kill the process."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    for number in STOP_SIGNALS:
-        loop.remove_signal_handler(number)
-        signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    for number in _STOP_SIGNALS:
+        if loop.remove_signal_handler(number):
+            signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
 def start_thread(work: Callable[[], object]) -> threading.Thread:

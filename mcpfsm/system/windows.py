@@ -28,7 +28,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGBREAK)
 FAST_LOOP_MODULES: tuple[str, ...] = ()
 LAUNCHER_EXECS = False
 
@@ -205,7 +204,7 @@ def write_launcher(path: str, command: Sequence[str]) -> str:
 
 def forward_signals(group: ProcessGroup, on_stop: Callable[[str], None]) -> None:
     """The console sends Ctrl-C to the child as well, so all that we have to do is survive it."""
-    for number in STOP_SIGNALS:
+    for number in stop_signals():
         signal.signal(number, lambda received, _: on_stop(signal.Signals(received).name))
 
 
@@ -217,16 +216,20 @@ def exit_like_child(status: int) -> int:
 # Signals, threads and loops.
 
 
+def stop_signals() -> tuple[signal.Signals, ...]:
+    return signal.SIGTERM, signal.SIGINT, signal.SIGBREAK
+
+
 def on_stop_signal(loop: AbstractEventLoop, callback: Callable[[str], object]) -> None:
     def handle(number: int, frame: object) -> None:
         _call_on(loop, callback, signal.Signals(number).name)
 
-    for number in STOP_SIGNALS:
+    for number in stop_signals():
         signal.signal(number, handle)
 
 
 def ignore_stop_signals(loop: AbstractEventLoop) -> None:
-    for number in STOP_SIGNALS:
+    for number in stop_signals():
         signal.signal(number, signal.SIG_IGN)
 
 

@@ -5,8 +5,10 @@ import importlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -48,18 +50,49 @@ async def test_a_sloppy_server_looks_correct_and_starts_once_until_it_crashes(ve
     assert (stderr.decode().count(f"Starting {100 * '.'} done"), mistakes) == (2, [])
 
 
-@needs_posix
-@pytest.mark.parametrize("ending", ["input", "signal"])
-def test_no_server_outlives_the_proxy(ending):
-    script = f"from mcpfsm.aio import Proxy; Proxy({[*SLOPPY, '--linger']}, exit_timeout=0.1).run()"
+@contextmanager
+def lingering(on_hangup="signal.SIG_DFL"):
+    """A proxy on stdio, whose server outlasts its input."""
+    script = (
+        f"import signal, mcpfsm.aio; signal.signal(signal.SIGHUP, {on_hangup}); "
+        f"mcpfsm.aio.Proxy({[*SLOPPY, '--linger']}, exit_timeout=0.1).run()"
+    )
     with running(sys.executable, "-c", script, **PIPES) as proxy:
-        call = wire.request(1, "tools/call", name="pid")
-        proxy.stdin.write(wire.lines(wire.initialize(), wire.INITIALIZED, call))
-        proxy.stdin.flush()
-        proxy.stdout.readline()
-        pid = json.loads(proxy.stdout.readline())["result"]["pid"]
-        (proxy.stdin.close if ending == "input" else proxy.terminate)()
+        reply_to(proxy, wire.initialize(), wire.INITIALIZED)
+        yield proxy
+
+
+def reply_to(proxy, *messages):
+    proxy.stdin.write(wire.lines(*messages))
+    proxy.stdin.flush()
+    return json.loads(proxy.stdout.readline())
+
+
+def server_pid(proxy, id):
+    return reply_to(proxy, wire.request(id, "tools/call", name="pid"))["result"]["pid"]
+
+
+@needs_posix
+@pytest.mark.parametrize("ending", ["input", "SIGTERM", "SIGHUP"])
+def test_no_server_outlives_the_proxy(ending):
+    with lingering() as proxy:
+        pid = server_pid(proxy, 1)
+        if ending == "input":
+            proxy.stdin.close()
+        else:
+            proxy.send_signal(signal.Signals[ending])
         assert (proxy.wait(60), has_ended(pid)) == (0, True)
+
+
+@needs_posix
+@pytest.mark.parametrize("on_hangup", ["signal.SIG_IGN", "lambda *_: None"])
+def test_a_hangup_that_is_ignored_or_handled_stops_nothing(on_hangup):
+    with lingering(on_hangup) as proxy:
+        pid = server_pid(proxy, 1)
+        proxy.send_signal(signal.SIGHUP)
+        assert [server_pid(proxy, id) for id in (2, 3)] == [pid, pid]
+        proxy.stdin.close()
+        assert proxy.wait(60) == 0
 
 
 @needs_posix

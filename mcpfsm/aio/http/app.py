@@ -90,7 +90,7 @@ class HttpApp:
                 host.tick_soon()
 
     def run(self, port: int, host: str = "127.0.0.1") -> None:
-        """Serve `/mcp` on uvicorn until SIGTERM or SIGINT, then drain.
+        """Serve `/mcp` on uvicorn until SIGTERM, SIGINT or SIGHUP, then drain.
 
         Off the main thread there are no signals, so it serves until the process ends.
         Raises `OSError` if it cannot listen there.

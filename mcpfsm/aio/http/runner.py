@@ -16,7 +16,7 @@ import uvicorn
 from ...http import rules
 from ...http.headers import JSON
 from ...http.server.refusal import Refusal
-from ...system import STOP_SIGNALS, new_fast_event_loop
+from ...system import new_fast_event_loop, stop_signals
 from ..main_loop import run_to_end
 from . import protocol
 from .asgi import Receive, Scope, Send
@@ -62,7 +62,7 @@ class _DrainingServer(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         # The stock method raises the signal again afterwards, which would undo a clean exit.
         if threading.current_thread() is threading.main_thread():
-            for number in STOP_SIGNALS:
+            for number in stop_signals():
                 signal.signal(number, self.handle_exit)
         yield
 

@@ -111,7 +111,7 @@ class Proxy(BaseServer):
         self.on_close(lambda session: self._pool.leave(session))
 
     def run(self) -> None:
-        """Serve stdin and stdout until end of input, SIGTERM or SIGINT, then drain."""
+        """Serve stdin and stdout until end of input, SIGTERM, SIGINT or SIGHUP, then drain."""
         run_on_stdio(self)
 
     async def serve_stdio(self) -> None:

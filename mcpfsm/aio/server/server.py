@@ -121,7 +121,7 @@ class Server(BaseServer):
         return await self._tasks.finish(task_id, outcome)
 
     def run(self) -> None:
-        """Serve stdin and stdout until end of input, SIGTERM or SIGINT, then drain."""
+        """Serve stdin and stdout until end of input, SIGTERM, SIGINT or SIGHUP, then drain."""
         run_on_stdio(self)
 
     async def serve_stdio(self) -> None:

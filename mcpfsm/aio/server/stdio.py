@@ -22,7 +22,7 @@ _READ_BYTES = 32 * 1024
 
 
 def run_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = None) -> None:
-    """Serve stdin and stdout until end of input, SIGTERM or SIGINT, then drain."""
+    """Serve stdin and stdout until end of input, SIGTERM, SIGINT or SIGHUP, then drain."""
 
     async def serve_then_ignore_signals() -> None:
         try:
