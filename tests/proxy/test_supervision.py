@@ -235,6 +235,22 @@ async def test_processes_are_capped_and_give_way_when_idle():
         assert (len(world.alive), world.running) == (1, {"b"})
 
 
+@virtual
+async def test_at_the_cap_a_call_does_not_wait_for_one_that_is_parked():
+    async with proxied(OLD, max_processes=1) as world:
+        host = await world.host(NEW)
+        params = {"name": "work", "arguments": {"tag": "a", "questions": 1}}
+        asked = (await host.ask("tools/call", **params))["result"]
+        async with asyncio.timeout(3):
+            error = (await host.call(tag="b"))["error"]
+        assert "wait for hosts to answer" in error["message"]
+        assert error["data"] == {"outcome": "not sent"}
+        answers = dict.fromkeys(asked["inputRequests"], accepting("Ada"))
+        retry = {"inputResponses": answers, "requestState": asked["requestState"]}
+        assert "content" in (await host.ask("tools/call", **params, **retry))["result"]
+        assert ("result" in await host.call(tag="c"), world.runs) == (True, {"a": 1, "c": 1})
+
+
 # Backpressure.
 
 

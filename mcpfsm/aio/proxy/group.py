@@ -179,6 +179,9 @@ class Group:
                         return started
                     if not usable:
                         raise _no_room()
+                    # A host need never come back for a parked call, so its turn may not end.
+                    if all(any(call.is_parked for call in each.calls) for each in usable):
+                        raise _no_room(", and they wait for hosts to answer their questions")
                 elif is_starting:
                     start_another_at = loop.time() + 2 * TURN_SECONDS
                 with suppress(TimeoutError):
@@ -356,6 +359,6 @@ def _lost(before: Json, after: Json) -> str | None:
     return None
 
 
-def _no_room() -> RpcError:
-    cause = "The proxy runs as many servers as it may. Try again later."
+def _no_room(detail: str = "") -> RpcError:
+    cause = f"The proxy runs as many servers as it may{detail}. Try again later."
     return RpcError(INTERNAL_ERROR, cause, {"outcome": "not sent"})
