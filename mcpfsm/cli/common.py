@@ -47,6 +47,8 @@ def add_server_options(parser: argparse.ArgumentParser) -> None:
 def server_in(options: argparse.Namespace) -> str | list[str]:
     if bool(options.command) == (options.url is not None):
         raise UsageError("give the server's command after --, as in: -- node server.js, or --url")
+    if options.command and options.command[0].lower().startswith(("http://", "https://")):
+        raise UsageError("a URL is no command. Put --url before it")
     if options.command:
         return list(options.command)
     if "://" not in options.url:

@@ -134,6 +134,7 @@ async def test_a_remote_server_that_forgets_the_session_is_given_another():
     ("arguments", "complaint"),
     [
         ([], "give the server's command"),
+        (["http://127.0.0.1:8000/mcp"], "Put --url before it"),
         (["--share", "--", "node"], "--share needs --http"),
         (["--http", "0", "--", "no-such-program"], "cannot start no-such-program"),
     ],
