@@ -160,6 +160,7 @@ class World:
     def __init__(self, version):
         self.versions = [R5] if version == NEW else [v for v in (R1, R2, R3, R4) if v <= version]
         self.features = {"logging": True, "list_changed": ["tools"], "subscribe": True}
+        self.as_task = {"render": "required"}
         self.processes, self.hosts = [], []
         self.gates = defaultdict(asyncio.Event)
         self.running, self.runs = set(), Counter()
@@ -195,7 +196,7 @@ class World:
     def _new_server(self):
         server = Server("shop", "7", versions=self.versions, instructions="Buy.", **self.features)
         server.handler("tools/list")(self._list)
-        server.handler("tools/call", as_task={"render": "required"})(self._call)
+        server.handler("tools/call", as_task=self.as_task)(self._call)
         server.handler("resources/read")(self._read)
         server.handler("resources/subscribe")(self._subscribe)
         server.handler(Method("acme/echo"))(self._echo)

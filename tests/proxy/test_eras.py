@@ -9,6 +9,7 @@ from mcpfsm.aio import RpcError
 from tests import wire
 from tests.http.harness import settle, virtual
 from tests.proxy.harness import (
+    ASKABLE,
     ERA_PAIRS,
     NEW,
     OLD,
@@ -20,7 +21,7 @@ from tests.proxy.harness import (
     report_in,
     until,
 )
-from tests.wire import IO, R1, R2
+from tests.wire import IO, R1, R2, R3
 
 each_pair = pytest.mark.parametrize(("host_era", "server_era"), ERA_PAIRS)
 VISIT = {"mode": "url", "message": "Sign in.", "url": "https://shop.example/in"}
@@ -253,8 +254,8 @@ async def test_what_cannot_be_mapped_gets_an_error_that_says_so():
 
 @pytest.mark.parametrize("version", [R1, R2, OLD])
 @virtual
-async def test_an_old_server_is_offered_its_hosts_revision(version):
-    async with proxied(OLD) as world:
+async def test_an_old_server_with_no_tasks_is_offered_its_hosts_revision(version):
+    async with proxied(OLD, lambda world: setattr(world, "as_task", None)) as world:
         await world.host(version)
         [offer] = world.alive[0].received("initialize")
         assert (offer["params"]["protocolVersion"], offer["params"]["clientInfo"]) == (
@@ -287,6 +288,27 @@ async def test_a_task_is_waited_for_where_the_host_asks_for_none(host_era, serve
         answer, _ = await call_and_answer(host, lambda _: reply, "render", tag="a", questions=1)
         assert (report_in(answer)["answers"], world.runs) == ([reply], {"a": 1})
         assert world.alive[0].received("tasks/get")
+
+
+@pytest.mark.parametrize("is_on_stdio", [True, False])
+@pytest.mark.parametrize("version", [R1, R3])
+@virtual
+async def test_a_task_is_waited_for_where_the_hosts_revision_has_none(version, is_on_stdio):
+    def prepare(world):
+        world.versions.append(NEW)
+        if is_on_stdio:
+            world.proxy.preview(wire.initialize(0, version, ASKABLE))
+
+    async with proxied(OLD, prepare) as world:
+        host, roots = await world.host(version), {"roots": []}
+        question = {"method": "roots/list"}
+        answer, _ = await call_and_answer(
+            host, lambda _: roots, "render", tag="a", questions=1, question=question
+        )
+        assert (report_in(answer)["answers"], world.runs) == ([roots], {"a": 1})
+        assert "content" in (await host.ask("tools/call", name="render", task={}))["result"]
+        assert "tasks" not in host.answers(0)[0]["result"]["capabilities"]
+        assert not host.heard("notifications/tasks/status")
 
 
 @pytest.mark.parametrize("era", [OLD, NEW])

@@ -5,10 +5,12 @@ import json
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 
+from attrs import evolve
+
 from ...core.events import Agreement
 from ...core.session import Session
-from ...core.vocabulary import HANDSHAKE_VERSIONS, MODERN
-from ..errors import RpcError
+from ...core.vocabulary import HANDSHAKE_VERSIONS, MODERN, TASKS_VERSION
+from ..errors import ConnectionClosed, RpcError
 from ..server.call import Call
 from ..server.peer import Peer
 from .group import Group, Subscriber
@@ -48,6 +50,8 @@ class Pool:
 
         With one host that is `expected`, the probe's connection becomes that host's.
         """
+        if expected and self.target.versions[0] <= expected.version < TASKS_VERSION:
+            await self._probe_for_tasks(expected)
         agreements = [await self._probe(expected or Identity())]
         has_handshake = self.target.versions[0] != MODERN
         if expected is None and agreements[0].version == MODERN and has_handshake:
@@ -55,6 +59,12 @@ class Pool:
         if expected is None:
             await self._stop_spare()
         return agreements
+
+    async def _probe_for_tasks(self, host: Identity) -> None:
+        """A server shows its tasks only in a revision that has them. The target takes note."""
+        if TASKS_VERSION in self.target.versions:
+            with suppress(ConnectionClosed):  # It may still take the host's own revision.
+                await self._probe(evolve(host, version=TASKS_VERSION))
 
     async def _probe(self, identity: Identity) -> Agreement:
         await self._stop_spare()

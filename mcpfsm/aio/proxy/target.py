@@ -11,6 +11,7 @@ from ...core.vocabulary import (
     META_CAPABILITIES,
     META_CLIENT_INFO,
     MODERN,
+    TASKS_VERSION,
     Json,
     member,
 )
@@ -55,6 +56,8 @@ class Target:
     #: server may have changed eras, or it may be one that a probe crashes. So the two ways to
     #: open take turns: each failure adds its version here, or takes it out again.
     _needs_probe: set[str] = Factory(set)
+    #: Whether the server ran calls as tasks when it last agreed to 2025-11-25.
+    _has_tasks: bool = False
 
     def is_modern_for(self, host_version: str) -> bool:
         return self._agreed.get(host_version) == MODERN
@@ -76,6 +79,9 @@ class Target:
         what the server agreed to. If that was newer than the host's, it is offered at once. If it
         was a handshake, the probe for 2026-07-28 is left out. And a server that turned down one
         host's handshake is offered 2026-07-28 for every other.
+
+        A server that has tasks is offered no revision from before them, or it would refuse the
+        tools that have to be run as one.
         """
         agreed = self._agreed.get(host_version)
         if agreed is not None and host_version in self._needs_probe:
@@ -83,6 +89,8 @@ class Target:
         if agreed is None and host_version != MODERN and self._has_refused_handshake():
             agreed = MODERN
         newest = max(host_version, agreed or host_version)
+        if self._has_tasks:
+            newest = max(newest, TASKS_VERSION)
         if agreed not in (None, MODERN):
             newest = min(newest, HANDSHAKE_VERSIONS[-1])
         return tuple(each for each in self.versions if each <= newest) or self.versions
@@ -108,5 +116,9 @@ class Target:
             self._needs_probe ^= {identity.version}
             raise
         self._needs_probe.discard(identity.version)
-        self._agreed[identity.version] = client.agreement.version
+        agreement = client.agreement
+        self._agreed[identity.version] = agreement.version
+        if agreement.version == TASKS_VERSION:
+            requests = member(member(agreement.server_capabilities, "tasks"), "requests")
+            self._has_tasks = "call" in member(requests, "tools")
         return client

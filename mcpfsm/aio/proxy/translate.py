@@ -17,6 +17,7 @@ from ...core.vocabulary import (
     MODERN,
     RESOURCE_NOT_FOUND,
     TASKS_EXTENSION,
+    TASKS_VERSION,
     UNSUPPORTED_VERSION,
     Json,
     is_reserved_code,
@@ -48,6 +49,8 @@ def without_meta(holder: Json, *keys: str) -> Json:
 
 def params_for_server(call: Call, is_modern_server: bool, log_level: str) -> Json:
     """`log_level` is what a handshake-era host has set, which a new server needs each time."""
+    if call.version < TASKS_VERSION and not is_modern_server and "task" in call.params:
+        return without(call.params, "task")  # The server may speak a revision that acts on it.
     if (call.version == MODERN) == is_modern_server:
         return call.params
     if not is_modern_server:
