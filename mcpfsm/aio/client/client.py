@@ -314,16 +314,16 @@ class Client:
         on_progress: Callable[[Json], object] | None,
         answer: RequestHandler | None,
     ) -> Json:
-        retry = params
+        retry, result = params, None
         for _ in range(_MAX_ROUNDS):
             try:
                 result = await self._round(method, retry, timeout, on_progress)
+                if result.get("resultType") != "input_required" or self.agreement.version != MODERN:
+                    return result
+                inputs = await self._inputs_for(result, answer or self._callbacks.answer)
             except ConnectionClosed as error:
-                error.may_have_run |= retry is not params  # An earlier round has.
+                error.may_have_run |= result is not None  # An earlier round has.
                 raise
-            if result.get("resultType") != "input_required" or self.agreement.version != MODERN:
-                return result
-            inputs = await self._inputs_for(result, answer or self._callbacks.answer)
             retry = {**(params or {}), **inputs}
         raise RpcError(
             INTERNAL_ERROR, f"{method} still asked for input after {_MAX_ROUNDS} rounds."
