@@ -5,6 +5,8 @@ for every request, and what it changes is stored by compare-and-swap before the 
 `models/sessions.pml` shows what goes wrong when either is left out.
 """
 
+from __future__ import annotations  # Or those of inner functions are built for each request.
+
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
