@@ -10,9 +10,13 @@ REASONS = {
     "server AGREEMENT *: add the source DISCONNECTED": "with no offer it is a plain response",
     "server AGREEMENT *: add the source CLOSED": "no offer is in flight once closed",
     "server REJECTION *: add the source *": "in any other state the error is a plain response",
-    "client REQUEST from DISCONNECTED: do enter_early_request": "nothing is hasty with no answer",
+    "client INITIALIZED from INITIALIZING: add the source DISCONNECTED": (
+        "with no initialize result, initialized-order stops it"
+    ),
+    "client INITIALIZED from INITIALIZING: add the source READY": "from READY to READY is to stay",
+    "client REQUEST from DISCONNECTED: do enter_early_request": "nothing is early with no answer",
     "server REQUEST from DISCONNECTED|INITIALIZING: do enter_early_request": (
-        "only ping gets through, and ping is never hasty"
+        "only ping gets through, and ping is never early"
     ),
     "* EOF *: add the source CLOSED": "nobody fires it for an output that has ended",
     "either STOP *: add the source CLOSED": "shutdown() does not fire the machine once closed",

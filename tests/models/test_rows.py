@@ -32,6 +32,7 @@ from tests.wire import (
     modern,
     modern_result,
     note,
+    progress,
     request,
 )
 
@@ -173,6 +174,12 @@ def test_an_error_with_no_id_is_traced_to_the_notification_before_it(steps):
     assert steps[-1][1]["method"] in violation.message
 
 
+@pytest.mark.parametrize("state", list(WAY_TO)[:4])
+def test_progress_is_legal_until_the_close(state):
+    asked = CLIENT, modern(1, "tools/call", meta={"progressToken": "t"})
+    assert watch(asked, *WAY_TO[state], (SERVER, progress("t", 1))) == ([], state)
+
+
 def test_a_request_whose_era_a_log_hides_is_not_passed_as_within_the_capabilities():
     observer = Observer(midway=False)
     assert observer.observe(CLIENT, request(1, "tools/list"), partial=True) == []
@@ -184,12 +191,18 @@ def reported(dispatcher, *messages):
     return [event.rule for event in events if isinstance(event, Violation)]
 
 
-@pytest.mark.parametrize("progress", range(3))
-def test_the_servers_limit_on_requests_holds_at_each_stage_of_the_handshake(progress):
+@pytest.mark.parametrize("stage", range(3))
+def test_the_servers_limit_on_requests_holds_at_each_stage_of_the_handshake(stage):
     dispatcher = ServerDispatcher(ServerConfig("s", "1", OFFERED, limits=Limits(in_flight=1)))
-    handshake = [initialize(), INITIALIZED][:progress]
+    handshake = [initialize(), INITIALIZED][:stage]
     assert reported(dispatcher, *handshake, modern(1, "tools/call")) == []
     assert reported(dispatcher, request(2, "ping")) == ["in-flight-limit"]
+
+
+@pytest.mark.parametrize(("relay", "rules"), [(False, ["method-known"]), (True, [])])
+def test_only_a_relay_lets_an_unknown_method_through(relay, rules):
+    dispatcher = ServerDispatcher(ServerConfig("s", "1", OFFERED, relay=relay))
+    assert reported(dispatcher, modern(1, "acme/reindex")) == rules
 
 
 def test_the_clients_limit_on_requests_holds():
