@@ -79,16 +79,17 @@ def test_a_program_that_forgets_to_close_leaves_no_process():
 
 @both_eras
 @run
-async def test_reopening_renews_the_subscriptions(version):
+async def test_reopening_renews_the_subscriptions_and_reports_the_gap(version):
     heard = []
     async with Client(BUSY, versions=[version], on_notification=heard.append) as client:
         async with client.subscription("a://b"):
             with pytest.raises(ConnectionClosed):
                 await client.request("tools/call", {"name": "die"})
             await client.open()
+            assert heard[-1].params == {"uri": "a://b"}
             await client.request("tools/call", {"name": "touch"})
         await client.request("tools/call", {"name": "touch"})
-    assert [event.params["uri"] for event in heard if "uri" in event.params] == ["a://b"]
+    assert [event.params["uri"] for event in heard if "uri" in event.params] == ["a://b"] * 2
 
 
 @run

@@ -15,7 +15,7 @@ from starlette.routing import Mount, Route
 from mcpfsm import Limits
 from mcpfsm.aio import Client, ConnectionClosed, RequestTimeout, RpcError
 from mcpfsm.aio.http import HttpApp
-from tests.http.harness import LEGACY, MODERN, Tools, real
+from tests.http.harness import LEGACY, MODERN, TOOLS_CHANGED, UPDATED, Tools, real
 
 BOTH_ERAS = pytest.mark.parametrize("version", [LEGACY, MODERN])
 
@@ -133,21 +133,30 @@ async def test_calls_that_meet_404_share_one_new_session():
 
 
 @BOTH_ERAS
+@pytest.mark.parametrize("gap", ["restart", "lost announcements"])
 @real
-async def test_a_subscription_outlasts_a_restart_with_no_request_to_notice_it(version):
+async def test_a_subscription_outlasts_a_gap_and_reports_what_may_have_changed(version, gap):
     host, heard = Restartable(), []
 
     def announce():
-        host.tools.server.announce("notifications/resources/updated", {"uri": "a:1"})
-        return heard
+        host.tools.server.announce(UPDATED, {"uri": "a:1/below"})
+        return len(heard) > 2
 
     async with (
         hosting(host) as url,
         Client(url, versions=[version], on_notification=heard.append) as client,
         client.subscription("a:1"),
     ):
-        await host.restart()
+        if gap == "restart":
+            await host.restart()
+        else:
+            host.app._host.on_announcements_lost()
         await eventually(announce)
+    assert [(event.method, event.params.get("uri")) for event in heard[:3]] == [
+        (TOOLS_CHANGED, None),
+        (UPDATED, "a:1"),
+        (UPDATED, "a:1/below"),
+    ]
 
 
 @pytest.mark.parametrize(

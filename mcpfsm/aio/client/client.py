@@ -25,7 +25,7 @@ from ..server.base import BaseServer
 from .driver import Callbacks, ClientDriver, InputHandler, RequestHandler
 from .memory import MemoryDriver
 from .stdio import Command, StdioDriver
-from .subscription import Subscription
+from .subscription import Subscription, report_gap
 
 if TYPE_CHECKING:  # Only a client that meets tasks pays for importing them.
     from .task_calls import TaskCalls
@@ -146,6 +146,8 @@ class Client:
                 await self._open(evolve(config, versions=config.handshake_versions))
             if self._on_open is not None:
                 self._on_open(self.agreement)
+            if self._subscriptions:
+                self._report_gap()
 
     async def close(self) -> None:
         """End the connection, and the server's process with all its children. Safe to repeat."""
@@ -246,6 +248,7 @@ class Client:
         """While inside, changes to the server's lists and to `uris` reach `on_notification`.
 
         `lists=False` leaves the lists out where they have to be asked for, which is in 2026-07-28.
+        After a time in which changes could not arrive, each of these is reported as changed.
         """
         subscription = Subscription(uris, self._is_http, lists)
         try:
@@ -277,6 +280,7 @@ class Client:
                 if subscription in self._subscriptions:
                     await subscription.start(driver, again=True)
             self._driver.require_open()  # The client may have been closed meanwhile.
+            driver.on_gap = self._report_gap
         except BaseException:
             await driver.close()
             raise
@@ -294,6 +298,10 @@ class Client:
                 new.spawn(old.close())
                 if self._on_open is not None:
                     self._on_open(self.agreement)
+                self._report_gap()
+
+    def _report_gap(self) -> None:
+        report_gap(self._driver, self._subscriptions)
 
     def _task_calls(self, answer: RequestHandler | None = None) -> "TaskCalls":
         from .task_calls import TaskCalls

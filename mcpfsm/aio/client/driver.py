@@ -57,6 +57,8 @@ class ClientDriver(Driver[ClientDispatcher]):
         #: Who hears the progress or the acknowledgement of each request, by its id. For a task,
         #: which outlasts its request, that is by its progress token.
         self.watchers: dict[RequestId, Callable[[Json], object]] = {}
+        #: Called when announcements arrive again, after a time in which some may have been missed.
+        self.on_gap: Callable[[], None] = lambda: None
 
     async def connect(self) -> None:
         raise NotImplementedError

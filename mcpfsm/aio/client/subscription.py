@@ -1,11 +1,12 @@
 """Asking a server for changes, in whichever era a connection turns out to speak."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ...core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
+from ...core.events import Notification
+from ...core.methods import LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, declares
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import INTERNAL_ERROR, MODERN, Json, RequestId, member
 from ..driver import first_of, logger
@@ -14,6 +15,7 @@ from .driver import ClientDriver
 
 _LISTEN_AGAIN_SECONDS = 1.0
 _RESOURCES = LISTEN_FILTERS[RESOURCE_UPDATED]
+_LIST_CHANGES = [method for method in LISTEN_FILTERS if method != RESOURCE_UPDATED]
 
 
 class Subscription:
@@ -24,11 +26,13 @@ class Subscription:
     """
 
     def __init__(self, uris: Sequence[str], listens_again: bool, lists: bool = True) -> None:
-        self._list_filters = [key for key in LISTEN_FILTERS.values() if lists and key != _RESOURCES]
+        self._list_filters = [LISTEN_FILTERS[method] for method in _LIST_CHANGES if lists]
         self.uris = list(dict.fromkeys(uris))
         self._listens_again = listens_again
         self._driver: ClientDriver | None = None
+        #: What the server has accepted: by `resources/subscribe`, or as the filters of a listen.
         self._subscribed: list[str] = []
+        self._granted: Json = {}
         self._listen_id: RequestId | None = None
         self._listening_again: asyncio.Task[None] | None = None
 
@@ -39,7 +43,7 @@ class Subscription:
         is logged, and the other URIs are still asked for.
         """
         self._end_listen()
-        self._driver, self._subscribed = driver, []
+        self._driver, self._subscribed, self._granted = driver, [], {}
         agreement = driver.dispatcher.agreement
         is_modern = agreement is not None and agreement.version == MODERN
         for uri in [None] if is_modern else self.uris:
@@ -60,6 +64,16 @@ class Subscription:
                 if self._driver is not None and uri not in still_wanted:
                     await self._driver.request("resources/unsubscribe", {"uri": uri})
 
+    @property
+    def granted_lists(self) -> list[str]:
+        """The methods that announce the lists which its listen covers."""
+        return [method for method in _LIST_CHANGES if self._granted.get(LISTEN_FILTERS[method])]
+
+    @property
+    def granted_uris(self) -> list[str]:
+        granted = self._granted.get(_RESOURCES) or self._subscribed
+        return [uri for uri in self.uris if not isinstance(granted, list) or uri in granted]
+
     async def _subscribe(self, driver: ClientDriver, uri: str) -> None:
         await driver.request("resources/subscribe", {"uri": uri})
         self._subscribed.append(uri)
@@ -76,6 +90,7 @@ class Subscription:
             wanted[_RESOURCES] = self.uris
         driver.require_open()
         self._withdraw_listen()
+        self._granted = {}
         listen_id = driver.dispatcher.request("subscriptions/listen", {"notifications": wanted})
         self._listen_id = listen_id
         acknowledged: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
@@ -84,8 +99,10 @@ class Subscription:
         await first_of(acknowledged, ended)
         if not acknowledged.done():
             await driver.unwrap(listen_id, ended)
-        elif self.uris:
-            self._check_grant(member(acknowledged.result(), "notifications").get(_RESOURCES))
+        else:
+            self._granted = member(acknowledged.result(), "notifications")
+            if self.uris:
+                self._check_grant(self._granted.get(_RESOURCES))
         return ended
 
     def _check_grant(self, granted: object) -> None:
@@ -99,7 +116,9 @@ class Subscription:
         while not driver.closed.done():
             await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
             with suppress(ConnectionClosed, RequestTimeout, RpcError, LocalProtocolError):
-                await first_of(await self._listen(driver))
+                ended = await self._listen(driver)
+                report_gap(driver, [self])
+                await first_of(ended)
 
     def _end_listen(self) -> None:
         if self._listening_again is not None:
@@ -111,3 +130,19 @@ class Subscription:
             self._driver.watchers.pop(self._listen_id, None)
             self._driver.withdraw(self._listen_id)
             self._listen_id = None
+
+
+def report_gap(driver: ClientDriver, subscriptions: Iterable[Subscription]) -> None:
+    """Nobody knows what changed in a gap, so report a change to all that the client would hear of."""
+    lists, uris = [], []
+    for subscription in subscriptions:
+        lists += subscription.granted_lists
+        uris += subscription.granted_uris
+    agreement = driver.dispatcher.agreement
+    if agreement is not None and agreement.version != MODERN:  # It hears of the lists unasked.
+        declared = agreement.server_capabilities
+        lists = [method for method in _LIST_CHANGES if declares(declared, METHODS[method].capability)]
+    for method in dict.fromkeys(lists):
+        driver.on_notification(Notification(method, {}))
+    for uri in dict.fromkeys(uris):
+        driver.on_notification(Notification(RESOURCE_UPDATED, {"uri": uri}))

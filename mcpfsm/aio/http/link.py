@@ -42,6 +42,7 @@ class HttpLink(ClientDriver):
         self._polled = asyncio.Event()
         self._is_disconnected = False
         self._is_reading = True
+        self._stream_gaps = 0
 
     async def connect(self) -> None:
         """There is nothing to set up before the first POST."""
@@ -65,6 +66,9 @@ class HttpLink(ClientDriver):
         self._polled.set()
         if events:
             self.feed(events)
+        if self._stream_gaps != endpoint.stream_gaps:
+            self._stream_gaps = endpoint.stream_gaps
+            self.on_gap()
 
     async def disconnect(self) -> None:
         try:

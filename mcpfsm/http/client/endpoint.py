@@ -23,7 +23,7 @@ from ...core.client import ClientDispatcher
 from ...core.events import Event, Failed, Response
 from ...core.vocabulary import Json, RequestId, is_id, member
 from ...core.wire import decode, encode
-from ..headers import SESSION_ID, Headers
+from ..headers import LAST_EVENT_ID, SESSION_ID, Headers
 from . import statuses
 from .exchange import Abort, ClientExchange, Purpose, Transfer
 from .schedule import Schedule
@@ -60,6 +60,9 @@ class ClientEndpoint:
         self.expired = False
         #: The session's stream ended with it, so announcements are missed until there is another.
         self.stream_expired = False
+        #: How often the stream has been opened again with no event to resume from. Each time,
+        #: announcements may have been missed.
+        self.stream_gaps = 0
         #: `close` has run its course.
         self.is_closed = False
         self._session = ClientSession(dispatcher)
@@ -132,6 +135,8 @@ class ClientEndpoint:
             self._schedule.lift_barrier(transfer)
         elif transfer.purpose is Purpose.STREAM and exchange.is_stream:
             self._has_streamed, self._stream_failures = True, 0
+            if transfer.attempts > 1 and LAST_EVENT_ID not in exchange.headers:
+                self.stream_gaps += 1
             self._schedule.lift_barrier(transfer)
         elif transfer.method == "initialize" and exchange.verb == "POST":
             if statuses.is_success(status) and not self._session.adopt_id(headers.get(SESSION_ID)):
