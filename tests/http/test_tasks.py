@@ -140,3 +140,22 @@ async def test_an_outcome_waits_for_redis_and_a_lost_reply_does_no_harm(redis):
             relay.drop_reply_with = b":1\r\n"  # The reply to the write.
             assert (await client.request("tasks/cancel", {"taskId": other.id}))["status"]
             assert relay.drop_reply_with is None
+
+
+@pytest.mark.parametrize("has_read_before", [True, False])
+@on_a_loop
+async def test_an_outage_longer_than_the_lease_fails_no_healthy_task(redis, has_read_before):
+    async with Relay(redis.port).serving() as relay:
+        # The reader's longer lease only lengthens its wait, so that a slow machine does no harm.
+        running = make_server(redis=relay.url, lease=0.3)
+        reading = make_server(redis=redis.url, lease=2 if has_read_before else 60)
+        async with connected(running, R5) as here, connected(reading, R5) as there:
+            task = await start(here, "wait")
+            if has_read_before:
+                await there.find_task(task.id)
+            relay.cut()
+            await asyncio.sleep(1.1 if has_read_before else 0.4)
+            found = asyncio.create_task(there.find_task(task.id))
+            await asyncio.sleep(0.1)  # The reader is back first.
+            relay.port = redis.port
+            assert (await found).status == "working"

@@ -1,16 +1,28 @@
 """The task store of workers that share a Redis. `tasks.lua` says what is kept."""
 
+import asyncio
 import hashlib
 import math
+import time
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from ...server.tasks.options import TaskOptions
 from ...server.tasks.store import Stored
-from .connection import Connection, Health
+from .connection import RETRY_SECONDS, Argument, Connection, Health
+
+#: A worker has this part of a lease to renew it once Redis is back, and at least a second.
+_GRACE_SHARE, _SHORTEST_GRACE_SECONDS = 1 / 5, 1.0
 
 
 class RedisTaskStore:
-    """Redis's own clock decides when a lease or a task runs out, so workers' clocks may differ."""
+    """Redis's own clock decides when a lease or a task runs out, so workers' clocks may differ.
+
+    A lease also runs out while Redis is down, through no fault of its worker. So `load` believes
+    one that has run out only when Redis has been answering for long enough to have taken a renewal.
+    Until then it waits, and reads again. An outage that outlasts a lease shows here as a long
+    silence between two replies. So does a worker's having been idle, which costs it one such wait.
+    """
 
     is_shared = True
 
@@ -19,26 +31,41 @@ class RedisTaskStore:
         arguments = (f"{prefix}tasks", prefix, math.ceil(options.lease * 1000))
         self._limits = options.max_tasks, options.max_tasks_per_principal
         self._redis = Connection(url, arguments, Health("tasks get errors"), script="tasks.lua")
+        self._grace = max(options.lease * _GRACE_SHARE, _SHORTEST_GRACE_SECONDS)
+        self._long_silence = max(options.lease / 2, 2 * RETRY_SECONDS)
+        self._last_reply = self._answering_since = -math.inf
 
     async def create(self, task_id: str, text: str, ttl: float, owner: str | None) -> bool:
         ttl_ms, owned = math.ceil(ttl * 1000), "" if owner is None else _key_of(owner)
-        return bool(await self._redis.run("create", task_id, text, ttl_ms, owned, *self._limits))
+        return bool(await self._run("create", task_id, text, ttl_ms, owned, *self._limits))
 
     async def load(self, task_id: str) -> Stored | None:
-        found = await self._redis.run("load", task_id)
-        return Stored(found[0].decode(), found[1], bool(found[2])) if found else None
+        while found := await self._run("load", task_id):
+            text, revision, has_lapsed = found
+            if not has_lapsed or self._last_reply - self._answering_since >= self._grace:
+                return Stored(text.decode(), revision, bool(has_lapsed))
+            await asyncio.sleep(RETRY_SECONDS)
+        return None
 
     async def swap(self, task_id: str, revision: int, text: str, keeps_lease: bool) -> bool:
-        return bool(await self._redis.run("swap", task_id, revision, text, int(keeps_lease)))
+        return bool(await self._run("swap", task_id, revision, text, int(keeps_lease)))
 
     async def ids_of(self, owner: str) -> Collection[str]:
-        return [each.decode() for each in await self._redis.run("ids_of", _key_of(owner))]
+        return [each.decode() for each in await self._run("ids_of", _key_of(owner))]
 
     async def poll(self, task_ids: Sequence[str], renewed: Sequence[str]) -> Sequence[int]:
-        return list(await self._redis.run("poll", " ".join(task_ids), " ".join(renewed)))
+        return list(await self._run("poll", " ".join(task_ids), " ".join(renewed)))
 
     async def close(self) -> None:
         await self._redis.close()
+
+    async def _run(self, action: str, *arguments: Argument) -> Any:
+        reply = await self._redis.run(action, *arguments)
+        now = time.monotonic()
+        if now - self._last_reply > self._long_silence:
+            self._answering_since = now
+        self._last_reply = now
+        return reply
 
 
 def _key_of(owner: str) -> str:
