@@ -120,6 +120,19 @@ async def test_a_note_reaches_only_those_it_is_for(worker, redis):
         ]
 
 
+@real
+async def test_a_note_is_stored_or_refused_when_redis_has_lost_who_holds_the_session(worker, redis):
+    async with worker() as a, worker() as b:
+        await hold(a, b)
+        await eventually(lambda: redis.ask("EXISTS", f"{a.prefix}worker:{a.worker}"))
+        redis.ask("DEL", f"{a.prefix}holders:k")
+        await b.send("k", b"answer", to=a.worker)
+        await eventually(lambda: a.heard.notes == [("k", b"answer")])
+        with pytest.raises(ConnectionError, match="out of reach"):
+            await b.send("k", b"answer", to="0" * 16)
+        assert not redis.ask("KEYS", f"{a.prefix}inbox:{'0' * 16}*")
+
+
 @pytest.mark.slow
 @real
 async def test_a_note_waits_for_a_worker_that_is_cut_off_and_a_full_inbox_refuses(worker, redis):

@@ -1,11 +1,22 @@
-"""Reads what the other workers have left for this one: its inbox, and their announcements."""
+"""Reads what the other workers have left for this one: its inbox, and their announcements.
+
+A worker that has missed an announcement has to end its clients' streams, so it has to notice. There
+are four ways to miss one.
+
+- Redis dropped it as too old before we read it. Each entry names the one before it, and that one
+  then lies past `_position`, which is the last that we read.
+- Redis lost all of its data. It then makes a new epoch, which differs from `_epoch`.
+- Redis lost its latest writes, in a crash or a failover. Its newest entry is then older than
+  `_newest`, which is the newest that we know it once had.
+- Its sender had no room to queue it, and sent `LOST` in its place.
+"""
 
 import asyncio
 import json
 from collections.abc import Callable, Collection
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
-from ....core.vocabulary import Json
+from ..store import Listener
 from .announcer import LOST
 from .connection import RETRY_SECONDS, Argument, Connection, logger
 
@@ -15,14 +26,6 @@ _ENTRIES_PER_READ = 256
 
 #: The id of a stream's entry: Redis's time in milliseconds, and a count within that millisecond.
 _EntryId: TypeAlias = tuple[int, int]
-
-
-class Listener(Protocol):
-    def on_note(self, key: str, note: bytes) -> None: ...
-    def on_changed(self, key: str) -> None: ...
-    def on_announcement(self, method: str, params: Json | None, principal: str | None) -> None: ...
-    def on_announcements_lost(self) -> None: ...
-    def on_expired(self, key: str, snapshot: str) -> None: ...
 
 
 class Reader:

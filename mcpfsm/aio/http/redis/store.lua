@@ -5,6 +5,7 @@
 --   session:KEY        a session's snapshot
 --   sessions           a sorted set of those keys, by the time at which each session expires
 --   holders:KEY        the workers that have work for a session, by the end of each one's lease
+--   worker:WORKER      exists while that worker reads its inbox, and for the idle timeout after
 --   inbox:WORKER       a stream of the notes for one worker, which deletes them once it has acted
 --   inbox:WORKER:state how many bytes those are, and whether a notice of a change did not fit
 --   announcements      a stream that every worker reads. Each entry names the one before it
@@ -33,6 +34,7 @@ local announcements, announcements_state = prefix .. 'announcements', prefix .. 
 
 local function session_of(key) return prefix .. 'session:' .. key end
 local function holders_of(key) return prefix .. 'holders:' .. key end
+local function presence_of(name) return prefix .. 'worker:' .. name end
 local function inbox_of(owner) return prefix .. 'inbox:' .. owner end
 local function state_of(owner) return inbox_of(owner) .. ':state' end
 
@@ -168,13 +170,17 @@ function actions.collect_expired(number, count)
 end
 
 -- With no addressee, the note is for every other holder. Either all of them get it, or none.
+--
+-- An addressee need not be listed as a holder, since Redis may have lost that write. But it has to
+-- be a worker that Redis knows, or a client could make an inbox for every name that it invents.
 function actions.send(key, note, addressee)
-    local owners = {}
-    for _, holder in ipairs(other_holders(key)) do
-        if addressee == nil or addressee == holder then
-            if not has_room(holder, note) then return false end
-            table.insert(owners, holder)
-        end
+    if addressee and call('EXISTS', presence_of(addressee)) == 0
+        and not call('ZSCORE', holders_of(key), addressee) then
+        return false
+    end
+    local owners = addressee and {addressee} or other_holders(key)
+    for _, owner in ipairs(owners) do
+        if not has_room(owner, note) then return false end
     end
     for _, owner in ipairs(owners) do append(owner, 'note', key, note) end
     return 1
@@ -202,6 +208,7 @@ function actions.acknowledge(...)
             call('HINCRBY', state_of(worker), 'bytes', -(notes[at + 1] + ENTRY_BYTES))
         end
     end
+    call('SET', presence_of(worker), 1, 'PX', idle_ms)
     local missed_changes = call('HDEL', state_of(worker), 'missed')
     if call('XLEN', inbox_of(worker)) == 0 then call('DEL', state_of(worker)) end
     keep_announcements()

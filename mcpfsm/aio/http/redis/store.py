@@ -2,14 +2,16 @@
 
 import asyncio
 import math
+import re
 import secrets
 from contextlib import suppress
 from itertools import count
 
 from ....core.vocabulary import Json
+from ..store import Listener
 from .announcer import Announcer
 from .connection import Connection, Health
-from .reader import BLOCK_SECONDS, Listener, Reader, tell
+from .reader import BLOCK_SECONDS, Reader, tell
 
 #: A client's requests come in runs, and a session stays held through the pauses of one.
 _RELEASE_DELAY_SECONDS = 0.05
@@ -19,6 +21,8 @@ _COLLECTED_AT_ONCE = 100
 #: One read can bring a whole inbox.
 _READ_SECONDS = 20
 _FLUSH_SECONDS = 1.0
+_NAME_BYTES = 8
+_WORKER_NAME = re.compile(f"[0-9a-f]{{{2 * _NAME_BYTES}}}")
 
 
 class RedisStore:
@@ -31,10 +35,8 @@ class RedisStore:
     A call that fails raises `ConnectionError`, and may be made again.
     """
 
-    shared = True
-
     def __init__(self, url: str, name: str, idle_timeout: float, capacity: int) -> None:
-        self.worker = secrets.token_hex(8)
+        self.worker = secrets.token_hex(_NAME_BYTES)
         self._prefix = prefix = f"mcpfsm:{name}:"
         self._idle_timeout, self._capacity = idle_timeout, capacity
         arguments = (f"{prefix}sessions", prefix, self.worker, math.ceil(idle_timeout * 1000))
@@ -72,10 +74,12 @@ class RedisStore:
         return _text(await self._commands.run("delete", key, next(self._deletions)))
 
     async def send(self, key: str, note: bytes, to: str | None = None) -> None:
-        # The name comes from an id that a client chose, which can hold half a surrogate pair.
-        addressee = [] if to is None else [to.encode(errors="replace")]
+        if to is not None and (to == self.worker or not _WORKER_NAME.fullmatch(to)):
+            return  # The client's id names no request that another worker could be waiting on.
+        addressee = [] if to is None else [to]
         if not await self._commands.run("send", key, note, *addressee):
-            raise ConnectionError("The worker that this is for has fallen behind. Try again.")
+            cause = "The worker that this is for is out of reach, or has fallen behind. Try again."
+            raise ConnectionError(cause)
 
     def announce(self, method: str, params: Json | None, principal: str | None = None) -> None:
         self._announcer.add(method, params, principal)
