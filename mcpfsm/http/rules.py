@@ -193,7 +193,7 @@ BODY_SIZE = HttpRule(
 )
 BODY_TIMEOUT = HttpRule(
     "http-body-timeout",
-    summary="A body that has begun keeps coming.",
+    summary="A request's body keeps coming.",
     fix="Send the request again.",
     status=408,
 )

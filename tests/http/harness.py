@@ -143,7 +143,7 @@ class Reply:
 
     def __init__(self, app, verb, chunks, headers):
         self.status, self.headers, self.body, self.complete = None, {}, b"", False
-        self.chunks = list(chunks)
+        self.chunks, self.ends_body = list(chunks), True
         self.reading, self._left = asyncio.Event(), asyncio.Event()
         self.reading.set()
         fields = [(name.encode(), value.encode("latin-1")) for name, value in headers]
@@ -183,7 +183,7 @@ class Reply:
             return {
                 "type": "http.request",
                 "body": self.chunks.pop(0),
-                "more_body": bool(self.chunks),
+                "more_body": bool(self.chunks) or not self.ends_body,
             }
         await self._left.wait()
         return {"type": "http.disconnect"}

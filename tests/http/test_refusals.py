@@ -1,5 +1,6 @@
 """What the endpoint turns away, with no framework around it."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 from mcpfsm import Limits, Request, ServerConfig
 from mcpfsm.http.server import post
+from tests.http import harness
 from tests.http.bare import CAPABILITIES, Reply, Worker
 from tests.http.harness import (
     INITIALIZED,
@@ -18,6 +20,7 @@ from tests.http.harness import (
     in_modern_form,
     initialize,
     request,
+    virtual,
 )
 
 VERSION, MIB = "mcp-protocol-version", 1024 * 1024
@@ -179,3 +182,16 @@ def test_a_question_that_outlasts_its_call_still_gets_its_answer():
     worker.send("POST", {"jsonrpc": "2.0", "id": asked, "result": {"roots": []}}, session)
     worker.wait(0)
     assert (worker.events[-1][0].result, worker.endpoint.channels()) == ({"roots": []}, [])
+
+
+@pytest.mark.parametrize("chunks", [[], [b"{", b""]], ids=["no byte", "some"])
+@virtual
+async def test_a_body_that_stalls_gets_408_through_asgi(chunks):
+    async with harness.serving() as web:
+        reply = harness.Reply(web.app, "POST", chunks, [("host", "localhost")])
+        reply.ends_body = False
+        await asyncio.sleep(59)
+        assert reply.status is None
+        await asyncio.sleep(2)
+        assert (reply.status, reply.complete, reply.task.cancelling()) == (408, True, 0)
+        await reply

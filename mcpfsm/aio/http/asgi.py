@@ -24,9 +24,9 @@ def headers_in(scope: Scope) -> list[tuple[str, str]]:
 async def serve(host: Host, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
     """Pass the body to the endpoint, and write the reply."""
     if exchange.wants_body:
-        _pass_on(host, exchange, await receive())
-    if exchange.wants_body:
-        await _read_rest(host, exchange, receive)
+        await _read_body(host, exchange, receive)
+    else:
+        host.tick_soon()
     if not exchange.finished:
         await host.give_one_turn()  # If that is enough, nothing needs watching.
     try:
@@ -39,24 +39,29 @@ async def serve(host: Host, exchange: Exchange, scope: Scope, receive: Receive, 
         return
 
 
-async def _read_rest(host: Host, exchange: Exchange, receive: Receive) -> None:
-    # The endpoint refuses a body that stalls, and that has to interrupt the wait for it.
-    with suppress(TimeoutError):
-        async with asyncio.timeout(None) as waiting:
-            exchange.on_output = lambda: _interrupt(waiting)
-            try:
-                while exchange.wants_body:
-                    host.tick_soon()
-                    _pass_on(host, exchange, await receive())
-            finally:
-                exchange.on_output = None
+async def _read_body(host: Host, exchange: Exchange, receive: Receive) -> None:
+    """The endpoint refuses a body that stalls, and that has to interrupt the wait for it.
 
-
-def _pass_on(host: Host, exchange: Exchange, event: MutableMapping[str, Any]) -> None:
-    if event["type"] == "http.request":
-        host.endpoint.receive(exchange, event.get("body", b""), event.get("more_body", False))
-    else:
-        host.endpoint.disconnect(exchange)
+    The task is cancelled directly, since `asyncio.timeout` would cost every request its setting up.
+    """
+    task = asyncio.current_task(host.loop)
+    assert task is not None
+    cancels_before = task.cancelling()
+    while exchange.wants_body:
+        host.tick_soon()
+        exchange.on_output = task.cancel
+        try:
+            event = await receive()
+        except asyncio.CancelledError:
+            if not exchange.finished or task.uncancel() > cancels_before:
+                raise
+            return
+        finally:
+            exchange.on_output = None
+        if event["type"] == "http.request":
+            host.endpoint.receive(exchange, event.get("body", b""), event.get("more_body", False))
+        else:
+            host.endpoint.disconnect(exchange)
 
 
 async def _follow(

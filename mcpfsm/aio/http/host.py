@@ -89,8 +89,7 @@ class Host:
 
         Most need no more. The requests that came together share both ticks.
         """
-        if not self._arrivals:
-            self.loop.call_soon(self._start_arrivals)
+        self.tick_soon()
         arrival = self.loop.create_future()
         self._arrivals.append(arrival)
         return arrival
@@ -215,13 +214,6 @@ class Host:
             self.tick()
         return condition()
 
-    def _start_arrivals(self) -> None:
-        arrivals, self._arrivals = self._arrivals, []
-        try:
-            self.tick()
-        finally:
-            self.loop.call_soon(self._resume_arrivals, arrivals)
-
     def _resume_arrivals(self, arrivals: list[asyncio.Future[None]]) -> None:
         for arrival in arrivals:
             if not arrival.done():
@@ -230,7 +222,12 @@ class Host:
 
     def _on_turn(self) -> None:
         self._tick_is_due = False
-        self.tick()
+        arrivals, self._arrivals = self._arrivals, []
+        try:
+            self.tick()
+        finally:
+            if arrivals:
+                self.loop.call_soon(self._resume_arrivals, arrivals)
 
     def _on_timer(self) -> None:
         self._timer = None

@@ -22,7 +22,7 @@ from .scheduler import Scheduler, Steps, logger
 from .sessions import Sessions
 from .store import StoreCall
 
-#: How long a body that has begun may stall. Until then its bytes count against the budget.
+#: How long a body may stall, before or after its first byte. Until then it counts against the budget.
 BODY_TIMEOUT_SECONDS = 60.0
 _BYTES_IN_FLIGHT = 256 * 1024 * 1024
 #: With neither a session nor a version of 2026-07-28, a POST can only be served as `initialize`.
@@ -76,6 +76,8 @@ class Endpoint:
         self._verbs = ("POST", "GET", "DELETE") if self._session_versions else ("POST",)
         self._opening_bytes = max(_OPENING_BODY_BYTES, 8 * max_session_bytes)
         self._numbers = count(1)
+        #: Opened since the last tick. Most have their whole body by the next, and need no timer.
+        self._just_opened: list[Exchange] = []
 
     # Requests.
 
@@ -92,6 +94,7 @@ class Endpoint:
             self._check_head(exchange)
         except Refusal as refusal:
             self._refuse(exchange, refusal)
+        self._just_opened.append(exchange)
         return exchange
 
     def receive(self, exchange: Exchange, data: bytes, more: bool = False) -> None:
@@ -109,10 +112,7 @@ class Endpoint:
             return
         exchange.add_to_body(data, self._budget)
         if more:
-            self._scheduler.cancel(exchange.timer)
-            exchange.timer = self._scheduler.call_later(
-                BODY_TIMEOUT_SECONDS, lambda: self._time_out(exchange)
-            )
+            self._restart_body_timer(exchange)
         else:
             exchange.complete_body()
             self._scheduler.start(self._serve(exchange), exchange.context)
@@ -142,6 +142,9 @@ class Endpoint:
     def tick(self) -> list[Delivery]:
         """Do the work that is due, and return the events that it led to."""
         worker = self._worker
+        while self._just_opened:
+            if (exchange := self._just_opened.pop()).wants_body:
+                self._restart_body_timer(exchange)
         if worker.delivered:
             delivered, worker.delivered = worker.delivered, []
             for delivery in delivered:
@@ -154,7 +157,7 @@ class Endpoint:
     @property
     def deadline(self) -> float | None:
         """When to call `tick` next, by the injected clock. Any call can change it."""
-        if self._worker.delivered or self._worker.deliveries:
+        if self._worker.delivered or self._worker.deliveries or self._just_opened:
             return self._scheduler.clock()
         return self._scheduler.deadline
 
@@ -253,6 +256,12 @@ class Endpoint:
             )
             raise Refusal(rules.BODY_SIZE, cause)
         self._budget.require_room(size, exchange.body_bytes)
+
+    def _restart_body_timer(self, exchange: Exchange) -> None:
+        self._scheduler.cancel(exchange.timer)
+        exchange.timer = self._scheduler.call_later(
+            BODY_TIMEOUT_SECONDS, lambda: self._time_out(exchange)
+        )
 
     def _time_out(self, exchange: Exchange) -> None:
         cause = f"No more of the body came for {BODY_TIMEOUT_SECONDS:g} s."

@@ -38,7 +38,7 @@ class Exchange:
     #: The client has disconnected, or has fallen so far behind that it is given up.
     dropped: bool = False
     #: Called whenever there is something new to write. It must not call the endpoint.
-    on_output: Callable[[], None] | None = None
+    on_output: Callable[[], object] | None = None
 
     # The rest is the endpoint's own.
 
