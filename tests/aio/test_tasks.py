@@ -459,3 +459,14 @@ async def test_a_task_is_followed_through_a_short_outage(version, method, failur
             assert "'a'" in text_of(await following)
         else:
             assert (await error_of(following)).message == "The store is down."
+
+
+@pytest.mark.parametrize("has_middleware", [False, True])
+def test_only_the_users_middleware_turns_on_the_check_of_subresources(has_middleware):
+    async def layer(call, proceed):
+        return await proceed(call)
+
+    server = make_server()
+    if has_middleware:
+        server.middleware(layer)
+    assert server.config.check_subresources == has_middleware

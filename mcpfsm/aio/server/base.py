@@ -70,6 +70,7 @@ class BaseServer:
         self._config: ServerConfig | None = None
         self._startup_hooks: list[Hook] = []
         self._shutdown_hooks: list[Hook] = []
+        self._has_user_middleware = False
         self._users = 0
         self._has_started = False
         self._starting = asyncio.Lock()
@@ -113,6 +114,7 @@ class BaseServer:
         if not inspect.iscoroutinefunction(layer):
             raise TypeError("Middleware has to be an async def that takes (call, proceed).")
         self.middleware_layers.append(layer)
+        self._has_user_middleware = True
         return layer
 
     def on_startup(self, hook: HookT) -> HookT:
@@ -153,7 +155,7 @@ class BaseServer:
         """The configuration that the handlers imply. Reading it ends registration."""
         if self._config is None:
             given = self._given
-            if self.middleware_layers:  # It may refuse a resource that lies below an allowed one.
+            if self._has_user_middleware:  # It may refuse a resource below an allowed one.
                 given = evolve(given, check_subresources=True)
             self._config = self.complete_config(given)
         return self._config
