@@ -70,7 +70,11 @@ def keep_time() -> None:
             pass
 
 
-@app.route("/mcp", methods=["POST", "GET", "DELETE"])
+# Unlike `app.route`, this passes on every method, so that the endpoint does the refusing.
+app.url_map.add(app.url_rule_class("/mcp", endpoint="mcp"))
+
+
+@app.endpoint("mcp")
 def mcp() -> flask.Response:
     with using_endpoint():
         exchange = endpoint.open(flask.request.method, flask.request.headers.items())

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 from mcp import Client
 
@@ -45,3 +46,8 @@ def test_the_verifier_finds_nothing(url):
     done = mcpfsm("verify", "--url", url, "--json", "--budget", "2")
     assert done.returncode == 0, done.stdout + done.stderr
     assert [f for f in json.loads(done.stdout)["findings"] if f["level"] != "advice"] == []
+
+
+def test_the_endpoint_refuses_other_methods_itself(url):
+    reply = httpx2.put(url)
+    assert (reply.status_code, reply.json()["error"]["data"]["rule"]) == (405, "http-verb")

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mcpfsm import Limits, Request, ServerConfig
+from mcpfsm import Limits, Request, ServerConfig, Violation
 from mcpfsm.http.server import post
 from tests.http import harness
 from tests.http.bare import CAPABILITIES, Reply, Worker
@@ -49,6 +49,7 @@ def test_it_needs_no_loop_and_no_extra():
     [
         ("POST", b"", {"Host": "example.com"}, 403, "http-host", "--allow-host"),
         ("POST", b"", {"Origin": "http://example.com"}, 403, "http-origin", "--allow-origin"),
+        ("POST", b"{", {}, 400, "stdio-lines", "the body of the POST"),
         ("PUT", b"", {}, 405, "http-verb", "with POST"),
         ("POST", b"", {"Accept": "text/html"}, 406, "http-accept-header", "Send Accept"),
         ("GET", b"", {"Accept": "application/json"}, 406, "http-accept-header", "Send Accept"),
@@ -64,7 +65,8 @@ def test_it_needs_no_loop_and_no_extra():
 def test_a_refusal_names_its_rule_and_a_fix(verb, message, headers, status, rule, fix):
     worker = Worker()
     reply = worker.send(verb, message, headers)
-    assert (reply.status, reply.rule, worker.events) == (status, rule, [])
+    events = [event for event, _ in worker.events if not isinstance(event, Violation)]
+    assert (reply.status, reply.rule, events) == (status, rule, [])
     assert fix in reply.messages[0]["error"]["message"]
 
 

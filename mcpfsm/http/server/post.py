@@ -3,12 +3,14 @@
 import re
 from typing import Any
 
+from attrs import evolve
+
 from ...core.connection import ConnectionState
 from ...core.message import Kind, Message
 from ...core.outbox import ErrorAnswer
 from ...core.parse import is_modern
 from ...core.replica import ABOUT_A_REQUEST, Replica
-from ...core.rules.framing import jsonrpc
+from ...core.rules.framing import jsonrpc, stdio_lines
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import (
     MODERN,
@@ -31,6 +33,8 @@ from .scheduler import Steps
 from .sessions import Sessions
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+#: Text that is not JSON breaks the same rule on either transport, but the fix differs.
+_NOT_JSON = evolve(stdio_lines, fix="Send one whole JSON-RPC message as the body of the POST.")
 #: The messages whose whole effect is a change to the session, so that a repeat does no harm.
 _CHANGE_THE_SESSION = (
     "notifications/initialized",
@@ -282,6 +286,8 @@ def _finish(exchange: Exchange, message: Message) -> None:
     """Reply to anything but a plain request in a session."""
     answer = exchange.answer or b""
     if message.malformed is not None:
+        if isinstance(answer, ErrorAnswer) and answer.rule is stdio_lines:
+            answer = error_body(_NOT_JSON.error(message.malformed.cause), message.id)
         # Where JSON-RPC forbids an answer, HTTP can still say what was wrong.
         exchange.finish(400, answer or error_body(jsonrpc.error(message.malformed.cause)))
     elif not answer:
