@@ -470,3 +470,16 @@ def test_only_the_users_middleware_turns_on_the_check_of_subresources(has_middle
     if has_middleware:
         server.middleware(layer)
     assert server.config.check_subresources == has_middleware
+
+
+@both_forms
+@on_a_loop
+async def test_a_question_waits_for_a_user_past_the_request_timeout(version):
+    async def slowly(params):
+        await asyncio.sleep(0.1)
+        return NO_ROOTS
+
+    server = make_server()
+    server.configure(request_timeout=0.01, max_request_timeout=0.01)
+    async with connected(server, version, slowly) as client:
+        assert "'b'" in text_of(await client.request("tools/call", {"name": "must_ask"}))

@@ -185,12 +185,12 @@ class Call:
         state = self._signer.seal(self._answers or {}, self._request, self.principal)
         return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
 
-    async def _ask_by_request(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
+    async def _ask_by_request(self, inputs: Mapping[str, Json], timeout: float | None = None) -> dict[str, Json]:
         driver, waiting = self._driver, {}
         try:
             for name, wanted in inputs.items():
                 request_id = driver.dispatcher.request(
-                    wanted["method"], wanted.get("params"), related=self._request
+                    wanted["method"], wanted.get("params"), timeout=timeout, related=self._request
                 )
                 waiting[name] = request_id, driver.expect(request_id)
             results = await asyncio.gather(*(driver.unwrap(*each) for each in waiting.values()))

@@ -16,7 +16,7 @@ from ...driver import CANCEL_GRACE, logger
 from ...errors import ConnectionClosed, RpcError
 from ..call import Call, Handler
 from .job import Job, error_of, owner_of, require_storable, store_outcome, unwrap
-from .keeper import POLL_SECONDS, TaskKeeper, is_task_id, wait_for_change
+from .keeper import POLL_SECONDS, TaskKeeper, is_task_id, seconds_left, wait_for_change
 from .options import TaskOptions
 from .store import MemoryTaskStore, NoRoom, TaskStore
 
@@ -178,8 +178,9 @@ class TaskService:
     async def _put_question(self, call: Call, task: Task, key: str) -> None:
         question = task.questions[key]
         marked = {**question, "params": requests.related_to(task.id, member(question, "params"))}
+        timeout = max(seconds_left(task), POLL_SECONDS)  # A user has as long as the task does.
         try:
-            answer = {"result": (await call._ask_by_request({key: marked}))[key]}
+            answer = {"result": (await call._ask_by_request({key: marked}, timeout))[key]}
         except RpcError as error:
             if isinstance(error.__cause__, ConnectionClosed | LocalProtocolError):
                 return  # It stays open, for a session that can answer.
