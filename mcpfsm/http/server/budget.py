@@ -1,9 +1,9 @@
 """A bound on the memory that requests in flight take up.
 
 A request counts from its first byte until its handler has ended, whether or not its client is still
-connected. A large one is refused once the budget is spent. Small ones have as much again, so that a
-few large calls do not shut everybody out. Answers and cancels that are small are never refused,
-since they are what brings the work in flight to an end.
+connected. A large one is refused once the budget is spent. Small ones may go up to twice that, so
+that a few large calls do not shut everybody out. Answers and cancels that are small are never
+refused, since they are what brings the work in flight to an end.
 """
 
 from attrs import define

@@ -35,7 +35,7 @@ class Endpoint:
     """Streamable HTTP in both eras, with no I/O.
 
     Pass each request to `open` and its body to `receive`, and write what its `Exchange` gives you.
-    Those calls only take note. The work is done by `tick`, so call that after any other call, and
+    Those calls only queue work. It is done by `tick`, so call that after any other call, and
     at `deadline`, until it returns nothing.
 
     Nothing here is thread-safe. A threaded host holds one lock around every use of the endpoint, of
