@@ -133,7 +133,7 @@ class Subscription:
 
 
 def report_gap(driver: ClientDriver, subscriptions: Iterable[Subscription]) -> None:
-    """Nobody knows what changed in a gap, so report a change to all that the client would hear of."""
+    """Nobody knows what changed in a gap, so report a change to all that is subscribed to."""
     lists, uris = [], []
     for subscription in subscriptions:
         lists += subscription.granted_lists
@@ -141,7 +141,9 @@ def report_gap(driver: ClientDriver, subscriptions: Iterable[Subscription]) -> N
     agreement = driver.dispatcher.agreement
     if agreement is not None and agreement.version != MODERN:  # It hears of the lists unasked.
         declared = agreement.server_capabilities
-        lists = [method for method in _LIST_CHANGES if declares(declared, METHODS[method].capability)]
+        lists = [
+            method for method in _LIST_CHANGES if declares(declared, METHODS[method].capability)
+        ]
     for method in dict.fromkeys(lists):
         driver.on_notification(Notification(method, {}))
     for uri in dict.fromkeys(uris):

@@ -185,7 +185,9 @@ class Call:
         state = self._signer.seal(self._answers or {}, self._request, self.principal)
         return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
 
-    async def _ask_by_request(self, inputs: Mapping[str, Json], timeout: float | None = None) -> dict[str, Json]:
+    async def _ask_by_request(
+        self, inputs: Mapping[str, Json], timeout: float | None = None
+    ) -> dict[str, Json]:
         driver, waiting = self._driver, {}
         try:
             for name, wanted in inputs.items():

@@ -22,7 +22,7 @@ from .scheduler import Scheduler, Steps, logger
 from .sessions import Sessions
 from .store import StoreCall
 
-#: How long a body may stall, before or after its first byte. Until then it counts against the budget.
+#: How long a body may stall, even before its first byte. Until then it counts against the budget.
 BODY_TIMEOUT_SECONDS = 60.0
 _BYTES_IN_FLIGHT = 256 * 1024 * 1024
 #: With neither a session nor a version of 2026-07-28, a POST can only be served as `initialize`.
