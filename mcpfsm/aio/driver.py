@@ -60,7 +60,7 @@ class Driver(Generic[DispatcherT]):
         """Act on what a call to the dispatcher returned."""
         for event in events:
             if isinstance(event, Request):
-                self._start(event)
+                self.start_handler(event)
             elif isinstance(event, Cancelled):
                 self._cancel(event.request)
             elif isinstance(event, Response | Failed):
@@ -118,10 +118,6 @@ class Driver(Generic[DispatcherT]):
         raise RpcError(
             INTERNAL_ERROR, f"The answer to {outcome.method} is invalid. {outcome.detail}"
         )
-
-    async def handlers_done(self) -> None:
-        while running := [task for task in self.tasks.values() if not task.done()]:
-            await asyncio.wait(running)
 
     async def stop_handlers(self) -> None:
         """Cancel whatever still runs, and leave behind whatever ignores that."""
@@ -203,11 +199,12 @@ class Driver(Generic[DispatcherT]):
         if task and not task.cancelled() and task.exception():
             logger.error("A handler failed.", exc_info=task.exception())
 
-    def _start(self, request: Request) -> None:
+    def start_handler(self, request: Request) -> None:
         if request.finished:  # Its cancel came in the same read.
             return
         if self._overloaded():
             self.dispatcher.fail(request, INTERNAL_ERROR, "Too many handlers are still running.")
+            self.wake()
         elif not (task := self._create_task(self._serve(request))).done():
             self.tasks[request] = task
 

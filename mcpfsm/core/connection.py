@@ -9,7 +9,7 @@ from .ledger import Endings, Ledger
 from .message import Message, Pending
 from .role import Role
 from .tasks.seen import SeenTasks
-from .vocabulary import CLIENT, META_CAPABILITIES, MODERN, PEER, Json, Side
+from .vocabulary import CLIENT, META_CAPABILITIES, MODERN, SERVER, Json, Side
 
 
 class ConnectionState(StrEnum):
@@ -89,7 +89,10 @@ class Connection:
     @ledgers.default
     def _empty_ledgers(self) -> dict[Side, Ledger]:
         size = self.remembered_ids
-        return {side: Ledger(Endings(size), Endings(size)) for side in PEER}
+        return {
+            CLIENT: Ledger(Endings(size), Endings(size)),
+            SERVER: Ledger(Endings(size), Endings(size)),
+        }
 
     @property
     def modern_only(self) -> bool:

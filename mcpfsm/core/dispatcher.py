@@ -188,8 +188,7 @@ class Dispatcher(Generic[ConfigT]):
 
     def messages_to_send(self) -> list[Outgoing]:
         """Take the queued output, message by message, each with its exchange."""
-        queue, self._outbox.queue = self._outbox.queue, []
-        return [*map(Outgoing._make, queue)]
+        return [*map(Outgoing._make, self._outbox.take())]
 
     # What the caller can send.
 

@@ -47,6 +47,10 @@ class Outbox:
     _reading: _Batch | None = None
     _batch_of: dict[Pending, _Batch] = Factory(dict)
 
+    def take(self) -> list[tuple[bytes, object, bool]]:
+        queue, self.queue = self.queue, []
+        return queue
+
     def begin_batch(self, exchange: object) -> None:
         self._reading = _Batch(exchange)
 

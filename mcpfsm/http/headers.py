@@ -1,7 +1,7 @@
 """The names of the protocol's headers, and the reading of a request's."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 
 SESSION_ID, LAST_EVENT_ID = "Mcp-Session-Id", "Last-Event-ID"
@@ -19,6 +19,15 @@ class Headers(Mapping[str, str]):
     """
 
     __slots__ = ("_values",)
+
+    @classmethod
+    def _from_bytes(cls, fields: Collection[tuple[bytes, bytes]]) -> "Headers":
+        """In one pass, unless a name is repeated."""
+        headers = cls.__new__(cls)
+        headers._values = {n.decode("latin-1").lower(): v.decode("latin-1") for n, v in fields}
+        if len(headers._values) == len(fields):
+            return headers
+        return cls((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
 
     def __init__(self, fields: Mapping[str, str] | Iterable[tuple[str, str]] = ()) -> None:
         values: dict[str, str] = {}
@@ -45,6 +54,10 @@ class Headers(Mapping[str, str]):
 
 
 @lru_cache(maxsize=64)
+def accepts_json_and_stream(accept: str) -> tuple[bool, bool]:
+    return accepts(accept, JSON), accepts(accept, EVENT_STREAM)
+
+
 def accepts(accept: str, media_type: str) -> bool:
     """Whether the most specific range in `accept` that covers `media_type` allows it."""
     allowed = {}

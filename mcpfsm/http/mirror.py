@@ -23,8 +23,6 @@ _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri
 _NAMED_BY |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
 _NEVER_ENCODED = (VERSION, METHOD)
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
-#: Nearly every value is like this, and needs no decoding.
-_SIMPLE = re.compile(r"[\w./:-]+", re.ASCII)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _MARK = "x-mcp-header"
 _PRIMITIVES = ("string", "integer", "boolean")
@@ -112,8 +110,8 @@ def headers_for(values: Mapping[str, Any]) -> dict[str, str]:
 def mismatch(values: Mapping[str, Any], headers: Headers) -> str | None:
     """How the first of `headers` that differs from `values` does so, if any does."""
     for header, value in values.items():
-        sent = headers.get(header)
-        if sent is not None and sent == value and _SIMPLE.fullmatch(sent):
+        sent = headers._values.get(header.lower())
+        if sent is not None and sent == value and _is_simple(sent):
             continue
         if not isinstance(value, str | int | float):
             # A body with no version or name is at fault itself, which the dispatcher will say.
@@ -135,6 +133,11 @@ def _as_text(value: str | float) -> str:
     if isinstance(value, str):
         return value
     return str(value).lower() if isinstance(value, bool) else format(Decimal(str(value)), "f")
+
+
+def _is_simple(text: str) -> bool:
+    """Nearly every value is like this, and needs no decoding."""
+    return text.isascii() and text.isprintable() and " " not in text and "=?" not in text
 
 
 def _is_plain(text: str) -> bool:

@@ -23,7 +23,7 @@ async def stalled(version):
         subscribe = request(1, "resources/subscribe", uri="notes://mine")
         driver.receive_bytes(lines(initialize(), INITIALIZED, subscribe))
     await asyncio.sleep(0)
-    await driver.handlers_done()
+    await asyncio.gather(*driver.tasks.values())
     await asyncio.sleep(0)
     written.clear()
     driver.set_room(False)

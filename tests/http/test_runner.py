@@ -146,3 +146,13 @@ def test_it_runs_off_the_main_thread():
     with python_worker("-c", script) as worker, connect(worker.port) as connection:
         connection.sendall(head(**HEADERS, **{"Content-Length": len(BODY)}) + BODY)
         assert read_reply(connection)[0] == 200
+
+
+def test_a_head_that_no_body_follows_is_sent(port):
+    with connect(port) as connection:
+        connection.sendall(head(**HEADERS, Expect="100-continue", **{"Content-Length": len(BODY)}))
+        assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(BODY)
+        assert read_reply(connection)[0] == 200
+        connection.sendall(head("HEAD"))
+        assert connection.recv(12) == b"HTTP/1.1 405"

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
+from ...http.headers import Headers
 from ...http.server.endpoint import Endpoint
 from ..driver import logger
 from ..server.base import BaseServer
@@ -78,7 +79,7 @@ class HttpApp:
         # Frameworks do not pass the lifespan on to what they mount.
         host = self._host or await self._start()
         host.use_running_loop()
-        exchange = host.endpoint.open(scope["method"], asgi.headers_in(scope))
+        exchange = host.endpoint.open(scope["method"], Headers._from_bytes([*scope["headers"]]))
         try:
             if self._principal is not None and exchange.wants_body:
                 named = self._principal(scope)

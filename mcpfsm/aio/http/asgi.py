@@ -17,10 +17,6 @@ Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 ABORT = "mcpfsm.abort"
 
 
-def headers_in(scope: Scope) -> list[tuple[str, str]]:
-    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
-
-
 async def serve(host: Host, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
     """Pass the body to the endpoint, and write the reply."""
     if exchange.wants_body:

@@ -162,10 +162,11 @@ class Host:
         if driver is None:
             driver = channel.host = _ChannelDriver(self, channel)
             driver.uses_middleware = not (delivery.exchange and delivery.exchange.is_internal)
+        if isinstance(event, Request):
+            driver.start_handler(event)
+            return
         running = len(driver.tasks)
         driver.feed((event,))
-        if isinstance(event, Request):
-            return
         if isinstance(event, Ready) and self.server.ready_hooks:
             self._hold_until(delivery, self._start(driver.wait_for_ready_hooks()))
         elif isinstance(event, Closed) and (self.server.close_hooks or driver.tasks):

@@ -23,7 +23,8 @@ from ...http.server.refusal import Refusal
 from .asgi import ABORT
 
 HEAD_BYTES = 64 * 1024
-#: More than this goes out at once, so that the real transport can push back.
+_CONTINUE = b"HTTP/1.1 100"
+#: A longer body is not worth copying to join it to its head.
 _JOINED_BYTES = 16 * 1024
 #: How long a closing connection may go without its client reading any of what is left.
 _STALLED_SECONDS = 30
@@ -32,10 +33,10 @@ _LINGER_SECONDS = 2
 
 
 class JoiningTransport:
-    """Joins the small writes of one turn of the loop."""
+    """Keeps a reply's head until the next write, which our application always makes at once."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._held = transport, b""
+        self._transport, self._head = transport, b""
         self._loop = asyncio.get_running_loop()
         self.is_closing = transport.is_closing
 
@@ -43,16 +44,19 @@ class JoiningTransport:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if len(self._held) + len(data) > _JOINED_BYTES:
-            self._send(self._held)
-            self._send(data)
+        head, self._head = self._head, b""
+        if not head and data.startswith(b"HTTP/") and not data.startswith(_CONTINUE):
+            self._head = data
+        elif len(data) <= _JOINED_BYTES:
+            self._send(head + data)
         else:
-            if not self._held:
-                self._loop.call_soon(self.flush)
-            self._held += data
+            self._send(head)
+            self._send(data)
 
     def flush(self) -> None:
-        self._send(self._held)
+        """Send a head that no body follows."""
+        if self._head:
+            self.write(b"")
 
     def close(self) -> None:
         self.flush()
@@ -60,7 +64,6 @@ class JoiningTransport:
         self._abort_if_stalled(None)
 
     def _send(self, data: bytes) -> None:
-        self._held = b""
         if data and not self.is_closing():
             self._transport.write(data)
 
@@ -81,7 +84,8 @@ class Protocol(HttpToolsProtocol):
     _plain_head = b""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, JoiningTransport(transport)))
+        self._joining = JoiningTransport(transport)
+        super().connection_made(cast(asyncio.Transport, self._joining))
         self.app_state = {**self.app_state, ABORT: transport.abort}
 
     def data_received(self, data: bytes) -> None:
@@ -130,6 +134,10 @@ class Protocol(HttpToolsProtocol):
         if not self._plain_head:
             super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        self._joining.flush()
+        super().on_response_complete()
+
     def _head(self, without: bytes = b"") -> bytes:
         version = self.parser.get_http_version().encode()
         lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
@@ -149,5 +157,6 @@ class Protocol(HttpToolsProtocol):
             f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase}\r\n"
             f"content-type: {JSON}\r\ncontent-length: {len(body)}\r\nconnection: close\r\n\r\n"
         )
-        self.transport.write(head.encode() + body)
+        self.transport.write(head.encode())
+        self.transport.write(body)
         self.loop.call_later(_LINGER_SECONDS, self.transport.close)

@@ -21,6 +21,8 @@ from .exchange import Exchange
 from .refusal import Refusal
 from .scheduler import Scheduler, Signal, Timer
 
+_TRANSITIONS = (Ready, Closed)
+
 
 class Tracer(Protocol):
     """Records one connection."""
@@ -75,7 +77,8 @@ class Delivery:
         channel.hold()
         if exchange is not None:
             exchange.hold()
-        if isinstance(event, Ready | Closed):
+        self._handled: Signal | None = None
+        if isinstance(event, _TRANSITIONS):
             # Its own, since a session can close while the host still works on its `Ready`.
             self._handled = channel.transition_handled = Signal()
 
@@ -107,7 +110,7 @@ class Delivery:
             self._finish()
 
     def _finish(self) -> None:
-        if isinstance(self.event, Ready | Closed):
+        if self._handled is not None:
             self._handled.set()
         if self.exchange is not None:
             self.exchange.release()
@@ -176,7 +179,7 @@ class Channel:
         self.flush()
 
     def flush(self) -> None:
-        for data, asker, final in self.dispatcher.messages_to_send():
+        for data, asker, final in self.dispatcher._outbox.take():
             exchange = asker if isinstance(asker, Exchange) else None
             if final and exchange is not None:
                 exchange.set_answer(data)
@@ -230,7 +233,8 @@ class Channel:
     def discard(self) -> None:
         """Break the cycle through the host, so that it is freed without the collector's help."""
         self.host = None
-        self.worker.scheduler.cancel(self._timer)
+        if self._timer is not None:
+            self.worker.scheduler.cancel(self._timer)
 
     def _arm(self, due: float | None) -> None:
         if self._timer is None or self._timer.due != due:

@@ -88,7 +88,8 @@ class Endpoint:
         principal: str | None = None,
     ) -> Exchange:
         """Begin an exchange. If its headers rule it out, it is `finished`, and wants no body."""
-        exchange = Exchange(next(self._numbers), verb, Headers(headers), self._scheduler)
+        headers = headers if type(headers) is Headers else Headers(headers)
+        exchange = Exchange(next(self._numbers), verb, headers, self._scheduler)
         exchange.principal = principal
         try:
             self._check_head(exchange)
@@ -101,7 +102,7 @@ class Endpoint:
         """Take the request's body, which may be empty. With `more`, `data` is only a part of it."""
         if not exchange.wants_body:
             return
-        if not isinstance(exchange.principal, str | None):
+        if not (exchange.principal is None or isinstance(exchange.principal, str)):
             raise TypeError(
                 f"A principal is a str or None, not {type(exchange.principal).__name__}."
             )
@@ -244,11 +245,7 @@ class Endpoint:
             raise Refusal(rules.BODY_SIZE, f"The body is over {limit} bytes.")
         if size <= SMALL_BODY_BYTES:
             return
-        headers = exchange.headers
-        is_opening = not headers.get(SESSION_ID) and headers.get(VERSION) in (
-            None,
-            *self._session_versions,
-        )
+        is_opening = not exchange.session_id and exchange.version in (None, *self._session_versions)
         if is_opening and size > self._opening_bytes:
             cause = (
                 f"The body is over {self._opening_bytes} bytes, which is the most with no "
@@ -314,7 +311,7 @@ class Endpoint:
         exchange.finish(204)
 
     def _session_id(self, exchange: Exchange) -> str:
-        session_id, version = exchange.headers.get(SESSION_ID), exchange.headers.get(VERSION)
+        session_id, version = exchange.session_id, exchange.version
         if not session_id:
             raise session_required()
         if version is not None and version not in self._session_versions:

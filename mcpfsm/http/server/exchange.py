@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 
 from ...core.vocabulary import RequestId
-from ..headers import EVENT_STREAM, JSON, Headers, accepts
+from ..headers import EVENT_STREAM, JSON, Headers, accepts_json_and_stream
 from .budget import Budget
 from .scheduler import Scheduler, Signal, Timer, logger
 
@@ -64,8 +64,11 @@ class Exchange:
         self.number = number
         self.verb: str = verb
         self.headers: Headers = headers
-        accept = headers.get("accept") or "*/*"
-        self.takes_json, self.takes_stream = accepts(accept, JSON), accepts(accept, EVENT_STREAM)
+        # Every request needs these, so they are read once, by their names in lower case.
+        values = headers._values
+        self.session_id = values.get("mcp-session-id")
+        self.version = values.get("mcp-protocol-version")
+        self.takes_json, self.takes_stream = accepts_json_and_stream(values.get("accept") or "*/*")
         self.chunks: list[bytes] = []
         self.answered = Signal()
         self._scheduler = scheduler
@@ -92,7 +95,7 @@ class Exchange:
     def add_to_body(self, data: bytes, budget: Budget) -> None:
         self.chunks.append(data)
         self.body_bytes += len(data)
-        self.charge(self.body_bytes, budget)
+        self.charge(self.body_bytes, (budget,))
 
     def abandon_body(self) -> None:
         self.chunks, self.wants_body = [], False
@@ -106,9 +109,10 @@ class Exchange:
     def complete_body(self) -> None:
         self.body, self.chunks, self.wants_body = b"".join(self.chunks), [], False
         self.context = copy_context()
-        self._scheduler.cancel(self.timer)
+        if self.timer is not None:
+            self._scheduler.cancel(self.timer)
 
-    def charge(self, cost: int, *budgets: Budget) -> None:
+    def charge(self, cost: int, budgets: Sequence[Budget]) -> None:
         """From now on, count `cost` against `budgets` and against nothing else."""
         for budget in self._budgets:
             budget.spent -= self._cost
@@ -123,7 +127,7 @@ class Exchange:
     def release(self) -> None:
         self._holds -= 1
         if not self._holds:
-            self.charge(0)
+            self.charge(0, ())
 
     # The reply.
 
@@ -180,7 +184,8 @@ class Exchange:
 
     def _end(self) -> None:
         self.finished, self.on_drop = True, None
-        self._scheduler.cancel(self.timer)
+        if self.timer is not None:
+            self._scheduler.cancel(self.timer)
         if self.on_output is not None:
             self.on_output()
 

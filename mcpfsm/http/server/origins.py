@@ -23,7 +23,7 @@ class AllowList:
         self._last_allowed: object = None
 
     def check(self, headers: Headers) -> None:
-        given = headers.get("host"), headers.get("origin")
+        given = headers._values.get("host"), headers._values.get("origin")
         if given != self._last_allowed:  # Nearly every request has the same as the one before.
             self._check((given[0] or "").lower(), given[1])
             self._last_allowed = given

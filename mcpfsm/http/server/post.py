@@ -32,6 +32,8 @@ from .refusal import Refusal, error_body
 from .scheduler import Steps
 from .sessions import Sessions
 
+# Before Python 3.12, looking up a member of an enum costs as much as a call.
+_MODERN_REQUEST, _BATCH = Kind.MODERN_REQUEST, Kind.BATCH
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 #: Text that is not JSON breaks the same rule on either transport, but the fix differs.
 _NOT_JSON = evolve(stdio_lines, fix="Send one whole JSON-RPC message as the body of the POST.")
@@ -61,11 +63,11 @@ class Posts:
         self._lingering: set[Channel] = set()
 
     def serve(self, exchange: Exchange) -> Steps[None]:
-        session_id = exchange.headers.get(SESSION_ID) if self._session_versions else None
-        version = exchange.headers.get(VERSION)
+        session_id = exchange.session_id if self._session_versions else None
+        version = exchange.version
         if not session_id or not (version is None or version in self._session_versions):
             message = self._parse(exchange, self._reader, version, bool(session_id))
-            if message.kind is Kind.MODERN_REQUEST:
+            if message.kind is _MODERN_REQUEST:
                 yield from self._serve_modern(exchange, message)
             elif session_id:
                 raise self.unsupported_in_session(version)
@@ -79,7 +81,7 @@ class Posts:
         session = yield from self._sessions.find(session_id, exchange.principal)
         try:
             message = self._parse(exchange, session.dispatcher, version, True)
-            if message.kind is Kind.MODERN_REQUEST:
+            if message.kind is _MODERN_REQUEST:
                 yield from self._serve_modern(exchange, message)
             else:
                 yield from self._serve_in(session, exchange, message)
@@ -99,7 +101,7 @@ class Posts:
         if message.members and len(message.members) <= self._config.limits.in_flight:
             # Inside a batch, it would escape its headers, and a disconnect would not end it.
             kinds = (reader.parse(each).kind for each in message.members if isinstance(each, dict))
-            if Kind.MODERN_REQUEST in kinds:
+            if _MODERN_REQUEST in kinds:
                 raise Refusal(rules.SINGLE_REQUEST, f"The batch holds a {MODERN} request.")
         return message
 
@@ -142,7 +144,7 @@ class Posts:
 
     def _serve_alone(self, exchange: Exchange, message: Message, modern: bool) -> Steps[None]:
         worker = self._worker
-        if message.kind is not Kind.MODERN_REQUEST:
+        if message.kind is not _MODERN_REQUEST:
             self._admit(exchange)
         worker.require_running()
         if len(self._lingering) >= self._config.limits.in_flight:
@@ -158,7 +160,7 @@ class Posts:
         self.lone[channel] = exchange
         try:
             channel.receive(message, exchange.take_body(), exchange, modern)
-            if message.kind is Kind.MODERN_REQUEST:
+            if message.kind is _MODERN_REQUEST:
                 exchange.on_drop = lambda: channel.cancel(exchange)
                 yield exchange.answered
             _finish(exchange, message)
@@ -247,17 +249,19 @@ class Posts:
         session.receive(message, exchange.take_body(), exchange)
         if session.transition_handled is not was_handled and session.transition_handled:
             yield session.transition_handled
-        expects_answer = message.id is not None or message.kind is Kind.BATCH
+        expects_answer = message.id is not None or message.kind is _BATCH
         if expects_answer and message.malformed is None and not session.is_closed:
             yield exchange.answered
 
     def _admit(self, exchange: Exchange, session: LiveSession | None = None) -> None:
         """Count a request that starts work against the budgets, if they have room for it."""
-        budgets = [self._worker.budget, session.budget] if session else [self._worker.budget]
-        self._worker.budget.require_room(exchange.body_bytes, own_share=exchange.body_bytes)
-        if session:
-            session.budget.require_room(exchange.body_bytes)
-        exchange.charge(cost_of(exchange.body), *budgets)
+        budget, size = self._worker.budget, exchange.body_bytes
+        budget.require_room(size, own_share=size)
+        if session is None:
+            exchange.charge(cost_of(exchange.body), (budget,))
+        else:
+            session.budget.require_room(size)
+            exchange.charge(cost_of(exchange.body), (budget, session.budget))
 
     def _require_session_room(self, size: int) -> None:
         if size > self._session_bytes:
@@ -292,7 +296,7 @@ def _finish(exchange: Exchange, message: Message) -> None:
         exchange.finish(400, answer or error_body(jsonrpc.error(message.malformed.cause)))
     elif not answer:
         exchange.finish(202 if message.id is None else 200)
-    elif message.kind is Kind.BATCH:
+    elif message.kind is _BATCH:
         exchange.finish(200 if answer.startswith(b"[") else 400, answer)
     else:
         exchange.finish(_status(answer), answer)
