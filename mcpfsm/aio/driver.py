@@ -1,4 +1,4 @@
-"""The part of an asyncio endpoint that has no side: feed, flush, and keep one timer armed."""
+"""What a server and a client share on asyncio: acting on events, flushing, and one timer."""
 
 import asyncio
 import logging
@@ -87,7 +87,7 @@ class Driver(Generic[DispatcherT]):
 
     async def result_of(self, request_id: RequestId) -> Json:
         """Wait for our request. Cancelling the wait cancels the request."""
-        return await self.unwrap(request_id, self.expect(request_id))
+        return await self.wait_for_result(request_id, self.expect(request_id))
 
     def expect(self, request_id: RequestId) -> "asyncio.Future[Response | Failed]":
         answer = self._answers[request_id] = self._loop.create_future()
@@ -99,7 +99,7 @@ class Driver(Generic[DispatcherT]):
         self.dispatcher.cancel(request_id, "no longer wanted")
         self.wake()
 
-    async def unwrap(
+    async def wait_for_result(
         self, request_id: RequestId, answer: "asyncio.Future[Response | Failed]"
     ) -> Json:
         try:
@@ -151,7 +151,7 @@ class Driver(Generic[DispatcherT]):
         """The headers that came with an exchange, by their names in lower case."""
         return {}
 
-    def hold(self) -> Callable[[], None]:
+    def keep_session_live(self) -> Callable[[], None]:
         """Keep the session live with no request in flight, until the result is called."""
         return lambda: None
 

@@ -38,11 +38,11 @@ class PipeOutput:
         while not self.has_room:
             await self._next_progress()
 
-    async def wait_until_written(self, patience: float) -> None:
-        """A slow reader gets everything. One that takes nothing for `patience` is given up on."""
+    async def wait_until_written(self, timeout: float) -> None:
+        """A slow reader gets everything. One that takes nothing for `timeout` is given up on."""
         with suppress(TimeoutError):
             while self._pipe.backlog_bytes:
-                await asyncio.wait_for(self._next_progress(), patience)
+                await asyncio.wait_for(self._next_progress(), timeout)
 
     def end(self) -> None:
         """Close the pipe once what was written has gone out."""

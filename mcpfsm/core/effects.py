@@ -104,9 +104,9 @@ def _note_tasks(conn: Connection, message: Message) -> None:
     conn.tasks = conn.tasks or SeenTasks(conn.remembered_ids)
     asked = conn.ledgers[PEER[message.sender]]
     if message.method in _SHOWING_TASKS:
-        conn.tasks.note_report(message, asked)
+        conn.tasks.record_report(message, asked)
     else:
-        conn.tasks.note_creation(message, asked)
+        conn.tasks.record_creation(message, asked)
 
 
 def _note_supported(conn: Connection, message: Message) -> None:

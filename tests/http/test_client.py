@@ -150,7 +150,7 @@ async def test_a_subscription_outlasts_a_gap_and_reports_what_may_have_changed(v
         if gap == "restart":
             await host.restart()
         else:
-            host.app._host.on_announcements_lost()
+            host.app._runner.on_announcements_lost()
         await eventually(announce)
     assert [(event.method, event.params.get("uri")) for event in heard[:3]] == [
         (TOOLS_CHANGED, None),

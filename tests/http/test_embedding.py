@@ -197,7 +197,7 @@ async def test_lost_announcements_end_the_streams_and_spare_the_calls():
         stream, listen = web.send("GET", headers=await web.open()), web.modern(LISTEN)
         slow = web.modern(call("write", after=60))
         await settle()
-        web.app._host.on_announcements_lost()
+        web.app._runner.on_announcements_lost()
         await settle()
         assert (stream.complete, listen.complete, slow.complete) == (True, True, False)
         assert (await slow).result
@@ -264,4 +264,4 @@ async def test_a_session_that_ends_during_on_ready_leaves_no_request_waiting():
         assert (await web.send("DELETE", headers=session)).status == 204
         assert log == ["READY", "CLOSED", "on_ready", ("on_close", None, {"welcomed": True})]
         assert (await confirming).status == 202
-        assert web.app._host.endpoint.channels() == []
+        assert web.app._runner.endpoint.channels() == []

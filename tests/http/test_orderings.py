@@ -230,7 +230,7 @@ class Exchanges(RuleBasedStateMachine):
     def only_work_keeps_a_dispatcher(self):
         working = {(held.worker, held.session) for held in self.held if held.session}
         working |= {(session.stream_worker, session) for session in self.known if session.stream}
-        assert sum(len(web.app._host.endpoint._sessions.live) for web in self.workers) == len(
+        assert sum(len(web.app._runner.endpoint._sessions.live) for web in self.workers) == len(
             working
         )
 

@@ -395,8 +395,8 @@ def _http_connector(
     url: str, headers: Mapping[str, str], on_expiry: Callable[[], Coroutine[Any, Any, None]]
 ) -> _Connector:
     try:
-        from ..http.link import HttpLink
+        from ..http.driver import HttpDriver
         from ..http.remote import Remote
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError("A URL needs mcpfsm's 'http' extra.", name=error.name) from error
-    return partial(HttpLink, remote=Remote.parse(url, headers), on_expiry=on_expiry)
+    return partial(HttpDriver, remote=Remote.parse(url, headers), on_expiry=on_expiry)

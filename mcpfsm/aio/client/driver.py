@@ -122,7 +122,7 @@ class ClientDriver(Driver[ClientDispatcher]):
         answer = self.expect(request_id)
         try:
             self.flush()  # At once, so that the next request knows whether there is room.
-            return await self.unwrap(request_id, answer)
+            return await self.wait_for_result(request_id, answer)
         finally:
             self.watchers.pop(request_id, None)
 

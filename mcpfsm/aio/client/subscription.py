@@ -98,7 +98,7 @@ class Subscription:
         ended = driver.expect(listen_id)
         await first_of(acknowledged, ended)
         if not acknowledged.done():
-            await driver.unwrap(listen_id, ended)
+            await driver.wait_for_result(listen_id, ended)
         else:
             self._granted = member(acknowledged.result(), "notifications")
             if self.uris:

@@ -40,7 +40,7 @@ def declaring_tasks(params: Json | None, capabilities: Json) -> Json:
     return with_meta(params, {META_CAPABILITIES: declared})
 
 
-def _is_lasting(error: Exception) -> bool:
+def _is_permanent(error: Exception) -> bool:
     """Whether sending the same request again would only get the same error."""
     return isinstance(error, RpcError) and error.code != INTERNAL_ERROR
 
@@ -60,31 +60,31 @@ class RemoteTask:
         result: Json | None = None,
     ) -> None:
         self._send, self._answer, self._version = send, answer, version
-        self._shown, self._result = created, result
+        self._last_report, self._result = created, result
         self.id: str | None = created.get("taskId")
         self.status: TaskStatus = TaskStatus.completed
         if result is None:
-            self._show(created)
+            self._take_report(created)
         self._next_poll = asyncio.get_running_loop().time() + self.poll_interval
         #: The keys of the questions that have been answered, which a poll may still show.
         self._answered: set[str] = set()
 
     @property
     def status_message(self) -> str | None:
-        message = self._shown.get("statusMessage")
+        message = self._last_report.get("statusMessage")
         return message if isinstance(message, str) else None
 
     @property
     def poll_interval(self) -> float:
         """How many seconds the server wants between polls."""
-        wanted = self._shown.get(poll_interval_key(self._version))
+        wanted = self._last_report.get(poll_interval_key(self._version))
         wanted = wanted if isinstance(wanted, int | float) else _DEFAULT_POLL_MS
         return min(max(wanted, _SHORTEST_POLL_MS), _LONGEST_POLL_MS) / 1000
 
     async def poll(self) -> TaskStatus:
         """Ask the server now, and return the status."""
         if self._result is None:
-            self._show(await self._request("tasks/get"))
+            self._take_report(await self._request("tasks/get"))
             self._next_poll = asyncio.get_running_loop().time() + self.poll_interval
         return self.status
 
@@ -99,7 +99,7 @@ class RemoteTask:
                 raise
         else:
             if self._version != MODERN:
-                self._show(reply)
+                self._take_report(reply)
 
     async def result(self) -> Json:
         """Wait for the task to end, keeping the poll interval and answering its questions.
@@ -129,10 +129,10 @@ class RemoteTask:
     async def _request(self, method: str, timeout: float | None = None, **more: Json) -> Json:
         return await self._send(method, {"taskId": self.id, **more}, timeout)
 
-    def _show(self, task: Json) -> None:
+    def _take_report(self, task: Json) -> None:
         if not isinstance(self.id, str) or task.get("status") not in tuple(TaskStatus):
             raise RpcError(INTERNAL_ERROR, f"The server showed an invalid task: {quote(task)}.")
-        self._shown, self.status = task, TaskStatus(task["status"])
+        self._last_report, self.status = task, TaskStatus(task["status"])
 
     def _seconds_to_poll(self) -> float:
         return self._next_poll - asyncio.get_running_loop().time()
@@ -143,7 +143,7 @@ class RemoteTask:
                 await send()
                 return
             except (RpcError, RequestTimeout, ConnectionClosed) as error:
-                if _is_lasting(error) or not attempts_left:
+                if _is_permanent(error) or not attempts_left:
                     raise
             await asyncio.sleep(self.poll_interval)
 
@@ -160,7 +160,7 @@ class RemoteTask:
                     # An error is the outcome only of a task that has failed, which a poll shows.
                     is_outcome = isinstance(error, RpcError) and self.status is TaskStatus.failed
                     failures += 1
-                    if is_outcome or _is_lasting(error) or failures == _ATTEMPTS:
+                    if is_outcome or _is_permanent(error) or failures == _ATTEMPTS:
                         raise
                 else:
                     has_failed = result.get("isError") is True
@@ -174,10 +174,10 @@ class RemoteTask:
         """Polling goes on while a question is being answered, since the server may withdraw it."""
         answering: dict[str, asyncio.Task[None]] = {}
         try:
-            if self.status in FINAL and not self._shown.keys() & {"result", "error"}:
+            if self.status in FINAL and not self._last_report.keys() & {"result", "error"}:
                 await self._retrying(self.poll)  # The result of a creation has no outcome.
             while self.status not in FINAL:
-                questions = member(self._shown, "inputRequests")
+                questions = member(self._last_report, "inputRequests")
                 self._answered &= questions.keys()
                 for key in answering.keys() - questions.keys():
                     answering.pop(key).cancel()
@@ -190,7 +190,7 @@ class RemoteTask:
         finally:
             for each in answering.values():
                 each.cancel()
-        result = self._shown.get("result")
+        result = self._last_report.get("result")
         if self.status is TaskStatus.completed and isinstance(result, dict):
             return result
         raise self._error()
@@ -211,7 +211,7 @@ class RemoteTask:
         self._answered.add(key)
 
     def _error(self) -> RpcError:
-        error = member(self._shown, "error")
+        error = member(self._last_report, "error")
         if is_integer(error.get("code")) and isinstance(error.get("message"), str):
             return RpcError(error["code"], error["message"], error.get("data"))
         if self.status is TaskStatus.cancelled:

@@ -1,7 +1,8 @@
 """Streamable HTTP on asyncio: `HttpApp` serves a `Server`, and `Client` takes a URL.
 
-The protocol is in `mcpfsm.http`. For a server, `asgi` moves the bytes, `host` runs the handlers and
-makes the calls to a shared store, and `runner` puts it all on uvicorn.
+The protocol is in `mcpfsm.http`. For a server, `asgi` moves the bytes, `endpoint_runner` runs the
+handlers and makes the calls to a shared store, and `runner` puts it all on uvicorn. For a client,
+`driver` sends the endpoint's requests over the connections in `remote`.
 """
 
 from .app import HttpApp

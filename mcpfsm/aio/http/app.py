@@ -14,7 +14,7 @@ from ..server.base import BaseServer
 from ..tracing import Tracer, open_recorder
 from . import asgi
 from .asgi import Receive, Scope, Send
-from .host import Host
+from .endpoint_runner import EndpointRunner
 from .store import Store
 
 
@@ -65,7 +65,7 @@ class HttpApp:
             server.redis_url = redis
         self._recorder = None if trace is None else open_recorder(trace)
         #: That of the latest start. Once stopped, it answers 503.
-        self._host: Host | None = None
+        self._runner: EndpointRunner | None = None
         self._running: AsyncExitStack | None = None
         self._starting = asyncio.Lock()
 
@@ -77,18 +77,18 @@ class HttpApp:
                 await send({"type": "websocket.close"})
             return
         # Frameworks do not pass the lifespan on to what they mount.
-        host = self._host or await self._start()
-        host.use_running_loop()
-        exchange = host.endpoint.open(scope["method"], Headers._from_bytes([*scope["headers"]]))
+        runner = self._runner or await self._start()
+        runner.use_running_loop()
+        exchange = runner.endpoint.open(scope["method"], Headers._from_bytes([*scope["headers"]]))
         try:
             if self._principal is not None and exchange.wants_body:
                 named = self._principal(scope)
                 exchange.principal = await named if inspect.isawaitable(named) else named
-            await asgi.serve(host, exchange, scope, receive, send)
+            await asgi.serve(runner, exchange, scope, receive, send)
         finally:
             if not exchange.finished:
-                host.endpoint.disconnect(exchange)
-                host.tick_soon()
+                runner.endpoint.disconnect(exchange)
+                runner.tick_soon()
 
     def run(self, port: int, host: str = "127.0.0.1") -> None:
         """Serve `/mcp` on uvicorn until SIGTERM, SIGINT or SIGHUP, then drain.
@@ -114,7 +114,7 @@ class HttpApp:
 
         Those that outlast the server's `drain_timeout` are cancelled, and answered with an error.
         """
-        await (self._host or await self._start()).drain()
+        await (self._runner or await self._start()).drain()
 
     async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
@@ -131,30 +131,30 @@ class HttpApp:
             await self._stop()
         await send({"type": "lifespan.shutdown.complete"})
 
-    async def _start(self) -> Host:
+    async def _start(self) -> EndpointRunner:
         async with self._starting, AsyncExitStack() as stack:
-            if self._running is not None and self._host is not None:
-                return self._host
+            if self._running is not None and self._runner is not None:
+                return self._runner
             server, store, recorder = self._server, self._new_store(), self._recorder
             await stack.enter_async_context(server.running())
             endpoint = self._new_endpoint(
                 server.config,
-                clock=lambda: host.loop.time(),
+                clock=lambda: runner.loop.time(),
                 worker_name=store.worker if store else None,
                 tracer_for=partial(Tracer, recorder, server.config.limits) if recorder else None,
                 reports_closed=lambda: bool(server.close_hooks),
             )
-            host: Host = Host(server, endpoint, store)
+            runner: EndpointRunner = EndpointRunner(server, endpoint, store)
             if store is not None:
-                stack.push_async_callback(_cancel, asyncio.create_task(store.run(host)))
-            server.audiences.add(host.announce)
-            stack.callback(server.audiences.discard, host.announce)
-            server.peer_finders.add(host.find_peer)
-            stack.callback(server.peer_finders.discard, host.find_peer)
-            stack.push_async_callback(host.close)
-            stack.push_async_callback(host.drain)
-            self._running, self._host = stack.pop_all(), host
-            return host
+                stack.push_async_callback(_cancel, asyncio.create_task(store.run(runner)))
+            server.audiences.add(runner.announce)
+            stack.callback(server.audiences.discard, runner.announce)
+            server.peer_finders.add(runner.find_peer)
+            stack.callback(server.peer_finders.discard, runner.find_peer)
+            stack.push_async_callback(runner.close)
+            stack.push_async_callback(runner.drain)
+            self._running, self._runner = stack.pop_all(), runner
+            return runner
 
     async def _stop(self) -> None:
         if self._running is not None:

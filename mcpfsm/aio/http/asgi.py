@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from ...http.server.exchange import Exchange
-from .host import Host
+from .endpoint_runner import EndpointRunner
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -17,17 +17,19 @@ Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 ABORT = "mcpfsm.abort"
 
 
-async def serve(host: Host, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
+async def serve(
+    runner: EndpointRunner, exchange: Exchange, scope: Scope, receive: Receive, send: Send
+) -> None:
     """Pass the body to the endpoint, and write the reply."""
     if exchange.wants_body:
-        await _read_body(host, exchange, receive)
+        await _read_body(runner, exchange, receive)
     else:
-        host.tick_soon()
+        runner.tick_soon()
     if not exchange.finished:
-        await host.give_one_turn()  # If that is enough, nothing needs watching.
+        await runner.run_first_step()  # If that is enough, nothing needs watching.
     try:
         if not exchange.finished:
-            await _follow(host, exchange, scope, receive, send)
+            await _follow(runner, exchange, scope, receive, send)
         elif not exchange.dropped:
             await send(_head_of(exchange))
             await send({"type": "http.response.body", "body": exchange.data_to_send()})
@@ -35,16 +37,16 @@ async def serve(host: Host, exchange: Exchange, scope: Scope, receive: Receive, 
         return
 
 
-async def _read_body(host: Host, exchange: Exchange, receive: Receive) -> None:
+async def _read_body(runner: EndpointRunner, exchange: Exchange, receive: Receive) -> None:
     """The endpoint refuses a body that stalls, and that has to interrupt the wait for it.
 
     The task is cancelled directly, since `asyncio.timeout` would cost every request its setting up.
     """
-    task = asyncio.current_task(host.loop)
+    task = asyncio.current_task(runner.loop)
     assert task is not None
     cancels_before = task.cancelling()
     while exchange.wants_body:
-        host.tick_soon()
+        runner.tick_soon()
         exchange.on_output = task.cancel
         try:
             event = await receive()
@@ -55,19 +57,19 @@ async def _read_body(host: Host, exchange: Exchange, receive: Receive) -> None:
         finally:
             exchange.on_output = None
         if event["type"] == "http.request":
-            host.endpoint.receive(exchange, event.get("body", b""), event.get("more_body", False))
+            runner.endpoint.receive(exchange, event.get("body", b""), event.get("more_body", False))
         else:
-            host.endpoint.disconnect(exchange)
+            runner.endpoint.disconnect(exchange)
 
 
 async def _follow(
-    host: Host, exchange: Exchange, scope: Scope, receive: Receive, send: Send
+    runner: EndpointRunner, exchange: Exchange, scope: Scope, receive: Receive, send: Send
 ) -> None:
     """Write the reply as it comes, while watching for a disconnect."""
-    news = asyncio.Event()
+    changed = asyncio.Event()
 
     def on_output() -> None:
-        news.set()
+        changed.set()
         if exchange.dropped:
             scope.get("state", {}).get(ABORT, lambda: None)()
             _interrupt(writing)  # A write to a client that does not read would never return.
@@ -75,33 +77,35 @@ async def _follow(
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
-        host.endpoint.disconnect(exchange)
-        host.tick()
+        runner.endpoint.disconnect(exchange)
+        runner.tick()
 
     watcher = asyncio.create_task(watch())
     with suppress(TimeoutError):
         async with asyncio.timeout(None) as writing:
             exchange.on_output = on_output
             try:
-                await _write(host, exchange, send, news)
+                await _write(runner, exchange, send, changed)
             finally:
                 exchange.on_output = None
                 watcher.cancel()
-                host.note_room(exchange)
+                runner.wake_handlers(exchange)
 
 
-async def _write(host: Host, exchange: Exchange, send: Send, news: asyncio.Event) -> None:
+async def _write(
+    runner: EndpointRunner, exchange: Exchange, send: Send, changed: asyncio.Event
+) -> None:
     has_begun = is_over = False
     while not (is_over or exchange.dropped):
         if not exchange.has_output:
-            news.clear()
-            await news.wait()
+            changed.clear()
+            await changed.wait()
         elif not has_begun:
             has_begun = True
             await send(_head_of(exchange))
         else:
             data, is_over = exchange.data_to_send(), exchange.finished
-            host.note_room(exchange)
+            runner.wake_handlers(exchange)
             await send({"type": "http.response.body", "body": data, "more_body": not is_over})
 
 

@@ -137,7 +137,7 @@ async def stream_of(response: httpx2.Response, cursor: Cursor, limit: int) -> As
     """The messages that any client would find in an event stream: those that are terminated."""
     async for event, terminated in events_of(response, limit):
         if terminated:
-            cursor.note_event(event.id, event.retry)
+            cursor.record_event(event.id, event.retry)
             if event.event == "message" and event.data.strip():
                 yield event.data.encode()
 

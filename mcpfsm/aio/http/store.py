@@ -12,7 +12,7 @@ class Listener(Protocol):
         """Another worker's `send`. It comes at least once."""
 
     def on_changed(self, key: str) -> None:
-        """Another worker has swapped or deleted a session that this one holds, or may have."""
+        """Another worker has swapped or deleted a session that this one uses, or may have."""
 
     def on_announcement(self, method: str, params: Json | None, principal: str | None) -> None: ...
 
@@ -44,4 +44,4 @@ class Store(Protocol):
         """Pass an announcement on to the other workers."""
 
     async def run(self, listener: Listener) -> None:
-        """Listen, and keep the held sessions alive, until cancelled."""
+        """Listen, and keep the sessions in use alive, until cancelled."""

@@ -195,7 +195,9 @@ class Call:
                     wanted["method"], wanted.get("params"), timeout=timeout, related=self._request
                 )
                 waiting[name] = request_id, driver.expect(request_id)
-            results = await asyncio.gather(*(driver.unwrap(*each) for each in waiting.values()))
+            results = await asyncio.gather(
+                *(driver.wait_for_result(*each) for each in waiting.values())
+            )
         except (RpcError, RequestTimeout, ConnectionClosed, LocalProtocolError) as error:
             # The client's own code would read as if it were about the client's request.
             raise RpcError(

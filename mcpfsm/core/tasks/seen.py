@@ -54,48 +54,55 @@ def asked_about(message: Message) -> object:
 
 @define(eq=False)
 class SeenTasks:
-    """The last `size` tasks, or all if that is `None`. A task's runner is the side that has it."""
+    """The last `size` tasks, or all if that is `None`.
+
+    As in the specification, a task's receiver is the side that got the request and runs the task.
+    """
 
     size: int | None
     _by_id: dict[tuple[Side, str], SeenTask] = Factory(dict)
     _by_token: dict[tuple[Side, RequestId], Pending] = Factory(dict)
 
-    def get(self, runner: Side, task_id: object) -> SeenTask | None:
-        return self._by_id.get((runner, task_id)) if isinstance(task_id, str) else None
+    def get(self, receiver: Side, task_id: object) -> SeenTask | None:
+        return self._by_id.get((receiver, task_id)) if isinstance(task_id, str) else None
 
-    def request_with_token(self, runner: Side, token: Any, asked: Ledger) -> Pending | None:
+    def request_with_token(
+        self, receiver: Side, token: Any, requester_ledger: Ledger
+    ) -> Pending | None:
         """The request whose task goes on reporting under `token`, unless that was used since."""
-        is_tasks = is_id(token) and asked.spent_tokens.get(token) is Ending.TASK
-        return self._by_token.get((runner, token)) if is_tasks else None
+        belongs_to_task = is_id(token) and requester_ledger.spent_tokens.get(token) is Ending.TASK
+        return self._by_token.get((receiver, token)) if belongs_to_task else None
 
-    def note_creation(self, response: Message, asked: Ledger) -> None:
-        """`asked` is the ledger of the side that `response` goes to."""
-        task, request, runner = created_by(response), response.request, response.sender
+    def record_creation(self, response: Message, requester_ledger: Ledger) -> None:
+        """`response` goes to the requester, and creates a task."""
+        task, request, receiver = created_by(response), response.request, response.sender
         if task is None or request is None or not isinstance(task_id := task.get("taskId"), str):
             return
-        self._forget(runner, task_id)
-        seen = self._remember(runner, task_id)
+        self._forget(receiver, task_id)
+        seen = self._remember(receiver, task_id)
         if request.token is not None and response.revision != MODERN:
             request.message = request.message._replace(body=ABSENT)  # The params may be large.
             request.ending = Ending.TASK
-            seen.request = self._by_token[runner, request.token] = request
-        self._note_status(seen, task, asked)
+            seen.request = self._by_token[receiver, request.token] = request
+        self._record_status(seen, task, requester_ledger)
 
-    def note_report(self, message: Message, asked: Ledger) -> None:
+    def record_report(self, message: Message, requester_ledger: Ledger) -> None:
         """`message` is a result of `tasks/result`, or one of the `REPORTING_METHODS`."""
         is_outcome = message.method == "tasks/result"
         for task in [{"taskId": asked_about(message)}] if is_outcome else reported_by(message):
             if not isinstance(task_id := task.get("taskId"), str):
                 continue
             seen = self._remember(message.sender, task_id)
-            self._note_status(seen, task, asked, is_outcome)
+            self._record_status(seen, task, requester_ledger, is_outcome)
             if seen.has_ended and seen.outcome is None and (outcome := outcome_in(message)):
                 seen.outcome = digest(outcome)
             for key, question in member(task, "inputRequests").items():
                 if len(seen.questions) < _REMEMBERED_QUESTIONS and isinstance(question, dict):
                     seen.questions.setdefault(hash(key), digest(question))
 
-    def _note_status(self, seen: SeenTask, task: Json, asked: Ledger, ended: bool = False) -> None:
+    def _record_status(
+        self, seen: SeenTask, task: Json, requester_ledger: Ledger, ended: bool = False
+    ) -> None:
         if task.get("status") in FINAL:
             seen.final_status, ended = seen.final_status or task["status"], True
         if not ended or seen.has_ended:
@@ -103,7 +110,7 @@ class SeenTasks:
         seen.has_ended = True
         seen.earlier_requests = tuple(
             pending.id
-            for pending in asked
+            for pending in requester_ledger
             if pending.message.partial
             or pending.message.method == "tasks/list"
             or pending.message.body.get("taskId") == task["taskId"]
@@ -111,17 +118,17 @@ class SeenTasks:
         if seen.request is not None:
             seen.request.ending = Ending.TASK_ENDED
 
-    def _remember(self, runner: Side, task_id: str) -> SeenTask:
-        if (runner, task_id) not in self._by_id:
+    def _remember(self, receiver: Side, task_id: str) -> SeenTask:
+        if (receiver, task_id) not in self._by_id:
             if len(self._by_id) == self.size:
                 self._forget(*next(iter(self._by_id)))
-            self._by_id[runner, task_id] = SeenTask()
-        return self._by_id[runner, task_id]
+            self._by_id[receiver, task_id] = SeenTask()
+        return self._by_id[receiver, task_id]
 
-    def _forget(self, runner: Side, task_id: str) -> None:
-        seen = self._by_id.pop((runner, task_id), None)
+    def _forget(self, receiver: Side, task_id: str) -> None:
+        seen = self._by_id.pop((receiver, task_id), None)
         request = seen.request if seen else None
         if request is None or request.token is None:
             return
-        if self._by_token.get((runner, request.token)) is request:
-            del self._by_token[runner, request.token]
+        if self._by_token.get((receiver, request.token)) is request:
+            del self._by_token[receiver, request.token]

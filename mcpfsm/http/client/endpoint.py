@@ -31,8 +31,9 @@ from .session import INITIALIZED, ClientSession
 
 logger = logging.getLogger("mcpfsm")
 
-#: For steps that are a courtesy, and that a server may never complete.
-_PATIENCE_SECONDS = 1.0
+#: For what we can do without and a server may never do: open its stream, end a reply that has
+#: been answered, or take our last messages.
+_OPTIONAL_WAIT_SECONDS = 1.0
 _DELETE_SECONDS = 2.0
 _CHECK_SECONDS = 5.0
 _LONGEST_BACKOFF_SECONDS = 30
@@ -87,10 +88,10 @@ class ClientEndpoint:
 
     def poll(self) -> list[Event | ClientExchange | Abort]:
         """What the host has to act on, in order."""
-        self._take(self._dispatcher.tick())
+        self._add_events(self._dispatcher.tick())
         for transfer in self._schedule.overdue():
             self._abort(transfer)
-            self._conclude(transfer, "the server did not reply in time")
+            self._end_transfer(transfer, "the server did not reply in time")
         # Starting a transfer can fail a request, after which the dispatcher may have more to send.
         while True:
             for transfer in self._schedule.ready():
@@ -113,7 +114,7 @@ class ClientEndpoint:
         Shut the dispatcher down first, and then go on polling until `is_closed`.
         """
         if self._close_at is None and not self._is_deleting:
-            self._close_at = self._clock() + _PATIENCE_SECONDS
+            self._close_at = self._clock() + _OPTIONAL_WAIT_SECONDS
 
     # What the host reports.
 
@@ -141,7 +142,7 @@ class ClientEndpoint:
         elif transfer.method == "initialize" and exchange.verb == "POST":
             if statuses.is_success(status) and not self._session.adopt_id(headers.get(SESSION_ID)):
                 self._abort(transfer)
-                self._conclude(transfer, f"the server's {SESSION_ID} is not visible ASCII")
+                self._end_transfer(transfer, f"the server's {SESSION_ID} is not visible ASCII")
         elif self._is_about_the_session(exchange, transfer):
             self.expired |= status in statuses.SESSION_GONE
             if status == statuses.SESSION_IN_DOUBT:
@@ -163,7 +164,7 @@ class ClientEndpoint:
                 self._receive(exchange, answer, body)
             else:
                 reason = f"{self._describe(exchange)}: {statuses.text_of(error)}"
-                self._lose(transfer, reason, status)
+                self._fail_request(transfer, reason, status)
 
     def receive_event(
         self,
@@ -186,7 +187,7 @@ class ClientEndpoint:
         body = data.encode()
         value = decode(body, self._limits) if event == "message" and body.strip() else None
         if terminated or isinstance(value, dict | list):
-            transfer.cursor.note_event(id, retry)
+            transfer.cursor.record_event(id, retry)
             if event == "message" and body.strip() and not self._answers_check(transfer, value):
                 self._receive(exchange, value, body)
 
@@ -214,14 +215,14 @@ class ClientEndpoint:
             self._schedule.start_in(transfer.cursor.retry_seconds, transfer)
         elif exchange.verb == "GET" and not exchange.is_stream:
             reason = f"the server closed the stream, and resuming it got HTTP {exchange.status}"
-            self._conclude(transfer, reason)
+            self._end_transfer(transfer, reason)
         elif statuses.says_session_is_gone(exchange):
-            self._conclude(transfer, self.EXPIRED)
+            self._end_transfer(transfer, self.EXPIRED)
         elif exchange.status is not None and not statuses.is_success(exchange.status):
-            self._lose(transfer, self._describe(exchange), exchange.status)
-            self._conclude(transfer, self._describe(exchange))
+            self._fail_request(transfer, self._describe(exchange), exchange.status)
+            self._end_transfer(transfer, self._describe(exchange))
         else:
-            self._conclude(transfer, failure)
+            self._end_transfer(transfer, failure)
 
     # Sending.
 
@@ -231,7 +232,7 @@ class ClientEndpoint:
             request_id = member(message, "params").get("requestId")
             cancelled = self._unanswered.get(request_id) if is_id(request_id) else None
             if cancelled is not None:
-                self._let_go(cancelled, has_answer=False)
+                self._stop_awaiting(cancelled, has_answer=False)
             # In 2026-07-28, hanging up is the cancel.
             if transfer.modern_headers or (cancelled and not cancelled.attempts):
                 return
@@ -243,7 +244,7 @@ class ClientEndpoint:
 
     def _start(self, transfer: Transfer) -> None:
         if self.expired and (transfer.body or transfer.purpose is Purpose.STREAM):
-            self._conclude(transfer, self.EXPIRED)
+            self._end_transfer(transfer, self.EXPIRED)
             return
         exchange = self._exchange_of[transfer] = self._session.next_exchange(transfer)
         self._open[exchange] = transfer
@@ -274,16 +275,18 @@ class ClientEndpoint:
         ):
             self._asking.add(exchange)
         # `receive` takes no str, so a body that is a JSON string goes in as its bytes.
-        self._take(self._dispatcher.receive(body + b"\n" if isinstance(value, str) else value))
+        self._add_events(
+            self._dispatcher.receive(body + b"\n" if isinstance(value, str) else value)
+        )
 
-    def _take(self, events: list[Event]) -> None:
+    def _add_events(self, events: list[Event]) -> None:
         self._output += events
         for event in events:
             if isinstance(event, Response | Failed) and event.id in self._unanswered:
                 if isinstance(event, Response):
-                    self._let_go(self._unanswered[event.id], has_answer=True)
+                    self._stop_awaiting(self._unanswered[event.id], has_answer=True)
                 elif event.reason != "timeout":  # A timeout is followed by a cancel.
-                    self._let_go(self._unanswered[event.id], has_answer=False)
+                    self._stop_awaiting(self._unanswered[event.id], has_answer=False)
 
     def _describe(self, exchange: ClientExchange) -> str:
         return f"{self._address} answered HTTP {exchange.status}"
@@ -293,7 +296,7 @@ class ClientEndpoint:
     def _is_unanswered(self, transfer: Transfer) -> bool:
         return transfer.request_id is not None and transfer.request_id in self._unanswered
 
-    def _let_go(self, request: Transfer, has_answer: bool) -> None:
+    def _stop_awaiting(self, request: Transfer, has_answer: bool) -> None:
         """A reply that the server ends by itself leaves its connection fit for the next POST.
 
         One that has not begun is not waited for, since the request's body may still be unsent.
@@ -302,7 +305,7 @@ class ClientEndpoint:
         del self._unanswered[request.request_id]
         exchange = self._exchange_of.get(request)
         if exchange and (has_answer or (exchange.status and not request.modern_headers)):
-            self._schedule.give_up_in(_PATIENCE_SECONDS, request)
+            self._schedule.give_up_in(_OPTIONAL_WAIT_SECONDS, request)
         else:
             self._abort(request)
             self._schedule.remove(request)
@@ -319,10 +322,12 @@ class ClientEndpoint:
             del self._exchange_of[transfer]
         return transfer
 
-    def _conclude(self, transfer: Transfer, failure: str | None) -> None:
+    def _end_transfer(self, transfer: Transfer, failure: str | None) -> None:
         self._schedule.remove(transfer)
         if transfer.purpose is Purpose.REQUEST:
-            self._lose(transfer, failure or "the server ended its reply before it had answered")
+            self._fail_request(
+                transfer, failure or "the server ended its reply before it had answered"
+            )
         elif transfer.purpose is Purpose.STREAM:
             self.stream_expired = self.expired and self._has_streamed
         elif transfer.purpose is Purpose.CHECK:
@@ -337,17 +342,19 @@ class ClientEndpoint:
             # What the server announces before the stream is open is lost, so requests wait for it.
             stream = Transfer(Purpose.STREAM)
             self._schedule.start_in(0, stream)
-            self._schedule.raise_barrier(stream, _PATIENCE_SECONDS)
+            self._schedule.raise_barrier(stream, _OPTIONAL_WAIT_SECONDS)
 
-    def _lose(self, request: Transfer, reason: str, status: int | None = None) -> None:
+    def _fail_request(self, request: Transfer, reason: str, status: int | None = None) -> None:
         if request.request_id is None or not self._unanswered.pop(request.request_id, None):
             return
         is_opening = self._dispatcher.agreement is None and not self._sent_initialize
         if is_opening and request.method == "server/discover" and status in statuses.TRY_LATER:
             # The dispatcher would take a lost probe for the sign of an old server.
-            self._take(self._dispatcher.shutdown(f"server/discover failed: {reason}", drain=0))
+            self._add_events(
+                self._dispatcher.shutdown(f"server/discover failed: {reason}", drain=0)
+            )
         else:
-            self._take(self._dispatcher.lose(request.request_id, reason))
+            self._add_events(self._dispatcher.lose(request.request_id, reason))
 
     # The session.
 
@@ -388,4 +395,4 @@ class ClientEndpoint:
             backoff = min(self._stream_failures, _LONGEST_BACKOFF_SECONDS)
             self._schedule.start_in(stream.cursor.retry_seconds + backoff, stream)
         else:
-            self._conclude(stream, None)
+            self._end_transfer(stream, None)

@@ -26,7 +26,7 @@ class Cursor:
     last_event_id: str = ""
     retry_seconds: float = 1.0
 
-    def note_event(self, event_id: str, retry: int | None) -> None:
+    def record_event(self, event_id: str, retry: int | None) -> None:
         if event_id and event_id.isascii() and event_id.isprintable():
             self.last_event_id = event_id.strip()
         if retry is not None:

@@ -11,7 +11,7 @@ from ...core.replica import Replica
 from ...core.vocabulary import META_CAPABILITIES, META_CLIENT_INFO, META_VERSION, MODERN, Json
 from ..headers import Headers
 from ..mirror import Annotations, annotated_tools
-from .channel import Channel, Worker
+from .channel import Channel, EndpointState
 from .exchange import Exchange
 from .scheduler import Signal, Steps
 
@@ -34,9 +34,9 @@ class Catalog:
     since no client made it.
     """
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-        self._config = evolve(worker.config, lifecycle=None)
+    def __init__(self, state: EndpointState) -> None:
+        self._state = state
+        self._config = evolve(state.config, lifecycle=None)
         self._listings: dict[str | None, _Listing] = {}
         self.channels: set[Channel] = set()
 
@@ -44,7 +44,7 @@ class Catalog:
         self._listings.clear()
 
     def tools_of(self, principal: str | None) -> Steps[Mapping[str, Annotations]]:
-        now, listing = self._worker.scheduler.clock(), self._listings.get(principal)
+        now, listing = self._state.scheduler.clock(), self._listings.get(principal)
         if listing is None or (listing.expires <= now and listing.complete.is_set):
             if len(self._listings) >= _PRINCIPALS_KEPT:
                 self.forget()
@@ -76,12 +76,12 @@ class Catalog:
             params = {"_meta": meta, "cursor": page["nextCursor"]}
 
     def _ask(self, params: Json, principal: str | None) -> Steps[Json | None]:
-        scheduler = self._worker.scheduler
+        scheduler = self._state.scheduler
         exchange = Exchange(0, "POST", Headers({"accept": "application/json"}), scheduler)
         exchange.is_internal, exchange.principal, exchange.context = True, principal, copy_context()
         dispatcher = Replica(self._config, clock=scheduler.clock, principal=principal)
-        channel = Channel(self._worker, dispatcher, None, self._discard)
-        channel.hold()
+        channel = Channel(self._state, dispatcher, None, self._discard)
+        channel.retain()
         self.channels.add(channel)
         request = {"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": params}
         channel.receive(request, b"", exchange)

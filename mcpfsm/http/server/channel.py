@@ -37,7 +37,7 @@ class Tracer(Protocol):
 
 
 @define(eq=False)
-class Worker:
+class EndpointState:
     """What the parts of one endpoint share."""
 
     config: ServerConfig
@@ -74,9 +74,9 @@ class Delivery:
         self.event: Event = event
         self.channel, self.exchange = channel, exchange
         self.is_held = False
-        channel.hold()
+        channel.retain()
         if exchange is not None:
-            exchange.hold()
+            exchange.retain()
         self._handled: Signal | None = None
         if isinstance(event, _TRANSITIONS):
             # Its own, since a session can close while the host still works on its `Ready`.
@@ -99,7 +99,7 @@ class Delivery:
         Call it before the next tick, which takes any other delivery for done.
         """
         if not self.is_held:
-            if self not in self.channel.worker.delivered:
+            if self not in self.channel.endpoint_state.delivered:
                 raise RuntimeError("Hold a delivery before the next tick. This one is over.")
             self.is_held, self._is_released = True, False
 
@@ -118,14 +118,14 @@ class Delivery:
 
 
 class Channel:
-    """It lasts for as long as anything holds it, and then `on_unused` is called."""
+    """It lasts until each `retain` has had its `release`, and then `on_unused` is called."""
 
     #: A session's GET stream, which carries what belongs to no request.
     stream: Exchange | None = None
     #: Set once the host has dealt with the latest `Ready` or `Closed`.
     transition_handled: Signal | None = None
-    #: The host's own object for this channel, if it keeps one.
-    host: Any = None
+    #: What runs this channel's handlers, for a host that keeps such an object.
+    driver: Any = None
     has_delivered_request = False
     #: The session itself has been ended here, and not only this worker's copy of it.
     is_ended_here = False
@@ -133,25 +133,25 @@ class Channel:
 
     def __init__(
         self,
-        worker: Worker,
+        state: EndpointState,
         dispatcher: Replica,
         tracer: Tracer | None,
         on_unused: Callable[[Any], None],
     ) -> None:
-        self.worker, self.dispatcher, self.tracer = worker, dispatcher, tracer
-        self.holds = 0
+        self.endpoint_state, self.dispatcher, self.tracer = state, dispatcher, tracer
+        self.references = 0
         self._on_unused = on_unused
 
     @property
     def is_closed(self) -> bool:
         return self.dispatcher.state is ConnectionState.CLOSED
 
-    def hold(self) -> None:
-        self.holds += 1
+    def retain(self) -> None:
+        self.references += 1
 
     def release(self) -> None:
-        self.holds -= 1
-        if not self.holds:
+        self.references -= 1
+        if not self.references:
             self._on_unused(self)
 
     def receive(
@@ -175,7 +175,7 @@ class Channel:
             elif isinstance(event, Closed) and not self.is_ended_here:
                 continue
             about = about if isinstance(about, Exchange) else None
-            self.worker.deliveries.append(Delivery(event, self, about))
+            self.endpoint_state.deliveries.append(Delivery(event, self, about))
         self.flush()
 
     def flush(self) -> None:
@@ -190,9 +190,9 @@ class Channel:
                 exchange.put(data)
             if self.tracer and data and exchange is not None:
                 self.tracer.message(SERVER, data, exchange.number, False)
-        due = self.dispatcher.deadline if self.holds else None
+        due = self.dispatcher.deadline if self.references else None
         if due is not None or self._timer is not None:
-            self._arm(due)
+            self._set_timer(due)
 
     def announce(self, method: str, params: Json | None, principal: str | None) -> None:
         if principal is None or principal == self.dispatcher.session.principal:
@@ -231,15 +231,17 @@ class Channel:
             self.tracer = None
 
     def discard(self) -> None:
-        """Break the cycle through the host, so that it is freed without the collector's help."""
-        self.host = None
+        """Break the cycle through the driver, so that it is freed without the collector's help."""
+        self.driver = None
         if self._timer is not None:
-            self.worker.scheduler.cancel(self._timer)
+            self.endpoint_state.scheduler.cancel(self._timer)
 
-    def _arm(self, due: float | None) -> None:
+    def _set_timer(self, due: float | None) -> None:
         if self._timer is None or self._timer.due != due:
-            self.worker.scheduler.cancel(self._timer)
-            self._timer = None if due is None else self.worker.scheduler.call_at(due, self._tick)
+            self.endpoint_state.scheduler.cancel(self._timer)
+            self._timer = (
+                None if due is None else self.endpoint_state.scheduler.call_at(due, self._tick)
+            )
 
     def _tick(self) -> None:
         self._timer = None

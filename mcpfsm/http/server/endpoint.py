@@ -12,7 +12,7 @@ from ...core.wire import Limits, Malformed, decode
 from .. import rules
 from ..headers import SESSION_ID, VERSION, Headers
 from .budget import SMALL_BODY_BYTES, Budget
-from .channel import Channel, Delivery, Tracer, Worker
+from .channel import Channel, Delivery, EndpointState, Tracer
 from .exchange import Exchange
 from .live_session import LiveSession
 from .origins import AllowList
@@ -69,9 +69,11 @@ class Endpoint:
         self._allowed = AllowList(allowed_hosts, allowed_origins)
         self._scheduler = Scheduler(clock)
         self._budget = Budget("worker", max_bytes_in_flight)
-        self._worker = Worker(config, self._scheduler, self._budget, tracer_for, reports_closed)
-        self._sessions = Sessions(self._worker, idle_timeout, max_sessions, worker_name)
-        self._posts = Posts(self._worker, self._sessions, max_session_bytes)
+        self._state = EndpointState(
+            config, self._scheduler, self._budget, tracer_for, reports_closed
+        )
+        self._sessions = Sessions(self._state, idle_timeout, max_sessions, worker_name)
+        self._posts = Posts(self._state, self._sessions, max_session_bytes)
         self._session_versions = config.handshake_versions
         self._verbs = ("POST", "GET", "DELETE") if self._session_versions else ("POST",)
         self._opening_bytes = max(_OPENING_BODY_BYTES, 8 * max_session_bytes)
@@ -132,7 +134,7 @@ class Endpoint:
         check_announcement(self.config, method, params)
         if method == "notifications/tools/list_changed":
             self._posts.catalog.forget()
-        for channel in self._posts.lone:
+        for channel in self._posts.sessionless:
             channel.announce(method, params, principal)
         for session in self._sessions.live.values():
             if session.stream is not None:
@@ -142,23 +144,23 @@ class Endpoint:
 
     def tick(self) -> list[Delivery]:
         """Do the work that is due, and return the events that it led to."""
-        worker = self._worker
+        state = self._state
         while self._just_opened:
             if (exchange := self._just_opened.pop()).wants_body:
                 self._restart_body_timer(exchange)
-        if worker.delivered:
-            delivered, worker.delivered = worker.delivered, []
+        if state.delivered:
+            delivered, state.delivered = state.delivered, []
             for delivery in delivered:
                 if not delivery.is_held:
                     delivery._finish()
         self._scheduler.run()
-        worker.delivered, worker.deliveries = worker.deliveries, []
-        return [*worker.delivered]
+        state.delivered, state.deliveries = state.deliveries, []
+        return [*state.delivered]
 
     @property
     def deadline(self) -> float | None:
         """When to call `tick` next, by the injected clock. Any call can change it."""
-        if self._worker.delivered or self._worker.deliveries or self._just_opened:
+        if self._state.delivered or self._state.deliveries or self._just_opened:
             return self._scheduler.clock()
         return self._scheduler.deadline
 
@@ -166,10 +168,10 @@ class Endpoint:
 
     def shutdown(self) -> None:
         """Refuse new work with 503, end the streams, and give the rest `drain_timeout`."""
-        self._worker.is_draining = True
+        self._state.is_draining = True
         reason = "the server is shutting down"
         for channel in self.channels():
-            if channel in self._posts.lone:
+            if channel in self._posts.sessionless:
                 self._posts.stop(channel, reason)
             else:
                 channel.shutdown(reason)
@@ -181,7 +183,7 @@ class Endpoint:
 
     def close(self) -> None:
         """Once drained, end the sessions in memory. Each one's `Closed` comes from `tick`."""
-        self._worker.is_draining = True
+        self._state.is_draining = True
         self._sessions.expire_all()
 
     @property
@@ -193,7 +195,7 @@ class Endpoint:
 
     def channels(self) -> list[Channel]:
         sessions = {*self._sessions.live.values(), *self._sessions.closing}
-        return [*self._posts.lone, *self._posts.catalog.channels, *sessions]
+        return [*self._posts.sessionless, *self._posts.catalog.channels, *sessions]
 
     def live_session(self, session_id: str) -> LiveSession | None:
         """The session with that `Session.id`, while this worker has a request or stream of it."""
@@ -214,7 +216,7 @@ class Endpoint:
         self._sessions.receive_note(key, note)
 
     def on_changed(self, key: str) -> None:
-        self._sessions.note_change(key)
+        self._sessions.on_changed(key)
 
     def on_expired(self, key: str, snapshot: str) -> None:
         self._sessions.end(key, snapshot, "the session expired")
@@ -222,7 +224,7 @@ class Endpoint:
     def on_announcements_lost(self) -> None:
         """End every stream and listen, so that clients know that they may have missed some."""
         self._posts.catalog.forget()
-        for channel in list(self._posts.lone):
+        for channel in list(self._posts.sessionless):
             if channel.dispatcher.is_listening:
                 self._posts.stop(channel, "announcements were lost")
         for session in self._sessions.live.values():
@@ -289,7 +291,7 @@ class Endpoint:
     def _get(self, exchange: Exchange) -> Steps[None]:
         if not exchange.takes_stream:
             raise Refusal(rules.ACCEPT_HEADER, "A GET opens an event stream.")
-        self._worker.require_running()
+        self._state.require_running()
         session = yield from self._sessions.find(self._session_id(exchange), exchange.principal)
         try:
             if not exchange.dropped:
@@ -321,9 +323,9 @@ class Endpoint:
     def _refuse(self, exchange: Exchange, refusal: Refusal) -> None:
         if exchange.wants_body:
             exchange.abandon_body()
-        if self._worker.tracer_for:
+        if self._state.tracer_for:
             traced = refusal.for_trace(exchange.verb, exchange.headers)
-            self._worker.tracer_for(None).refusal(traced, exchange.number)
+            self._state.tracer_for(None).refusal(traced, exchange.number)
         request_id = exchange.request_id
         if request_id is None and exchange.verb == "POST":
             request_id = _request_id_in(exchange.body)

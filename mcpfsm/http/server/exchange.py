@@ -58,7 +58,7 @@ class Exchange:
     _unsent_bytes = 0
     _last_sent = 0.0
     _cost = 0
-    _holds = 1
+    _references = 1
 
     def __init__(self, number: int, verb: str, headers: Headers, scheduler: Scheduler) -> None:
         self.number = number
@@ -120,13 +120,13 @@ class Exchange:
         for budget in budgets:
             budget.spent += cost
 
-    def hold(self) -> None:
-        """Keep its cost counted until `release`. It is held once from the start."""
-        self._holds += 1
+    def retain(self) -> None:
+        """Keep its cost counted until `release`. It starts with one reference."""
+        self._references += 1
 
     def release(self) -> None:
-        self._holds -= 1
-        if not self._holds:
+        self._references -= 1
+        if not self._references:
             self.charge(0, ())
 
     # The reply.

@@ -18,7 +18,7 @@ from ...core.replica import Replica
 from ...core.snapshot import SnapshotError
 from .. import rules
 from .budget import Budget
-from .channel import Channel, Tracer, Worker
+from .channel import Channel, EndpointState, Tracer
 from .refusal import Refusal
 from .scheduler import Signal, Steps, logger
 
@@ -45,21 +45,21 @@ class LiveSession(Channel):
 
     def __init__(
         self,
-        worker: Worker,
+        state: EndpointState,
         replica: Replica,
         tracer: Tracer | None,
         on_unused: Callable[[Any], None],
         call_store: CallStore,
     ) -> None:
-        super().__init__(worker, replica, tracer, on_unused)
+        super().__init__(state, replica, tracer, on_unused)
         self.key = replica.session.id
-        self.budget = Budget("session", worker.budget.limit // _SHARE_OF_BUDGET)
+        self.budget = Budget("session", state.budget.limit // _SHARE_OF_BUDGET)
         self._call_store = call_store
-        self._confirmed = Signal()
-        self._last_turn: Signal | None = None
+        self._initialized = Signal()
+        self._last_store_call: Signal | None = None
         self._store_failures, self._store_failure = 0, ""
         self._loads_begun = self._newest_load = 0
-        self._is_saving_later = self._is_waiting = False
+        self._is_saving_later = self._awaits_client = False
 
     def require_known(self) -> None:
         if self.is_gone:
@@ -68,21 +68,25 @@ class LiveSession(Channel):
     def flush(self) -> None:
         super().flush()
         if self.dispatcher.state is ConnectionState.READY:
-            self._confirmed.set()
+            self._initialized.set()
         # Our own request can outlast the exchange that it went out on, and its answer needs us.
-        is_waiting = self.holds > 0 and self.dispatcher.deadline is not None
-        if is_waiting and not self._is_waiting:
-            self.hold()
-        elif self._is_waiting and not is_waiting:
-            self.worker.scheduler.call_later(0, self.release)
-        self._is_waiting = is_waiting
+        awaits_client = self.references > 0 and self.dispatcher.deadline is not None
+        if awaits_client and not self._awaits_client:
+            self.retain()
+        elif self._awaits_client and not awaits_client:
+            self.endpoint_state.scheduler.call_later(0, self.release)
+        self._awaits_client = awaits_client
 
     def release(self) -> None:
-        """What a hook or a notification's handler has changed has no request to store it."""
+        """Store any unsaved change first, and keep the reference until that is done.
+
+        A request stores its changes before it is answered. A hook or a notification's handler has
+        no answer, so its changes are stored here, when its work ends.
+        """
         is_in_hooks = self.transition_handled is not None and not self.transition_handled.is_set
         if not (self._is_saving_later or is_in_hooks) and self.has_unsaved_changes:
             self._is_saving_later = True
-            self.worker.scheduler.start(self._save_later())  # It takes over this hold.
+            self.endpoint_state.scheduler.start(self._save_later())  # It releases in our place.
         else:
             super().release()
 
@@ -107,15 +111,15 @@ class LiveSession(Channel):
                 self._adopt((yield from self._call_store("load", self.key)))
                 self._newest_load = self._loads_begun
 
-        return self._in_turn(load())
+        return self._serialized(load())
 
     def refresh_soon(self) -> None:
         def steps() -> Steps[None]:
             yield from self._keep_trying(self.refresh)
             self.release()
 
-        self.hold()
-        self.worker.scheduler.start(steps())
+        self.retain()
+        self.endpoint_state.scheduler.start(steps())
 
     def save(self) -> Steps[None]:
         """Store what has changed, on top of whatever other workers have stored meanwhile."""
@@ -129,16 +133,16 @@ class LiveSession(Channel):
                     return  # What has changed since is for whoever changed it to store.
                 self._adopt(stored)
 
-        return self._in_turn(swap())
+        return self._serialized(swap())
 
     def delete(self) -> Steps[str | None]:
         """Take it out of the store. Only one of those who try at once gets the last snapshot."""
-        return self._in_turn(self._call_store("delete", self.key))
+        return self._serialized(self._call_store("delete", self.key))
 
     def forget(self) -> None:
         """The session has ended elsewhere, or never existed, so no callback runs here."""
         self.is_gone = True
-        self._confirmed.set()
+        self._initialized.set()
         self.shutdown("the session has ended", drain=0)
 
     def catch_up(self, snapshot: str) -> None:
@@ -156,23 +160,23 @@ class LiveSession(Channel):
         if self.dispatcher.stored is not None:
             self.end_trace()
 
-    def _in_turn(self, steps: Steps[T]) -> Steps[T]:
-        """One at a time, or an old snapshot could be taken in after a newer one."""
-        previous, failures = self._last_turn, self._store_failures
-        self._last_turn = turn = Signal()
+    def _serialized(self, steps: Steps[T]) -> Steps[T]:
+        """One store call at a time, or an old snapshot could be taken in after a newer one."""
+        previous, failures = self._last_store_call, self._store_failures
+        self._last_store_call = done = Signal()
         try:
             if previous is not None and not previous.is_set:
                 yield previous
-                if (
-                    self._store_failures > failures
-                ):  # Or each in the queue would wait as long again.
+                # The store has failed a call ahead of this one. Fail too, or the last in the queue
+                # would wait for the timeouts of all the others, one after another.
+                if self._store_failures > failures:
                     raise Refusal(rules.STORE, self._store_failure)
             return (yield from steps)
         except Refusal as refusal:
             self._store_failures, self._store_failure = self._store_failures + 1, refusal.cause
             raise
         finally:
-            turn.set()
+            done.set()
 
     def _save_later(self) -> Steps[None]:
         is_saved = yield from self._keep_trying(self.save)
@@ -188,21 +192,21 @@ class LiveSession(Channel):
             with suppress(Refusal):
                 yield from attempt()
                 return True
-            if self.worker.is_draining:
+            if self.endpoint_state.is_draining:
                 break
-            yield from self.worker.scheduler.wait(_RETRY_SECONDS)
+            yield from self.endpoint_state.scheduler.wait(_RETRY_SECONDS)
         return False
 
     # The end of the handshake.
 
-    def await_confirmation(self, message: Message) -> Steps[None]:
+    def wait_for_initialized(self, message: Message) -> Steps[None]:
         """If `message` overtook `notifications/initialized`, give that a moment to arrive."""
         if self.dispatcher.is_early(message):
-            yield from self.worker.scheduler.wait(OVERTAKING_SECONDS, self._confirmed)
+            yield from self.endpoint_state.scheduler.wait(OVERTAKING_SECONDS, self._initialized)
             yield from self.refresh()
-            yield from self._await_claimant()
+            yield from self._wait_for_claimant()
 
-    def claim_confirmation(self, name: str) -> Steps[None]:
+    def claim_ready_transition(self, name: str) -> Steps[None]:
         """Make sure that no other worker is taking the session to READY, and running callbacks.
 
         A client that sends `notifications/initialized` again can reach two workers at once. So a
@@ -212,9 +216,9 @@ class LiveSession(Channel):
         replica = self.dispatcher
         while replica.state is ConnectionState.INITIALIZING and replica.claimant != name:
             claimant = replica.claimant
-            yield from self._await_claimant()
+            yield from self._wait_for_claimant()
             if replica.claimant == claimant:
-                yield from self._in_turn(self._claim(name, claimant))
+                yield from self._serialized(self._claim(name, claimant))
 
     def _claim(self, name: str, instead_of: str | None) -> Steps[None]:
         replica = self.dispatcher
@@ -222,9 +226,9 @@ class LiveSession(Channel):
             claimed = replica.stored_with_claimant(name)
             self._adopt((yield from self._call_store("swap", self.key, replica.stored, claimed)))
 
-    def _await_claimant(self) -> Steps[None]:
+    def _wait_for_claimant(self) -> Steps[None]:
         if self.dispatcher.claimant and self.dispatcher.state is ConnectionState.INITIALIZING:
-            yield from self.worker.scheduler.wait(CLAIM_SECONDS, self._confirmed)
+            yield from self.endpoint_state.scheduler.wait(CLAIM_SECONDS, self._initialized)
             yield from self.refresh()
 
 

@@ -25,7 +25,7 @@ from ..headers import SESSION_ID, VERSION
 from ..statuses import status_of
 from .budget import cost_of
 from .catalog import Catalog
-from .channel import Channel, Worker
+from .channel import Channel, EndpointState
 from .exchange import Exchange
 from .live_session import LiveSession
 from .refusal import Refusal, error_body
@@ -49,18 +49,18 @@ _CHANGE_THE_SESSION = (
 class Posts:
     """`serve` finishes its exchange, or raises a `Refusal` for the caller to send."""
 
-    def __init__(self, worker: Worker, sessions: Sessions, session_bytes: int) -> None:
-        self._worker, self._config = worker, worker.config
+    def __init__(self, state: EndpointState, sessions: Sessions, session_bytes: int) -> None:
+        self._state, self._config = state, state.config
         self._sessions, self._session_bytes = sessions, session_bytes
-        self._session_versions = worker.config.handshake_versions
-        self.catalog = Catalog(worker)
+        self._session_versions = state.config.handshake_versions
+        self.catalog = Catalog(state)
         # A message with no session means the same to every new dispatcher, so this one reads them
         # all, and a request that its headers rule out costs none of its own.
-        self._reader = ServerDispatcher(worker.config)
+        self._reader = ServerDispatcher(state.config)
         #: The channels that serve one exchange each, with no session, and their exchanges.
-        self.lone: dict[Channel, Exchange] = {}
-        #: Those whose exchange is over while the host still works on their message.
-        self._lingering: set[Channel] = set()
+        self.sessionless: dict[Channel, Exchange] = {}
+        #: Those whose reply is complete while the host still works on their message.
+        self._outlasting_reply: set[Channel] = set()
 
     def serve(self, exchange: Exchange) -> Steps[None]:
         session_id = exchange.session_id if self._session_versions else None
@@ -75,7 +75,7 @@ class Posts:
                 yield from self._initialize(exchange, message, version)
             else:
                 self._check_sessionless(message, version)
-                yield from self._serve_alone(exchange, message, version == MODERN)
+                yield from self._serve_sessionless(exchange, message, version == MODERN)
             return
         # The session comes first, so that no body is parsed for one that does not exist.
         session = yield from self._sessions.find(session_id, exchange.principal)
@@ -108,7 +108,7 @@ class Posts:
     # With no session: 2026-07-28, and whatever a new dispatcher refuses.
 
     def _serve_modern(self, exchange: Exchange, message: Message) -> Steps[None]:
-        self._admit(exchange)
+        self._charge_budgets(exchange)
         # A server without that revision must not use its error codes, or clients do not fall back.
         if MODERN in self._config.versions:
             method, params = message.method, message.body
@@ -120,7 +120,7 @@ class Posts:
                 if annotations := tools.get(name):
                     _check_headers(exchange, mirror.mirrored(method, params, annotations))
         if not exchange.dropped:
-            yield from self._serve_alone(exchange, message, True)
+            yield from self._serve_sessionless(exchange, message, True)
 
     def _check_sessionless(self, message: Message, version: str | None) -> None:
         """Refuse what is of neither era, unless the dispatcher has an error of its own for it."""
@@ -130,8 +130,8 @@ class Posts:
             raise Refusal(rules.HEADER_MATCH, f"Header mismatch: {VERSION} is missing.")
         if version is not None and version not in self._config.versions:
             raise self._unsupported(version)
-        would_pass = message.kind is not Kind.REQUEST or message.method == "ping"
-        if self._session_versions and version != MODERN and would_pass:
+        needs_session = message.kind is not Kind.REQUEST or message.method == "ping"
+        if self._session_versions and version != MODERN and needs_session:
             raise session_required()
 
     def _unsupported(self, version: str) -> Refusal:
@@ -142,22 +142,22 @@ class Posts:
         data = {"supported": [MODERN], "requested": version[:80]}
         return Refusal(rules.VERSION_HEADER, cause, code=UNSUPPORTED_VERSION, data=data)
 
-    def _serve_alone(self, exchange: Exchange, message: Message, modern: bool) -> Steps[None]:
-        worker = self._worker
+    def _serve_sessionless(self, exchange: Exchange, message: Message, modern: bool) -> Steps[None]:
+        state = self._state
         if message.kind is not _MODERN_REQUEST:
-            self._admit(exchange)
-        worker.require_running()
-        if len(self._lingering) >= self._config.limits.in_flight:
+            self._charge_budgets(exchange)
+        state.require_running()
+        if len(self._outlasting_reply) >= self._config.limits.in_flight:
             raise Refusal(rules.BUSY, "Too many handlers are still running.")
         dispatcher = Replica(
-            self._config, clock=worker.scheduler.clock, principal=exchange.principal
+            self._config, clock=state.scheduler.clock, principal=exchange.principal
         )
-        tracer = worker.tracer_for and worker.tracer_for(f"exchange-{exchange.number}")
+        tracer = state.tracer_for and state.tracer_for(f"exchange-{exchange.number}")
         if tracer:
             tracer.open()
-        channel = Channel(worker, dispatcher, tracer or None, self._dismiss)
-        channel.hold()
-        self.lone[channel] = exchange
+        channel = Channel(state, dispatcher, tracer or None, self._end_sessionless)
+        channel.retain()
+        self.sessionless[channel] = exchange
         try:
             channel.receive(message, exchange.take_body(), exchange, modern)
             if message.kind is _MODERN_REQUEST:
@@ -166,26 +166,26 @@ class Posts:
             _finish(exchange, message)
         finally:
             channel.end_trace()
-            self._lingering.add(channel)
+            self._outlasting_reply.add(channel)
             channel.release()
 
     def stop(self, channel: Channel, reason: str) -> None:
-        """Let a lone request drain. Its session is in no store, so it ends with the request."""
+        """Let a sessionless request drain. Its `Session` is in no store, and ends with it."""
         if channel.has_delivered_request:
-            channel.end(reason, self.lone[channel], drain=None)
+            channel.end(reason, self.sessionless[channel], drain=None)
         else:
             channel.shutdown(reason)
 
-    def _dismiss(self, channel: Channel) -> None:
+    def _end_sessionless(self, channel: Channel) -> None:
         """A session that a handler has seen is closed, so that what it took can be released."""
         is_unclosed = channel.has_delivered_request and not channel.is_ended_here
-        if is_unclosed and self._worker.is_closing_observed:
-            channel.hold()
-            channel.end("the request is over", self.lone[channel])
+        if is_unclosed and self._state.is_closing_observed:
+            channel.retain()
+            channel.end("the request is over", self.sessionless[channel])
             channel.release()
         else:
-            del self.lone[channel]
-            self._lingering.discard(channel)
+            del self.sessionless[channel]
+            self._outlasting_reply.discard(channel)
             channel.discard()
 
     # In a session.
@@ -195,8 +195,8 @@ class Posts:
         # exists or may come to exist passes, and a newer client gets our counter-offer.
         if version is not None and (not _DATE.fullmatch(version) or never_published(version)):
             raise self._unsupported(version)
-        self._worker.require_running()
-        self._admit(exchange)
+        self._state.require_running()
+        self._charge_budgets(exchange)
         self._require_session_room(_stored_size(message.body))
         session_id, session = self._sessions.begin(exchange.principal)
         headers = []
@@ -204,7 +204,7 @@ class Posts:
             exchange.may_stream = False  # The headers have to wait for the session's id.
             session.receive(message, exchange.take_body(), exchange)
             if session.dispatcher.state is ConnectionState.INITIALIZING:
-                yield from self._sessions.admit(session)
+                yield from self._sessions.add_to_store(session)
                 headers.append((SESSION_ID.lower(), session_id))
         finally:
             if not headers:
@@ -217,17 +217,17 @@ class Posts:
     def _serve_in(self, session: LiveSession, exchange: Exchange, message: Message) -> Steps[None]:
         parts = _parts_of(message)
         if message.kind not in ABOUT_A_REQUEST:  # The work in flight may need these to finish.
-            self._worker.require_running()
-            self._admit(exchange, session)
-            yield from session.await_confirmation(message)
+            self._state.require_running()
+            self._charge_budgets(exchange, session)
+            yield from session.wait_for_initialized(message)
             if self._sessions.is_shared and any(m == "notifications/initialized" for m, _ in parts):
-                yield from session.claim_confirmation(self._sessions.name)
+                yield from session.claim_ready_transition(self._sessions.name)
             session.require_known()
-            self._worker.require_running()
+            self._state.require_running()
         growth = sum(_stored_size(p.get("uri")) for m, p in parts if m == "resources/subscribe")
         if growth:
-            held = session.dispatcher.client_bytes() + session.reserved_bytes
-            self._require_session_room(held + growth)
+            kept = session.dispatcher.client_bytes() + session.reserved_bytes
+            self._require_session_room(kept + growth)
         session.reserved_bytes += growth
         try:
             if not (yield from self._sessions.forward(session, message, exchange.body)):
@@ -253,9 +253,9 @@ class Posts:
         if expects_answer and message.malformed is None and not session.is_closed:
             yield exchange.answered
 
-    def _admit(self, exchange: Exchange, session: LiveSession | None = None) -> None:
+    def _charge_budgets(self, exchange: Exchange, session: LiveSession | None = None) -> None:
         """Count a request that starts work against the budgets, if they have room for it."""
-        budget, size = self._worker.budget, exchange.body_bytes
+        budget, size = self._state.budget, exchange.body_bytes
         budget.require_room(size, own_share=size)
         if session is None:
             exchange.charge(cost_of(exchange.body), (budget,))

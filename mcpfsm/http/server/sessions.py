@@ -12,7 +12,7 @@ from ...core.snapshot import SnapshotError
 from ...core.vocabulary import is_id
 from ...core.wire import encode_received
 from .. import rules
-from .channel import Tracer, Worker
+from .channel import EndpointState, Tracer
 from .exchange import Exchange
 from .live_session import LiveSession, no_such_session
 from .refusal import Refusal
@@ -31,18 +31,18 @@ class Sessions:
     """`worker_name` is this worker's name in a shared store. With none, the store is in memory."""
 
     def __init__(
-        self, worker: Worker, idle_timeout: float, capacity: int, worker_name: str | None
+        self, state: EndpointState, idle_timeout: float, capacity: int, worker_name: str | None
     ) -> None:
-        self._worker, self._scheduler = worker, worker.scheduler
+        self._state, self._scheduler = state, state.scheduler
         self.live: dict[str, LiveSession] = {}
         #: For the host to make on the shared store.
         self.calls: list[StoreCall] = []
         self.is_shared = worker_name is not None
         self.name = worker_name or secrets.token_hex(4)
-        self._memory = MemoryStore(idle_timeout, capacity, worker.scheduler.clock)
+        self._memory = MemoryStore(idle_timeout, capacity, state.scheduler.clock)
         # A client's answer finds its worker and its request by id, so no two may be the same.
         self._ids = map(f"{self.name}-{{}}".format, count(1))
-        self._visits = count(1)
+        self._trace_numbers = count(1)
         #: Sessions that have ended, and that the host is still closing.
         self.closing: set[LiveSession] = set()
         self._expiry: Timer | None = None
@@ -50,14 +50,14 @@ class Sessions:
     # Opening and finding.
 
     def begin(self, principal: str | None) -> tuple[str, LiveSession]:
-        """A new id, and a held session for it that is in no store until it is `admit`ted."""
+        """A new id, and a retained session for it, which is in no store until `add_to_store`."""
         session_id = secrets.token_urlsafe(24)
-        session = self._hold(session_id, principal)
+        session = self._retain(session_id, principal)
         if session.tracer and not self.is_shared:
             session.tracer.open()
         return session_id, session
 
-    def admit(self, session: LiveSession) -> Steps[None]:
+    def add_to_store(self, session: LiveSession) -> Steps[None]:
         snapshot = session.dispatcher.unsaved()
         assert snapshot is not None
         self._expire()
@@ -67,9 +67,9 @@ class Sessions:
         session.dispatcher.mark_stored(snapshot)
 
     def find(self, session_id: str, principal: str | None) -> Steps[LiveSession]:
-        """The session, up to date and held until its `release`."""
+        """The session, up to date and retained until its `release`."""
         # It is live before it is loaded, so that no note about it can fall in between.
-        session = self._hold(session_id, principal)
+        session = self._retain(session_id, principal)
         try:
             yield from session.refresh()
             session.require_known()
@@ -78,37 +78,38 @@ class Sessions:
             raise
         return session
 
-    def _hold(self, session_id: str, principal: str | None) -> LiveSession:
-        # Another principal's id finds nothing, and neither the store nor a trace has a usable id.
-        # Stored sessions are found by this, so it can never change.
+    def _retain(self, session_id: str, principal: str | None) -> LiveSession:
+        # The key is a hash of the principal and the id. So another principal finds nothing with
+        # this id, and whoever reads the store or a trace cannot get the id from it. Changing the
+        # formula would lose every stored session.
         named = ascii((principal, session_id.encode("latin-1", "replace")))
         key = hashlib.sha256(named.encode()).hexdigest()[:32]
         session = self.live.get(key)
         if session is None:
             session = self.live[key] = self._new_session(key, principal)
-        session.hold()
+        session.retain()
         return session
 
     def _new_session(self, key: str, principal: str | None) -> LiveSession:
-        worker = self._worker
+        state = self._state
         replica = Replica(
-            worker.config,
+            state.config,
             clock=self._scheduler.clock,
             ids=self._ids,
             principal=principal,
             session_id=key,
         )
-        return LiveSession(worker, replica, self._tracer_for(key), self._park, self._call_store)
+        return LiveSession(state, replica, self._tracer_for(key), self._on_unused, self._call_store)
 
     def _tracer_for(self, key: str) -> Tracer | None:
-        if self._worker.tracer_for is None:
+        if self._state.tracer_for is None:
             return None
         # With other workers about, we see pieces of a session, each of which begins midway.
-        visit = f"-{next(self._visits)}" if self.is_shared else ""
-        return self._worker.tracer_for(f"session-{key[:12]}{visit}")
+        number = f"-{next(self._trace_numbers)}" if self.is_shared else ""
+        return self._state.tracer_for(f"session-{key[:12]}{number}")
 
-    def _park(self, session: LiveSession) -> None:
-        """The last holder leaves no dispatcher behind, and the session's idle time begins."""
+    def _on_unused(self, session: LiveSession) -> None:
+        """Drop the dispatcher of a session that has no work left. Its idle time begins."""
         session.discard()
         if self.live.get(session.key) is session:
             del self.live[session.key]
@@ -116,7 +117,7 @@ class Sessions:
                 self.calls.append(StoreCall("release", (session.key,)))
             else:
                 self._memory.release(session.key)
-        self._note_closed(session)
+        self._on_closed(session)
 
     def _call_store(self, operation: Operation, *arguments: Any) -> Steps[Any]:
         if not self.is_shared:
@@ -135,13 +136,13 @@ class Sessions:
         if not self.is_shared:
             return False
         parts = [(message, body)]
-        if message.members and len(message.members) <= self._worker.config.limits.in_flight:
+        if message.members and len(message.members) <= self._state.config.limits.in_flight:
             parts = [(session.dispatcher.parse(each), each) for each in message.members]
         for part, form in parts:
-            if _is_stray(part):
+            if _is_for_another_worker(part):
                 note = _MESSAGE + (form if part is message else encode_received(form))
                 yield from self._call_store("send", session.key, note, _worker_named_by(part))
-        return _is_stray(message)
+        return _is_for_another_worker(message)
 
     def open_stream(self, session: LiveSession, exchange: Exchange) -> Steps[None]:
         """A message goes on one stream only, so a new stream replaces the old, on any worker."""
@@ -150,7 +151,7 @@ class Sessions:
         session.end_stream()
         session.stream = exchange
         exchange.begin_stream()
-        if session.is_closed or self._worker.is_draining:
+        if session.is_closed or self._state.is_draining:
             session.end_stream()
 
     def receive_note(self, key: str, note: bytes) -> None:
@@ -159,10 +160,10 @@ class Sessions:
             session.end_stream()
         elif session is not None and tag == _MESSAGE:
             message = session.dispatcher.parse(body)
-            if message.kind in ABOUT_A_REQUEST and not _is_stray(message):
+            if message.kind in ABOUT_A_REQUEST and not _is_for_another_worker(message):
                 session.receive(message, body, None)
 
-    def note_change(self, key: str) -> None:
+    def on_changed(self, key: str) -> None:
         if session := self.live.get(key):
             session.refresh_soon()
 
@@ -181,7 +182,7 @@ class Sessions:
         """End a session from our side. Its client's next request gets 404."""
         if self.live.get(session.key) is not session:
             return
-        session.hold()
+        session.retain()
         try:
             if (snapshot := (yield from session.delete())) is not None:
                 self.end(session.key, snapshot, reason)
@@ -197,10 +198,10 @@ class Sessions:
         if session is None or session.is_gone or session.dispatcher.state not in _OPEN:
             if session is not None:
                 session.forget()
-            if not (self._worker.is_closing_observed or self._worker.tracer_for):
+            if not (self._state.is_closing_observed or self._state.tracer_for):
                 return None
             session = self._new_session(key, None)  # The snapshot names its principal.
-        session.hold()
+        session.retain()
         self.closing.add(session)
         try:
             session.catch_up(snapshot)
@@ -210,14 +211,14 @@ class Sessions:
         session.forget()
         session.end_trace()
         if session.transition_handled is not None:
-            # Other work, such as a task, may hold it for much longer than its closing takes.
-            session.transition_handled.listeners.append(lambda: self._note_closed(session))
+            # Other work, such as a task, may retain it for much longer than its closing takes.
+            session.transition_handled.listeners.append(lambda: self._on_closed(session))
         session.release()
         return session
 
-    def _note_closed(self, session: LiveSession) -> None:
+    def _on_closed(self, session: LiveSession) -> None:
         self.closing.discard(session)
-        self._arm_expiry()
+        self._set_expiry_timer()
 
     def expire_all(self) -> None:
         """Sessions in memory end with their worker."""
@@ -229,12 +230,12 @@ class Sessions:
         return len(self._memory)
 
     def _expire(self) -> None:
-        reason = "the server stopped" if self._worker.is_draining else "the session expired"
+        reason = "the server stopped" if self._state.is_draining else "the session expired"
         while len(self.closing) < _CLOSING_AT_ONCE and (expired := self._memory.take_expired()):
             self.end(*expired, reason)
-        self._arm_expiry()
+        self._set_expiry_timer()
 
-    def _arm_expiry(self) -> None:
+    def _set_expiry_timer(self) -> None:
         """A timer that goes off early only sets the next, so requests need not move it."""
         due, timer = self._memory.next_expiry, self._expiry
         if due is None or len(self.closing) >= _CLOSING_AT_ONCE:
@@ -244,7 +245,7 @@ class Sessions:
             self._expiry = self._scheduler.call_at(due, self._expire)
 
 
-def _is_stray(message: Message) -> bool:
+def _is_for_another_worker(message: Message) -> bool:
     """Whether `message` answers, cancels or reports on a request that is not in flight here."""
     return message.kind in ABOUT_A_REQUEST and message.request is None
 

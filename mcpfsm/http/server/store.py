@@ -3,14 +3,14 @@
 A store has these operations, and each is atomic:
 
     create(key, snapshot)          add a session, unless the store is full
-    load(key)                      its snapshot, or None. This worker now holds it
+    load(key)                      its snapshot, or None. This worker now has it in use
     release(key)                   this worker has no more work for it
     swap(key, expected, snapshot)  write if `expected` is still there; return what is there after
     delete(key)                    remove it, and return its snapshot to one caller only
-    send(key, note, to)            store a note for the other workers that hold it, or for one
+    send(key, note, to)            store a note for the other workers that use it, or for one
 
-A session expires once nobody has held it for the idle timeout. The store in memory is called
-directly. One that workers share takes I/O, so the endpoint hands its host a `StoreCall` to make.
+A session expires once no worker has had it in use for the idle timeout. The store in memory is
+called directly. One that workers share takes I/O, so the endpoint hands its host a `StoreCall`.
 """
 
 from collections import OrderedDict
@@ -49,12 +49,12 @@ class MemoryStore:
 
     def __init__(self, idle_timeout: float, capacity: int, clock: Callable[[], float]) -> None:
         self._idle_timeout, self._capacity, self._clock = idle_timeout, capacity, clock
-        self._held: dict[str, str] = {}
+        self._in_use: dict[str, str] = {}
         #: The time at which each expires, and its snapshot. The soonest comes first.
         self._idle: OrderedDict[str, tuple[float, str]] = OrderedDict()
 
     def __len__(self) -> int:
-        return len(self._held) + len(self._idle)
+        return len(self._in_use) + len(self._idle)
 
     @property
     def next_expiry(self) -> float | None:
@@ -68,21 +68,21 @@ class MemoryStore:
 
     def load(self, key: str) -> str | None:
         if key in self._idle and self._idle[key][0] > self._clock():
-            self._held[key] = self._idle.pop(key)[1]
-        return self._held.get(key)
+            self._in_use[key] = self._idle.pop(key)[1]
+        return self._in_use.get(key)
 
     def release(self, key: str) -> None:
-        if key in self._held:
-            self._idle[key] = self._clock() + self._idle_timeout, self._held.pop(key)
+        if key in self._in_use:
+            self._idle[key] = self._clock() + self._idle_timeout, self._in_use.pop(key)
 
     def swap(self, key: str, expected: str, snapshot: str) -> str | None:
         if self.load(key) == expected:
-            self._held[key] = snapshot
-        return self._held.get(key)
+            self._in_use[key] = snapshot
+        return self._in_use.get(key)
 
     def delete(self, key: str) -> str | None:
         self.load(key)
-        return self._held.pop(key, None)
+        return self._in_use.pop(key, None)
 
     def take_expired(self) -> tuple[str, str] | None:
         """Remove a session that has expired, and return its key and snapshot."""
@@ -93,6 +93,6 @@ class MemoryStore:
         return key, snapshot
 
     def expire_all(self) -> None:
-        snapshots = {key: snapshot for key, (_, snapshot) in self._idle.items()} | self._held
-        now, self._held = self._clock(), {}
+        snapshots = {key: snapshot for key, (_, snapshot) in self._idle.items()} | self._in_use
+        now, self._in_use = self._clock(), {}
         self._idle = OrderedDict((key, (now, snapshot)) for key, snapshot in snapshots.items())

@@ -25,7 +25,7 @@ logger = logging.getLogger("mcpfsm")
 Argument: TypeAlias = bytes | str | int
 _Pending: TypeAlias = tuple[tuple[Argument, ...], asyncio.Future[Any]]
 
-#: How long a chore waits after a failure, before it tries again.
+#: How long background work waits after a failure, before it tries again.
 RETRY_SECONDS = 0.2
 _TIMEOUT_SECONDS = 2.0
 _TIMEOUT_STEPS = 20

@@ -36,10 +36,10 @@ class Reader:
         connection: Connection,
         prefix: str,
         worker: str,
-        held: Collection[str],
+        leased: Collection[str],
         listener: Listener,
     ) -> None:
-        self._connection, self._held, self._listener = connection, held, listener
+        self._connection, self._leased, self._listener = connection, leased, listener
         self._worker = worker.encode()
         self._inbox = f"{prefix}inbox:{worker}".encode()
         self._announcements = f"{prefix}announcements".encode()
@@ -77,7 +77,7 @@ class Reader:
             tell(self._listener.on_announcements_lost)
         self._epoch, self._newest = epoch, newest
         if missed_changes or was_cut_off or has_lost_data:
-            for key in list(self._held):
+            for key in list(self._leased):
                 tell(self._listener.on_changed, key)
 
     async def _read(self) -> None:

@@ -13,7 +13,7 @@ from .announcer import Announcer
 from .connection import Connection, Health
 from .reader import BLOCK_SECONDS, Reader, tell
 
-#: A client's requests come in runs, and a session stays held through the pauses of one.
+#: A client's requests come in runs, and a lease is kept through the pauses of one.
 _RELEASE_DELAY_SECONDS = 0.05
 _LONGEST_RENEWAL_SECONDS = 60
 _LONGEST_COLLECTION_SECONDS = 5
@@ -28,9 +28,10 @@ _WORKER_NAME = re.compile(f"[0-9a-f]{{{2 * _NAME_BYTES}}}")
 class RedisStore:
     """Servers with different names can share one Redis without meeting.
 
-    A worker holds a session from `load` to `release`, and Redis lists the holders. A note is
-    stored for them alone, and stays until they have read it. A hold is a lease that the worker
-    keeps renewing, so the sessions of a worker that has died expire like any other.
+    A worker has a lease on a session from `load` to `release`, and Redis lists the holders of
+    these. A note is stored for them alone, or for the one worker that it names, and stays until it
+    has been read. The worker keeps renewing its leases, so the sessions of a worker that has died
+    expire like any other.
 
     A call that fails raises `ConnectionError`, and may be made again.
     """
@@ -45,7 +46,7 @@ class RedisStore:
         # A blocking read would hold up every command behind it.
         self._reads = Connection(url, arguments, health, BLOCK_SECONDS + _READ_SECONDS)
         self._announcer = Announcer(self._commands)
-        self._held: set[str] = set()
+        self._leased: set[str] = set()
         #: Released here, but Redis has not been told yet.
         self._released: set[str] = set()
         self._release_timer: asyncio.TimerHandle | None = None
@@ -55,13 +56,13 @@ class RedisStore:
         return bool(await self._commands.run("create", key, snapshot, self._capacity))
 
     async def load(self, key: str) -> str | None:
-        self._held.add(key)
+        self._leased.add(key)
         self._released.discard(key)
         return _text(await self._commands.run("load", key))
 
     def release(self, key: str) -> None:
-        if key in self._held:
-            self._held.remove(key)
+        if key in self._leased:
+            self._leased.remove(key)
             self._released.add(key)
             if self._release_timer is None:
                 loop = asyncio.get_running_loop()
@@ -85,12 +86,12 @@ class RedisStore:
         self._announcer.add(method, params, principal)
 
     async def run(self, listener: Listener) -> None:
-        reader = Reader(self._reads, self._prefix, self.worker, self._held, listener)
+        reader = Reader(self._reads, self._prefix, self.worker, self._leased, listener)
         try:
-            async with asyncio.TaskGroup() as chores:
-                chores.create_task(reader.run())
-                chores.create_task(self._renew_holds(listener))
-                chores.create_task(self._collect_expired(listener))
+            async with asyncio.TaskGroup() as group:
+                group.create_task(reader.run())
+                group.create_task(self._renew_leases(listener))
+                group.create_task(self._collect_expired(listener))
         finally:
             await self._close()
 
@@ -110,10 +111,10 @@ class RedisStore:
         replies = [self._commands.run("release", key) for key in keys]
         return asyncio.gather(*replies, return_exceptions=True)
 
-    async def _renew_holds(self, listener: Listener) -> None:
+    async def _renew_leases(self, listener: Listener) -> None:
         while True:
             await asyncio.sleep(min(self._idle_timeout / 4, _LONGEST_RENEWAL_SECONDS))
-            replies = {key: self._commands.run("renew", key) for key in self._held}
+            replies = {key: self._commands.run("renew", key) for key in self._leased}
             outcomes = await asyncio.gather(*replies.values(), return_exceptions=True)
             for key, outcome in zip(replies, outcomes, strict=True):
                 if outcome is None:

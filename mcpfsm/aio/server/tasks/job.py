@@ -93,7 +93,7 @@ class Job:
             if not self._created.done():
                 result, error = self._handler.result()
                 if result is None or self._call.version == MODERN:
-                    return unwrap(Reply(result, error))
+                    return result_or_raise(Reply(result, error))
                 await self._create()  # Middleware has the result, but the client asked for a task.
             return creation_result(self._created.result())
         except asyncio.CancelledError:
@@ -176,8 +176,8 @@ class Job:
         try:
             # A handler keeps its params after the transport has let go, and may outlive its task.
             self._bytes = len(encode_received(call._request.params))
-            held = sum(job._bytes for job in self._jobs)
-            has_room = len(self._jobs) < options.max_tasks and held < MEMORY_BYTES
+            in_use = sum(job._bytes for job in self._jobs)
+            has_room = len(self._jobs) < options.max_tasks and in_use < MEMORY_BYTES
             is_created = has_room and await self._keeper.create(task, owner_of(call))
         except ConnectionError as error:
             raise RpcError(INTERNAL_ERROR, str(error)) from error
@@ -210,7 +210,7 @@ class Job:
     async def _supervise(self) -> None:
         keeper, task_id = self._keeper, self._task.id
         # In 2025-11-25 the task goes on reporting to the session that began it.
-        release = None if self._call.version == MODERN else self._call._driver.hold()
+        release = None if self._call.version == MODERN else self._call._driver.keep_session_live()
         keeper.leased.add(task_id)
         try:
             await self._is_answered.wait()
@@ -306,7 +306,7 @@ class Job:
             driver.wake()
 
 
-def unwrap(reply: Reply) -> Json:
+def result_or_raise(reply: Reply) -> Json:
     if reply.error is not None:
         raise RpcError(**reply.error)
     return reply.result  # type: ignore[return-value]

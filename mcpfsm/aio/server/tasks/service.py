@@ -15,7 +15,7 @@ from ....core.vocabulary import INTERNAL_ERROR, INVALID_PARAMS, TASKS_VERSION, J
 from ...driver import CANCEL_GRACE, logger
 from ...errors import ConnectionClosed, RpcError
 from ..call import Call, Handler
-from .job import Job, error_of, owner_of, require_storable, store_outcome, unwrap
+from .job import Job, error_of, owner_of, require_storable, result_or_raise, store_outcome
 from .keeper import POLL_SECONDS, TaskKeeper, is_task_id, seconds_left, wait_for_change
 from .options import TaskOptions
 from .store import MemoryTaskStore, NoRoom, TaskStore
@@ -79,10 +79,10 @@ class TaskService:
         require_storable(reply)
         return is_task_id(task_id) and await store_outcome(self._keeper, task_id, reply)
 
-    async def stop(self, patience: float) -> None:
+    async def stop(self, timeout: float) -> None:
         """Fail the tasks that still run. It is worth waiting only if another worker can answer."""
         if self._jobs and self._keeper.store.is_shared:
-            await asyncio.wait([job.supervisor for job in self._jobs], timeout=patience)
+            await asyncio.wait([job.supervisor for job in self._jobs], timeout=timeout)
         await asyncio.gather(*(job.abandon() for job in self._jobs))
         if self._jobs:
             supervisors = [job.supervisor for job in self._jobs]
@@ -126,10 +126,12 @@ class TaskService:
                 return await self._list(call)
             task_id = call.params.get("taskId")
             if not (isinstance(task_id, str) and is_task_id(task_id)):
-                return unwrap(self._reply(call, None))
+                return result_or_raise(self._reply(call, None))
             if call.method == "tasks/result":
-                return unwrap(await self._wait_for_outcome(call, task_id))
-            return unwrap(await self._keeper.change(task_id, lambda task: self._reply(call, task)))
+                return result_or_raise(await self._wait_for_outcome(call, task_id))
+            return result_or_raise(
+                await self._keeper.change(task_id, lambda task: self._reply(call, task))
+            )
         except NoRoom as error:
             raise RpcError(**TASK_LIMIT.error(str(error))) from None
         except ConnectionError as error:
@@ -147,15 +149,15 @@ class TaskService:
             raise RpcError(INVALID_PARAMS, "The cursor is none that this server gave.")
         assert owner is not None
         ids = sorted(await self._keeper.store.ids_of(owner))
-        shown: list[Json] = []
+        listed: list[Json] = []
         for task_id in (each for each in ids if each > (cursor or "")):
             task = await self._keeper.read(task_id)
             if task is None or not requests.is_visible(task, call.version, call.principal):
                 continue
-            if len(shown) == _PAGE_SIZE:
-                return {"tasks": shown, "nextCursor": shown[-1]["taskId"]}
-            shown.append(describe(task))
-        return {"tasks": shown}
+            if len(listed) == _PAGE_SIZE:
+                return {"tasks": listed, "nextCursor": listed[-1]["taskId"]}
+            listed.append(describe(task))
+        return {"tasks": listed}
 
     async def _wait_for_outcome(self, call: Call, task_id: str) -> Reply:
         """Meanwhile, put the task's questions to the client, whichever worker runs its handler."""

@@ -19,7 +19,7 @@ _CANCEL_AGAIN_SECONDS = 1.0
 _CANNOT_CONNECT = "cannot connect to"
 
 
-class HttpLink(ClientDriver):
+class HttpDriver(ClientDriver):
     """`on_expiry` is called when an idle session turns out to be gone."""
 
     def __init__(

@@ -27,8 +27,13 @@ _LAST_STORE_SECONDS = 5.0
 _CLOSING_SECONDS = 20.0
 
 
-class Host:
-    """It is also the shared store's `Listener`."""
+class EndpointRunner:
+    """What the endpoint calls its host, on asyncio. `HttpApp` makes one each time that it starts.
+
+    It ticks the endpoint after anything has happened and at its deadline, gives each channel a
+    driver that runs the server's handlers, and makes the endpoint's calls to a shared store. It is
+    also that store's `Listener`. It moves no bytes, which is the job of `asgi`.
+    """
 
     def __init__(self, server: BaseServer, endpoint: Endpoint, store: Store | None) -> None:
         self.server, self.endpoint, self._store = server, endpoint, store
@@ -36,10 +41,11 @@ class Host:
         #: For work that no request has caused, such as closing a session that has expired.
         self._context = copy_context()
         self._unflushed: dict[Channel, None] = {}
-        self._arrivals: list[asyncio.Future[None]] = []
+        #: Those that wait in `run_first_step`.
+        self._new_requests: list[asyncio.Future[None]] = []
         #: Hooks and store calls.
         self._tasks: set[asyncio.Task[None]] = set()
-        self._rooms: dict[Exchange, asyncio.Event] = {}
+        self._room_events: dict[Exchange, asyncio.Event] = {}
         self._is_ticking = self._tick_is_due = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = 0.0
@@ -48,7 +54,7 @@ class Host:
         """Starlette's `TestClient`, used with no `with`, runs each request on a loop of its own."""
         if self.loop.is_closed():
             self.loop, self._timer, self._tick_is_due = asyncio.get_running_loop(), None, False
-            self._arrivals = []
+            self._new_requests = []
 
     def tick(self) -> None:
         """Let the endpoint do all that it can, and act on what comes of it."""
@@ -70,7 +76,7 @@ class Host:
             self._is_ticking = False
         if self._store is not None:
             for call in self.endpoint.store_calls():
-                self._make(call, self._store)
+                self._call_store(call, self._store)
         due = self.endpoint.deadline
         # A timer that goes off early only sets the next, so it is never moved to a later time.
         if due is not None and (self._timer is None or due < self._timer_due):
@@ -82,17 +88,17 @@ class Host:
             self._unflushed[unflushed] = None
         if not (self._tick_is_due or (unflushed and self._is_ticking)):
             self._tick_is_due = True
-            self.loop.call_soon(self._on_turn)
+            self.loop.call_soon(self._on_tick_due)
 
-    def give_one_turn(self) -> asyncio.Future[None]:
+    def run_first_step(self) -> asyncio.Future[None]:
         """Tick, let the handlers which that starts take one step, and tick again.
 
         Most need no more. The requests that came together share both ticks.
         """
         self.tick_soon()
-        arrival = self.loop.create_future()
-        self._arrivals.append(arrival)
-        return arrival
+        request = self.loop.create_future()
+        self._new_requests.append(request)
+        return request
 
     def announce(self, method: str, params: Json | None, principal: str | None) -> None:
         self.on_announcement(method, params, principal)
@@ -103,21 +109,21 @@ class Host:
         session = self.endpoint.live_session(session_id)
         if session is None or session.stream is None:
             return None
-        session.host = session.host or _ChannelDriver(self, session)
-        return Peer(session.host, exchange=session.stream)
+        session.driver = session.driver or _ChannelDriver(self, session)
+        return Peer(session.driver, exchange=session.stream)
 
     async def drain(self) -> None:
         self.endpoint.shutdown()
         await self._until(lambda: self.endpoint.is_drained)
-        drivers = [channel.host for channel in self.endpoint.channels() if channel.host]
+        drivers = [channel.driver for channel in self.endpoint.channels() if channel.driver]
         await asyncio.gather(*(each.stop_handlers() for each in drivers if not each.is_closing))
         await self._until(lambda: not self._tasks, _LAST_STORE_SECONDS)
 
     async def close(self) -> None:
         """After `drain`, end the sessions that are in memory, and wait for their hooks."""
         self.endpoint.close()
-        patience = _CLOSING_SECONDS + self.endpoint.config.drain_timeout
-        if not await self._until(lambda: not self._tasks and self.endpoint.is_closed, patience):
+        timeout = _CLOSING_SECONDS + self.endpoint.config.drain_timeout
+        if not await self._until(lambda: not self._tasks and self.endpoint.is_closed, timeout):
             logger.warning("Stopped before every session's on_close had run.")
         self._cancel_timer()
 
@@ -126,10 +132,10 @@ class Host:
     async def wait_for_room(self, exchange: object) -> None:
         self.tick()
         while isinstance(exchange, Exchange) and not (exchange.has_room or exchange.finished):
-            await self._rooms.setdefault(exchange, asyncio.Event()).wait()
+            await self._room_events.setdefault(exchange, asyncio.Event()).wait()
 
-    def note_room(self, exchange: Exchange) -> None:
-        if room := self._rooms.pop(exchange, None):
+    def wake_handlers(self, exchange: Exchange) -> None:
+        if room := self._room_events.pop(exchange, None):
             room.set()
 
     # What the shared store hears.
@@ -158,9 +164,9 @@ class Host:
 
     def _act_on(self, delivery: Delivery) -> None:
         channel, event = delivery.channel, delivery.event
-        driver: _ChannelDriver | None = channel.host
+        driver: _ChannelDriver | None = channel.driver
         if driver is None:
-            driver = channel.host = _ChannelDriver(self, channel)
+            driver = channel.driver = _ChannelDriver(self, channel)
             driver.uses_middleware = not (delivery.exchange and delivery.exchange.is_internal)
         if isinstance(event, Request):
             driver.start_handler(event)
@@ -185,7 +191,7 @@ class Host:
         delivery.hold()
         task.add_done_callback(release)
 
-    def _make(self, call: StoreCall, store: Store) -> None:
+    def _call_store(self, call: StoreCall, store: Store) -> None:
         async def make() -> None:
             try:
                 call.succeed(await getattr(store, call.operation)(*call.arguments))
@@ -215,20 +221,20 @@ class Host:
             self.tick()
         return condition()
 
-    def _resume_arrivals(self, arrivals: list[asyncio.Future[None]]) -> None:
-        for arrival in arrivals:
-            if not arrival.done():
-                arrival.set_result(None)
+    def _resume_requests(self, requests: list[asyncio.Future[None]]) -> None:
+        for request in requests:
+            if not request.done():
+                request.set_result(None)
         self.tick()
 
-    def _on_turn(self) -> None:
+    def _on_tick_due(self) -> None:
         self._tick_is_due = False
-        arrivals, self._arrivals = self._arrivals, []
+        requests, self._new_requests = self._new_requests, []
         try:
             self.tick()
         finally:
-            if arrivals:
-                self.loop.call_soon(self._resume_arrivals, arrivals)
+            if requests:
+                self.loop.call_soon(self._resume_requests, requests)
 
     def _on_timer(self) -> None:
         self._timer = None
@@ -246,28 +252,28 @@ class _ChannelDriver(ServerDriver):
     #: Its session has ended, and `finish` is running.
     is_closing = False
 
-    def __init__(self, host: Host, channel: Channel) -> None:
-        super().__init__(host.server, channel.dispatcher, channel.flush, host.wait_for_room)
-        self._host, self._channel = host, channel
+    def __init__(self, runner: EndpointRunner, channel: Channel) -> None:
+        super().__init__(runner.server, channel.dispatcher, channel.flush, runner.wait_for_room)
+        self._runner, self._channel = runner, channel
 
     def wake(self) -> None:
-        self._host.tick_soon(self._channel)
+        self._runner.tick_soon(self._channel)
 
     def has_room_for(self, exchange: object) -> bool:
         self._channel.flush()
         return not isinstance(exchange, Exchange) or exchange.has_room or exchange.finished
 
     def end_session(self, reason: str) -> None:
-        self._host.endpoint.end_session(self._channel, reason)
+        self._runner.endpoint.end_session(self._channel, reason)
         self.wake()
 
-    def hold(self) -> Callable[[], None]:
+    def keep_session_live(self) -> Callable[[], None]:
         def release() -> None:
             self._channel.flush()
             self._channel.release()
-            self._host.tick_soon()
+            self._runner.tick_soon()
 
-        self._channel.hold()
+        self._channel.retain()
         return release
 
     def headers_of(self, exchange: object) -> Mapping[str, str]:
