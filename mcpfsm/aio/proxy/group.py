@@ -303,7 +303,7 @@ class Group:
 
     # A new start.
 
-    def on_open(self, upstream: Upstream, agreement: Agreement) -> None:
+    def on_open(self, upstream: Upstream, agreement: Agreement, is_renewal: bool = False) -> None:
         before, self.agreement = self.agreement, agreement
         is_addition = upstream not in self._opened and bool(self._opened)
         self._opened.add(upstream)
@@ -314,6 +314,8 @@ class Group:
             declared = translate.without(declared, "tasks", "extensions")
         if lost := _lost(declared, agreement.server_capabilities):
             self._end_sessions(f"the server has started again without the capability {lost!r}")
+            return
+        if is_renewal:  # The client reports that gap itself.
             return
         # Whatever changed while it was down went unannounced.
         for method in sorted(_LIST_CHANGES):

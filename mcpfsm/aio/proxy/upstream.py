@@ -44,7 +44,9 @@ class Owner(Protocol):
 
     def on_notification(self, upstream: "Upstream", event: Notification) -> None: ...
 
-    def on_open(self, upstream: "Upstream", agreement: Agreement) -> None: ...
+    def on_open(
+        self, upstream: "Upstream", agreement: Agreement, is_renewal: bool = False
+    ) -> None: ...
 
 
 class Upstream:
@@ -156,7 +158,7 @@ class Upstream:
     def _on_renewal(self, agreement: Agreement) -> None:
         """The client replaces an expired HTTP session itself, and replays what it had set."""
         if self._client is not None:
-            self._owner.on_open(self, agreement)
+            self._owner.on_open(self, agreement, is_renewal=True)
 
     def _set(self, client: Client | None, failure: str | None = None) -> None:
         self._client, self._failure = client, failure
