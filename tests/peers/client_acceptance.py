@@ -19,7 +19,11 @@ from tests.peers.acceptance import record
 HERE = Path(__file__).parent
 REPLAYS = HERE.parents[1] / "docs" / "replays" / "clients"
 #: The case of confirm_client.py for each rule whose level is `must`.
-CONFIRMATIONS = {"batch-receive": "batch", "http-new-session": "expiry"}
+CONFIRMATIONS = {
+    "batch-receive": "batch",
+    "http-new-session": "expiry",
+    "cancel-not-initialize": "silence",
+}
 
 
 def clients_in(folder):

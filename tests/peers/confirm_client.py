@@ -1,6 +1,6 @@
 """Show each `must` of docs/verify-client.md with a server that shares no code with mcpfsm.
 
-python confirm_client.py batch|expiry COMMAND ...
+python confirm_client.py batch|expiry|silence COMMAND ...
 
 The command has {server} or {url}. This prints what the client sent, and exits 0 if it is at fault.
 """
@@ -32,12 +32,12 @@ def answer(request, version):
     return {"jsonrpc": "2.0", "id": request["id"], **({"result": result} if result else unknown)}
 
 
-def serve_stdio(log):
+def serve_stdio(case, log):
     with open(0, "rb", buffering=0) as stdin, open(log, "ab", buffering=0) as heard:
         for line in stdin:
             heard.write(line)
             message = json.loads(line)
-            if "method" in message and "id" in message:
+            if "method" in message and "id" in message and case != "silence":
                 if message["method"] == "tools/call":
                     print(json.dumps(BATCH), flush=True)
                     select.select([stdin], [], [], PATIENCE)
@@ -85,7 +85,7 @@ def confirm(case, command):
     ):
         server, log = Path(folder, "server"), Path(folder, "log")
         here = os.path.abspath(__file__)
-        server.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{here}" serve "{log}"\n')
+        server.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{here}" serve {case} "{log}"\n')
         server.chmod(0o700)
         http.case, http.log = case, log
         threading.Thread(target=http.serve_forever, daemon=True).start()
@@ -94,12 +94,15 @@ def confirm(case, command):
         http.shutdown()
         heard = log.read_text()
     print(heard)
+    if case == "silence":  # Only initialize was sent, so a cancel can be of nothing else.
+        methods = [json.loads(line)["method"] for line in heard.splitlines()]
+        return methods == ["initialize", "notifications/cancelled"]
     _, was_reached, after = heard.partition('"tools/call"')
     return bool(was_reached) and ('"first"' if case == "batch" else '"initialize"') not in after
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "serve":
-        serve_stdio(sys.argv[2])
+        serve_stdio(*sys.argv[2:])
     else:
         sys.exit(0 if confirm(sys.argv[1], sys.argv[2:]) else 1)
