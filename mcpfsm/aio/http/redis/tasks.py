@@ -5,7 +5,7 @@ import hashlib
 import math
 import time
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from ...server.tasks.options import TaskOptions
 from ...server.tasks.store import Stored
@@ -24,7 +24,7 @@ class RedisTaskStore:
     silence between two replies. So does a worker's having been idle, which costs it one such wait.
     """
 
-    is_shared = True
+    is_shared: Literal[True] = True
 
     def __init__(self, url: str, name: str, options: TaskOptions) -> None:
         prefix = f"mcpfsm:{name}:"

@@ -21,7 +21,7 @@ from typing import TypeVar
 from ....core.tasks.lifecycle import TaskLifecycle
 from ....core.tasks.task import Task, dump, load
 from .options import TaskOptions
-from .store import NoRoom, TaskStore
+from .store import NoRoom, SharedTaskStore, TaskStore
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class TaskKeeper:
         watchers = self._watchers.setdefault(task_id, set())
         watchers.add(changed)
         if self.store.is_shared and (self._poller is None or self._poller.done()):
-            self._poller = asyncio.create_task(self._poll())
+            self._poller = asyncio.create_task(self._poll(self.store))
         try:
             yield changed
         finally:
@@ -122,7 +122,7 @@ class TaskKeeper:
         for changed in self._watchers.get(task_id, ()):
             changed.set()
 
-    async def _poll(self) -> None:
+    async def _poll(self, store: SharedTaskStore) -> None:
         """One command serves every task that is watched, however many there are."""
         known: dict[str, int] = {}
         renewed_at = time.monotonic()
@@ -131,7 +131,7 @@ class TaskKeeper:
             task_ids, now = list(self._watchers), time.monotonic()
             renews = now - renewed_at >= self.options.lease / 6
             with suppress(ConnectionError):
-                revisions = await self.store.poll(task_ids, list(self.leased) if renews else [])
+                revisions = await store.poll(task_ids, list(self.leased) if renews else [])
                 renewed_at = now if renews else renewed_at
                 before, known = known, dict(zip(task_ids, revisions, strict=True))
                 for task_id, _ in known.items() - before.items():

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from attrs import define
 
@@ -25,11 +25,13 @@ class NoRoom(Exception):
     """A task would be larger than it may be."""
 
 
-class TaskStore(Protocol):
-    """A call that cannot reach the store raises `ConnectionError`, and may be made again."""
+class SharedTaskStore(Protocol):
+    """A store that other workers change too, and they may die.
 
-    #: Other workers change it too, and may die.
-    is_shared: bool
+    A call that cannot reach it raises `ConnectionError`, and may be made again.
+    """
+
+    is_shared: Literal[True]
 
     async def create(self, task_id: str, text: str, ttl: float, owner: str | None) -> bool:
         """Store a task under a lease. False if the store, or `owner`'s share of it, is full."""
@@ -56,9 +58,9 @@ class _Entry:
 
 
 class MemoryTaskStore:
-    """The tasks end with the process that runs them, so there are no leases."""
+    """The same calls but for `poll`, since there is no other worker, and so no lease."""
 
-    is_shared = False
+    is_shared: Literal[False] = False
 
     def __init__(self, options: TaskOptions) -> None:
         self._options = options
@@ -100,9 +102,6 @@ class MemoryTaskStore:
     async def ids_of(self, owner: str) -> Collection[str]:
         return tuple(self._by_owner.get(owner, ()))
 
-    async def poll(self, task_ids: Sequence[str], renewed: Sequence[str]) -> Sequence[int]:
-        return [stored.revision if (stored := await self.load(each)) else 0 for each in task_ids]
-
     async def close(self) -> None:
         """The tasks stay, for a server that is run again."""
 
@@ -123,3 +122,6 @@ class MemoryTaskStore:
             self._by_owner[entry.owner].remove(task_id)
             if not self._by_owner[entry.owner]:
                 del self._by_owner[entry.owner]
+
+
+TaskStore: TypeAlias = MemoryTaskStore | SharedTaskStore
