@@ -291,3 +291,17 @@ def test_closing_sends_what_is_owed_and_then_deletes_the_session(replies):
         else:
             host.wait(seconds)
     assert (host.doing, host.endpoint.is_closed, host.endpoint.deadline) == ([], True, None)
+
+
+def test_a_batch_from_the_server_is_answered_in_one_post():
+    host = Host(versions=["2025-03-26"])
+    result = {"protocolVersion": "2025-03-26", "capabilities": {}, "serverInfo": {}}
+    host.reply(host.open[0], 200, result=result)
+    host.reply(host.open[0], 202)
+    stream = host.stream(host.open[0])
+    pings = [{"jsonrpc": "2.0", "id": id, "method": "ping"} for id in (1, "b")]
+    host.endpoint.receive_event(stream, json.dumps(pings))
+    host.poll()
+    assert host.sent[host.open[-1]] == [
+        {"jsonrpc": "2.0", "id": id, "result": {}} for id in (1, "b")
+    ]

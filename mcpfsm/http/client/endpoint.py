@@ -100,7 +100,7 @@ class ClientEndpoint:
             if not outgoing or self._is_deleting:
                 break
             for body in outgoing:
-                self._queue(json.loads(body), body)
+                self._queue(body)
         if self._close_at is not None and (
             self._clock() >= self._close_at or not self._schedule.has_one_way_messages
         ):
@@ -226,7 +226,10 @@ class ClientEndpoint:
 
     # Sending.
 
-    def _queue(self, message: Json, body: bytes) -> None:
+    def _queue(self, body: bytes) -> None:
+        value = json.loads(body)
+        # Our only batch is the answers to the server's, and it goes like any one answer.
+        message: Json = value[0] if isinstance(value, list) else value
         transfer = self._session.transfer_of(message, body)
         if transfer.method == "notifications/cancelled":
             request_id = member(message, "params").get("requestId")
