@@ -18,8 +18,8 @@ from . import strategies
 from .api import replay, verify
 from .client_api import replay_client, verify_client
 from .errors import VerifyError
-from .play.client.machine import ClientMachine
-from .play.server.machine import ServerMachine
+from .play.as_client.machine import ClientMachine
+from .play.as_server.machine import ServerMachine
 from .reports.finding import Finding
 from .reports.report import Report
 

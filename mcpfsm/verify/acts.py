@@ -26,7 +26,7 @@ class Act(StrEnum):
     BREAKS_STREAM = "breaks the stream"
     SUSPENDS_STREAM = "ends the stream, to be resumed"
 
-    # Habits, which hold from then on.
+    # Settings, which hold from then on.
     ANSWERS_LATE = "answers though a cancel has crossed"
     LINGERS = "outlives the end of its input"
     IGNORES_SIGTERM = "ignores SIGTERM"
@@ -45,17 +45,17 @@ class Act(StrEnum):
     EVENT_IDS = "gives events ids, and begins with an empty one"
 
 
-STDIO_HABITS = (Act.LINGERS, Act.IGNORES_SIGTERM)
-EVENT_HABITS = (Act.CRLF, Act.COMMENTS, Act.BARE_EVENTS, Act.SEVERAL_LINES, Act.EVENT_IDS)
-HTTP_HABITS = (
+STDIO_SETTINGS = (Act.LINGERS, Act.IGNORES_SIGTERM)
+EVENT_SETTINGS = (Act.CRLF, Act.COMMENTS, Act.BARE_EVENTS, Act.SEVERAL_LINES, Act.EVENT_IDS)
+HTTP_SETTINGS = (
     *(Act.STREAMS, Act.OFFERS_GET, Act.KEEPS_NO_SESSION, Act.ODD_SESSION_ID, Act.REFUSES_DELETE),
-    *(Act.LOWER_CASE, Act.CHARSET, Act.CLOSES_CONNECTIONS, *EVENT_HABITS),
+    *(Act.LOWER_CASE, Act.CHARSET, Act.CLOSES_CONNECTIONS, *EVENT_SETTINGS),
 )
-HABITS = frozenset({Act.ANSWERS_LATE, *STDIO_HABITS, *HTTP_HABITS})
+SETTINGS = frozenset({Act.ANSWERS_LATE, *STDIO_SETTINGS, *HTTP_SETTINGS})
 #: After these the server is gone.
-DEPARTURES = frozenset({Act.EXITS, Act.DIES_MIDWAY, Act.CLOSES_OUTPUT})
+ENDS_SERVER = frozenset({Act.EXITS, Act.DIES_MIDWAY, Act.CLOSES_OUTPUT})
 #: After these the request's answer does not come by the way that the client is waiting on.
-LOSSES = DEPARTURES | {Act.EXPIRES, Act.BREAKS_STREAM, Act.SUSPENDS_STREAM}
+LOSES_ANSWER = ENDS_SERVER | {Act.EXPIRES, Act.BREAKS_STREAM, Act.SUSPENDS_STREAM}
 
 # The keys of a step's `extra`.
 ON, NTH, ACT = "on", "nth", "server"
@@ -64,7 +64,7 @@ OBSTACLE = "obstacle"
 OLDER_ERA, NEWER_ERA = "no 2026-07-28", "no handshake"
 NO_COMMON_VERSION = "a version that nobody speaks"
 #: The message breaks a rule on purpose.
-BREACH = "breach"
+MISTAKE = "breach"
 #: On HTTP, it goes on the GET stream and not on the request's own.
 ON_GET = "on the GET stream"
 
@@ -79,4 +79,4 @@ def anchor(method: str, nth: int) -> Json:
 
 def is_obstacle(step: Step) -> bool:
     """Whether a sound client may be unable to do its work after this step."""
-    return OBSTACLE in step.extra or act_of(step) in LOSSES | {Act.STAYS_SILENT}
+    return OBSTACLE in step.extra or act_of(step) in LOSES_ANSWER | {Act.STAYS_SILENT}

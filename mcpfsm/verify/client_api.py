@@ -9,9 +9,9 @@ from ..core.methods import as_method
 from ..core.vocabulary import Json
 from ..core.wire import encode
 from .errors import VerifyError
-from .play.server.answers import Answers
-from .play.server.machine import ServerMachine
-from .play.server.role import ServerRole
+from .play.as_server.answers import Answers
+from .play.as_server.machine import ServerMachine
+from .play.as_server.role import ServerRole
 from .reports.report import Report
 from .runner import Baseline, Levels, OnProgress, check_timeout, run_replay, run_search
 from .search.replay import Traces

@@ -10,6 +10,8 @@ from ..core.vocabulary import Json, Side, member
 from ..trace.record import Record, TraceError
 from .messages import PLAIN_REQUESTS, members_of, meta_of, with_params
 
+#: Where a saved trace has a step's `header_mistake`.
+HEADER_MISTAKE_KEY = "twist"
 _PADDING_KEY = "com.example/padding"
 _MOST_PADDING = 2**24
 
@@ -115,7 +117,7 @@ class Step:
         hints = {
             "pace": self.pace is not Pace.PROMPT and self.pace.name.lower(),
             "split": self.split,
-            "twist": self.header_mistake and self.header_mistake.value,
+            HEADER_MISTAKE_KEY: self.header_mistake and self.header_mistake.value,
             "layout": self.layout is not Layout.COMPACT and self.layout.value,
             "padding": self.padding,
             "withholds_replies": self.withholds_replies,
@@ -147,7 +149,7 @@ def _step_in(stored: Json, message: object) -> Step:
             message,
             Pace[str(stored.get("pace", "prompt")).upper()],
             stored.get("split") is True,
-            HeaderMistake(stored["twist"]) if "twist" in stored else None,
+            HeaderMistake(stored[HEADER_MISTAKE_KEY]) if HEADER_MISTAKE_KEY in stored else None,
             Layout(stored.get("layout", Layout.COMPACT)),
             min(int(stored.get("padding", 0)), _MOST_PADDING),
             stored.get("withholds_replies") is True,

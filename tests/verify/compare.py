@@ -34,7 +34,7 @@ class Unsteered(ClientMachine):
 
 def rules_broken(machine):
     evidence = machine._connection.judge.evidence.values() if machine._connection else ()
-    return {each.rule.id for each in evidence if each.provocation is None}
+    return {each.rule.id for each in evidence if each.mistake is None}
 
 
 def faults_found(base, seed):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis.stateful import precondition, rule
 
 from mcpfsm.verify import ServerMachine, VerifyError, replay_client, verify_client
-from mcpfsm.verify.acts import EVENT_HABITS, Act
+from mcpfsm.verify.acts import EVENT_SETTINGS, Act
 from tests.verify import clients
 from tests.verify.clients import HTTP, STDIO, does, faulty, trace
 from tests.verify.targets import above_advice
@@ -50,7 +50,7 @@ def test_a_fault_that_takes_a_wait_breaks_its_rule(fault, monkeypatch):
         (STDIO, "", [clients.ping(), does(Act.DIES_MIDWAY)]),
         (STDIO, "", [clients.log(), clients.refuses("tools/call", -32603)]),
         (STDIO, "modern", [clients.NEEDS_INPUT]),
-        (HTTP, "", [*map(does, (Act.STREAMS, *EVENT_HABITS)), clients.ping(0)]),
+        (HTTP, "", [*map(does, (Act.STREAMS, *EVENT_SETTINGS)), clients.ping(0)]),
         (HTTP, "", [does(Act.EXPIRES)]),
         (HTTP, "", [does(Act.SUSPENDS_STREAM)]),
         (HTTP, "modern", [does(Act.EXITS)]),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mcpfsm.verify.judge.profile import Profile, work_of
+from mcpfsm.verify.judge.profile import Profile, request_key
 from mcpfsm.verify.judge.server import ServerJudge
 from mcpfsm.verify.judge.stderr import first_error
 from mcpfsm.verify.steps import Step
@@ -60,8 +60,10 @@ def judge_after(*events, is_http=False):
     profile, now = Profile(5, capabilities={"2026-07-28": {}}), 0.0
     sleep, listing = ask(1, "tools/call", **SLEEP)[1], ask(1, "tools/list")[1]
     profile.claimed_versions = {"2025-06-18", "2025-11-25"}
-    profile.durations[work_of(sleep)] = 1.0
-    profile.served = {(work_of(m), modern) for m in (sleep, listing) for modern in (False, True)}
+    profile.durations[request_key(sleep)] = 1.0
+    profile.served = {
+        (request_key(m), modern) for m in (sleep, listing) for modern in (False, True)
+    }
     judge = ServerJudge(profile, is_http=is_http)
     for event in events:
         match event:
@@ -80,7 +82,7 @@ def judge_after(*events, is_http=False):
 
 def verdicts(*events, is_http=False):
     return {
-        f"{s.violation.level} {s.violation.rule}{' if cancellable' if s.control else ''}"
+        f"{s.violation.level} {s.violation.rule}{' if cancellable' if s.comparison else ''}"
         for s in judge_after(*events, is_http=is_http).evidence.values()
     }
 

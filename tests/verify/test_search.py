@@ -6,7 +6,7 @@ import pytest
 
 from mcpfsm.aio import demo
 from mcpfsm.verify import replay, verify
-from mcpfsm.verify.play.client.simplifier import ClientSimplifier
+from mcpfsm.verify.play.as_client.simplifier import ClientSimplifier
 from mcpfsm.verify.search.shrink import Shrinker
 from mcpfsm.verify.steps import Step
 from tests.verify.targets import (

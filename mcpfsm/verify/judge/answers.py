@@ -21,7 +21,7 @@ from ...trace.rules import PING_REPLY
 from ..messages import DISCOVER, FUTURE_VERSION, UNKNOWN_CURSOR, UNKNOWN_METHOD, meta_of
 from ..rules import METHOD_NOT_SERVED, PAGINATION, RESULT_MATCHES, STATELESS
 from .base import Outcome
-from .profile import Profile, work_of
+from .profile import Profile, request_key
 from .requests import Requests, SentRequest
 
 _REQUEST_META, _VERSION_REJECT = RULES["request-meta"], RULES["version-reject"]
@@ -70,8 +70,8 @@ def judge_answer(
         # What a tool or a resource does may well depend on earlier calls.
         is_fixed = request.method in LIST_KEYS or request.method == DISCOVER
         cause = f"Refused {request.method} with {quote(code)}, though a new connection serves it."
-        is_open = mixed_eras or not is_fixed
-        yield Outcome(STATELESS, cause if code in _LIFECYCLE_ERRORS else None, is_open)
+        is_advice = mixed_eras or not is_fixed
+        yield Outcome(STATELESS, cause if code in _LIFECYCLE_ERRORS else None, is_advice)
 
 
 def _reaction(code: object) -> str:
@@ -157,10 +157,12 @@ def _judge_result(request: SentRequest, profile: Profile) -> Iterator[Outcome]:
     if required not in result:
         yield Outcome(RESULT_MATCHES, f"The result of {request.method} has no {required}.")
         return
-    own, content = profile.usual.get(work_of(request.message)), result[required]
-    is_anothers = own is not None and content != own and content in profile.usual.values()
+    own, content = profile.stable_content.get(request_key(request.message)), result[required]
+    is_anothers = own is not None and content != own and content in profile.stable_content.values()
     cause = "Answered one call with the result of another." if is_anothers else None
-    yield Outcome(RESULT_MATCHES, cause, is_open=True)  # Two tools can come to say the same thing.
+    yield Outcome(
+        RESULT_MATCHES, cause, is_advice=True
+    )  # Two tools can come to say the same thing.
 
 
 def cancel_provoked(request: SentRequest, profile: Profile, now: float) -> bool:
@@ -170,8 +172,8 @@ def cancel_provoked(request: SentRequest, profile: Profile, now: float) -> bool:
         return False
     if "result" not in (request.answer or {}) or request.result.get("isError"):
         return profile.serves(request.message)
-    usual = profile.usual.get(work_of(request.message))
-    return usual is not None and request.result.get("content") != usual
+    stable = profile.stable_content.get(request_key(request.message))
+    return stable is not None and request.result.get("content") != stable
 
 
 def cancel_ignored(request: SentRequest, now: float) -> bool:

@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     #: How it was broken, if it was.
     cause: str | None = None
     #: The specification leaves this case open, so it is advice whatever the rule's level.
-    is_open: bool = False
+    is_advice: bool = False
 
 
 class Judge:
@@ -47,7 +47,7 @@ class Judge:
         self.inputs: list[Input | None] = []
         self.sent_records: list[Json] = []
         #: The verifier's own mistakes, in order.
-        self.provocations: list[str] = []
+        self.mistakes: list[str] = []
         #: The first of each rule, level and kind.
         self.evidence: dict[tuple[Rule, Level, bool], Evidence] = {}
 
@@ -55,7 +55,7 @@ class Judge:
         self.edges: set[Edge] = set()
         self.judged: set[Rule] = set()
         #: The methods that the peer has sent, and any other occasion that a rule needs.
-        self.heard: set[str] = set()
+        self.occasions: set[str] = set()
 
     def features_of(self, step: Step) -> Features:
         """The features that `step` would have if it were the next."""
@@ -96,25 +96,25 @@ class Judge:
                 self.judged.update(edge.rules)
         return [violation for violation in violations if violation.by is record.sender]
 
-    def weigh(self, outcome: Outcome, revision: str | None, **details: Any) -> None:
+    def record_in_revision(self, outcome: Outcome, revision: str | None, **details: Any) -> None:
         """Note that a prober's rule was judged. `details` are members of its `Evidence`."""
         self.judged.add(outcome.rule)
         if outcome.cause is not None:
             violation = outcome.rule.violation(self.tested, revision, outcome.cause)
-            if outcome.is_open:
+            if outcome.is_advice:
                 violation = evolve(violation, level=Level.ADVICE)
             self.add_evidence(violation, **details)
 
-    def provocation_for(self, rule: Rule) -> str | None:
+    def mistake_excusing(self, rule: Rule) -> str | None:
         """The mistake of ours that excuses a breach of `rule`."""
-        return next(iter(self.provocations), None)
+        return next(iter(self.mistakes), None)
 
     def add_evidence(self, violation: Violation, **details: Any) -> None:
         rule = ALL_RULES[violation.rule]
-        provocation = self.provocation_for(rule)
-        if provocation is not None:
+        mistake = self.mistake_excusing(rule)
+        if mistake is not None:
             violation = evolve(violation, level=Level.ADVICE)
-        key = rule, violation.level, details.get("control") is not None
+        key = rule, violation.level, details.get("comparison") is not None
         if key not in self.evidence:
             self.evidence[key] = Evidence(
                 rule=rule,
@@ -124,6 +124,6 @@ class Judge:
                 inputs=self.inputs[:],
                 trace=self.trace[:],
                 rules_broken=frozenset({rule, *(key[0] for key in self.evidence)}),
-                provocation=provocation,
+                mistake=mistake,
                 **details,
             )

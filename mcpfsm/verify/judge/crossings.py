@@ -24,10 +24,10 @@ class Situation(NamedTuple):
     requests: Requests
     is_http: bool
     #: Both eras are in use, and the handshake has not been answered yet.
-    is_unopened: bool
+    is_before_handshake: bool
 
 
-def has_innocent_reading(
+def may_be_race(
     rule: Rule, about: SentRequest | None, output: Output, situation: Situation
 ) -> bool:
     """`about` is the request that the message answers or reports on."""
@@ -35,7 +35,7 @@ def has_innocent_reading(
         return True
     if situation.is_http and rule in PROGRESS_RULES and about is not None:
         return output.exchange != about.step
-    return rule in _READINGS and _READINGS[rule](about, situation)
+    return rule in _RACE_TESTS and _RACE_TESTS[rule](about, situation)
 
 
 def _answer_crossed_cancel(about: SentRequest | None, situation: Situation) -> bool:
@@ -68,12 +68,12 @@ def _answer_is_to_lookalike(about: SentRequest | None, situation: Situation) -> 
     return any(request.is_ambiguous for request in situation.requests.sent)
 
 
-_READINGS: Mapping[Rule, Callable[[SentRequest | None, Situation], bool]] = {
+_RACE_TESTS: Mapping[Rule, Callable[[SentRequest | None, Situation], bool]] = {
     RULES["cancel-stop"]: _answer_crossed_cancel,
     RULES["cancel-silence"]: _notification_crossed_cancel,
     RULES["answer-once"]: _answer_is_to_lookalike,
     RULES["shutting-down"]: lambda about, situation: True,
     RULES["cancel-race"]: lambda about, situation: True,
     # It may belong to a 2026-07-28 request that was cancelled.
-    RULES["server-waits"]: lambda about, situation: situation.is_unopened,
+    RULES["server-waits"]: lambda about, situation: situation.is_before_handshake,
 }

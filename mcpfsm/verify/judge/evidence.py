@@ -33,7 +33,7 @@ class Evidence:
     #: The rules that the peer had broken on this connection by then, this one included.
     rules_broken: frozenset[Rule]
     #: The first mistake that the verifier had made on purpose by then.
-    provocation: str | None = None
+    mistake: str | None = None
     #: The index of the step that it is about, such as the request that was never answered.
     subject: int | None = None
     #: What tells it from another breach of the same rule. By default, the wording of its message.
@@ -43,8 +43,8 @@ class Evidence:
     after_short_wait: bool = False
     #: A stall of the machine could have caused it.
     rests_on_timing: bool = False
-    #: It stands only if `Role.passes_control` agrees, for which this says what to compare with.
-    control: object = None
+    #: It stands only if `Role.passes_comparison` agrees, for which this says what to compare with.
+    comparison: object = None
 
     @property
     def level(self) -> Level:

@@ -10,20 +10,23 @@ from ..messages import params_of
 from ..rules import rules_named
 from ..steps import Layout, Step
 
-UNOPENED = "a message before the handshake"
+BEFORE_HANDSHAKE = "a message before the handshake"
 REUSE = "reuse of an id or a token that may be in use"
 
 #: These excuse nothing: the specification fixes the reaction, or two messages merely crossed.
-FORESEEN = {
+EXCUSE_NOTHING = {
     rule.id
     for rule in rules_named(
         "request-meta", "task-extension", "cancel-race", "cancel-stop", "unanswered"
     )
 }
 #: 2026-07-28 lets a client ask for anything, and learn from the error.
-FAIR_IF_MODERN = {rule.id for rule in rules_named("negotiated-only", "method-known")}
+LEGAL_IF_MODERN = {rule.id for rule in rules_named("negotiated-only", "method-known")}
 #: After these it is unclear which request a message is about, so few rules can be judged at all.
-BLURRING = {REUSE, *(r.id for r in rules_named("id-fresh", "id-not-pending", "progress-token"))}
+MAKE_IDS_AMBIGUOUS = {
+    REUSE,
+    *(r.id for r in rules_named("id-fresh", "id-not-pending", "progress-token")),
+}
 
 _REQUIRED_PARAM = {
     "tools/call": "name",

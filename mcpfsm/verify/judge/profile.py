@@ -10,11 +10,11 @@ from ..steps import Script
 
 #: A call that takes this long leaves time to cancel it, or to overlap it with another.
 SLOW_SECONDS = 0.08
-_LEAST_PATIENCE = 0.1
+_SHORTEST_WAIT = 0.1
 _LONGEST_START = 30.0
 
 
-def work_of(request: Json) -> str:
+def request_key(request: Json) -> str:
     """What two requests have in common if they ask for the same work."""
     params = params_of(request)
     particulars = (params.get(key) for key in ("name", "arguments", "uri", "cursor"))
@@ -37,7 +37,7 @@ class Profile:
     lists: dict[str, list[Json]] = Factory(dict)
     #: The lists that have further pages.
     partial_lists: set[str] = Factory(set)
-    #: The work that a new connection served, and whether in 2026-07-28.
+    #: The key of each request that a new connection served, and whether in 2026-07-28.
     served: set[tuple[str, bool]] = Factory(set)
     #: How long each call takes, left alone.
     durations: dict[str, float] = Factory(dict)
@@ -46,7 +46,7 @@ class Profile:
     #: The tools that 2025-11-25 lists as "optional" or "required" tasks.
     task_support: dict[str, str] = Factory(dict)
     #: The content of each call that gave the same one twice.
-    usual: dict[str, object] = Factory(dict)
+    stable_content: dict[str, object] = Factory(dict)
     #: The tools of which some call has succeeded, and the first error of each tool.
     succeeding_tools: set[str] = Factory(set)
     tool_errors: dict[str, str] = Factory(dict)
@@ -85,37 +85,37 @@ class Profile:
 
     def notes_on(self, script: Script) -> list[Json]:
         """What is known of a script's slow calls and tasks, for `take_notes` in a replay."""
-        requests = {work_of(m): m for step in script for m in step.members if self.duration(m)}
-        works = {work_of(message) for step in script for message in step.members}
+        requests = {request_key(m): m for step in script for m in step.members if self.duration(m)}
+        keys = {request_key(message) for step in script for message in step.members}
         of_tasks: list[Json] = [
-            {"task": work, "seconds": round(seconds, 3)}
-            for work, seconds in self.task_durations.items()
-            if work in works
+            {"task": key, "seconds": round(seconds, 3)}
+            for key, seconds in self.task_durations.items()
+            if key in keys
         ]
         of_tasks += [{"taskSupport": self.task_support}] if self.task_support else []
         return of_tasks + [
             {
-                "work": work,
-                "seconds": round(self.durations[work], 3),
+                "work": key,
+                "seconds": round(self.durations[key], 3),
                 "succeeds": self.serves(request),
-                "content": self.usual.get(work),
+                "content": self.stable_content.get(key),
             }
-            for work, request in requests.items()
+            for key, request in requests.items()
         ]
 
     def take_notes(self, notes: object) -> None:
         for note in notes if isinstance(notes, list) else ():
             match note:
-                case {"task": str(work), "seconds": int(seconds) | float(seconds)}:
-                    self.task_durations[work] = min(seconds, self.longest_call)
+                case {"task": str(key), "seconds": int(seconds) | float(seconds)}:
+                    self.task_durations[key] = min(seconds, self.longest_call)
                 case {"taskSupport": dict(support)}:
                     self.task_support |= support
-                case {"work": str(work), "seconds": int(seconds) | float(seconds)}:
-                    self.durations[work] = min(seconds, self.longest_call)
+                case {"work": str(key), "seconds": int(seconds) | float(seconds)}:
+                    self.durations[key] = min(seconds, self.longest_call)
                     if note.get("succeeds"):
-                        self.served |= {(work, False), (work, True)}
+                        self.served |= {(key, False), (key, True)}
                     if note.get("content") is not None:
-                        self.usual[work] = note["content"]
+                        self.stable_content[key] = note["content"]
 
     def names_in(self, method: str, key: str) -> list[str]:
         """The name or URI of each listed item that needs no arguments."""
@@ -136,17 +136,17 @@ class Profile:
 
     def serves(self, request: Json) -> bool:
         is_retry = "inputResponses" in params_of(request)
-        return not is_retry and (work_of(request), is_modern(request)) in self.served
+        return not is_retry and (request_key(request), is_modern(request)) in self.served
 
     def duration(self, request: Json) -> float:
         """How long a slow call takes. For anything else, zero."""
         if request.get("method") != "tools/call":
             return 0.0
-        seconds = self.durations.get(work_of(request), 0.0)
+        seconds = self.durations.get(request_key(request), 0.0)
         return seconds if seconds >= SLOW_SECONDS else 0.0
 
-    def task_duration(self, work: str) -> float:
-        return self.task_durations.get(work) or self.durations.get(work, 0.0)
+    def task_duration(self, key: str) -> float:
+        return self.task_durations.get(key) or self.durations.get(key, 0.0)
 
     def note_task_support(self, tools: list[Json]) -> None:
         for tool in tools:
@@ -170,11 +170,11 @@ class Profile:
         """Keep a fading maximum, so that one stall does not slow the whole run."""
         self._latencies[kind] = max(seconds, 0.7 * self._latencies.get(kind, 0.0))
 
-    def patience(self, kind: str, *, in_full: bool) -> float:
+    def wait_seconds(self, kind: str, *, in_full: bool) -> float:
         """How long to wait: enough to suspect a fault or, `in_full`, enough to report one."""
-        return (self.timeout if in_full else _LEAST_PATIENCE) + 3 * self._latencies.get(kind, 0.0)
+        return (self.timeout if in_full else _SHORTEST_WAIT) + 3 * self._latencies.get(kind, 0.0)
 
-    def patience_to_start(self, *, in_full: bool) -> float:
+    def start_seconds(self, *, in_full: bool) -> float:
         if self.startup is None:
             return max(_LONGEST_START, self.timeout)
         return 5 * self.startup if in_full else 2 * self.startup

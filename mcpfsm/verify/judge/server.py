@@ -46,7 +46,7 @@ from . import answers, crossings, mistakes
 from .base import Judge, Outcome
 from .behaviour import Behaviour, classify
 from .features import Features
-from .profile import Profile, work_of
+from .profile import Profile, request_key
 from .reactions import Input, Reaction
 from .requests import Requests, SentRequest
 from .statuses import judge_reply
@@ -74,7 +74,7 @@ class ServerJudge(Judge):
         #: Whether each request was of 2026-07-28.
         self._eras: set[bool] = set()
         #: The cancelled request from which each progress token was taken over.
-        self._earlier_bearers: dict[str, SentRequest] = {}
+        self._cancelled_by_token: dict[str, SentRequest] = {}
         self._behaviour = Behaviour(profile, self.requests)
 
     @property
@@ -103,36 +103,38 @@ class ServerJudge(Judge):
         broken = [ALL_RULES[violation.rule] for violation in self.record_step(step, now)]
         self.input_ended |= step.message is None
         is_all_modern = all(map(is_modern, step.members))
-        made = [r.id for r in broken if not (is_all_modern and r.id in mistakes.FAIR_IF_MODERN)]
+        made = [r.id for r in broken if not (is_all_modern and r.id in mistakes.LEGAL_IF_MODERN)]
         made += mistakes.mistakes_of_form(step)
         for message in step.members:
             if "method" not in message or not is_id(message.get("id")):
                 self.requests.note_sent(message, index)
                 # 2026-07-28 has no other notification.
                 is_stray = message.get("method") not in (None, CANCELLED, INITIALIZED)
-                made += [mistakes.UNOPENED] if is_stray and self.agreement is None else []
+                made += [mistakes.BEFORE_HANDSHAKE] if is_stray and self.agreement is None else []
                 continue
             in_batch = isinstance(step.message, list)
-            made += [] if self._is_in_era(message, was_ready, in_batch) else [mistakes.UNOPENED]
+            made += (
+                [] if self._is_in_era(message, was_ready, in_batch) else [mistakes.BEFORE_HANDSHAKE]
+            )
             made += self._reuses(message)
             self._eras.add(is_modern(message))
-            is_owed = step.header_mistake is None and mistakes.FORESEEN.issuperset(made)
+            is_owed = step.header_mistake is None and mistakes.EXCUSE_NOTHING.issuperset(made)
             # A server may have a limit of size, and refuse what is past it.
             is_legal = is_owed and not (broken or step.padding or names_unknown_version(message))
             duration = self._profile.duration(message)
             request = SentRequest(message, index, now, duration, is_owed, is_legal, in_batch)
             self.requests.enter(request)
             self.tasks.note_request(request)
-        self.provocations += [mistake for mistake in made if mistake not in mistakes.FORESEEN]
+        self.mistakes += [mistake for mistake in made if mistake not in mistakes.EXCUSE_NOTHING]
         edge = self.observer.edge
-        if state and edge and mistakes.BLURRING.isdisjoint(self.provocations):
+        if state and edge and mistakes.MAKE_IDS_AMBIGUOUS.isdisjoint(self.mistakes):
             self.inputs[index] = classify(step, state, edge.kind.value, broken)
         if step.message is None:  # From here on, it may refuse whatever is still open.
             self._behaviour.unclear.update(request.step for request in self.requests.open)
 
-    def forgive(self) -> None:
+    def clear_evidence(self) -> None:
         """What was sent to find out what the server speaks turns out to have been no mistake."""
-        self.provocations.clear()
+        self.mistakes.clear()
         self.evidence.clear()
 
     def _reuses(self, message: Json) -> list[str]:
@@ -143,7 +145,7 @@ class ServerJudge(Judge):
             if other.id == message["id"] or (is_shared and other.cancel_read_at is None):
                 return [mistakes.REUSE]
             if is_shared:
-                self._earlier_bearers.setdefault(str(token), other)
+                self._cancelled_by_token.setdefault(str(token), other)
         return []
 
     def _is_in_era(self, message: Json, was_ready: bool, in_batch: bool) -> bool:
@@ -163,7 +165,7 @@ class ServerJudge(Judge):
         answered = []
         for message in members_of(record.message):
             if "method" in message:
-                self._note_call(message)
+                self._note_server_message(message)
             elif request := self.requests.find(message.get("id"), output.exchange):
                 answered.append(request)
                 self._note_answer(request, message, now)
@@ -189,21 +191,23 @@ class ServerJudge(Judge):
         self, violation: Violation, about: SentRequest | None, output: Output, now: float
     ) -> None:
         rule = ALL_RULES[violation.rule]
-        is_unopened = self.mixed_eras and self.agreement is None
-        situation = crossings.Situation(self.requests, self.is_http, is_unopened)
-        if crossings.has_innocent_reading(rule, about, output, situation):
+        is_before_handshake = self.mixed_eras and self.agreement is None
+        situation = crossings.Situation(self.requests, self.is_http, is_before_handshake)
+        if crossings.may_be_race(rule, about, output, situation):
             return
         is_progress = about is not None and rule in crossings.PROGRESS_RULES
-        bearer = self._earlier_bearers.get(str(about.token)) if about and is_progress else None
-        self.add_evidence(violation, subject=about and about.step, control=bearer)
+        cancelled = (
+            self._cancelled_by_token.get(str(about.token)) if about and is_progress else None
+        )
+        self.add_evidence(violation, subject=about and about.step, comparison=cancelled)
         # An observer has to allow for a crossing, and so says advice. Here that can be ruled out.
         is_late = about is not None and crossings.is_long_after_cancel(about, self.requests, now)
         if rule is _CANCEL_SILENCE and about and about.is_modern and is_late and not self.is_http:
-            # A server may ignore the cancel of a call, so for a call this needs a control.
-            control = about if about.duration else None
-            if control or about.method == LISTEN:
+            # A server may ignore the cancel of a call, so for a call this needs a comparison.
+            comparison = about if about.duration else None
+            if comparison or about.method == LISTEN:
                 outcome = Outcome(rule, violation.message)
-                self.accuse(outcome, about, rests_on_timing=True, control=control)
+                self.record_outcome(outcome, about, rests_on_timing=True, comparison=comparison)
 
     def _batches(self) -> list[Step]:
         return [step for step in self.script if isinstance(step.message, list) and step.members]
@@ -219,13 +223,15 @@ class ServerJudge(Judge):
             self.requests.open.remove(request)
             request.is_done = True
             if request.in_batch and request.is_owed and reply.status == 400:
-                self.accuse(Outcome(BATCH_RECEIVE, "Refused a batch with 400."), request)
+                self.record_outcome(Outcome(BATCH_RECEIVE, "Refused a batch with 400."), request)
         if reply.revision == MODERN and not self._profile.speaks_modern:
             return
         step = self.script[reply.exchange]
         is_owed = not step.padding and all(r.is_owed and r.cancel_step is None for r in unanswered)
         for outcome in judge_reply(reply, step, is_owed=is_owed):
-            self.weigh(outcome, reply.revision or HANDSHAKE_VERSIONS[-1], subject=reply.exchange)
+            self.record_in_revision(
+                outcome, reply.revision or HANDSHAKE_VERSIONS[-1], subject=reply.exchange
+            )
 
     def note_end(self, ended: Ended, now: float) -> None:
         self.server_ended = True
@@ -233,12 +239,12 @@ class ServerJudge(Judge):
         self.trace.append(record.to_json())
         if not self.input_ended:
             if not self._has_failed_to_agree():
-                is_open = ended.is_expiry or not (ended.failed or self._left_request_unanswered())
-                self._accuse_of_crash(ended, "while the client was still connected", is_open)
+                is_advice = ended.is_expiry or not (ended.failed or self._left_request_unanswered())
+                self._record_crash(ended, "while the client was still connected", is_advice)
         elif not self.is_http:
             self.judged.add(EXIT_ON_EOF)
             if ended.failed:
-                self._accuse_of_crash(ended, "at the end of its input", is_open=True)
+                self._record_crash(ended, "at the end of its input", is_advice=True)
             elif any(request.is_owed for request in self.requests.awaited):
                 for violation in self.observe(record):
                     self.add_evidence(violation)
@@ -263,16 +269,16 @@ class ServerJudge(Judge):
             for request in self.requests.awaited
         )
 
-    def _accuse_of_crash(self, ended: Ended, when: str, is_open: bool) -> None:
+    def _record_crash(self, ended: Ended, when: str, is_advice: bool) -> None:
         stderr, error = first_error(ended.stderr)
         awaited = self.requests.awaited
         revision = MODERN if awaited and awaited[0].is_modern else self.observer.version
-        outcome = Outcome(CRASH, f"The server {ended.how} {when}.", is_open)
-        self.weigh(outcome, revision, stderr=stderr, signature=f"{ended.how} {error}")
+        outcome = Outcome(CRASH, f"The server {ended.how} {when}.", is_advice)
+        self.record_in_revision(outcome, revision, stderr=stderr, signature=f"{ended.how} {error}")
 
-    def _note_call(self, message: Json) -> None:
+    def _note_server_message(self, message: Json) -> None:
         method = str(message["method"])
-        self.heard.add(method)
+        self.occasions.add(method)
         if is_id(message.get("id")):
             self.requests.note_question(message)
         elif method == CANCELLED:
@@ -315,13 +321,13 @@ class ServerJudge(Judge):
 
     def _note_answer(self, request: SentRequest, answer: Json, now: float) -> None:
         self.requests.note_answer(request, answer, now)
-        self.heard.add(str(request.result.get("resultType")))
-        self.heard.update(self.tasks.note_answer(request, len(self.script)))
+        self.occasions.add(str(request.result.get("resultType")))
+        self.occasions.update(self.tasks.note_answer(request, len(self.script)))
         self.judged.update((CRASH, HANG))
         if request.method == "tools/call" and request.is_legal:
             self._profile.note_call(request.params, answer)
             if request.result.get("resultType") == "input_required":
-                self._profile.asking.add(work_of(request.message))
+                self._profile.asking.add(request_key(request.message))
         if request.is_modern:
             return
         if request.method == "initialize" and "result" in answer:
@@ -330,7 +336,7 @@ class ServerJudge(Judge):
             has_offered = any(each.method == "initialize" for each in self.requests.sent)
             is_served = "result" in answer and request.method != "ping" and not has_offered
             cause = f"Served {quote(request.method)} before initialize." if is_served else None
-            self.accuse(Outcome(EARLY_SERVICE, cause), request)
+            self.record_outcome(Outcome(EARLY_SERVICE, cause), request)
 
     def _judge_answer(self, request: SentRequest, now: float, *, is_batch: bool) -> None:
         # Once its input has ended, a server may well refuse what it would have served.
@@ -339,47 +345,55 @@ class ServerJudge(Judge):
         if request.in_batch and request.is_owed:
             self.judged.add(BATCH_RECEIVE)
             cause = "Answered a batch with messages of their own."
-            self.accuse(Outcome(BATCH_REPLY, None if is_batch or self.is_http else cause), request)
+            self.record_outcome(
+                Outcome(BATCH_REPLY, None if is_batch or self.is_http else cause), request
+            )
         if request.cancel_step is not None:
             self._judge_answer_after_cancel(request, now)
             return
         for outcome in answers.judge_answer(
             request, self.requests, self._profile, mixed_eras=self.mixed_eras
         ):
-            self.accuse(outcome, request)
+            self.record_outcome(outcome, request)
         if request.is_owed and not (self.mixed_eras or self.script[request.step].padding):
             for outcome in self.tasks.judge(request, self.observer.version, now):
-                self.accuse(outcome, request)
+                self.record_outcome(outcome, request)
 
     def _judge_answer_after_cancel(self, request: SentRequest, now: float) -> None:
         if request.method != "tools/call" or may_begin_task(request.message):
             return  # Its answer may come early, however long its task takes.
-        self.heard.update(["answer after cancel"] if request.duration else [])
+        self.occasions.update(["answer after cancel"] if request.duration else [])
         if answers.cancel_provoked(request, self._profile, now):
             cause = f"The cancel of the running call {quote(request.id)} provoked an answer to it."
             # The HTTP transport asks that each POST get its response, and the two pages conflict.
-            self.accuse(Outcome(CANCEL_STOP, cause, self.is_http), request, rests_on_timing=True)
+            self.record_outcome(
+                Outcome(CANCEL_STOP, cause, self.is_http), request, rests_on_timing=True
+            )
         # Over HTTP, a cancel that overtook its call names an unknown request.
         elif answers.cancel_ignored(request, now) and (request.was_overtaken or not self.is_http):
             cause = (
                 f"Ignored the cancel of the call {quote(request.id)}, "
                 "though it cancels the same call under another id."
             )
-            self.accuse(Outcome(CANCEL_STOP, cause), request, rests_on_timing=True, control=request)
+            self.record_outcome(
+                Outcome(CANCEL_STOP, cause), request, rests_on_timing=True, comparison=request
+            )
 
     # Blame.
 
-    def accuse(self, outcome: Outcome, request: SentRequest | None = None, **details: Any) -> None:
+    def record_outcome(
+        self, outcome: Outcome, request: SentRequest | None = None, **details: Any
+    ) -> None:
         revision = MODERN if request and request.is_modern else self.observer.version
-        self.weigh(outcome, revision, subject=request and request.step, **details)
+        self.record_in_revision(outcome, revision, subject=request and request.step, **details)
 
-    def provocation_for(self, rule: Rule) -> str | None:
+    def mistake_excusing(self, rule: Rule) -> str | None:
         # Only by asking for what was not declared can it be seen to be served.
         test = RULES["negotiated-only"].id if rule is _DECLARE_CAPABILITY else None
-        return next((mistake for mistake in self.provocations if mistake != test), None)
+        return next((mistake for mistake in self.mistakes if mistake != test), None)
 
     def add_evidence(self, violation: Violation, **details: Any) -> None:
-        is_clear = mistakes.BLURRING.isdisjoint(self.provocations)
+        is_clear = mistakes.MAKE_IDS_AMBIGUOUS.isdisjoint(self.mistakes)
         if is_clear or ALL_RULES[violation.rule] in _NEED_NO_REQUEST:
             super().add_evidence(violation, **details)
 

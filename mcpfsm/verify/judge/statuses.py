@@ -32,8 +32,8 @@ def judge_reply(reply: HttpReply, step: Step, *, is_owed: bool) -> Iterator[Outc
     elif reply.purpose == "stream":
         cause = f"Answered {status} to a GET, with no event stream."
         # Any refusal but 400 and 404 may be a gateway's, or about authorization.
-        is_open = status >= 300 and status not in (400, 404)
-        yield Outcome(rules.GET, None if reply.is_stream or status == 405 else cause, is_open)
+        is_advice = status >= 300 and status not in (400, 404)
+        yield Outcome(rules.GET, None if reply.is_stream or status == 405 else cause, is_advice)
     elif reply.purpose == "after-delete":
         cause = f"Answered {status} to a ping in a session that it had just deleted."
         yield Outcome(rules.SESSION_ENDED, None if status == 404 else cause)
@@ -84,4 +84,4 @@ def _judge_mistake(reply: HttpReply, status: int, mistake: HeaderMistake) -> Ite
         yield Outcome(rules.SESSION_REQUIRED, None if status == 400 or is_success else cause)
     elif reply.has_session:
         cause = f"Answered {status} to a session id that it never issued."
-        yield Outcome(rules.SESSION_ENDED, None if status == 404 else cause, is_open=True)
+        yield Outcome(rules.SESSION_ENDED, None if status == 404 else cause, is_advice=True)

@@ -25,7 +25,7 @@ from ...core.vocabulary import (
 from ...core.wire import quote
 from ..messages import UNKNOWN_TASK, is_modern, meta_of, params_of
 from .base import Outcome
-from .profile import Profile, work_of
+from .profile import Profile, request_key
 from .requests import SentRequest
 
 
@@ -84,7 +84,7 @@ class Tasks:
     _stand_ins: dict[str, StartedTask] = Factory(dict)
 
     @property
-    def work_in_hand(self) -> float:
+    def seconds_of_open_tasks(self) -> float:
         return sum(task.duration for task in self.started.values() if not task.has_ended)
 
     def named_by(self, request: Json) -> StartedTask | None:
@@ -114,7 +114,7 @@ class Tasks:
         if created is not None:
             yield "task"
             if isinstance(task_id := created.get("taskId"), str):
-                duration = self._profile.task_duration(work_of(request.message))
+                duration = self._profile.task_duration(request_key(request.message))
                 self.started[task_id] = StartedTask(task_id, request, created, duration)
         elif task is not None and result:
             yield f"result of {request.method}"
@@ -157,8 +157,8 @@ class Tasks:
             return
         elif method == "tasks/get" and code == INVALID_PARAMS and not task.may_be_deleted(now):
             # Only the extension says in so many words that a task is found once its id is out.
-            is_open = not request.is_modern or task.has_ended
-            yield Outcome(task_created, "Did not find a task that it had created.", is_open)
+            is_advice = not request.is_modern or task.has_ended
+            yield Outcome(task_created, "Did not find a task that it had created.", is_advice)
         elif method == "tasks/cancel" and not request.is_modern and code != INVALID_PARAMS:
             had_ended = task.ended_before is not None and task.ended_before <= request.step
             cause = f"{_reaction(code)} a cancel for a task that had ended."

@@ -65,12 +65,12 @@ NO_TIME = "for want of time (--budget)"
 
 
 def reasons_unjudged(
-    judged: Set[Rule], heard: Set[str], profile: Profile, *, is_http: bool, is_surveyed: bool
+    judged: Set[Rule], occasions: Set[str], profile: Profile, *, is_http: bool, is_surveyed: bool
 ) -> dict[str, str | None]:
     """Each rule that a server can break, with the reason why it went unjudged, if it did."""
     tested = {*judged, *_ALWAYS, *_CANCELLING, *(_AT_EXIT if EXIT_ON_EOF in judged else ())}
-    for rules, occasions in _NEEDS.items():
-        tested -= rules if heard.isdisjoint(occasions) else set()
+    for rules, needed in _NEEDS.items():
+        tested -= rules if occasions.isdisjoint(needed) else set()
     declares_tasks = any(
         "tasks" in each or declares(each, TASKS_CAPABILITY)
         for each in profile.capabilities.values()
@@ -90,7 +90,7 @@ def reasons_unjudged(
             return NO_SLOW_CALL
         if rule in _OF_TASKS and not declares_tasks:
             return "as the server declares no tasks"
-        if rule in _OF_TASKS and "task" not in heard:
+        if rule in _OF_TASKS and "task" not in occasions:
             return "for want of a tool that runs as a task (--call)"
         if rule in PROGRESS_RULES:
             return "for want of a slow call that reports progress (--call)"

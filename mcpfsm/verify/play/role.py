@@ -89,7 +89,9 @@ class Role(ABC, Generic[C]):
         """Whether the survey has got far enough for a report, should it be cut short."""
 
     @abstractmethod
-    def describe(self, judged: Set[Rule], heard: Set[str], *, is_surveyed: bool) -> Description: ...
+    def describe(
+        self, judged: Set[Rule], occasions: Set[str], *, is_surveyed: bool
+    ) -> Description: ...
 
     def notes_on(self, evidence: Evidence) -> Json:
         """What a replay needs and could not learn for itself. It is saved with the trace."""
@@ -99,8 +101,8 @@ class Role(ABC, Generic[C]):
         """Learn what has to be known before these traces are replayed. No evidence is kept."""
         self.survey(visit, with_fixed_pass=False)
 
-    def passes_control(self, evidence: Evidence, visit: Visit[C]) -> bool:
-        """For evidence with a `control`: whether the peer does better when that is varied."""
+    def passes_comparison(self, evidence: Evidence, visit: Visit[C]) -> bool:
+        """For evidence with a `comparison`: whether the peer does better when that is varied."""
         return True
 
     def same_fault_as(self, rule: Rule) -> Set[Rule]:

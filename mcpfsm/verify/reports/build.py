@@ -62,7 +62,7 @@ class Reporter:
                 first, *others = sorted(map(findings.__getitem__, group), key=_gravest_first)
                 new.append(evolve(first, related=tuple(others)))
         described = search.role.describe(
-            coverage.judged, coverage.heard, is_surveyed=search.is_surveyed
+            coverage.judged, coverage.occasions, is_surveyed=search.is_surveyed
         )
         reasons = described.unjudged | dict.fromkeys(each.rule for each in everything)
         reasons = {rule: why for rule, why in reasons.items() if rule not in search.ignore}
@@ -112,7 +112,7 @@ class Reporter:
             violation.section,
             [{**opening, "verify": notes}, *records],
             case.is_intermittent,
-            evidence.provocation,
+            evidence.mistake,
             evidence.stderr,
             by=violation.by,
             fingerprint=evidence.fingerprint,

@@ -11,6 +11,7 @@ from attrs import field, frozen
 from ...core.violation import Level
 from ...core.vocabulary import META_CLIENT_INFO, META_SERVER_INFO, SERVER, Json, Side
 from ...core.wire import printable
+from ..steps import HEADER_MISTAKE_KEY
 
 _LINE_CHARACTERS, _RECORDS = 200, 24
 #: The same in every message, and never the point.
@@ -97,9 +98,9 @@ class Finding:
         return printable(f"{self.level} [{self.rule}]{mark}: {self.message}")
 
     def __str__(self) -> str:
-        provocation = f"only advice, as the verifier erred first: {self.provoked_by}"
+        mistake = f"only advice, as the verifier erred first: {self.provoked_by}"
         details = [
-            self.provoked_by and self.level is Level.ADVICE and provocation,
+            self.provoked_by and self.level is Level.ADVICE and mistake,
             self.fix and f"fix: {self.fix}",
             self.section and f"spec: https://modelcontextprotocol.io/{self.section}",
             *self._exchange(),
@@ -142,7 +143,7 @@ def _describe(record: Json, tested: Side) -> str:
         record.get("layout") and f"written {record['layout']}",
         record.get("padding") and f"padded by {record['padding']} bytes",
         record.get("withholds_replies") and "before any reply to its requests",
-        record.get("twist"),
+        record.get(HEADER_MISTAKE_KEY),
         *(f"{key}: {value}" for key, value in record.get("extra", {}).items()),
         record.get("status") and f"HTTP {record['status']}",
     ]

@@ -24,8 +24,8 @@ class Case:
     is_minimal: bool = False
     #: For a timed rule, whether it also showed after a full wait. `None` if there was no time.
     outlasted_timeout: bool | None = None
-    #: For evidence with a control, whether that was passed.
-    passed_control: bool = False
+    #: For evidence with a comparison, whether that was passed.
+    passed_comparison: bool = False
     #: The patterns of other scripts that were found to bring about the same fault.
     other_patterns: list[Pattern] = Factory(list)
 
@@ -57,10 +57,10 @@ class Case:
 
         A timed rule needs both a full wait and a repetition, for one of them alone may be a stall.
         """
-        if self.first.control is not None and not self.passed_control:
+        if self.first.comparison is not None and not self.passed_comparison:
             return None
         if not is_timed(self.best.rule):
-            may_be_stall = self.best.rests_on_timing or self.best.control is not None
+            may_be_stall = self.best.rests_on_timing or self.best.comparison is not None
             return self.best.as_advice() if may_be_stall and not self.has_repeated else self.best
         if self.outlasted_timeout:
             return self.best

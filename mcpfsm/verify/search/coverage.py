@@ -21,7 +21,7 @@ class Coverage:
     #: The pairs of moves that were made one after the other.
     pairs: frozenset[tuple[str, str]] = frozenset()
     judged: frozenset[Rule] = frozenset()
-    heard: frozenset[str] = frozenset()
+    occasions: frozenset[str] = frozenset()
     reactions: frozenset[tuple[Input, Reaction]] = frozenset()
     _lock: threading.Lock = Factory(threading.Lock)
 
@@ -33,5 +33,5 @@ class Coverage:
             self.edges |= judge.edges
             self.pairs = self.pairs.union(pairwise(connection.moves))
             self.judged |= judge.judged
-            self.heard |= judge.heard
+            self.occasions |= judge.occasions
             self.reactions = self.reactions.union(judge.reactions())

@@ -119,7 +119,7 @@ class Replay:
             for rule, evidence in {e.rule.id: e for e in gravest_last if self._stands(e)}.items():
                 hits = found[rule].hits if rule in found else 0
                 if rule not in found or evidence.level.rank > found[rule].level.rank:
-                    found[rule] = Case(evidence, outlasted_timeout=True, passed_control=True)
+                    found[rule] = Case(evidence, outlasted_timeout=True, passed_comparison=True)
                 found[rule].hits = hits + 1
             for case in found.values():
                 case.replays = count
@@ -132,4 +132,4 @@ class Replay:
         if evidence.rule.id in search.ignore:
             return False
         visit = partial(search.connection, lambda rule: False)
-        return evidence.control is None or search.role.passes_control(evidence, visit)
+        return evidence.comparison is None or search.role.passes_comparison(evidence, visit)

@@ -83,8 +83,8 @@ class Triage:
                 if not self._is_known(case.first):
                     self._attempts[case.first.fingerprint, case.first.level] += 1
                     with suppress(Unreachable):  # A server at a URL may be gone for good.
-                        self._look_into(case)
-                    self._file(case)
+                        self._shrink_and_confirm(case)
+                    self._store(case)
                 with self._adding:
                     self.pending = [each for each in self.pending if each is not case]
         finally:
@@ -112,11 +112,11 @@ class Triage:
             for case in self.cases
         )
 
-    def _look_into(self, case: Case) -> None:
+    def _shrink_and_confirm(self, case: Case) -> None:
         first = case.first
-        if first.control is not None:
-            case.passed_control = self._passes_control(first)
-            if not case.passed_control:
+        if first.comparison is not None:
+            case.passed_comparison = self._passes_comparison(first)
+            if not case.passed_comparison:
                 return
         # What is left goes in equal shares to the pending cases and to those yet to be found.
         share = min(self._budget.left / (len(self.pending) + 2), _LONGEST_SHARE)
@@ -126,7 +126,9 @@ class Triage:
             share = min(share, (self._budget.left - self._full_wait) / 2)
         start = time.monotonic()
         self._shrink(case, start + 0.7 * share, tries=1)
-        if self._twin_of(case) is not None or (first.after_short_wait and not case.has_repeated):
+        if self._duplicate_of(case) is not None or (
+            first.after_short_wait and not case.has_repeated
+        ):
             return
         self._count_hits(case, start + share)
         if case.is_intermittent:
@@ -142,8 +144,8 @@ class Triage:
         """About how long a connection takes that waits out the timeout."""
         return 1.1 * self._role.timeout + 2 * self._role.startup
 
-    def _passes_control(self, evidence: Evidence) -> bool:
-        return self._role.passes_control(evidence, partial(self._connect, _never))
+    def _passes_comparison(self, evidence: Evidence) -> bool:
+        return self._role.passes_comparison(evidence, partial(self._connect, _never))
 
     def _reproduce(
         self, script: Script, like: Evidence, *, in_full: bool = False
@@ -159,13 +161,13 @@ class Triage:
                 for evidence in connection.judge.evidence.values()
                 if evidence.rule in rules
                 and evidence.level.rank >= like.level.rank
-                and (like.provocation or not evidence.provocation)
+                and (like.mistake or not evidence.mistake)
                 and (fingerprint in (None, evidence.fingerprint) or len(like.chosen) > 12)
             ]
 
         with self._connect(lambda rule: in_full and rule is like.rule) as connection:
             connection.play(script, until=matches)
-        standing = (e for e in matches() if e.control is None or self._passes_control(e))
+        standing = (e for e in matches() if e.comparison is None or self._passes_comparison(e))
         return max(standing, key=lambda evidence: evidence.level.rank, default=None)
 
     def _shrink(self, case: Case, until: float, *, tries: int) -> None:
@@ -217,7 +219,7 @@ class Triage:
                 case.best = again
                 return
 
-    def _twin_of(self, new: Case) -> Case | None:
+    def _duplicate_of(self, new: Case) -> Case | None:
         """The case that stands already, if this is only another way to the same fault."""
         for case in self.cases:
             is_as_grave = case.level.rank >= new.best.level.rank
@@ -225,10 +227,10 @@ class Triage:
                 return case
         return None
 
-    def _file(self, new: Case) -> None:
-        twin = self._twin_of(new)
-        if twin is not None and (twin.has_repeated or not new.has_repeated):
-            twin.other_patterns += new.patterns
+    def _store(self, new: Case) -> None:
+        duplicate = self._duplicate_of(new)
+        if duplicate is not None and (duplicate.has_repeated or not new.has_repeated):
+            duplicate.other_patterns += new.patterns
         elif new.verdict is None:
             if new.outlasted_timeout is None and new.has_repeated:
                 self.undecided = [*self.undecided, new]

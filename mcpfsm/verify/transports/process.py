@@ -10,7 +10,7 @@ from .stream import StreamTransport
 
 _BETWEEN_PIECES = 0.01
 #: For each of the two stages of stopping a process: the end of its input, and then a signal.
-_EXIT_PATIENCE = 0.25
+_EXIT_SECONDS = 0.25
 _STDERR_BYTES = 256 * 1024
 
 
@@ -33,7 +33,7 @@ class ProcessTransport(StreamTransport):
             raise Unreachable(f"cannot run {command[0]}: {error.strerror}") from None
 
     def close(self) -> None:
-        self._loop.run_until_complete(self._process.stop(_EXIT_PATIENCE))
+        self._loop.run_until_complete(self._process.stop(_EXIT_SECONDS))
 
     def has_processes(self) -> bool:
         return self._process.has_descendants

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from ....core.vocabulary import member
 from ....core.wire import quote
-from ...acts import LOSSES, NO_COMMON_VERSION, OBSTACLE, OLDER_ERA, Act, act_of, is_obstacle
+from ...acts import LOSES_ANSWER, NO_COMMON_VERSION, OBSTACLE, OLDER_ERA, Act, act_of, is_obstacle
 from ...rules import (
     CLEAR_ERROR,
     CLIENT_FAILS,
@@ -61,7 +61,9 @@ def judge_exit(judge: ClientJudge, ended: Ended, now: float, quiet: float) -> No
     if not ended.failed:
         if session.id is not None and not has_obstacle(judge):
             cause = "Exited without ending its session."
-            judge.accuse(Outcome(SESSION_DELETE, None if session.is_closed else cause), session)
+            judge.record_outcome(
+                Outcome(SESSION_DELETE, None if session.is_closed else cause), session
+            )
         return
     if judge.is_explained or not profile.succeeds:
         return
@@ -71,15 +73,17 @@ def judge_exit(judge: ClientJudge, ended: Ended, now: float, quiet: float) -> No
     has_gap = any(later - earlier > _LONG_GAP for earlier, later in pairwise(times))
     details = {"stderr": stderr, "signature": f"{ended.how} {error}", "rests_on_timing": has_gap}
     overcomes = profile.overcomes.get(key_of(obstacles)) if obstacles else True
-    is_excused = bool(obstacles) and (is_alone or overcomes is False or _has_loss(obstacles))
+    is_excused = bool(obstacles) and (is_alone or overcomes is False or _loses_answer(obstacles))
     if not is_excused:
         profile.pause_before_failure = max(profile.pause_before_failure, quiet)
         cause = f"The client {ended.how}, though nothing kept it from its work."
-        control = None if overcomes else obstacles
-        judge.accuse(Outcome(CLIENT_FAILS, cause), session, control=control, **details)
+        comparison = None if overcomes else obstacles
+        judge.record_outcome(
+            Outcome(CLIENT_FAILS, cause), session, comparison=comparison, **details
+        )
     elif (errors := _ANY_ERROR.findall(ended.stderr)) and _BUG.match(errors[-1]):
         cause = f"The client {ended.how} on a bug of its own, and did not say what was wrong."
-        judge.accuse(Outcome(CLEAR_ERROR, cause), session, **details)
+        judge.record_outcome(Outcome(CLEAR_ERROR, cause), session, **details)
 
 
 def judge_hang(judge: ClientJudge, *, is_busy: bool, after_short_wait: bool) -> None:
@@ -96,13 +100,13 @@ def judge_hang(judge: ClientJudge, *, is_busy: bool, after_short_wait: bool) -> 
         last = _obstacles(judge)[-1]
         what = f"the server {act}" if (act := act_of(last)) else last.extra[OBSTACLE]
         outcome = Outcome(GIVES_UP, f"The client {does} after this: {what}.")
-    judge.accuse(outcome, session, after_short_wait=after_short_wait)
+    judge.record_outcome(outcome, session, after_short_wait=after_short_wait)
 
 
 def has_obstacle(judge: ClientJudge) -> bool:
     """Whether the run has had any that the client is not known to get past."""
     obstacles = _obstacles(judge)
-    is_overcome = judge.profile.overcomes.get(key_of(obstacles)) and not _has_loss(obstacles)
+    is_overcome = judge.profile.overcomes.get(key_of(obstacles)) and not _loses_answer(obstacles)
     return bool(obstacles) and not is_overcome
 
 
@@ -110,9 +114,9 @@ def _obstacles(judge: ClientJudge) -> Script:
     return [step for step in judge.script if is_obstacle(step)]
 
 
-def _has_loss(obstacles: Script) -> bool:
-    """What a loss takes with it depends on timing, so no other run can serve as its control."""
-    return any(act_of(step) in LOSSES for step in obstacles)
+def _loses_answer(obstacles: Script) -> bool:
+    """What a loss takes with it depends on timing, so no other run can serve as its comparison."""
+    return any(act_of(step) in LOSES_ANSWER for step in obstacles)
 
 
 def _judge_silences(judge: ClientJudge, ended: Ended, now: float) -> None:
@@ -127,7 +131,9 @@ def _judge_silences(judge: ClientJudge, ended: Ended, now: float) -> None:
             has_left = ended.failed and judge.last_request_time < waited_until
             then = "left" if has_left else "went on"
             cause = f"Stopped waiting for {quote(request.method)}, and {then} without a cancel."
-            judge.accuse(Outcome(TIMEOUT_CANCEL, cause, has_left), request.session, subject=step)
+            judge.record_outcome(
+                Outcome(TIMEOUT_CANCEL, cause, has_left), request.session, subject=step
+            )
 
 
 def _judge_renewal(judge: ClientJudge) -> bool:
@@ -137,9 +143,9 @@ def _judge_renewal(judge: ClientJudge) -> bool:
     if step is None or expired is None:
         return False
     is_renewed = any(each.offer for each in judge.sessions[expired.number + 1 :])
-    is_hindered = any(act_of(each) in LOSSES for each in judge.script[step + 1 :])
+    is_hindered = any(act_of(each) in LOSES_ANSWER for each in judge.script[step + 1 :])
     cause = None if is_renewed or is_hindered else "Started no new session after a 404."
-    judge.accuse(Outcome(NEW_SESSION, cause), expired, subject=step)
+    judge.record_outcome(Outcome(NEW_SESSION, cause), expired, subject=step)
     return cause is not None
 
 
@@ -151,4 +157,4 @@ def _judge_fallback(judge: ClientJudge, obstacles: Script) -> None:
         has_opened = any(session.offer for session in judge.sessions)
         cause = f"Sends initialize when its first request gets -32601, but not when it gets {code}."
         outcome = Outcome(ERA_FALLBACK, None if has_opened else cause)
-        judge.weigh(outcome, judge.requests[0].version, rests_on_timing=True)
+        judge.record_in_revision(outcome, judge.requests[0].version, rests_on_timing=True)

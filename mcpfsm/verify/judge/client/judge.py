@@ -23,7 +23,7 @@ from ....core.vocabulary import (
 )
 from ....core.wire import quote
 from ....trace.record import Record
-from ...acts import BREACH, DEPARTURES, LOSSES, NTH, ON, Act, act_of
+from ...acts import ENDS_SERVER, LOSES_ANSWER, MISTAKE, NTH, ON, Act, act_of
 from ...messages import (
     CANCELLED,
     FUTURE_VERSION,
@@ -44,7 +44,7 @@ from .sessions import OPENING_METHODS, Question, Request, Session
 
 #: A server that is legal but awkward meets these: it has a method or a version of its own, it is
 #: older than 2026-07-28, its answer crosses a cancel, or it exits.
-_FAIR = rules_named(
+_NO_MISTAKE = rules_named(
     *("method-known", "version-answer", "discover", "unanswered"),
     *("cancel-stop", "cancel-race", "cancel-silence"),
 )
@@ -67,7 +67,7 @@ class ClientJudge(Judge):
         #: Something has happened that would explain a failure, which is then no fault of its own.
         self.is_explained = False
         self._methods: Counter[str] = Counter()
-        self._work: Counter[str] = Counter()
+        self._request_counts: Counter[str] = Counter()
         self._reactions: set[tuple[Input, Reaction]] = set()
         self._session = Session(0)
         self._exchange: int | None = None
@@ -93,14 +93,14 @@ class ClientJudge(Judge):
         for record in session.records:
             record.show_to(observer)
         found = observer.observe(SERVER, step.message, exchange=exchange)
-        return bool(_breaches(step, [each for each in found if each.by is SERVER]))
+        return bool(_mistakes_in(step, [each for each in found if each.by is SERVER]))
 
     def note_step(self, step: Step, request: Request, exchange: int | None, now: float) -> None:
         """`step` is taken at `request`, and goes on the HTTP `exchange`."""
         session, index, act = request.session, len(self.script), act_of(step)
-        self._turn_to(session, exchange)
+        self._select(session, exchange)
         state = session.observer.state
-        self.provocations += _breaches(step, self.record_step(step, now))
+        self.mistakes += _mistakes_in(step, self.record_step(step, now))
         if state is not None and step.members and "method" in step.members[0]:
             self.inputs[index] = _input_of(step, state)
         for message in step.members:
@@ -116,14 +116,14 @@ class ClientJudge(Judge):
             self.acts[act] = index
         if act is Act.STAYS_SILENT:
             request.silenced = index, now
-        if act in LOSSES:
+        if act in LOSES_ANSWER:
             session.questions.clear()
-        if act in DEPARTURES or act is Act.EXPIRES:
+        if act in ENDS_SERVER or act is Act.EXPIRES:
             session.ended_by = index
 
     def record_of_step(self, step: Step, now: float) -> Record:
         record = super().record_of_step(step, now)
-        if step.message is None and act_of(step) not in DEPARTURES:
+        if step.message is None and act_of(step) not in ENDS_SERVER:
             record = Record("message", SERVER, time=now, partial=True)
         record.exchange, record.session = self._exchange, self._label
         return record
@@ -141,7 +141,7 @@ class ClientJudge(Judge):
     def note_output(self, output: Output, session: Session, now: float) -> list[Request]:
         """Judge one message or batch, and return the requests in it."""
         assert output.exchange is not None
-        self._turn_to(session, None)
+        self._select(session, None)
         seen = output if self.is_http else Output(output.data)
         record, violations = self.record_output(seen, now)
         self.trace[-1] |= {} if self._label is None else {"session": self._label}
@@ -161,14 +161,14 @@ class ClientJudge(Judge):
                 target = params_of(message).get("requestId")
                 for request in self.requests:
                     request.is_cancelled |= request.session is session and request.id == target
-            self.heard.add(str(message.get("method")))
+            self.occasions.add(str(message.get("method")))
         self._add_all(violations)
         return requests
 
     def note_close(self, session: Session, now: float) -> None:
         """The client will send no more in this session."""
         if not session.is_closed and session.ended_by is None:
-            self._turn_to(session, None)
+            self._select(session, None)
             record = Record("eof", CLIENT, time=now, session=self._label)
             self.trace.append(record.to_json())
             self._add_all(self.observe(record))
@@ -183,14 +183,14 @@ class ClientJudge(Judge):
         else:
             what = quote(method) if method in INPUT_METHODS else kind
             outcome = Outcome(REPLIES, f"Left {what} unanswered while it waited for the server.")
-        self.accuse(outcome, session, subject=first.step, after_short_wait=after_short_wait)
+        self.record_outcome(outcome, session, subject=first.step, after_short_wait=after_short_wait)
         session.questions.clear()
         self.is_explained = True
 
     def _note_request(self, request: Request, now: float) -> None:
         session, profile, meta = request.session, self.profile, meta_of(request.message)
         self.requests.append(request)
-        self._work[request.work] += 1
+        self._request_counts[request.key] += 1
         if request.method == "initialize":
             session.offer = request.params
         info = member(request.params, "clientInfo") or member(meta, META_CLIENT_INFO)
@@ -204,10 +204,10 @@ class ClientJudge(Judge):
         named = meta.get(META_VERSION) if request.is_modern else session.version
         if named in (UNKNOWN_VERSION, FUTURE_VERSION) and request.method != "initialize":
             cause = f"Went on to {quote(request.method)} in {quote(named)}, which nobody speaks."
-            self.accuse(Outcome(USABLE_VERSION, cause), session)
-        is_extra = self._work[request.work] > profile.work[request.work]
+            self.record_outcome(Outcome(USABLE_VERSION, cause), session)
+        is_extra = self._request_counts[request.key] > profile.request_counts[request.key]
         for outcome in judge_retry(request, is_extra=is_extra):
-            self.accuse(outcome, session)
+            self.record_outcome(outcome, session)
 
     def _note_reply(self, session: Session, reply: Json, *, is_faulty: bool) -> None:
         question = self._take_question(session, reply.get("id"))
@@ -219,10 +219,10 @@ class ClientJudge(Judge):
         self.judged.add(BATCH_RECEIVE if question.in_batch else REPLIES)
         if given := self.inputs[question.step]:
             self._reactions.add((given, Reaction.REFUSED if "error" in reply else Reaction.SERVED))
-        is_declared = BREACH not in self.script[question.step].extra
+        is_declared = MISTAKE not in self.script[question.step].extra
         for outcome in judge_reply(question.message, reply, is_declared=is_declared):
             if not is_faulty:
-                self.accuse(outcome, session, subject=question.step)
+                self.record_outcome(outcome, session, subject=question.step)
 
     def _take_question(self, session: Session, request_id: object) -> Question | None:
         for question in session.questions:
@@ -233,14 +233,16 @@ class ClientJudge(Judge):
 
     # Blame.
 
-    def accuse(self, outcome: Outcome, session: Session, **details: Any) -> None:
+    def record_outcome(self, outcome: Outcome, session: Session, **details: Any) -> None:
         revision = session.version or session.observer.version
-        self.weigh(outcome, revision if revision in VERSIONS else HANDSHAKE_VERSIONS[-1], **details)
+        self.record_in_revision(
+            outcome, revision if revision in VERSIONS else HANDSHAKE_VERSIONS[-1], **details
+        )
 
-    def provocation_for(self, rule: Rule) -> str | None:
+    def mistake_excusing(self, rule: Rule) -> str | None:
         # Only by asking for what was not declared can it be seen to be served.
         test = RULES["negotiated-only"].id if rule is _DECLARE_CAPABILITY else None
-        return next((mistake for mistake in self.provocations if mistake != test), None)
+        return next((mistake for mistake in self.mistakes if mistake != test), None)
 
     def observe(self, record: Record) -> list[Violation]:
         if record.partial:
@@ -254,7 +256,7 @@ class ClientJudge(Judge):
             if ALL_RULES[violation.rule] not in CROSSING:
                 self.add_evidence(violation)
 
-    def _turn_to(self, session: Session, exchange: int | None) -> None:
+    def _select(self, session: Session, exchange: int | None) -> None:
         self._session, self.observer, self._exchange = session, session.observer, exchange
 
     @property
@@ -262,14 +264,15 @@ class ClientJudge(Judge):
         return str(self._session.number + 1) if self._session.number else None
 
 
-def _breaches(step: Step, violations: list[Violation]) -> list[str]:
+def _mistakes_in(step: Step, violations: list[Violation]) -> list[str]:
     """The lifecycle page lets a server log before `initialized`, and sets no earliest time."""
     broken = [(ALL_RULES[each.rule], each.level) for each in violations]
     is_log = step.method == _LOG
     return [
         rule.id
         for rule, level in broken
-        if rule not in _FAIR and not (is_log and rule is _SERVER_WAITS and level is Level.ADVICE)
+        if rule not in _NO_MISTAKE
+        and not (is_log and rule is _SERVER_WAITS and level is Level.ADVICE)
     ]
 
 
@@ -278,7 +281,7 @@ def _input_of(step: Step, state: ConnectionState) -> Input:
         return Input(state, "batch", Reaction.SERVED)
     if not step.has_request:
         return Input(state, "log" if step.method == _LOG else "notification", Reaction.SERVED)
-    if BREACH in step.extra:
+    if MISTAKE in step.extra:
         return Input(state, "request [negotiated-only]", Reaction.REFUSED)
     if step.method in ("ping", *INPUT_METHODS):
         return Input(state, str(step.method), Reaction.SERVED)

@@ -43,7 +43,7 @@ def judge_retry(request: Request, *, is_extra: bool) -> Iterator[Outcome]:
     """A client need not retry. `is_extra` says that its usual work does not explain the request."""
     params, waiting = request.params, request.session.awaiting_retry
     state = params.get("requestState")
-    alike = [pair for pair in waiting if pair[0].work == request.work]
+    alike = [pair for pair in waiting if pair[0].key == request.key]
     if not alike:
         if state is not None and any(state == told.get("requestState") for _, told in waiting):
             yield Outcome(MRTR_RETRY, "Sent a requestState with another request than its own.")

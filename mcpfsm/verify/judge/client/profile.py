@@ -29,9 +29,9 @@ class ClientProfile:
     startup: float = 0.0
     #: The longest that it was quiet while it was owed nothing.
     longest_pause: float = 0.0
-    #: The methods of its requests, in order, and how often it asked for each piece of work.
+    #: The methods of its requests, in order, and how many there were with each key.
     methods: list[str] = Factory(list)
-    work: Counter[str] = Factory(Counter)
+    request_counts: Counter[str] = Factory(Counter)
 
     #: How long it was quiet before it failed. A shorter wait would take that failure for a hang.
     pause_before_failure: float = 0.0

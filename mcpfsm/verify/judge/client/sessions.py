@@ -101,7 +101,7 @@ class Request:
         return member(self.session.offer, "capabilities")
 
     @property
-    def work(self) -> str:
+    def key(self) -> str:
         """What it asks for. A retry asks for the same."""
         asked = [self.params.get(key) for key in ("name", "uri", "arguments")]
         return json.dumps([self.method, *asked], sort_keys=True)

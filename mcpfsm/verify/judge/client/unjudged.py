@@ -42,10 +42,15 @@ _CLIENT_RULES = sorted(
 
 
 def reasons_unjudged(
-    judged: Set[Rule], heard: Set[str], profile: ClientProfile, *, is_http: bool, is_surveyed: bool
+    judged: Set[Rule],
+    occasions: Set[str],
+    profile: ClientProfile,
+    *,
+    is_http: bool,
+    is_surveyed: bool,
 ) -> dict[str, str | None]:
     """Each rule that a client can break, with the reason why it went unjudged, if it did."""
-    tested = {*judged, *_ALWAYS} - (set() if CANCELLED in heard else _CANCELLING)
+    tested = {*judged, *_ALWAYS} - (set() if CANCELLED in occasions else _CANCELLING)
 
     def reason(rule: Rule) -> str | None:
         if rule in (_STDIO_ONLY if is_http else _HTTP_ONLY):

@@ -20,7 +20,7 @@ HOST = "127.0.0.1"
 NOISE = b"mcpfsm: a server may write whatever it likes to stderr, and as much\n"
 
 _BETWEEN_PIECES = 0.02
-_EXIT_PATIENCE = 0.05
+_EXIT_SECONDS = 0.05
 _STDERR_BYTES = 512 * 1024
 
 
@@ -95,7 +95,7 @@ class Listener(ABC):
     def close(self) -> None:
         with self._cleanup:
             self.stop_listening()
-            self._loop.run_until_complete(self._process.stop(_EXIT_PATIENCE))
+            self._loop.run_until_complete(self._process.stop(_EXIT_SECONDS))
 
     @abstractmethod
     def _address(self, port: int) -> str:

@@ -9,7 +9,7 @@ from ...budget import Budget
 from ...judge.answers import VERSION_ANSWER
 from ...judge.crossings import PROGRESS_RULES
 from ...judge.evidence import Evidence
-from ...judge.profile import Profile, work_of
+from ...judge.profile import Profile, request_key
 from ...judge.requests import SentRequest
 from ...judge.unjudged import reasons_unjudged
 from ...rules import BATCH_RECEIVE, HANG
@@ -49,7 +49,7 @@ class ClientRole(Role[ClientConnection]):
 
     def survey(self, visit: Visit[ClientConnection], *, with_fixed_pass: bool) -> None:
         survey = Survey(self._profile, visit, with_fixed_pass=with_fixed_pass)
-        survey.introduce()
+        survey.learn_basics()
         survey.try_other_versions()
         if with_fixed_pass:
             survey.finish_fixed_pass()
@@ -60,7 +60,7 @@ class ClientRole(Role[ClientConnection]):
 
     def prepare_replay(self, visit: Visit[ClientConnection], notes: Sequence[Json]) -> None:
         survey = Survey(self._profile, visit, with_fixed_pass=False)
-        survey.introduce()
+        survey.learn_basics()
         if any(each.get("needs_versions") for each in notes):
             survey.try_other_versions()
             survey.try_unknown_versions()
@@ -71,24 +71,24 @@ class ClientRole(Role[ClientConnection]):
         # If it goes unanswered outside a batch as well, then batches were not the trouble.
         return {rule, HANG} if rule is BATCH_RECEIVE else {rule}
 
-    def passes_control(self, evidence: Evidence, visit: Visit[ClientConnection]) -> bool:
+    def passes_comparison(self, evidence: Evidence, visit: Visit[ClientConnection]) -> bool:
         """A server may ignore every cancel of a call, so see what it does under another id."""
-        call = evidence.control
+        call = evidence.comparison
         assert isinstance(call, SentRequest)
-        key = work_of(call.message), call.is_modern
+        key = request_key(call.message), call.is_modern
         if key not in self._stopped_by_cancel:
             with visit() as connection:
                 self._stopped_by_cancel[key] = _stopped_by_cancel(connection, call)
         at_issue = "progress" if evidence.rule in PROGRESS_RULES else "answer"
         return at_issue in self._stopped_by_cancel[key]
 
-    def describe(self, judged: Set[Rule], heard: Set[str], *, is_surveyed: bool) -> Description:
+    def describe(self, judged: Set[Rule], occasions: Set[str], *, is_surveyed: bool) -> Description:
         profile = self._profile
         return Description(
             name=profile.name,
             versions=sorted(profile.capabilities),
             unjudged=reasons_unjudged(
-                judged, heard, profile, is_http=self._is_http, is_surveyed=is_surveyed
+                judged, occasions, profile, is_http=self._is_http, is_surveyed=is_surveyed
             ),
             warnings=[
                 f"Every call of {quote(tool)} ended in an error, so it tested little. "
@@ -104,15 +104,17 @@ def _stopped_by_cancel(connection: ClientConnection, call: SentRequest) -> set[s
     player = Player(connection, "modern" if call.is_modern else "handshake")
     player.open()
     params = {key: value for key, value in call.params.items() if key in ("name", "arguments")}
-    control = player.so(id=902 if call.id == 901 else 901, token="new").ask(call.method, params)
-    if control is None or not control.duration:
+    other = player.with_manner(id=902 if call.id == 901 else 901, token="new").send_request(
+        call.method, params
+    )
+    if other is None or not other.duration:
         return set()
-    cancel_under_way(player, control)
+    cancel_under_way(player, other)
     connection.wait(Pace.PROMPT)
-    heard = len(player.judge.trace)
-    connection.await_answer(control, 3 * control.duration + player.profile.timeout / 10)
+    start = len(player.judge.trace)
+    connection.await_answer(other, 3 * other.duration + player.profile.timeout / 10)
     connection.check_alive()
-    if control.answer is not None or connection.is_over:
+    if other.answer is not None or connection.is_over:
         return set()
-    later = (record.get("message") for record in player.judge.trace[heard:])
+    later = (record.get("message") for record in player.judge.trace[start:])
     return {"answer"} if any(map(player.requests.reported_on, later)) else {"answer", "progress"}

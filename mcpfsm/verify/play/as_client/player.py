@@ -1,4 +1,4 @@
-"""The client's vocabulary: turns "ask for this, in that manner" into a step, and takes it."""
+"""The client's vocabulary: turns "request this, in that manner" into a step, and takes it."""
 
 import itertools
 from typing import Any, Literal, TypeAlias
@@ -54,7 +54,7 @@ class Player:
         self.is_modern, self.manner = era == "modern", Manner()
         #: What `initialize` offers, unless it is told otherwise.
         self.preferred_version = NEWEST_HANDSHAKE
-        self.has_offered = self.has_confirmed = False
+        self.has_offered = self.has_sent_initialized = False
         self._numbers = itertools.count(FIRST_ID)
 
     # What can be done now.
@@ -65,12 +65,12 @@ class Player:
         return self.judge.is_ready and not self.is_modern
 
     @property
-    def may_ask(self) -> bool:
+    def may_request(self) -> bool:
         return self.profile.speaks_modern if self.is_modern else self.judge.is_ready
 
     @property
     def may_notify(self) -> bool:
-        return self.may_ask and not (self.is_http and self.is_modern)
+        return self.may_request and not (self.is_http and self.is_modern)
 
     @property
     def version(self) -> str | None:
@@ -83,7 +83,7 @@ class Player:
     def offers(self, method: str) -> bool:
         """Whether the method exists in the revision in force, and the server declares it."""
         known = METHODS[method]
-        if not self.may_ask or self.version not in known.versions:
+        if not self.may_request or self.version not in known.versions:
             return False
         agreed = member(self.judge.agreement or {}, "capabilities")
         capabilities = self.profile.capabilities[MODERN] if self.is_modern else agreed
@@ -121,8 +121,8 @@ class Player:
 
     # Sending.
 
-    def so(self, **manner: Any) -> "Player":
-        """Set the manner of the next step, as in `player.so(id=0).ask("ping")`."""
+    def with_manner(self, **manner: Any) -> "Player":
+        """Set it for the next step, as in `player.with_manner(id=0).send_request("ping")`."""
         self.manner = Manner(**manner)
         return self
 
@@ -133,14 +133,16 @@ class Player:
         step = Step(message, manner.pace, manner.split and not self.is_http, **how)
         return self.connection.take(step)
 
-    def ask(self, method: str, params: Json | None = None, **how: Any) -> SentRequest | None:
-        return self.send(self.request(method, params), **how)
+    def send_request(
+        self, method: str, params: Json | None = None, **how: Any
+    ) -> SentRequest | None:
+        return self.send(self.build_request(method, params), **how)
 
-    def ask_plainly(self, **how: Any) -> SentRequest | None:
-        return self.ask(self.plain_method, **how)
+    def send_plain_request(self, **how: Any) -> SentRequest | None:
+        return self.send_request(self.plain_method, **how)
 
     def call(self, call: Json) -> SentRequest | None:
-        return self.ask("tools/call", call)
+        return self.send_request("tools/call", call)
 
     def notify(self, method: str, params: Json | None = None) -> None:
         self.send(notification(method, params))
@@ -162,8 +164,8 @@ class Player:
             {"jsonrpc": "2.0", "id": self._next_id(), "method": "initialize", "params": params}
         )
 
-    def confirm(self) -> None:
-        self.has_confirmed = self.judge.agreement is not None
+    def send_initialized(self) -> None:
+        self.has_sent_initialized = self.judge.agreement is not None
         self.notify(INITIALIZED)
 
     def open(self) -> None:
@@ -172,50 +174,53 @@ class Player:
             self.initialize()
             self.connection.settle()
             if self.judge.agreement is not None:
-                self.confirm()
+                self.send_initialized()
 
     def listen(self, wanted: Json) -> SentRequest | None:
-        return self.ask(LISTEN, {"notifications": wanted})
+        return self.send_request(LISTEN, {"notifications": wanted})
 
     def complete(self, prompt: str) -> None:
         reference, argument = {"type": "ref/prompt", "name": prompt}, {"name": "x", "value": ""}
-        self.ask("completion/complete", {"ref": reference, "argument": argument})
+        self.send_request("completion/complete", {"ref": reference, "argument": argument})
 
     def retry(self, request: SentRequest, attitude: Attitude) -> SentRequest | None:
         """Make a request again, with the input that it asked for. A refusal gives none."""
         wanted = {} if attitude == "refuse" else member(request.result, "inputRequests")
         params = {k: v for k, v in request.params.items() if k not in ("_meta", "requestState")}
         inputs = {key: result_for(member(wanted, key), attitude) for key in wanted}
-        return self.ask(request.method, {**params, "inputResponses": inputs})
+        return self.send_request(request.method, {**params, "inputResponses": inputs})
 
-    def ask_without(self, meta_key: str) -> None:
-        request = self.request(self.harmless_requests()[min(1, len(self.lists()))][0])
+    def request_without(self, meta_key: str) -> None:
+        request = self.build_request(self.harmless_requests()[min(1, len(self.lists()))][0])
         del request["params"]["_meta"][meta_key]
         self.send(request)
 
-    def ask_under_its_id(self) -> None:
+    def ping_with_servers_id(self) -> None:
         """Each side numbers its own requests, so one id can be in flight in both directions."""
         if (shared := self.requests.shareable_id()) is not None:
             self.manner = evolve(self.manner, id=shared)
-            self.ask_plainly(withholds_replies=True, extra=SHARES_ID)
+            self.send_plain_request(withholds_replies=True, extra=SHARES_ID)
 
-    def ask_with_wrong_header(self, mistake: HeaderMistake) -> None:
+    def request_with_wrong_header(self, mistake: HeaderMistake) -> None:
         if mistake is HeaderMistake.WRONG_NAME:
-            self.ask("resources/read", {"uri": UNKNOWN_URI}, header_mistake=mistake)
+            self.send_request("resources/read", {"uri": UNKNOWN_URI}, header_mistake=mistake)
         else:
-            self.ask_plainly(header_mistake=mistake)
+            self.send_plain_request(header_mistake=mistake)
 
     def burst(self, method: str, params: Json | None, count: int, cancelled: int) -> None:
         """In one write: some requests, a cancel of one of them, and a plain request."""
-        sent = [self.ask(method, params)]
-        sent += [self.so(pace=Pace.JOINED).ask(method, params) for _ in range(count - 1)]
+        sent = [self.send_request(method, params)]
+        sent += [
+            self.with_manner(pace=Pace.JOINED).send_request(method, params)
+            for _ in range(count - 1)
+        ]
         if target := sent[cancelled % count]:
-            self.so(pace=Pace.JOINED).cancel(target.id)
-        self.so(pace=Pace.JOINED).ask_plainly()
+            self.with_manner(pace=Pace.JOINED).cancel(target.id)
+        self.with_manner(pace=Pace.JOINED).send_plain_request()
 
     # Composing.
 
-    def request(self, method: str, params: Json | None = None) -> Json:
+    def build_request(self, method: str, params: Json | None = None) -> Json:
         """A legal request in the era and the manner at hand. A `_meta` in `params` wins."""
         meta: Json = self._modern_meta() if self.is_modern else {}
         if self.manner.token and method in _REPORTING_PROGRESS:

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from ....core.rules.base import Rule
 from ....core.vocabulary import CLIENT, Json
-from ...acts import HABITS, NTH, OBSTACLE, OLDER_ERA, ON, ON_GET, act_of, is_obstacle
+from ...acts import NTH, OBSTACLE, OLDER_ERA, ON, ON_GET, SETTINGS, act_of, is_obstacle
 from ...budget import Budget
 from ...errors import Unreachable, VerifyError
 from ...judge.client.profile import ClientProfile, key_of
@@ -33,7 +33,7 @@ class ServerSimplifier(Simplifier):
             return script[index].extra.get(ON), script[index].extra.get(NTH)
 
         indices = range(len(script))
-        lasting = {i for i in indices if act_of(script[i]) in HABITS or is_obstacle(script[i])}
+        lasting = {i for i in indices if act_of(script[i]) in SETTINGS or is_obstacle(script[i])}
         yield {subject}
         yield lasting | {subject}
         yield lasting | {i for i in indices if request_of(i) == request_of(subject)}
@@ -72,7 +72,7 @@ class ServerRole(Role[ServerConnection]):
 
     def survey(self, visit: Visit[ServerConnection], *, with_fixed_pass: bool) -> None:
         survey = Survey(self._profile, visit, is_http=self._is_http)
-        survey.introduce()
+        survey.learn_basics()
         if with_fixed_pass:
             survey.play_fixed_pass()
 
@@ -88,9 +88,9 @@ class ServerRole(Role[ServerConnection]):
         with suppress(Unreachable):  # It fails on a fault, which the replay is to show.
             self.survey(visit, with_fixed_pass=False)
 
-    def passes_control(self, evidence: Evidence, visit: Visit[ServerConnection]) -> bool:
+    def passes_comparison(self, evidence: Evidence, visit: Visit[ServerConnection]) -> bool:
         """Whether the client gets past the obstacles when nothing else is awkward."""
-        obstacles, overcomes = evidence.control, self._profile.overcomes
+        obstacles, overcomes = evidence.comparison, self._profile.overcomes
         assert isinstance(obstacles, list)
         if (key := key_of(obstacles)) not in overcomes:
             with visit() as connection:
@@ -98,13 +98,13 @@ class ServerRole(Role[ServerConnection]):
             overcomes.setdefault(key, False)
         return overcomes[key]
 
-    def describe(self, judged: Set[Rule], heard: Set[str], *, is_surveyed: bool) -> Description:
+    def describe(self, judged: Set[Rule], occasions: Set[str], *, is_surveyed: bool) -> Description:
         profile = self._profile
         return Description(
             name=profile.name,
             versions=sorted(profile.versions),
             unjudged=reasons_unjudged(
-                judged, heard, profile, is_http=self._is_http, is_surveyed=is_surveyed
+                judged, occasions, profile, is_http=self._is_http, is_surveyed=is_surveyed
             ),
             warnings=[],
         )

@@ -91,67 +91,71 @@ class ClientMoves(Machine):
     def offer_version(self) -> None:
         self._player.initialize()
 
-    @move(lambda p: p.judge.agreement and not p.has_confirmed)
-    def confirm_handshake(self) -> None:
-        self._player.confirm()
+    @move(lambda p: p.judge.agreement and not p.has_sent_initialized)
+    def complete_handshake(self) -> None:
+        self._player.send_initialized()
 
     @move(lambda p: p.may_mix_eras)
-    def ask_in_other_era(self) -> None:
+    def request_in_other_era(self) -> None:
         player = self._player
         player.is_modern = not player.is_modern
-        if player.may_ask or player.is_modern:
-            player.ask_plainly()
+        if player.may_request or player.is_modern:
+            player.send_plain_request()
 
-    # Asking.
+    # Requests.
 
-    @move(lambda p: p.may_ask or (p.judge.agreement and not p.is_modern))
-    def ask_plainly(self) -> None:
-        self._player.ask_plainly()
+    @move(lambda p: p.may_request or (p.judge.agreement and not p.is_modern))
+    def send_plain_request(self) -> None:
+        self._player.send_plain_request()
 
     @move(Player.lists, method=one_of(Player.lists))
     def list_items(self, method: str) -> None:
-        self._player.ask(method)
+        self._player.send_request(method)
 
-    @move(lambda p: p.may_ask and p.requests.cursors, page=one_of(lambda p: [*p.requests.cursors]))
+    @move(
+        lambda p: p.may_request and p.requests.cursors, page=one_of(lambda p: [*p.requests.cursors])
+    )
     def follow_cursor(self, page: tuple[str, str]) -> None:
         method, cursor = page
         if self._player.offers(method):
-            self._player.ask(method, {"cursor": cursor})
+            self._player.send_request(method, {"cursor": cursor})
 
     @move(lambda p: p.offers("resources/read"), uri=_uris)
     def read_resource(self, uri: str) -> None:
-        self._player.ask("resources/read", {"uri": uri})
+        self._player.send_request("resources/read", {"uri": uri})
 
     @move(lambda p: p.offers("prompts/get"), name=one_of(Player.prompts), completes=st.booleans())
     def get_prompt(self, name: str, completes: bool) -> None:
         if completes and self._player.offers("completion/complete"):
             self._player.complete(name)
         else:
-            self._player.ask("prompts/get", {"name": name})
+            self._player.send_request("prompts/get", {"name": name})
 
-    @move(lambda p: p.may_ask, method=one_of(lambda p: [UNKNOWN_METHOD, *p.lists()[:1]]))
-    def ask_for_unknown(self, method: str) -> None:
-        self._player.ask(method, None if method == UNKNOWN_METHOD else {"cursor": UNKNOWN_CURSOR})
+    @move(lambda p: p.may_request, method=one_of(lambda p: [UNKNOWN_METHOD, *p.lists()[:1]]))
+    def request_for_unknown(self, method: str) -> None:
+        self._player.send_request(
+            method, None if method == UNKNOWN_METHOD else {"cursor": UNKNOWN_CURSOR}
+        )
 
-    @move(lambda p: p.is_modern and p.may_ask, lacks_capabilities=st.booleans())
-    def ask_with_wrong_meta(self, lacks_capabilities: bool) -> None:
+    @move(lambda p: p.is_modern and p.may_request, lacks_capabilities=st.booleans())
+    def request_with_wrong_meta(self, lacks_capabilities: bool) -> None:
         if lacks_capabilities:
-            self._player.ask_without(META_CAPABILITIES)
+            self._player.request_without(META_CAPABILITIES)
         else:
             method = next(iter(self._player.lists()), DISCOVER)
-            self._player.ask(method, {"_meta": {META_VERSION: UNKNOWN_VERSION}})
+            self._player.send_request(method, {"_meta": {META_VERSION: UNKNOWN_VERSION}})
 
-    @move(lambda p: p.may_ask, request=_harmless, padding=st.sampled_from((5000, 70_000)))
-    def ask_at_length(self, request: _Request, padding: int) -> None:
-        self._player.ask(*request, padding=padding)
+    @move(lambda p: p.may_request, request=_harmless, padding=st.sampled_from((5000, 70_000)))
+    def request_at_length(self, request: _Request, padding: int) -> None:
+        self._player.send_request(*request, padding=padding)
 
-    @move(lambda p: p.may_ask and p.requests.sent, times=st.integers(1, 4))
+    @move(lambda p: p.may_request and p.requests.sent, times=st.integers(1, 4))
     def repeat_request(self, times: int) -> None:
         player = self._player
         last = player.requests.sent[-1]
         request = last.method, {k: v for k, v in last.params.items() if k != "_meta"} or None
         for _ in range(times):
-            player.ask(
+            player.send_request(
                 *request if request in player.harmless_requests() else (player.plain_method,)
             )
 
@@ -162,7 +166,7 @@ class ClientMoves(Machine):
     )
     def send_batch(self, requests: list[_Request], with_notification: bool) -> None:
         player, manner = self._player, self._player.manner
-        batch = [player.so().request(*request) for request in requests]
+        batch = [player.with_manner().build_request(*request) for request in requests]
         if with_notification or not batch:
             running = player.requests.running
             cancel = running and notification(CANCELLED, {"requestId": running[-1].id})
@@ -170,9 +174,9 @@ class ClientMoves(Machine):
         player.manner = manner
         player.send(batch)
 
-    @move(lambda p: p.is_http and p.may_ask, wrong=one_of(Player.header_mistakes))
-    def ask_with_wrong_header(self, wrong: HeaderMistake) -> None:
-        self._player.so().ask_with_wrong_header(wrong)
+    @move(lambda p: p.is_http and p.may_request, wrong=one_of(Player.header_mistakes))
+    def request_with_wrong_header(self, wrong: HeaderMistake) -> None:
+        self._player.with_manner().request_with_wrong_header(wrong)
 
     # Calling.
 
@@ -195,16 +199,22 @@ class ClientMoves(Machine):
 
     # Cancelling.
 
-    @move(lambda p: p.may_ask and p.requests.running, request=one_of(lambda p: p.requests.running))
+    @move(
+        lambda p: p.may_request and p.requests.running, request=one_of(lambda p: p.requests.running)
+    )
     def cancel_running(self, request: SentRequest) -> None:
         self._player.cancel(request.id)
 
-    @move(lambda p: p.may_ask, request=_harmless, pace=st.sampled_from((Pace.JOINED, Pace.HURRIED)))
-    def ask_and_cancel(self, request: _Request, pace: Pace) -> None:
-        if sent := self._player.ask(*request):
-            self._player.so(pace=pace).cancel(sent.id)
+    @move(
+        lambda p: p.may_request,
+        request=_harmless,
+        pace=st.sampled_from((Pace.JOINED, Pace.HURRIED)),
+    )
+    def request_and_cancel(self, request: _Request, pace: Pace) -> None:
+        if sent := self._player.send_request(*request):
+            self._player.with_manner(pace=pace).cancel(sent.id)
 
-    @move(lambda p: p.may_ask, request=_harmless, count=st.integers(2, 4), at=st.integers(0, 3))
+    @move(lambda p: p.may_request, request=_harmless, count=st.integers(2, 4), at=st.integers(0, 3))
     def send_burst(self, request: _Request, count: int, at: int) -> None:
         self._player.burst(*request, count, at)
 
@@ -226,7 +236,7 @@ class ClientMoves(Machine):
         if waits and self._player.makes_slow_calls:
             tasks.poll_after_its_work(self._player, task)
         else:
-            tasks.ask_about(self._player, "tasks/get", task.id)
+            tasks.request_about(self._player, "tasks/get", task.id)
 
     @move(tasks.started, task=one_of(tasks.started), attitude=_attitudes)
     def answer_task(self, task: StartedTask, attitude: Attitude) -> None:
@@ -234,17 +244,17 @@ class ClientMoves(Machine):
 
     @move(tasks.started, task=one_of(tasks.started))
     def cancel_task(self, task: StartedTask) -> None:
-        tasks.ask_about(self._player, "tasks/cancel", task.id)
+        tasks.request_about(self._player, "tasks/cancel", task.id)
 
     # Switching things on and off.
 
     @move(lambda p: p.offers("resources/subscribe"), uri=_uris)
     def subscribe_to_resource(self, uri: str) -> None:
-        self._player.ask("resources/subscribe", {"uri": uri})
+        self._player.send_request("resources/subscribe", {"uri": uri})
 
     @move(lambda p: p.offers("resources/unsubscribe"), uri=_uris)
     def unsubscribe_from_resource(self, uri: str) -> None:
-        self._player.ask("resources/unsubscribe", {"uri": uri})
+        self._player.send_request("resources/unsubscribe", {"uri": uri})
 
     @move(
         lambda p: p.offers(LISTEN) and len(p.requests.listens) < _MOST_LISTENS,
@@ -263,7 +273,7 @@ class ClientMoves(Machine):
 
     @move(lambda p: p.offers("logging/setLevel"), level=st.sampled_from(("debug", *LOG_LEVELS)))
     def set_log_level(self, level: str) -> None:
-        self._player.ask("logging/setLevel", {"level": level})
+        self._player.send_request("logging/setLevel", {"level": level})
 
     # Replying and notifying.
 
@@ -282,9 +292,9 @@ class ClientMoves(Machine):
     @move(lambda p: p.in_session and p.requests.questions, shares_id=st.booleans())
     def ping_before_replying(self, shares_id: bool) -> None:
         if shares_id and self._player.requests.shareable_id() is not None:
-            self._player.ask_under_its_id()
+            self._player.ping_with_servers_id()
         else:
-            self._player.ask_plainly(withholds_replies=True)
+            self._player.send_plain_request(withholds_replies=True)
 
     @move(
         lambda p: p.is_modern and p.requests.wanting_input,
@@ -306,12 +316,12 @@ class ClientMoves(Machine):
         lambda p: not (p.is_modern or p.judge.is_ready),
         method=st.sampled_from(("tools/list", "ping")),
     )
-    def ask_early(self, method: str) -> None:
-        self._player.ask(method)
+    def request_early(self, method: str) -> None:
+        self._player.send_request(method)
 
-    @mistake(lambda p: not p.is_modern and (p.has_confirmed or not p.judge.agreement))
-    def confirm_out_of_place(self) -> None:
-        self._player.confirm()
+    @mistake(lambda p: not p.is_modern and (p.has_sent_initialized or not p.judge.agreement))
+    def send_initialized_out_of_place(self) -> None:
+        self._player.send_initialized()
 
     @mistake(
         lambda p: p.has_offered and not p.is_modern,
@@ -322,7 +332,7 @@ class ClientMoves(Machine):
 
     @mistake(lambda p: not (p.is_modern or p.has_offered))
     def initialize_badly(self) -> None:
-        self._player.ask("initialize", {"capabilities": {}})
+        self._player.send_request("initialize", {"capabilities": {}})
 
     @mistake(lambda p: p.has_offered and not p.is_modern)
     def cancel_initialize(self) -> None:
@@ -338,17 +348,17 @@ class ClientMoves(Machine):
         lambda p: p.in_session and p.lists() != LISTS,
         method=one_of(lambda p: [method for method in LISTS if not p.offers(method)]),
     )
-    def ask_undeclared(self, method: str) -> None:
-        self._player.ask(method)
+    def request_undeclared(self, method: str) -> None:
+        self._player.send_request(method)
 
     @mistake(
-        lambda p: p.may_ask and p.requests.sent,
+        lambda p: p.may_request and p.requests.sent,
         earlier=one_of(lambda p: p.requests.running or p.requests.sent),
         request=_harmless,
     )
     def reuse_id(self, earlier: SentRequest, request: _Request) -> None:
-        self._player.send({**self._player.request(*request), "id": earlier.id})
+        self._player.send({**self._player.build_request(*request), "id": earlier.id})
 
-    @mistake(lambda p: p.may_ask, name=st.sampled_from(list(MALFORMED)))
+    @mistake(lambda p: p.may_request, name=st.sampled_from(list(MALFORMED)))
     def send_malformed(self, name: str) -> None:
         MALFORMED[name](self._player)

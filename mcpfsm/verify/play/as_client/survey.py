@@ -18,7 +18,7 @@ from ....core.vocabulary import (
     member,
 )
 from ...errors import VerifyError
-from ...judge.profile import Profile, work_of
+from ...judge.profile import Profile, request_key
 from ...judge.requests import SentRequest
 from ...messages import DISCOVER, FUTURE_VERSION, UNKNOWN_VERSION
 from ...strategies import ALL_CAPABILITIES
@@ -33,7 +33,7 @@ _WORTH_REPEATING = 2.0
 #: Of the timeout, for a server that meets `server/discover` with silence, as an older one may.
 _PROBE_SHARE = 0.4
 #: Seconds before `notifications/initialized`, for a server to be too early in.
-_CONFIRM_DELAY = 0.02
+_INITIALIZED_DELAY = 0.02
 _OLDER_VERSIONS = sorted(HANDSHAKE_VERSIONS[:-1], key=lambda version: version != BATCHING_VERSION)
 
 
@@ -46,16 +46,16 @@ class Survey:
         #: The last answer to an offer of each version.
         self._answers: dict[str, SentRequest] = {}
 
-    def introduce(self) -> None:
+    def learn_basics(self) -> None:
         """One connection in each era, which is enough to tell whether this is an MCP server."""
-        self._take_stock(NEWEST_HANDSHAKE)
-        self._take_stock(MODERN)
+        self._survey_revision(NEWEST_HANDSHAKE)
+        self._survey_revision(MODERN)
         refusal = self._answers.get(NEWEST_HANDSHAKE)
         # A server may refuse a version in place of naming another.
         for version in reversed(HANDSHAKE_VERSIONS[:-1]) if refusal and refusal.error else ():
             is_ruled_out = self._profile.speaks_modern and not self._profile.claimed_versions
             if not (self._profile.handshake_versions or is_ruled_out):
-                self._take_stock(version)
+                self._survey_revision(version)
         if not self._profile.capabilities:
             assert self._first is not None
             raise VerifyError(diagnosis.why_unusable(self._first))
@@ -97,7 +97,7 @@ class Survey:
     def _fixed(self, *wanted: Check) -> list[Check]:
         return list(wanted) if self._with_fixed_pass else []
 
-    def _take_stock(self, version: str) -> None:
+    def _survey_revision(self, version: str) -> None:
         learning: list[Check] = [partial(_list, method=method) for method in LISTS]
         learning += [partial(_time, call=call) for call in self._profile.calls]
         first = self._fixed(checks.ping_before_replying)
@@ -120,12 +120,10 @@ class Survey:
                     connection, "modern" if version == MODERN else "handshake", capabilities
                 )
                 if not (
-                    self._discover(player)
-                    if player.is_modern
-                    else self._shake_hands(player, version)
+                    self._discover(player) if player.is_modern else self._handshake(player, version)
                 ):
                     return
-                while remaining and player.may_ask and not connection.is_over:
+                while remaining and player.may_request and not connection.is_over:
                     taken = len(player.judge.script)
                     remaining.popleft()(player)
                     if len(player.judge.script) > taken:
@@ -139,7 +137,7 @@ class Survey:
             if not remaining or (len(remaining) == count and not is_retry_due):
                 return
 
-    def _shake_hands(self, player: Player, version: str) -> bool:
+    def _handshake(self, player: Player, version: str) -> bool:
         profile, connection = self._profile, player.connection
         request = player.initialize(version)
         if self._first is None and request is not None:
@@ -157,15 +155,15 @@ class Survey:
         self._note_claims([agreed])
         profile.capabilities[agreed] = member(request.result, "capabilities")
         profile.identity = member(request.result, "serverInfo")
-        connection.idle(_CONFIRM_DELAY)
-        player.confirm()
+        connection.idle(_INITIALIZED_DELAY)
+        player.send_initialized()
         return True
 
     def _discover(self, player: Player) -> bool:
         profile, connection = self._profile, player.connection
         was_known = profile.speaks_modern
         # Until it has answered, the server is not known to be modern, and so owes nothing.
-        request = player.ask(DISCOVER)
+        request = player.send_request(DISCOVER)
         if request is not None and not was_known:
             seconds = _PROBE_SHARE * profile.timeout + 3 * (profile.startup or 0)
             connection.await_answer(request, seconds)
@@ -177,8 +175,8 @@ class Survey:
             profile.capabilities[MODERN] = member(request.result, "capabilities")
             identity = member(member(request.result, "_meta"), META_SERVER_INFO)
             profile.identity = profile.identity or identity
-            player.judge.forgive()
-            request = player.ask(DISCOVER)  # This time it is held to the rules.
+            player.judge.clear_evidence()
+            request = player.send_request(DISCOVER)  # This time it is held to the rules.
         _result_of(player, request)
         return profile.speaks_modern
 
@@ -189,15 +187,15 @@ class Survey:
     def _skip_handshake(self) -> None:
         with self._visit() as connection:
             player = Player(connection, "handshake")
-            player.ask("ping")
-            player.ask("tools/list")
-            player.confirm()
-            player.ask("tools/list")
-            player.ask("initialize", {"capabilities": {}})
+            player.send_request("ping")
+            player.send_request("tools/list")
+            player.send_initialized()
+            player.send_request("tools/list")
+            player.send_request("initialize", {"capabilities": {}})
             player.initialize()
-            player.ask("tools/list")
-            player.confirm()
-            player.confirm()
+            player.send_request("tools/list")
+            player.send_initialized()
+            player.send_initialized()
             player.initialize()
             player.initialize(self._profile.handshake_versions[0])
             connection.finish()
@@ -209,13 +207,13 @@ def _result_of(player: Player, request: SentRequest | None) -> Json:
     if request is None:
         return {}
     if "result" in (request.answer or {}) and not request.result.get("isError"):
-        player.profile.served.add((work_of(request.message), request.is_modern))
+        player.profile.served.add((request_key(request.message), request.is_modern))
     return request.result
 
 
 def _list(player: Player, method: str) -> None:
     if player.offers(method):
-        result = _result_of(player, player.ask(method))
+        result = _result_of(player, player.send_request(method))
         if isinstance(items := result.get(LIST_KEYS[method]), list):
             player.profile.lists[method] = [item for item in items if isinstance(item, dict)]
             if method == "tools/list" and tasks.has_tasks(player) and not player.is_modern:
@@ -227,8 +225,8 @@ def _list(player: Player, method: str) -> None:
 def _time(player: Player, call: Json) -> None:
     """Make the call twice, since a first one often has caches to fill."""
     profile, connection = player.profile, player.connection
-    work = work_of({"method": "tools/call", "params": call})
-    is_timed = work in profile.durations
+    key = request_key({"method": "tools/call", "params": call})
+    is_timed = key in profile.durations
     seconds, contents = [], []
     for _ in range(0 if not player.offers("tools/call") else 1 if is_timed else 2):
         questions = player.requests.question_count
@@ -240,7 +238,7 @@ def _time(player: Player, call: Json) -> None:
         if request is None or request.answer is None:
             return
         if player.requests.question_count > questions:
-            profile.asking.add(work)
+            profile.asking.add(key)
         if "error" in request.answer or result.get("isError"):
             _check_listed(profile, call["name"])
         seconds.append(connection.now - request.sent_at)
@@ -248,9 +246,9 @@ def _time(player: Player, call: Json) -> None:
         if seconds[0] > _WORTH_REPEATING:
             break
     if seconds and not is_timed:
-        profile.durations[work] = min(seconds)
+        profile.durations[key] = min(seconds)
         if len(contents) == 2 and contents[0] == contents[1] and contents[0] is not None:
-            profile.usual[work] = contents[0]
+            profile.stable_content[key] = contents[0]
 
 
 def _check_listed(profile: Profile, name: str) -> None:

@@ -12,7 +12,7 @@ from ....core.wire import quote
 from ...budget import Budget
 from ...errors import Stopped
 from ...judge.base import Outcome
-from ...judge.profile import Profile, work_of
+from ...judge.profile import Profile, request_key
 from ...judge.requests import SentRequest
 from ...judge.server import ServerJudge
 from ...judge.tasks import may_begin_task
@@ -39,7 +39,7 @@ _LINGER = 0.005
 #: The share of a slow call after which it is well under way.
 _MIDWAY = 0.3
 #: Seconds that a server's children get to notice that it has exited.
-_CHILDREN_PATIENCE = 1.0
+_CHILDREN_SECONDS = 1.0
 #: A silence of this many seconds is worth a warning, should the budget end in the middle of it.
 _NOTABLE_SILENCE = 1.0
 #: Bounds on a server that talks, or asks, without end.
@@ -96,7 +96,7 @@ class ClientConnection(Connection):
         if step.message is None:
             self._await_exit()
         elif step.withholds_replies and request is not None and request.is_owed:
-            self._insist_on([request], lambda: request.is_done)
+            self._await_or_give_up([request], lambda: request.is_done)
         return request
 
     def wait(self, pace: Pace) -> None:
@@ -123,7 +123,7 @@ class ClientConnection(Connection):
             self._send(Step(reply_to(self.requests.questions[0]), is_automatic=True))
         for request in self.requests.cancelled:
             if request.duration:  # Watch it for as long as it would have taken.
-                self.judge.heard.add("silence")
+                self.judge.occasions.add("silence")
                 due = self._began(request) + 1.25 * request.duration
                 self.await_answer(request, due - self.now)
 
@@ -173,7 +173,7 @@ class ClientConnection(Connection):
         if "method" not in message and message.get("id", UNKNOWN_ID) != UNKNOWN_ID:
             fitted = self._fit_reply(message)
         elif step.extra == SHARES_ID:
-            self.wait_until(lambda: self.requests.questions, self._patience("", in_full=False))
+            self.wait_until(lambda: self.requests.questions, self._wait_seconds("", in_full=False))
             shared = self.requests.shareable_id()
             fitted = None if shared is None else {**message, "id": shared}
         elif params_of(message).get("taskId", UNKNOWN_TASK) != UNKNOWN_TASK:
@@ -189,13 +189,13 @@ class ClientConnection(Connection):
     def _fit_reply(self, reply: Json) -> Json | None:
         requests = self.requests
         if not requests.withdrawn and requests.awaited:
-            self.wait_until(lambda: requests.questions, self._patience("", in_full=False))
+            self.wait_until(lambda: requests.questions, self._wait_seconds("", in_full=False))
         ids = [question["id"] for question in requests.questions + requests.withdrawn]
         return reply if reply["id"] in ids else {**reply, "id": ids[0]} if ids else None
 
     def _fit_retry(self, retry: Json) -> Json | None:
         for request in reversed(self.requests.wanting_input):
-            if work_of(request.message) == work_of(retry):
+            if request_key(request.message) == request_key(retry):
                 self.requests.wanting_input.remove(request)
                 state = {k: v for k, v in request.result.items() if k == "requestState"}
                 return with_params(retry, **state)
@@ -220,10 +220,10 @@ class ClientConnection(Connection):
     def _began(self, request: SentRequest) -> float:
         return max(request.sent_at, self.up_since or 0.0)
 
-    def _patience(self, kind: str, *, in_full: bool) -> float:
+    def _wait_seconds(self, kind: str, *, in_full: bool) -> float:
         is_starting = self.up_since is None
-        extra = self.profile.patience_to_start(in_full=in_full) if is_starting else 0.0
-        return self.profile.patience(kind, in_full=in_full) + extra
+        extra = self.profile.start_seconds(in_full=in_full) if is_starting else 0.0
+        return self.profile.wait_seconds(kind, in_full=in_full) + extra
 
     def _await_quick_answers(self) -> bool:
         """Wait a little, and judge nothing. False if one is missing for no reason that shows."""
@@ -233,7 +233,7 @@ class ClientConnection(Connection):
         for request in requests.awaited:
             if request.step in slow_steps:
                 continue
-            due = self._began(request) + self._patience(request.method, in_full=False)
+            due = self._began(request) + self._wait_seconds(request.method, in_full=False)
             is_in = self.wait_until(partial(requests.has_reacted_to, request), due - self.now)
             if request.is_owed and not (is_in or slow_steps or requests.questions):
                 return False
@@ -243,26 +243,30 @@ class ClientConnection(Connection):
         """Return once all are in, or the server has a question, or one is overdue."""
         requests = self.requests
         while (awaited := requests.awaited) and not (self.is_over or requests.questions):
-            self._insist_on(
+            self._await_or_give_up(
                 awaited, lambda: len(requests.awaited) < len(awaited) or requests.questions
             )
 
-    def _insist_on(self, awaited: list[SentRequest], has_news: Callable[[], object]) -> None:
+    def _await_or_give_up(
+        self, awaited: list[SentRequest], has_progressed: Callable[[], object]
+    ) -> None:
         """Wait for news of these requests. With none, give up the first, and blame the server."""
         first = next((request for request in awaited if request.is_owed), awaited[0])
         rule = BATCH_RECEIVE if first.in_batch else HANG
         in_full = first.is_owed and self.waits_in_full(rule)
-        work = self._work_in_hand()
-        seconds = self._patience(first.method, in_full=in_full) + (2 if in_full else 1.25) * work
+        work = self._seconds_of_open_calls()
+        seconds = (
+            self._wait_seconds(first.method, in_full=in_full) + (2 if in_full else 1.25) * work
+        )
         if not first.is_owed:
             seconds -= self.now - self._began(first)
-        with self._if_stopped_late(work, partial(self._accuse_of_silence, first, in_full=False)):
-            if self.wait_until(has_news, seconds):
+        with self._recording_if_stopped(work, partial(self._record_silence, first, in_full=False)):
+            if self.wait_until(has_progressed, seconds):
                 return
         first.is_done = True
-        self._accuse_of_silence(first, in_full=in_full)
+        self._record_silence(first, in_full=in_full)
 
-    def _accuse_of_silence(self, request: SentRequest, *, in_full: bool) -> None:
+    def _record_silence(self, request: SentRequest, *, in_full: bool) -> None:
         if self.is_over or not request.is_owed:
             return
         self._gave_up = True
@@ -278,25 +282,31 @@ class ClientConnection(Connection):
             outcome = Outcome(HANG, f"{cause}.")
             tool = request.params.get("name") if request.method == "tools/call" else ""
             signature = "any" if request.method in PLAIN_REQUESTS else f"{request.method} {tool}"
-        self.judge.accuse(outcome, request, signature=signature, after_short_wait=not in_full)
+        self.judge.record_outcome(
+            outcome, request, signature=signature, after_short_wait=not in_full
+        )
 
     def _await_exit(self) -> None:
-        def accuse(in_full: bool) -> None:
+        def record(in_full: bool) -> None:
             outcome = Outcome(EXIT_ON_EOF, "The server went on running after its input had ended.")
-            self.judge.accuse(outcome, after_short_wait=not in_full)
+            self.judge.record_outcome(outcome, after_short_wait=not in_full)
 
-        in_full, since, work = self.waits_in_full(EXIT_ON_EOF), self.now, self._work_in_hand()
-        work += self.judge.tasks.work_in_hand
-        seconds = self._patience(_EXIT, in_full=in_full) + 2 * work
-        with self._if_stopped_late(work, partial(accuse, False)):
+        in_full, since, work = (
+            self.waits_in_full(EXIT_ON_EOF),
+            self.now,
+            self._seconds_of_open_calls(),
+        )
+        work += self.judge.tasks.seconds_of_open_tasks
+        seconds = self._wait_seconds(_EXIT, in_full=in_full) + 2 * work
+        with self._recording_if_stopped(work, partial(record, False)):
             has_exited = self.wait_until(lambda: self.judge.server_ended, seconds)
         if has_exited:
             self.profile.note_latency(_EXIT, max(0.0, self.now - since - work))
             self._await_children()
         elif not self.transport.is_http:
-            accuse(in_full)
+            record(in_full)
 
-    def _work_in_hand(self) -> float:
+    def _seconds_of_open_calls(self) -> float:
         """The seconds that the open calls take, since a server may work through them one by one.
 
         That includes a cancelled call, until something sent after its cancel has been answered.
@@ -304,7 +314,7 @@ class ClientConnection(Connection):
         return sum(each.duration for each in self.requests.open if each.cancel_read_at is None)
 
     @contextmanager
-    def _if_stopped_late(self, work: float, note: Callable[[], object]) -> Iterator[None]:
+    def _recording_if_stopped(self, work: float, note: Callable[[], object]) -> Iterator[None]:
         """Should the budget end well into a wait, keep that as a sign, so that the user is told."""
         since = self.now
         try:
@@ -316,14 +326,14 @@ class ClientConnection(Connection):
 
     def _await_children(self) -> None:
         in_full = self.waits_in_full(CHILDREN_EXIT)
-        give_up = self.now + (_CHILDREN_PATIENCE if in_full else 10 * _LINGER)
+        give_up = self.now + (_CHILDREN_SECONDS if in_full else 10 * _LINGER)
         while (remain := self.transport.has_processes()) and self.now < give_up:
             self.budget.check()
             self.transport.poll(2 * _LINGER)
         if remain is not None:
             cause = "The server exited, and left processes of its own running."
             outcome = Outcome(CHILDREN_EXIT, cause if remain else None)
-            self.judge.accuse(outcome, after_short_wait=not in_full)
+            self.judge.record_outcome(outcome, after_short_wait=not in_full)
 
     # Receiving.
 
@@ -353,7 +363,7 @@ class ClientConnection(Connection):
         is_busy = self.is_over or any(request.duration for request in awaited)
         answered = self.judge.note_output(output, now)
         # A banner, or a log of its start-up, does not show that it is reading.
-        is_reading = answered or ACKNOWLEDGED in self.judge.heard or self.judge.has_stray_answer
+        is_reading = answered or ACKNOWLEDGED in self.judge.occasions or self.judge.has_stray_answer
         if is_reading and not was_up:
             self.up_since = now
             self.profile.startup = max(now, 0.7 * (self.profile.startup or 0.0))

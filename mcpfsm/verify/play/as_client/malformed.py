@@ -14,12 +14,14 @@ def _text(text: str) -> _Send:
 
 
 def _plain_with(**members: object) -> _Send:
-    return lambda player: player.send({**player.request(player.plain_method), **members})
+    return lambda player: player.send({**player.build_request(player.plain_method), **members})
 
 
 def _plain_without(name: str) -> _Send:
     def send(player: Player) -> None:
-        player.send({k: v for k, v in player.request(player.plain_method).items() if k != name})
+        player.send(
+            {k: v for k, v in player.build_request(player.plain_method).items() if k != name}
+        )
 
     return send
 
@@ -32,7 +34,7 @@ def _each_method(params: object) -> _Send:
         methods += ["resources/subscribe", "logging/setLevel", "subscriptions/listen"]
         methods += ["tools/call"] if player.profile.may_call_every_tool else []
         for method in filter(player.offers, methods):
-            request = player.request(method)
+            request = player.build_request(method)
             player.send(request if params is ... else {**request, "params": params})
 
     return send
@@ -40,16 +42,16 @@ def _each_method(params: object) -> _Send:
 
 def _bad_level(player: Player) -> None:
     if player.offers("logging/setLevel"):
-        player.ask("logging/setLevel", {"level": "loud"})
+        player.send_request("logging/setLevel", {"level": "loud"})
     elif player.is_modern:
-        player.so(log_level="loud").ask_plainly()
+        player.with_manner(log_level="loud").send_plain_request()
 
 
 #: Each way of sending it, by name.
 MALFORMED: Mapping[str, _Send] = {
     "blank line": _text(""),
     "spaces": _text("  "),
-    "CRLF": lambda player: player.ask_plainly(layout=Layout.CRLF),
+    "CRLF": lambda player: player.send_plain_request(layout=Layout.CRLF),
     "not JSON": _text(NOT_JSON),
     "not UTF-8": _text("\udcff\udcfe"),
     "deep nesting": _text("[" * 3000),
@@ -58,7 +60,7 @@ MALFORMED: Mapping[str, _Send] = {
     "empty object": lambda player: player.send({}),
     "empty batch": lambda player: player.send([]),
     "batch of a number": lambda player: player.send([1]),
-    "batch": lambda player: player.send([player.request(player.plain_method)]),
+    "batch": lambda player: player.send([player.build_request(player.plain_method)]),
     "params missing": _each_method(...),
     "params an array": _each_method([]),
     "params null": _each_method(None),

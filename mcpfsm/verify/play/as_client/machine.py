@@ -65,7 +65,7 @@ class ClientMachine(ClientMoves):
     def ready(self) -> bool:
         """Whether an ordinary request is legal now."""
         connection = self._connection
-        return connection is not None and not connection.is_over and self._player.may_ask
+        return connection is not None and not connection.is_over and self._player.may_request
 
     @property
     def version(self) -> str | None:
@@ -87,7 +87,7 @@ class ClientMachine(ClientMoves):
         if not self.ready:
             return None
         self._player.manner = manner or Manner()
-        request = self._player.ask(method, params)
+        request = self._player.send_request(method, params)
         self._player.connection.settle()
         return request.answer if request else None
 
@@ -138,8 +138,8 @@ class ClientMachine(ClientMoves):
         player, manner = self._player, drawn.pop("manner")
         player.manner = evolve(manner, pace=Pace.JOINED)
         play(**drawn)
-        is_shaking_hands = not (player.may_ask or player.may_misbehave)
-        player.connection.wait(Pace.PROMPT if is_shaking_hands else manner.pace)
+        is_in_handshake = not (player.may_request or player.may_misbehave)
+        player.connection.wait(Pace.PROMPT if is_in_handshake else manner.pace)
         lawful_moves = self._plan.lawful_moves
         player.may_misbehave = (
             lawful_moves is not None and len(player.connection.moves) >= lawful_moves

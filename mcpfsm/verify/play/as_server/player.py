@@ -24,7 +24,7 @@ from ....core.vocabulary import (
     RequestId,
     member,
 )
-from ...acts import ACT, BREACH, NEWER_ERA, NO_COMMON_VERSION, OBSTACLE, OLDER_ERA, Act
+from ...acts import ACT, MISTAKE, NEWER_ERA, NO_COMMON_VERSION, OBSTACLE, OLDER_ERA, Act
 from ...judge.client.sessions import OPENING_METHODS, Request
 from ...messages import (
     CANCELLED,
@@ -83,7 +83,7 @@ class ServerPlayer:
     def is_first(self) -> bool:
         return self.request is self.connection.judge.requests[0]
 
-    def so(self, manner: Step) -> "ServerPlayer":
+    def with_manner(self, manner: Step) -> "ServerPlayer":
         """Send the next message with the pace, layout and the like of `manner`."""
         self._manner = manner
         return self
@@ -118,11 +118,11 @@ class ServerPlayer:
         question = self._question(method, QUESTIONS.get(method))
         if self.send(question):
             cancel = notification(CANCELLED, {"requestId": question["id"], "reason": "Not needed."})
-            self.so(Step(None, Pace.JOINED)).send(cancel)
+            self.with_manner(Step(None, Pace.JOINED)).send(cancel)
 
     def ask_undeclared(self, method: str) -> None:
         if method not in self.declared_questions():
-            self.send(self._question(method, QUESTIONS[method]), **{BREACH: "not declared"})
+            self.send(self._question(method, QUESTIONS[method]), **{MISTAKE: "not declared"})
 
     def ping_in_batch(self) -> None:
         first = self._question("ping")

@@ -24,7 +24,7 @@ from ....core.vocabulary import (
     Json,
     RequestId,
 )
-from ...acts import HTTP_HABITS, LOSSES, OBSTACLE, ON_GET, Act, is_obstacle
+from ...acts import HTTP_SETTINGS, LOSES_ANSWER, OBSTACLE, ON_GET, Act, is_obstacle
 from ...messages import FUTURE_VERSION, UNKNOWN_VERSION, meta_of, notification
 from ...steps import Layout, Pace, Step
 from ...strategies import request_ids
@@ -39,7 +39,7 @@ class Plan:
 
     #: Refuse 2026-07-28, if the client then falls back.
     prefers_handshake: bool
-    habits: frozenset[Act]
+    settings: frozenset[Act]
     #: A run seldom outlasts an obstacle, so there is at most one. It comes when this share of the
     #: client's usual requests has been served.
     obstacle_at: float | None
@@ -85,7 +85,7 @@ class PlannedPlayer(ServerPlayer):
 _plans = st.builds(
     Plan,
     prefers_handshake=st.booleans(),
-    habits=st.frozensets(st.sampled_from((Act.ANSWERS_LATE, *HTTP_HABITS))),
+    settings=st.frozensets(st.sampled_from((Act.ANSWERS_LATE, *HTTP_SETTINGS))),
     obstacle_at=st.sampled_from((None, None, None, None, 0, 0, 0.3, 0.5, 0.7, 0.9)),
     makes_builtin_moves=st.booleans(),
 )
@@ -172,7 +172,7 @@ class ServerMachine(Machine):
             plan, makes_builtin_moves=plan.makes_builtin_moves or not has_own_rules
         )
         if player.connection.advance():
-            player.act(*sorted(plan.habits))
+            player.act(*sorted(plan.settings))
             if plan.prefers_handshake and player.profile.falls_back:
                 player.lack_modern_era()
                 player.connection.advance()
@@ -189,7 +189,7 @@ class ServerMachine(Machine):
         player = self._player
         player.answer_with_more() if has_more else player.answer()
         if then is not None:
-            player.so(Step(None, Pace.JOINED))
+            player.with_manner(Step(None, Pace.JOINED))
             player.log() if then == "log" else player.ask(then)
 
     @_move(lambda player: player.may_wait)
@@ -229,7 +229,7 @@ class ServerMachine(Machine):
 
     @_move(lambda player: Act.OFFERS_GET in player.connection.judge.acts and player.may_ask)
     def ping_on_get_stream(self) -> None:
-        self._player.so(Step(None, extra={ON_GET: True})).ask("ping")
+        self._player.with_manner(Step(None, extra={ON_GET: True})).ask("ping")
 
     @_move(lambda player: player.request.version == BATCHING_VERSION)
     def ping_in_batch(self) -> None:
@@ -295,7 +295,7 @@ class ServerMachine(Machine):
     def fail_tool(self) -> None:
         self._player.fail_tool()
 
-    @_obstacle(acts=st.permutations(sorted(LOSSES)))
+    @_obstacle(acts=st.permutations(sorted(LOSES_ANSWER)))
     def lose_request(self, acts: list[Act]) -> None:
         any(map(self._player.act, acts))  # The first that the transport has.
 
@@ -315,9 +315,9 @@ class ServerMachine(Machine):
 
     def _make_move(self, play: Callable[..., object], **drawn: Any) -> None:
         player = self._player
-        player.so(drawn.pop("manner"))
+        player.with_manner(drawn.pop("manner"))
         play(**drawn)
-        player.so(Step(None))
+        player.with_manner(Step(None))
         if not player.connection.is_holding:
             player.connection.advance()
 

@@ -12,7 +12,7 @@ from ....core.wire import decode
 from ....http import mirror
 from ....http.headers import EVENT_STREAM, JSON, LAST_EVENT_ID, SESSION_ID
 from ....http.statuses import status_of
-from ...acts import NEWER_ERA, OBSTACLE, OLDER_ERA, ON_GET, STDIO_HABITS, Act, act_of
+from ...acts import NEWER_ERA, OBSTACLE, OLDER_ERA, ON_GET, STDIO_SETTINGS, Act, act_of
 from ...budget import Budget
 from ...judge.base import Outcome
 from ...judge.client.judge import ClientJudge
@@ -33,7 +33,7 @@ from .connection import ServerConnection, is_answer
 _PRIMING_VERSION = HANDSHAKE_VERSIONS[-1]
 _RETRY_SECONDS = 0.3
 _ODD_SESSION_ID = "!\"#$%&'()*+-./:;<=>?@[\\]^_`{|}~" + "aZ" * 100
-_NOT_ON_HTTP = {*STDIO_HABITS, Act.CLOSES_OUTPUT, Act.FILLS_STDERR}
+_NOT_ON_HTTP = {*STDIO_SETTINGS, Act.CLOSES_OUTPUT, Act.FILLS_STDERR}
 
 
 class HttpConnection(ServerConnection):
@@ -82,7 +82,7 @@ class HttpConnection(ServerConnection):
             self._on_post(request, session, messages)
             return
         for outcome in judge_headers(request, session):
-            self.judge.accuse(outcome, session)
+            self.judge.record_outcome(outcome, session)
         if request.verb == "GET":
             self._on_get(request, session)
         elif request.verb == "DELETE" and session.id is not None:
@@ -115,9 +115,9 @@ class HttpConnection(ServerConnection):
                 outcomes.append(judge_mirror(request, each.message, self._tools))
         for outcome in outcomes:
             if requests and requests[0].is_modern:
-                self.judge.weigh(outcome, MODERN)
+                self.judge.record_in_revision(outcome, MODERN)
             else:
-                self.judge.accuse(outcome, session)
+                self.judge.record_outcome(outcome, session)
         if not requests:
             status = HTTPStatus.ACCEPTED if messages else HTTPStatus.BAD_REQUEST
             self._http.reply_empty(request.exchange, status)
@@ -127,7 +127,7 @@ class HttpConnection(ServerConnection):
             resumed, since = suspended
             is_early = self.now - since < 0.8 * _RETRY_SECONDS
             cause = f"Resumed a stream sooner than its retry field of {_RETRY_SECONDS} s allows."
-            self.judge.accuse(Outcome(RETRY_DELAY, cause if is_early else None), session)
+            self.judge.record_outcome(Outcome(RETRY_DELAY, cause if is_early else None), session)
             resumed.channel, resumed.is_done = request.exchange, False
             self._begin_stream(request.exchange, resumed)
             self._waiting.append(resumed)
@@ -139,7 +139,7 @@ class HttpConnection(ServerConnection):
         else:
             self._http.reply_empty(request.exchange, HTTPStatus.METHOD_NOT_ALLOWED)
 
-    def _read_last_words(self, ended: Ended) -> None:
+    def _read_remaining_output(self, ended: Ended) -> None:
         self._http.pause()
         self.receive(0)
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from ....core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
 from ....core.vocabulary import BATCHING_VERSION, META_CAPABILITIES, META_VERSION, Json
-from ...judge.profile import SLOW_SECONDS, work_of
+from ...judge.profile import SLOW_SECONDS, request_key
 from ...judge.requests import SentRequest
 from ...messages import (
     DISCOVER,
@@ -30,7 +30,7 @@ from ...steps import Pace
 from ...strategies import AWKWARD_IDS, NON_ASCII_ID
 from .malformed import MALFORMED
 from .player import LISTS, Player
-from .tasks import ask_for_unknown_task, cancel_tasks, follow_tasks
+from .tasks import cancel_tasks, follow_tasks, request_for_unknown_task
 
 Check: TypeAlias = Callable[[Player], object]
 
@@ -49,8 +49,8 @@ def of_main_connection() -> list[Check]:
             vary_ids,
             vary_framing,
             vary_size,
-            ask_for_unknown,
-            ask_with_wrong_meta,
+            request_for_unknown,
+            request_with_wrong_meta,
             send_wrong_headers,
         ),
         *(call_each_tool, read_items, follow_cursors),
@@ -58,7 +58,7 @@ def of_main_connection() -> list[Check]:
         *(partial(treat_questions, attitude=each) for each in ("accept", "decline", "refuse")),
         *(keep_questions_waiting, cancel_calls, overlap_calls, use_lookalike_ids, send_bursts),
         *(cancel_repeatedly, send_many_at_once),
-        *(follow_tasks, cancel_tasks, ask_for_unknown_task),
+        *(follow_tasks, cancel_tasks, request_for_unknown_task),
     ]
 
 
@@ -69,7 +69,7 @@ def of_load() -> list[Check]:
 
 def of_mistakes() -> list[Check]:
     """Whatever follows these is only advice, so they have a connection of their own."""
-    return [ask_undeclared, cancel_wrongly, *MALFORMED.values(), reuse_ids]
+    return [request_undeclared, cancel_wrongly, *MALFORMED.values(), reuse_ids]
 
 
 # Single messages.
@@ -77,39 +77,39 @@ def of_mistakes() -> list[Check]:
 
 def vary_ids(player: Player) -> None:
     for request_id in AWKWARD_IDS:
-        player.so(id=request_id).ask_plainly()
+        player.with_manner(id=request_id).send_plain_request()
 
 
 def vary_framing(player: Player) -> None:
-    player.so(split=True).ask_plainly()
-    player.so(split=True, id=NON_ASCII_ID + "!").ask_plainly()
-    player.so(loose=True, id=NON_ASCII_ID + "?").ask_plainly()
+    player.with_manner(split=True).send_plain_request()
+    player.with_manner(split=True, id=NON_ASCII_ID + "!").send_plain_request()
+    player.with_manner(loose=True, id=NON_ASCII_ID + "?").send_plain_request()
     for pace in (Pace.PROMPT, Pace.JOINED, Pace.JOINED, Pace.HURRIED):
-        player.so(pace=pace).ask_plainly()
-    player.so(pace=Pace.JOINED, split=True).ask_plainly()
+        player.with_manner(pace=pace).send_plain_request()
+    player.with_manner(pace=Pace.JOINED, split=True).send_plain_request()
 
 
 def vary_size(player: Player) -> None:
     """A long id makes a long answer, which the next one must not land inside."""
-    player.so(id=_LONG_ID).ask_plainly()
-    player.so(pace=Pace.JOINED).ask_plainly()
-    player.ask_plainly(padding=_LONG_LINE)
+    player.with_manner(id=_LONG_ID).send_plain_request()
+    player.with_manner(pace=Pace.JOINED).send_plain_request()
+    player.send_plain_request(padding=_LONG_LINE)
 
 
 def send_longest_line(player: Player) -> None:
-    player.ask_plainly(padding=_LONGEST_LINE)
+    player.send_plain_request(padding=_LONGEST_LINE)
 
 
 def send_many_at_once(player: Player) -> None:
     for _ in range(_FEWER_REPEATS if player.is_http else _AT_ONCE):
-        player.so(pace=Pace.JOINED).ask_plainly()
+        player.with_manner(pace=Pace.JOINED).send_plain_request()
 
 
-def ask_for_unknown(player: Player) -> None:
-    player.ask(UNKNOWN_METHOD)
-    player.ask(player.plain_method, {"_meta": {"com.example/unknown": {}}})
+def request_for_unknown(player: Player) -> None:
+    player.send_request(UNKNOWN_METHOD)
+    player.send_request(player.plain_method, {"_meta": {"com.example/unknown": {}}})
     if player.is_modern:
-        player.ask("ping")
+        player.send_request("ping")
     else:
         player.notify(UNKNOWN_NOTIFICATION)
         player.notify("notifications/roots/list_changed")
@@ -117,31 +117,33 @@ def ask_for_unknown(player: Player) -> None:
         player.call({"name": UNKNOWN_NAME, "arguments": {}})
 
 
-def ask_with_wrong_meta(player: Player) -> None:
+def request_with_wrong_meta(player: Player) -> None:
     if player.is_modern:
         for method in (DISCOVER, *player.lists()[:1]):
-            player.ask(method, {"_meta": {META_VERSION: UNKNOWN_VERSION}})
-        player.ask_without(META_CAPABILITIES)
+            player.send_request(method, {"_meta": {META_VERSION: UNKNOWN_VERSION}})
+        player.request_without(META_CAPABILITIES)
 
 
 def send_wrong_headers(player: Player) -> None:
     for mistake in player.header_mistakes() if player.is_http else ():
-        player.ask_with_wrong_header(mistake)
+        player.request_with_wrong_header(mistake)
 
 
 def send_batches(player: Player) -> None:
     if player.version == BATCHING_VERSION:
-        player.send([player.request("ping"), player.request("ping")])
+        player.send([player.build_request("ping"), player.build_request("ping")])
         player.send([notification(UNKNOWN_NOTIFICATION)])
-        others = [player.request(*request) for request in player.harmless_requests()]
-        player.send([notification(UNKNOWN_NOTIFICATION), player.request(UNKNOWN_METHOD), *others])
+        others = [player.build_request(*request) for request in player.harmless_requests()]
+        player.send(
+            [notification(UNKNOWN_NOTIFICATION), player.build_request(UNKNOWN_METHOD), *others]
+        )
 
 
 def visit_other_era(player: Player) -> None:
     """A server of both eras may refuse this, but the handshake has to stand afterwards."""
     if player.profile.speaks_both_eras:
         player.is_modern = True
-        player.ask_plainly()
+        player.send_plain_request()
         call_quick_tools(player, capabilities={})
         player.is_modern = False
         call_quick_tools(player)
@@ -154,7 +156,7 @@ def visit_other_era(player: Player) -> None:
 def call_quick_tools(player: Player, **manner: object) -> None:
     """This is how a change is brought about, or a log, to see who is told of it."""
     for call in player.quick_calls():
-        player.so(**manner).call(call)
+        player.with_manner(**manner).call(call)
         player.connection.settle()
 
 
@@ -162,19 +164,19 @@ def call_each_tool(player: Player) -> None:
     call_quick_tools(player, token="new", log_level="debug")
     call_quick_tools(player)
     for call in player.slow_calls():
-        player.so(token="new", log_level="debug").call(call)
-        last = player.so(token="used", pace=Pace.MIDWAY).call(call)
+        player.with_manner(token="new", log_level="debug").call(call)
+        last = player.with_manner(token="used", pace=Pace.MIDWAY).call(call)
         if last and player.may_notify:  # As if it had crossed the answer.
             player.connection.await_answer(last, 3 * last.duration)
-            player.so(pace=Pace.HURRIED).cancel(last.id)
+            player.with_manner(pace=Pace.HURRIED).cancel(last.id)
 
 
 def read_items(player: Player) -> None:
     for uri in player.uris() if player.offers("resources/read") else ():
-        player.so(token="new").ask("resources/read", {"uri": uri})
-        player.so(pace=Pace.JOINED).ask_plainly()
+        player.with_manner(token="new").send_request("resources/read", {"uri": uri})
+        player.with_manner(pace=Pace.JOINED).send_plain_request()
     for name in player.prompts() if player.offers("prompts/get") else ():
-        player.ask("prompts/get", {"name": name})
+        player.send_request("prompts/get", {"name": name})
         if player.offers("completion/complete"):
             player.complete(name)
 
@@ -183,14 +185,14 @@ def follow_cursors(player: Player) -> None:
     for method in player.lists():
         params, cursors = None, []
         for _ in range(_MOST_PAGES):
-            request = player.ask(method, params)
+            request = player.send_request(method, params)
             player.connection.settle()
             if request is None or not isinstance(cursor := request.result.get("nextCursor"), str):
                 break
             params = {"cursor": cursor}
             cursors.append(cursor)
         for cursor in (*cursors[:1], UNKNOWN_CURSOR):
-            player.ask(method, {"cursor": cursor})
+            player.send_request(method, {"cursor": cursor})
 
 
 # Whatever is switched on is also switched off, watched, and switched on again.
@@ -199,7 +201,7 @@ def follow_cursors(player: Player) -> None:
 def switch_subscription(player: Player) -> None:
     if player.offers("resources/subscribe"):
         for verb in ("subscribe", "unsubscribe", "subscribe", "subscribe", *["unsubscribe"] * 2):
-            player.ask(f"resources/{verb}", {"uri": player.uris()[0]})
+            player.send_request(f"resources/{verb}", {"uri": player.uris()[0]})
             call_quick_tools(player)
 
 
@@ -217,14 +219,14 @@ def switch_listens(player: Player) -> None:
         call_quick_tools(player)
         for listen in filter(None, listens):
             player.cancel(listen.id)
-            player.ask_plainly()
+            player.send_plain_request()
             call_quick_tools(player)
 
 
 def switch_log_level(player: Player) -> None:
     for level in ("debug", "emergency", "info", "error"):
         if player.offers("logging/setLevel"):
-            player.ask("logging/setLevel", {"level": level})
+            player.send_request("logging/setLevel", {"level": level})
             call_quick_tools(player)
         elif player.is_modern:
             call_quick_tools(player, log_level=level)
@@ -254,8 +256,8 @@ def treat_questions(player: Player, attitude: Attitude) -> None:
 def keep_questions_waiting(player: Player) -> None:
     """Reply to two at once in reverse order, and to a third only after its call was cancelled."""
     for _ in _asking_calls(player):
-        player.ask_plainly(withholds_replies=True)
-        player.ask_under_its_id()
+        player.send_plain_request(withholds_replies=True)
+        player.ping_with_servers_id()
     list(_asking_calls(player))
     for question in player.requests.questions[::-1]:
         player.send(reply_to(question))
@@ -265,7 +267,7 @@ def keep_questions_waiting(player: Player) -> None:
     for request in _asking_calls(player):
         if request.answer is None:
             player.cancel(request.id)
-            player.ask_plainly(withholds_replies=True)
+            player.send_plain_request(withholds_replies=True)
             for question in player.requests.questions + player.requests.withdrawn:
                 player.send(reply_to(question))
     call_quick_tools(player)
@@ -273,8 +275,8 @@ def keep_questions_waiting(player: Player) -> None:
 
 def ping_before_replying(player: Player) -> None:
     """A server may ask for the roots as soon as the handshake is complete."""
-    player.ask_plainly(withholds_replies=True)
-    player.ask_plainly(withholds_replies=True)
+    player.send_plain_request(withholds_replies=True)
+    player.send_plain_request(withholds_replies=True)
 
 
 # Cancels and overlaps.
@@ -283,23 +285,25 @@ def ping_before_replying(player: Player) -> None:
 def cancel_under_way(player: Player, request: SentRequest) -> None:
     """Cancel between two plain requests, whose answers show that the server had read each."""
     pace = Pace.MIDWAY if request.duration > 4 * SLOW_SECONDS else Pace.PROMPT
-    player.so(pace=pace).ask_plainly()
+    player.with_manner(pace=pace).send_plain_request()
     player.cancel(request.id)
-    player.ask_plainly()
+    player.send_plain_request()
 
 
 def cancel_calls(player: Player) -> None:
     for call in player.slow_calls()[:1]:
         # Side by side, so that they are watched in the time of one.
         for request_id in (None, "cancel me"):
-            if request := player.so(id=request_id, token="new", log_level="debug").call(call):
+            if request := player.with_manner(id=request_id, token="new", log_level="debug").call(
+                call
+            ):
                 cancel_under_way(player, request)
                 if request_id and player.may_notify:
                     player.cancel(request.id)
-        player.so(token="used").call(call)
+        player.with_manner(token="used").call(call)
         call_quick_tools(player)
-    if (request := player.ask_plainly()) and player.may_notify:
-        player.so(pace=Pace.SETTLED).cancel(request.id)
+    if (request := player.send_plain_request()) and player.may_notify:
+        player.with_manner(pace=Pace.SETTLED).cancel(request.id)
 
 
 def cancel_repeatedly(player: Player) -> None:
@@ -307,7 +311,7 @@ def cancel_repeatedly(player: Player) -> None:
     for call in player.slow_calls()[: int(player.profile.is_concurrent)]:
         for _ in range(_CANCELLED_CALLS):
             if request := player.call(call):
-                player.ask_plainly()
+                player.send_plain_request()
                 player.cancel(request.id)
         player.call(call)
 
@@ -315,17 +319,17 @@ def cancel_repeatedly(player: Player) -> None:
 def cancel_id_zero(player: Player) -> None:
     """It needs a connection on which 0 has not been used."""
     for call in player.slow_calls()[:1]:
-        if request := player.so(id=0).call(call):
+        if request := player.with_manner(id=0).call(call):
             cancel_under_way(player, request)
 
 
 def overlap_calls(player: Player) -> None:
     for call in player.slow_calls()[:1]:
-        older = player.so(token="new").call(call)
-        player.ask_plainly()
-        player.so(token="new").call(call)
+        older = player.with_manner(token="new").call(call)
+        player.send_plain_request()
+        player.with_manner(token="new").call(call)
         for request in player.harmless_requests():
-            player.ask(*request)
+            player.send_request(*request)
         if older:
             player.profile.is_concurrent |= older.was_overtaken
             player.cancel(older.id)
@@ -336,7 +340,7 @@ def use_lookalike_ids(player: Player) -> None:
     for call in player.slow_calls()[:1]:
         number = 5000 + len(player.requests.sent)
         ids = number, str(number), number + 1, str(number + 1)
-        first, *_ = [player.so(id=each).call(call) for each in ids]
+        first, *_ = [player.with_manner(id=each).call(call) for each in ids]
         if first:
             cancel_under_way(player, first)
 
@@ -351,10 +355,12 @@ def send_bursts(player: Player) -> None:
 
 def overlap_many_calls(player: Player) -> None:
     for call in player.slow_calls()[: int(player.profile.is_concurrent)]:
-        calls = [player.so(pace=Pace.HURRIED).call(call) for _ in range(_OVERLAPPING_CALLS)]
-        player.ask_plainly()
+        calls = [
+            player.with_manner(pace=Pace.HURRIED).call(call) for _ in range(_OVERLAPPING_CALLS)
+        ]
+        player.send_plain_request()
         for request in filter(None, calls[::2]):
-            player.so(pace=Pace.HURRIED).cancel(request.id)
+            player.with_manner(pace=Pace.HURRIED).cancel(request.id)
         player.call(call)
 
 
@@ -367,44 +373,46 @@ def repeat_requests(player: Player) -> None:
     for request in kinds:
         for number in range(_FEWER_REPEATS if is_dear else _REPEATS):
             is_waiting = player.is_http or number % _AT_ONCE == 0
-            player.so(pace=Pace.PROMPT if is_waiting else Pace.JOINED).ask(*request)
+            player.with_manner(pace=Pace.PROMPT if is_waiting else Pace.JOINED).send_request(
+                *request
+            )
 
 
 def _asks(player: Player, call: Json) -> bool:
-    return work_of({"method": "tools/call", "params": call}) in player.profile.asking
+    return request_key({"method": "tools/call", "params": call}) in player.profile.asking
 
 
 def leave_everything_open(player: Player) -> None:
     """For the end of input to find: a subscription or a listen, a question, and a running call."""
     if player.offers("resources/subscribe"):
-        player.ask("resources/subscribe", {"uri": player.uris()[0]})
+        player.send_request("resources/subscribe", {"uri": player.uris()[0]})
     if player.offers(LISTEN):
         player.listen({k: v for each in listen_filters(player) for k, v in each.items()})
     list(_asking_calls(player))
     for call in player.slow_calls()[:1]:
-        player.so(token="new").call(call)
+        player.with_manner(token="new").call(call)
 
 
 # The client's own mistakes.
 
 
-def ask_undeclared(player: Player) -> None:
+def request_undeclared(player: Player) -> None:
     for method in LISTS:
         if not player.offers(method):
-            player.ask(method)
+            player.send_request(method)
 
 
 def cancel_wrongly(player: Player) -> None:
     if player.may_notify:
         for request_id in (player.requests.sent[0].id, UNKNOWN_ID, 7000):
             player.cancel(request_id)
-        player.ask_plainly()  # So that the cancel is over and done with when its id is used.
-        player.so(id=7000).ask_plainly()
+        player.send_plain_request()  # So that the cancel is over and done with when its id is used.
+        player.with_manner(id=7000).send_plain_request()
 
 
 def reuse_ids(player: Player) -> None:
     for method, params in player.harmless_requests()[:1] + [
         ("tools/call", call) for call in player.slow_calls()[:1]
     ]:
-        if first := player.ask(method, params):
-            player.send({**player.request(method, params), "id": first.id})
+        if first := player.send_request(method, params):
+            player.send({**player.build_request(method, params), "id": first.id})

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ....system import LAUNCHER_EXECS
-from ...acts import HTTP_HABITS, STDIO_HABITS, Act, act_of, is_obstacle
+from ...acts import HTTP_SETTINGS, STDIO_SETTINGS, Act, act_of, is_obstacle
 from ...budget import Budget
 from ...judge.base import Outcome
 from ...judge.client.judge import ClientJudge
@@ -24,8 +24,8 @@ _NOISE_BYTES = 300_000
 #: For a process that the client has ended, or has left, to say so.
 _REPORT_SECONDS = 1.0
 _NOT_ON_STDIO = {
-    *(*HTTP_HABITS, Act.EXPIRES, Act.BREAKS_STREAM, Act.SUSPENDS_STREAM),
-    *(() if LAUNCHER_EXECS else STDIO_HABITS),
+    *(*HTTP_SETTINGS, Act.EXPIRES, Act.BREAKS_STREAM, Act.SUSPENDS_STREAM),
+    *(() if LAUNCHER_EXECS else STDIO_SETTINGS),
 }
 
 
@@ -43,7 +43,7 @@ class StdioConnection(ServerConnection):
         super().__init__(self._stdio, judge, answers, budget, waits_in_full)
         self._sessions: dict[int, Session] = {}
         #: The processes whose input has ended, and those that were killed before it had.
-        self._unfed: set[int] = set()
+        self._input_ended: set[int] = set()
         self._killed: set[int] = set()
         #: The process that does not exit when its input ends.
         self._lingering: int | None = None
@@ -56,8 +56,8 @@ class StdioConnection(ServerConnection):
                 self._on_output(event, session)
         elif isinstance(event, InputEnded | Closed):
             if isinstance(event, InputEnded):
-                self._unfed.add(event.channel)
-            elif event.channel not in self._unfed:
+                self._input_ended.add(event.channel)
+            elif event.channel not in self._input_ended:
                 self._killed.add(event.channel)
             if event.channel in self._sessions:
                 self.judge.note_close(self._sessions[event.channel], self.now)
@@ -71,7 +71,7 @@ class StdioConnection(ServerConnection):
         """A process whose input has ended answers what it has read, and then exits."""
         owed = (r for r in self.judge.requests if not (r.is_done or r.silenced))
         busy = {request.channel for request in owed if request.session.ended_by is None}
-        for process in self._unfed - busy - {self._lingering}:
+        for process in self._input_ended - busy - {self._lingering}:
             self._stdio.tell(process, relay.EXIT, b"0")
 
     def _can_send(self, step: Step, request: Request) -> bool:
@@ -106,20 +106,20 @@ class StdioConnection(ServerConnection):
                 self._lingering = process
 
     def _await_client(self) -> None:
-        if self._lingering not in self._unfed & self._stdio.processes.keys():
+        if self._lingering not in self._input_ended & self._stdio.processes.keys():
             super()._await_client()
             return
         # The client may wait after closing stdin, and as long again after SIGTERM.
         waits = 1 + (Act.IGNORES_SIGTERM in self.judge.acts)
-        seconds = self._patience(BOUNDED_SHUTDOWN)
+        seconds = self._wait_seconds(BOUNDED_SHUTDOWN)
         if not self._await_activity(1.1 * waits * seconds):
             outcome = Outcome(BOUNDED_SHUTDOWN, "Waits for the server to exit, and never ends it.")
             self._judge_lingering(outcome, after_short_wait=seconds < self.profile.full_wait)
             self._is_abandoned = True
 
-    def _read_last_words(self, ended: Ended) -> None:
+    def _read_remaining_output(self, ended: Ended) -> None:
         running = self._stdio.processes.keys()
-        self.wait_until(lambda: running <= self._unfed - {self._lingering}, _REPORT_SECONDS)
+        self.wait_until(lambda: running <= self._input_ended - {self._lingering}, _REPORT_SECONDS)
         if self._lingering is not None:
             cause = "Exited, and left the server running." if self._lingering in running else None
             self._judge_lingering(Outcome(STOPS_SERVER, cause))
@@ -129,11 +129,11 @@ class StdioConnection(ServerConnection):
             process, session = max(self._sessions.items())
             cause = "Killed the server without first closing its stdin and waiting."
             outcome = Outcome(CLOSES_INPUT, cause if process in self._killed else None)
-            self.judge.accuse(outcome, session, rests_on_timing=True)
+            self.judge.record_outcome(outcome, session, rests_on_timing=True)
 
     def _judge_lingering(self, outcome: Outcome, *, after_short_wait: bool = False) -> None:
         assert self._lingering is not None
-        self.judge.accuse(
+        self.judge.record_outcome(
             outcome,
             self._sessions[self._lingering],
             subject=self.judge.acts[Act.LINGERS],

@@ -4,7 +4,7 @@ from attrs import evolve
 
 from ....core.methods import TASKS_CAPABILITY, declares
 from ....core.vocabulary import MODERN, TASKS_EXTENSION, TASKS_VERSION, Json, member
-from ...judge.profile import work_of
+from ...judge.profile import request_key
 from ...judge.requests import SentRequest
 from ...judge.tasks import StartedTask
 from ...messages import AFTER_ITS_WORK, UNKNOWN_TASK, Attitude, result_for
@@ -18,10 +18,12 @@ _MOST_POLLS, _MOST_ROUNDS, _MOST_RECENT = 200, 3, 5
 
 def has_tasks(player: Player) -> bool:
     if player.is_modern:
-        return player.may_ask and declares(player.profile.capabilities[MODERN], TASKS_CAPABILITY)
+        return player.may_request and declares(
+            player.profile.capabilities[MODERN], TASKS_CAPABILITY
+        )
     agreed = member(player.judge.agreement or {}, "capabilities")
     is_declared = declares(agreed, ("tasks", "requests", "tools", "call"))
-    return player.may_ask and player.version == TASKS_VERSION and is_declared
+    return player.may_request and player.version == TASKS_VERSION and is_declared
 
 
 def task_calls(player: Player) -> list[Json]:
@@ -49,23 +51,23 @@ def start(player: Player, call: Json) -> StartedTask | None:
     return next((task for task in started(player) if task.request is request), None)
 
 
-def ask_about(player: Player, method: str, task_id: str, **how: object) -> SentRequest | None:
+def request_about(player: Player, method: str, task_id: str, **how: object) -> SentRequest | None:
     if not player.offers(method):
         return None
-    return _declaring(player).ask(method, {"taskId": task_id}, **how)
+    return _declaring(player).send_request(method, {"taskId": task_id}, **how)
 
 
 def poll_after_its_work(player: Player, task: StartedTask) -> None:
-    ask_about(player, "tasks/get", task.id, extra=AFTER_ITS_WORK)
+    request_about(player, "tasks/get", task.id, extra=AFTER_ITS_WORK)
 
 
 def answer(player: Player, task: StartedTask, attitude: Attitude) -> None:
     """In 2025-11-25 the questions come while `tasks/result` is open, like any of the server's."""
     if not player.is_modern:
-        ask_about(player, "tasks/result", task.id)
+        request_about(player, "tasks/result", task.id)
         return
     answers = {key: result_for(member(task.questions, key), attitude) for key in task.questions}
-    _declaring(player).ask("tasks/update", {"taskId": task.id, "inputResponses": answers})
+    _declaring(player).send_request("tasks/update", {"taskId": task.id, "inputResponses": answers})
 
 
 def _declaring(player: Player) -> Player:
@@ -82,13 +84,13 @@ def follow_tasks(player: Player) -> None:
     """Follow each call to its end, and then ask again for everything that must not change."""
     connection = player.connection
     for call in task_calls(player):
-        if (task := start(player.so(token="new"), call)) is None:
+        if (task := start(player.with_manner(token="new"), call)) is None:
             continue
         give_up = connection.now + min(player.profile.longest_call, connection.budget.left / 8)
         for _ in range(_MOST_POLLS):
             if task.has_ended or connection.now >= give_up:
                 break
-            poll = ask_about(player, "tasks/get", task.id)
+            poll = request_about(player, "tasks/get", task.id)
             connection.settle()
             if poll is None or not poll.result:
                 break
@@ -99,33 +101,35 @@ def follow_tasks(player: Player) -> None:
                 connection.idle(min(max(task.poll_interval or 0, _SHORTEST_POLL), _LONGEST_POLL))
         if task.has_ended:
             seconds = connection.now - task.request.sent_at
-            player.profile.task_durations.setdefault(work_of(task.request.message), seconds)
+            player.profile.task_durations.setdefault(request_key(task.request.message), seconds)
         for verb in ("get", "result", "get", "result", "cancel", "get") if task.has_ended else ():
-            ask_about(player, f"tasks/{verb}", task.id)
+            request_about(player, f"tasks/{verb}", task.id)
         if not task.has_ended:
-            ask_about(player, "tasks/cancel", task.id)
+            request_about(player, "tasks/cancel", task.id)
     if has_tasks(player) and player.offers("tasks/list"):
-        player.ask("tasks/list")
+        player.send_request("tasks/list")
 
 
 def cancel_tasks(player: Player) -> None:
     """Cancel each at once, and look again when its work would have been done."""
     tasks = []
     for call in task_calls(player):
-        if task := start(player.so(token="new"), call):
+        if task := start(player.with_manner(token="new"), call):
             tasks.append(task)
-            ask_about(player, "tasks/cancel", task.id)
-            ask_about(player.so(pace=Pace.JOINED), "tasks/get", task.id)
-            ask_about(player, "tasks/get", task.id)
+            request_about(player, "tasks/cancel", task.id)
+            request_about(player.with_manner(pace=Pace.JOINED), "tasks/get", task.id)
+            request_about(player, "tasks/get", task.id)
     for task in tasks:
         poll_after_its_work(player, task)
-        ask_about(player, "tasks/cancel", task.id)
+        request_about(player, "tasks/cancel", task.id)
 
 
-def ask_for_unknown_task(player: Player) -> None:
+def request_for_unknown_task(player: Player) -> None:
     """The extension only recommends an error for a cancel, so it gets none."""
     for verb in ("get", "result", "cancel") if has_tasks(player) else ():
         if verb == "get" or not player.is_modern:
-            ask_about(player, f"tasks/{verb}", UNKNOWN_TASK)
+            request_about(player, f"tasks/{verb}", UNKNOWN_TASK)
     for task in started(player)[-1:] if player.is_modern else ():
-        player.ask("tasks/get", {"taskId": task.id})  # This one does not declare the extension.
+        player.send_request(
+            "tasks/get", {"taskId": task.id}
+        )  # This one does not declare the extension.

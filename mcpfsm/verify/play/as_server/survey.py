@@ -12,7 +12,7 @@ from typing import TypeAlias
 from ....core.methods import LISTEN_FILTERS
 from ....core.violation import Level
 from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, INVALID_PARAMS
-from ...acts import EVENT_HABITS, STDIO_HABITS, Act
+from ...acts import EVENT_SETTINGS, STDIO_SETTINGS, Act
 from ...errors import Unreachable, VerifyError
 from ...judge.client.profile import ClientProfile
 from ...judge.client.sessions import OPENING_METHODS
@@ -28,7 +28,7 @@ Ordering: TypeAlias = Callable[[ServerPlayer], object]
 
 _JOINED = Step(None, Pace.JOINED)
 _BURST, _MOST_DEFERRED = 60, 4
-_HEADER_HABITS = Act.LOWER_CASE, Act.CHARSET, Act.ODD_SESSION_ID, Act.REFUSES_DELETE
+_HEADER_SETTINGS = Act.LOWER_CASE, Act.CHARSET, Act.ODD_SESSION_ID, Act.REFUSES_DELETE
 
 
 class Survey:
@@ -39,7 +39,7 @@ class Survey:
         #: Whether the client did its work in the latest run.
         self._has_succeeded = False
 
-    def introduce(self) -> None:
+    def learn_basics(self) -> None:
         """Raises `VerifyError` unless the client does its work under the plain ordering."""
         profile = self._profile
         plain = run = self._play(_nothing)
@@ -50,9 +50,9 @@ class Survey:
             is_at_fault = any(e.level is not Level.ADVICE for e in plain.judge.evidence.values())
             profile.is_at_fault = is_at_fault
             raise (Unreachable if is_at_fault else VerifyError)(_why_unusable(plain))
-        profile.startup, profile.longest_pause = run.first_heard or 0.0, run.longest_pause
+        profile.startup, profile.longest_pause = run.first_message_at or 0.0, run.longest_pause
         profile.methods = [request.method for request in run.judge.requests]
-        profile.work = Counter(request.work for request in run.judge.requests)
+        profile.request_counts = Counter(request.key for request in run.judge.requests)
         profile.opens_modern, profile.succeeds = run.judge.requests[0].is_modern, True
         if run is not plain:
             self._play(_nothing)
@@ -87,50 +87,58 @@ class Survey:
         return connection
 
     def _of_handshake(self) -> Iterator[Ordering]:
-        yield _be_busy
+        yield _send_everything_harmless
         yield ServerPlayer.name_unknown_version
         yield lambda player: player.declare(FEWER_CAPABILITIES[0])
         yield lambda player: player.counter_offer(HANDSHAKE_VERSIONS[-2])
         if self._is_http:
-            yield _at_work(lambda player: player.act(Act.EXPIRES))
+            yield _at_main_request(lambda player: player.act(Act.EXPIRES))
 
     def _of_modern_era(self) -> Iterator[Ordering]:
-        yield _be_busy
+        yield _send_everything_harmless
         yield _require_input_in_rounds
         yield lambda player: player.lack_modern_era(INVALID_PARAMS)
         yield ServerPlayer.name_unknown_version
 
     def _of_either_era(self) -> Iterator[Ordering]:
         if self._is_http:
-            yield _with(_be_busy, Act.STREAMS, Act.OFFERS_GET, *EVENT_HABITS, *_HEADER_HABITS)
+            yield _with(
+                _send_everything_harmless,
+                Act.STREAMS,
+                Act.OFFERS_GET,
+                *EVENT_SETTINGS,
+                *_HEADER_SETTINGS,
+            )
         yield _defer
-        yield _at_work(lambda player: player.act(Act.EXITS))
-        yield _at_work(ServerPlayer.fail)
+        yield _at_main_request(lambda player: player.act(Act.EXITS))
+        yield _at_main_request(ServerPlayer.fail)
         if self._is_http:
-            yield _at_work(lambda player: player.act(Act.BREAKS_STREAM))
+            yield _at_main_request(lambda player: player.act(Act.BREAKS_STREAM))
         else:
-            yield _at_work(lambda player: player.act(*STDIO_HABITS))
-        yield _at_work(lambda player: player.act(Act.STAYS_SILENT))
+            yield _at_main_request(lambda player: player.act(*STDIO_SETTINGS))
+        yield _at_main_request(lambda player: player.act(Act.STAYS_SILENT))
         if self._has_succeeded and not self._profile.outwaits_timeout:
-            yield _at_work(lambda player: player.act(Act.ANSWERS_LATE, Act.STAYS_SILENT))
+            yield _at_main_request(lambda player: player.act(Act.ANSWERS_LATE, Act.STAYS_SILENT))
 
     def _variations(self, *, is_modern: bool) -> Iterator[Ordering]:
         if not (self._profile.outwaits_timeout or is_modern):
             yield _once(lambda player: player.act(Act.STAYS_SILENT), "initialize")
-        yield _at_work(_flood)
+        yield _at_main_request(_flood)
         if self._is_http:
-            yield _with(_be_busy, Act.STREAMS, Act.KEEPS_NO_SESSION, Act.CLOSES_CONNECTIONS)
-            yield _with(_nothing, *_HEADER_HABITS)
+            yield _with(
+                _send_everything_harmless, Act.STREAMS, Act.KEEPS_NO_SESSION, Act.CLOSES_CONNECTIONS
+            )
+            yield _with(_nothing, *_HEADER_SETTINGS)
         yield lambda player: player.declare(FEWER_CAPABILITIES[2])
-        yield _at_work(lambda player: player.act(Act.DIES_MIDWAY))
+        yield _at_main_request(lambda player: player.act(Act.DIES_MIDWAY))
         if is_modern:
             return
         yield lambda player: player.name_unknown_version(UNKNOWN_VERSION)
         yield _once(ServerPlayer.fail, "initialize")
         yield _once(lambda player: player.act(Act.EXITS), "initialize")
         if self._is_http:
-            yield _at_work(lambda player: player.act(Act.SUSPENDS_STREAM))
-        yield _at_work(_ask_undeclared)
+            yield _at_main_request(lambda player: player.act(Act.SUSPENDS_STREAM))
+        yield _at_main_request(_ask_undeclared)
         yield _ping_in_batch
 
 
@@ -167,8 +175,8 @@ def _with_handshake(ordering: Ordering, player: ServerPlayer) -> None:
         ordering(player)
 
 
-def _with(ordering: Ordering, *habits: Act) -> Ordering:
-    return lambda player: (player.act(*habits), ordering(player))
+def _with(ordering: Ordering, *settings: Act) -> Ordering:
+    return lambda player: (player.act(*settings), ordering(player))
 
 
 def _once(ordering: Ordering, method: str) -> Ordering:
@@ -178,7 +186,7 @@ def _once(ordering: Ordering, method: str) -> Ordering:
     )
 
 
-def _at_work(ordering: Ordering) -> Ordering:
+def _at_main_request(ordering: Ordering) -> Ordering:
     return lambda player: _once(ordering, _main_method(player.profile))(player)
 
 
@@ -191,29 +199,31 @@ def _main_method(profile: ClientProfile) -> str:
 # The orderings.
 
 
-def _be_busy(player: ServerPlayer) -> None:
+def _send_everything_harmless(player: ServerPlayer) -> None:
     """Every harmless message, and an answer that is awkward in every way."""
     request = player.request
     if request.nth > 1:  # A change may make the client ask again, which is not to go on for ever.
         return
     player.log()
-    player.so(_JOINED).report_progress(0)
-    player.so(_JOINED).report_progress(0.5, total=1, message=AWKWARD_TEXT)
-    player.so(_JOINED).ask("ping", id=None if player.is_opening else request.message["id"])
-    _at_work(_announce)(player)
-    _at_work(_ask_everything)(player)
+    player.with_manner(_JOINED).report_progress(0)
+    player.with_manner(_JOINED).report_progress(0.5, total=1, message=AWKWARD_TEXT)
+    player.with_manner(_JOINED).ask("ping", id=None if player.is_opening else request.message["id"])
+    _at_main_request(_announce)(player)
+    _at_main_request(_ask_everything)(player)
     is_large = request.method == _main_method(player.profile)
-    player.so(Step(None, split=True, padding=LARGE * is_large)).answer_with_more()
-    player.so(_JOINED).log()
+    player.with_manner(Step(None, split=True, padding=LARGE * is_large)).answer_with_more()
+    player.with_manner(_JOINED).log()
     if player.is_opening:
-        player.so(_JOINED).ask("ping")
+        player.with_manner(_JOINED).ask("ping")
 
 
 def _announce(player: ServerPlayer) -> None:
-    player.so(Step(None, Pace.JOINED, layout=Layout.LOOSE)).log("emergency", {"a": [AWKWARD_TEXT]})
-    player.so(_JOINED).notify_unknown()
+    player.with_manner(Step(None, Pace.JOINED, layout=Layout.LOOSE)).log(
+        "emergency", {"a": [AWKWARD_TEXT]}
+    )
+    player.with_manner(_JOINED).notify_unknown()
     for method in LISTEN_FILTERS:
-        player.so(_JOINED).announce(method)
+        player.with_manner(_JOINED).announce(method)
 
 
 def _ask_everything(player: ServerPlayer) -> None:
@@ -224,7 +234,7 @@ def _ask_everything(player: ServerPlayer) -> None:
         player.ask(method, QUESTIONS[method])
     player.ask_and_cancel(next(iter(player.declared_questions()), "ping"))
     for each in AWKWARD_IDS:
-        player.so(_JOINED).ask("ping", id=each)
+        player.with_manner(_JOINED).ask("ping", id=each)
 
 
 def _ask_undeclared(player: ServerPlayer) -> None:
@@ -253,11 +263,11 @@ def _defer(player: ServerPlayer) -> None:
 def _flood(player: ServerPlayer) -> None:
     player.act(Act.FILLS_STDERR, Act.WAITS)
     for _ in range(_BURST):
-        player.so(_JOINED).log()
+        player.with_manner(_JOINED).log()
     for _ in range(0 if player.request.is_modern else _BURST):
-        player.so(_JOINED).ask("ping")
+        player.with_manner(_JOINED).ask("ping")
 
 
 def _ping_in_batch(player: ServerPlayer) -> None:
     player.counter_offer(BATCHING_VERSION)
-    _at_work(ServerPlayer.ping_in_batch)(player)
+    _at_main_request(ServerPlayer.ping_in_batch)(player)

@@ -11,15 +11,15 @@ from ....core.methods import ACKNOWLEDGED
 from ....core.rules.base import Rule
 from ....core.vocabulary import META_SUBSCRIPTION, UNSUPPORTED_VERSION, Json, member
 from ...acts import (
-    BREACH,
-    HABITS,
-    LOSSES,
+    LOSES_ANSWER,
+    MISTAKE,
     NEWER_ERA,
     NO_COMMON_VERSION,
     NTH,
     OBSTACLE,
     OLDER_ERA,
     ON,
+    SETTINGS,
     Act,
     act_of,
     anchor,
@@ -64,7 +64,7 @@ class ServerConnection(Connection):
         self.request: Request | None = None
         #: How the client's process ended, once it has.
         self.ended: Ended | None = None
-        self.first_heard: float | None = None
+        self.first_message_at: float | None = None
         #: The longest that the client has been quiet while it was owed nothing.
         self.longest_pause = 0.0
         self._waiting: deque[Request] = deque()
@@ -152,7 +152,7 @@ class ServerConnection(Connection):
     def _deliver(self, step: Step, request: Request) -> None: ...
 
     @abstractmethod
-    def _read_last_words(self, ended: Ended) -> None:
+    def _read_remaining_output(self, ended: Ended) -> None:
         """The client has exited. Take in what it sent before, and see what it left behind."""
 
     def _on_idle(self) -> None:
@@ -162,9 +162,9 @@ class ServerConnection(Connection):
         """The client is owed nothing. Wait for it to go on or exit, and judge it if it does not."""
         profile = self.profile
         rule = GIVES_UP if ending.has_obstacle(self.judge) else CLIENT_HANGS
-        seconds = self._patience(rule)
+        seconds = self._wait_seconds(rule)
         is_short = seconds < profile.full_wait
-        if self.first_heard is None:
+        if self.first_message_at is None:
             seconds = max(profile.timeout + 3 * profile.startup, _FIRST_START_SECONDS)
         elif any(session.ended_by is not None for session in self.judge.sessions):
             seconds += profile.short_wait  # It may be starting the server again.
@@ -228,7 +228,7 @@ class ServerConnection(Connection):
         session = request.session
         if not session.questions or request.method in OPENING_METHODS:
             return
-        seconds = self._patience(BATCH_RECEIVE if session.questions[0].in_batch else REPLIES)
+        seconds = self._wait_seconds(BATCH_RECEIVE if session.questions[0].in_batch else REPLIES)
         self._awaiting = session, self.now
 
         def is_settled() -> bool:
@@ -261,7 +261,7 @@ class ServerConnection(Connection):
         self.wait_until(lambda: has_gone_on() or self._waiting, seconds)
         return has_gone_on() or (bool(self._waiting) and self.now - before < seconds)
 
-    def _patience(self, rule: Rule) -> float:
+    def _wait_seconds(self, rule: Rule) -> float:
         profile = self.profile
         if self.waits_in_full(rule) and not self.judge.is_explained:
             return profile.full_wait
@@ -271,8 +271,8 @@ class ServerConnection(Connection):
 
     def _on_output(self, output: Output, session: Session) -> list[Request]:
         requests = self.judge.note_output(output, session, self.now)
-        if self.first_heard is None:
-            self.first_heard = self._last_activity = self.now
+        if self.first_message_at is None:
+            self.first_message_at = self._last_activity = self.now
         if not requests or any(request.method != "ping" for request in requests):
             self._note_activity(is_ours=False)
         self._waiting += requests
@@ -282,7 +282,7 @@ class ServerConnection(Connection):
         now = self.now
         quiet = now - self._last_activity
         self._note_activity(is_ours=False)
-        self._read_last_words(ended)
+        self._read_remaining_output(ended)
         self.ended = ended
         self._judge_replies(is_short=False)
         ending.judge_exit(self.judge, ended, now, quiet)
@@ -341,7 +341,7 @@ class ServerConnection(Connection):
         act, session = act_of(step), request.session
         if step.message is None:
             is_new = act not in self.judge.acts
-            return is_new if act in HABITS else act is not None and self.is_holding
+            return is_new if act in SETTINGS else act is not None and self.is_holding
         if is_answer(step):
             if not self.is_holding:
                 return False
@@ -351,7 +351,7 @@ class ServerConnection(Connection):
             declared = member(step.message, "result").get("capabilities")
             if has_logged and isinstance(declared, dict) and "logging" not in declared:
                 return False
-        if BREACH in step.extra:
+        if MISTAKE in step.extra:
             return not request.is_modern and bool(session.agreement)
         if step.method and "id" in step.message and request.is_modern:
             return False  # The table cannot yet tell, during the probe, that we speak 2026-07-28.
@@ -368,14 +368,14 @@ class ServerConnection(Connection):
         act = act_of(step)
         self.judge.note_step(step, request, self._exchange_for(step, request), self.now)
         self._deliver(step, request)
-        request.is_done |= is_answer(step) or act in LOSSES
+        request.is_done |= is_answer(step) or act in LOSES_ANSWER
         if step.extra.get(OBSTACLE) in (OLDER_ERA, NEWER_ERA, NO_COMMON_VERSION):
             self._note_refusal(step, request)
         if act is Act.WAITS:
             self.idle(_SLOW_SECONDS)
         elif act is Act.DEFERS:
             self._deferred.append(request)
-        if act not in HABITS and not (step.is_automatic and request.method == "ping"):
+        if act not in SETTINGS and not (step.is_automatic and request.method == "ping"):
             self._note_activity(is_ours=True)
         return True
 

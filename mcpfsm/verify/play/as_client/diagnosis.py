@@ -35,11 +35,11 @@ def await_first_answer(connection: ClientConnection, request: SentRequest) -> No
                 raise VerifyError(why_unusable(connection))
             if not transport.is_http:
                 connection.take(Step(_framed(request), Pace.HURRIED, is_automatic=True))
-            connection.wait_until(is_decided, connection.profile.patience_to_start(in_full=True))
+            connection.wait_until(is_decided, connection.profile.start_seconds(in_full=True))
             if request.answer is None:
                 connection.wait_until(lambda: request.is_done, _GRACE)
             elif not transport.is_http:
-                _forgive_framed(connection)
+                _await_refusal_of_framed(connection)
         connection.wait_until(has_reacted, _GRACE)
     except Stopped:
         if has_reacted() or connection.budget.is_interrupted:
@@ -55,13 +55,13 @@ def _framed(request: SentRequest) -> str:
     return f"Content-Length: {len(body)}\r\n\r\n{body}"
 
 
-def _forgive_framed(connection: ClientConnection) -> None:
+def _await_refusal_of_framed(connection: ClientConnection) -> None:
     """The server was only slow. Let it refuse those lines, and then begin to judge it."""
     ping = {"jsonrpc": "2.0", "id": "mcpfsm-started", "method": "ping"}
     if request := connection.take(Step(ping, is_automatic=True)):
         connection.await_answer(request, _GRACE)
         request.is_done = True
-    connection.judge.forgive()
+    connection.judge.clear_evidence()
 
 
 def why_unusable(connection: ClientConnection) -> str:
@@ -91,7 +91,7 @@ def why_unusable(connection: ClientConnection) -> str:
         elif said:
             lines.append(f"It said: {quote(str(said[0].get('message', said[0].get('raw'))))}")
     for evidence in judge.evidence.values():
-        if not evidence.stderr and evidence.provocation is None and ended is None:
+        if not evidence.stderr and evidence.mistake is None and ended is None:
             violation = evidence.violation
             lines.append(f"[{violation.rule}] {violation.message} {violation.fix}")
     stderr, _ = first_error(ended.stderr if ended else "")

@@ -1,1 +1,0 @@
-"""Playing the client, to test a server."""

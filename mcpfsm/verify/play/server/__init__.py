@@ -1,1 +1,0 @@
-"""Playing the server, against a client under test."""
