@@ -62,7 +62,7 @@ def judge_answer(
     elif request.method == "initialize" and code is None:
         yield _judge_version(request, profile)
     elif request.method == UNKNOWN_METHOD and not mixed_eras:
-        cause = f"{_reaction(code)} a request for a method that does not exist."
+        cause = f"{reaction_words(code)} a request for a method that does not exist."
         yield Outcome(METHOD_NOT_SERVED, None if code == METHOD_NOT_FOUND else cause)
     elif "cursor" in request.params and not mixed_eras:
         yield from _judge_page(request, requests, code)
@@ -74,7 +74,8 @@ def judge_answer(
         yield Outcome(STATELESS, cause if code in _LIFECYCLE_ERRORS else None, is_advice)
 
 
-def _reaction(code: object) -> str:
+def reaction_words(code: object) -> str:
+    """Begins a sentence on what the server did with a request, from its error code."""
     return "Served" if code is None else f"Answered {quote(code)} to"
 
 
@@ -104,7 +105,7 @@ def _judge_page(request: SentRequest, requests: Requests, code: object) -> Itera
     if not any(listed == method for listed, _ in requests.cursors):
         return  # A list with a single page may well ignore the parameter.
     if cursor == UNKNOWN_CURSOR:
-        cause = f"{_reaction(code)} {method} with a cursor that it never gave out."
+        cause = f"{reaction_words(code)} {method} with a cursor that it never gave out."
         yield Outcome(PAGINATION, None if code == INVALID_PARAMS else cause)
     elif code is not None:
         cause = f"Refused {method} with a cursor that it had given out."
@@ -137,11 +138,11 @@ def _judge_refusal(request: SentRequest, code: object) -> Iterator[Outcome]:
     meta = meta_of(request.message)
     version = meta.get(META_VERSION)
     if version is not None and META_CAPABILITIES not in meta:
-        cause = f"{_reaction(code)} a request that names no client capabilities."
+        cause = f"{reaction_words(code)} a request that names no client capabilities."
         yield Outcome(_REQUEST_META, None if code == INVALID_PARAMS else cause)
     elif isinstance(version, str) and never_published(version) and code is not None:
         if code != UNSUPPORTED_VERSION:
-            cause = f"{_reaction(code)} a request in the unsupported version {quote(version)}."
+            cause = f"{reaction_words(code)} a request in the unsupported version {quote(version)}."
             yield Outcome(_VERSION_REJECT, cause)
         elif not isinstance(member(request.error, "data").get("supported"), list):
             yield Outcome(_VERSION_REJECT, "Refused a version, and gave no data.supported.")

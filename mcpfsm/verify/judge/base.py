@@ -7,7 +7,7 @@ from attrs import evolve
 
 from ...core.observer import Observer
 from ...core.rules.base import Rule
-from ...core.table import Edge
+from ...core.table import RULES, Edge
 from ...core.violation import Level, Violation
 from ...core.vocabulary import PEER, Json, Side
 from ...trace.record import Record
@@ -54,7 +54,8 @@ class Judge:
         # What was covered.
         self.edges: set[Edge] = set()
         self.judged: set[Rule] = set()
-        #: The methods that the peer has sent, and any other occasion that a rule needs.
+        #: What the peer has done that some rule needs before it can be judged: each method that it
+        #: has sent, and names such as "task" for the rest.
         self.occasions: set[str] = set()
 
     def features_of(self, step: Step) -> Features:
@@ -105,13 +106,15 @@ class Judge:
                 violation = evolve(violation, level=Level.ADVICE)
             self.add_evidence(violation, **details)
 
-    def mistake_excusing(self, rule: Rule) -> str | None:
+    def _mistake_excusing(self, rule: Rule) -> str | None:
         """The mistake of ours that excuses a breach of `rule`."""
-        return next(iter(self.mistakes), None)
+        # Only by a request for what was not declared can it be seen to be served.
+        needed = RULES["negotiated-only"].id if rule is RULES["declare-capability"] else None
+        return next((mistake for mistake in self.mistakes if mistake != needed), None)
 
     def add_evidence(self, violation: Violation, **details: Any) -> None:
         rule = ALL_RULES[violation.rule]
-        mistake = self.mistake_excusing(rule)
+        mistake = self._mistake_excusing(rule)
         if mistake is not None:
             violation = evolve(violation, level=Level.ADVICE)
         key = rule, violation.level, details.get("comparison") is not None

@@ -43,7 +43,9 @@ class Evidence:
     after_short_wait: bool = False
     #: A stall of the machine could have caused it.
     rests_on_timing: bool = False
-    #: It stands only if `Role.passes_comparison` agrees, for which this says what to compare with.
+    #: Some behaviour is a fault only if the peer does better on a run that differs in one respect.
+    #: A server may ignore every cancel, but not just those of the id 0. This is what the role needs
+    #: for that other run, and the evidence stands only once `Role.passes_comparison` has made it.
     comparison: object = None
 
     @property

@@ -5,7 +5,6 @@ from typing import Any
 
 from ...core.connection import ConnectionState
 from ...core.methods import ACKNOWLEDGED
-from ...core.rules.base import Rule
 from ...core.table import RULES
 from ...core.violation import Violation
 from ...core.vocabulary import (
@@ -54,7 +53,7 @@ from .stderr import first_error
 from .tasks import Tasks, may_begin_task
 
 CANCEL_STOP, _ONE_WAY = RULES["cancel-stop"], RULES["notification-one-way"]
-_ANSWER_ONCE, _DECLARE_CAPABILITY = RULES["answer-once"], RULES["declare-capability"]
+_ANSWER_ONCE = RULES["answer-once"]
 _CANCEL_SILENCE = RULES["cancel-silence"]
 _FRAMING = rules_named("stdio-lines", "utf8", "jsonrpc", "response-shape")
 #: These can be judged even when it is unclear which request a message is about.
@@ -386,11 +385,6 @@ class ServerJudge(Judge):
     ) -> None:
         revision = MODERN if request and request.is_modern else self.observer.version
         self.record_in_revision(outcome, revision, subject=request and request.step, **details)
-
-    def mistake_excusing(self, rule: Rule) -> str | None:
-        # Only by asking for what was not declared can it be seen to be served.
-        test = RULES["negotiated-only"].id if rule is _DECLARE_CAPABILITY else None
-        return next((mistake for mistake in self.mistakes if mistake != test), None)
 
     def add_evidence(self, violation: Violation, **details: Any) -> None:
         is_clear = mistakes.MAKE_IDS_AMBIGUOUS.isdisjoint(self.mistakes)

@@ -24,6 +24,7 @@ from ...core.vocabulary import (
 )
 from ...core.wire import quote
 from ..messages import UNKNOWN_TASK, is_modern, meta_of, params_of
+from .answers import reaction_words
 from .base import Outcome
 from .profile import Profile, request_key
 from .requests import SentRequest
@@ -138,7 +139,7 @@ class Tasks:
             is_refusal = bool(request.result.get("isError"))
             yield Outcome(task_created, None if "task" in request.result else cause, is_refusal)
         elif support == "required" and "task" not in request.params:
-            cause = f"{_reaction(code)} a plain call of {quote(tool)}, which requires a task."
+            cause = f"{reaction_words(code)} a plain call of {quote(tool)}, which requires a task."
             yield Outcome(TASK_SUPPORT, None if code == METHOD_NOT_FOUND else cause)
 
     def _judge_request(self, request: SentRequest, now: float) -> Iterator[Outcome]:
@@ -148,10 +149,12 @@ class Tasks:
             self.named_by(request.message),
         )
         if request.is_modern and not _declares_extension(request.message):
-            cause = f"{_reaction(code)} {method} from a client that did not declare the extension."
+            cause = (
+                f"{reaction_words(code)} {method} from a client that did not declare the extension."
+            )
             yield Outcome(task_extension, None if code in (None, MISSING_CAPABILITY) else cause)
         elif request.params["taskId"] == UNKNOWN_TASK:
-            cause = f"{_reaction(code)} {method} for a task that does not exist."
+            cause = f"{reaction_words(code)} {method} for a task that does not exist."
             yield Outcome(TASK_ID, None if code == INVALID_PARAMS else cause)
         elif task is None or code is None:
             return
@@ -161,9 +164,5 @@ class Tasks:
             yield Outcome(task_created, "Did not find a task that it had created.", is_advice)
         elif method == "tasks/cancel" and not request.is_modern and code != INVALID_PARAMS:
             had_ended = task.ended_before is not None and task.ended_before <= request.step
-            cause = f"{_reaction(code)} a cancel for a task that had ended."
+            cause = f"{reaction_words(code)} a cancel for a task that had ended."
             yield Outcome(task_cancel, cause if had_ended else None)
-
-
-def _reaction(code: object) -> str:
-    return "Served" if code is None else f"Answered {quote(code)} to"

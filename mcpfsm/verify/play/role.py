@@ -32,20 +32,20 @@ class Description:
     warnings: list[str]
 
 
-class Simplifier:
-    """What the shrinker cannot know of a role's scripts. With these defaults it only deletes."""
+class Simplifier(ABC):
+    """What the shrinker cannot know of a role's scripts."""
 
+    @abstractmethod
     def opening(self, script: Script) -> set[int]:
         """The indices of the steps that nearly every fault needs. They are deleted last."""
-        return set()
 
+    @abstractmethod
     def guesses(self, script: Script, subject: int) -> Iterable[set[int]]:
         """Sets of indices that may be all that a fault at `subject` needs, likeliest first."""
-        return ()
 
+    @abstractmethod
     def simplifications(self) -> Sequence[Callable[[Step], Step]]:
         """Each makes a step plainer in one respect, or returns it as it is."""
-        return ()
 
     def replacements(self, step: Step) -> Iterable[Step]:
         """Other steps that would be plainer than this one, plainest first."""
@@ -63,7 +63,7 @@ class Role(ABC, Generic[C]):
     tested: Side
     #: The built-in machine. A user's is a subclass of it.
     machine: type[Machine]
-    simplifier = Simplifier()
+    simplifier: Simplifier
     #: How long a full wait takes.
     timeout: float
 
@@ -93,17 +93,17 @@ class Role(ABC, Generic[C]):
         self, judged: Set[Rule], occasions: Set[str], *, is_surveyed: bool
     ) -> Description: ...
 
+    @abstractmethod
     def notes_on(self, evidence: Evidence) -> Json:
         """What a replay needs and could not learn for itself. It is saved with the trace."""
-        return {}
 
+    @abstractmethod
     def prepare_replay(self, visit: Visit[C], notes: Sequence[Json]) -> None:
         """Learn what has to be known before these traces are replayed. No evidence is kept."""
-        self.survey(visit, with_fixed_pass=False)
 
+    @abstractmethod
     def passes_comparison(self, evidence: Evidence, visit: Visit[C]) -> bool:
-        """For evidence with a `comparison`: whether the peer does better when that is varied."""
-        return True
+        """For evidence with a `comparison`: whether the peer does better on that other run."""
 
     def same_fault_as(self, rule: Rule) -> Set[Rule]:
         """The rules under which a breach of `rule` may show once it has been shrunk."""

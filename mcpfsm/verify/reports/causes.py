@@ -60,7 +60,14 @@ def _have_same_steps(first: Case, second: Case) -> bool:
 
 
 def _is_symptom(case: Case, of: Case) -> bool:
-    """It was only ever seen after the other's steps and the other's breach."""
+    """Whether `case` seems to be only a consequence of the fault `of`.
+
+    An answer under a wrong id, say, is followed by a hang of the request that it was meant for.
+    Three things have to hold. The other rule was already broken when this one was. This script has
+    the other's steps in it. And this fault may need those steps, and not just have them by chance:
+    it is a silence or, if fully shrunk, of another level or, if not, shares more than one step.
+    A fault that needs no step at all, such as a banner, precedes everything and explains nothing.
+    """
     pattern = of.pattern
     if of.best.rule not in case.best.rules_broken or pattern == []:
         return False

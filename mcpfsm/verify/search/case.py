@@ -8,7 +8,7 @@ from ..judge.features import Pattern, contains, in_either_era, pattern_of
 from ..rules import is_timed
 
 #: A longer script has not shrunk to its cause, or has a cause that no few steps show.
-_LONGEST_PATTERN = 12
+LONGEST_PATTERN = 12
 
 
 @define(eq=False)
@@ -40,7 +40,7 @@ class Case:
     @property
     def pattern(self) -> Pattern | None:
         chosen = self.best.chosen
-        if not self.has_repeated or len(chosen) > _LONGEST_PATTERN:
+        if not self.has_repeated or len(chosen) > LONGEST_PATTERN:
             return None
         return pattern_of([self.best.features[index] for index in chosen])
 
@@ -55,7 +55,14 @@ class Case:
     def verdict(self) -> Evidence | None:
         """The evidence to report, at the level that it has earned, or `None` if it proves nothing.
 
-        A timed rule needs both a full wait and a repetition, for one of them alone may be a stall.
+        Evidence that needs a comparison is nothing until that has been passed. A wrong message
+        proves itself, so it stands even if it never comes again, unless its being wrong rests on
+        timing or on a comparison. Then it has to repeat, or it is advice.
+
+        A timed rule says that something did not happen, which a stall of the machine can mimic. It
+        stands once a replay has waited out the whole timeout in vain. Without that, evidence from a
+        short wait is nothing. Evidence from a full wait stands if it repeated after short waits
+        and there was no time for a second full one. Otherwise it was seen once, and is advice.
         """
         if self.first.comparison is not None and not self.passed_comparison:
             return None

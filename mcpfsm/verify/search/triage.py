@@ -18,7 +18,7 @@ from ..play.connection import Connection, WaitsInFull
 from ..play.role import Role
 from ..rules import is_fatal, is_timed
 from ..steps import Script
-from .case import Case
+from .case import LONGEST_PATTERN, Case
 from .shrink import Shrinker
 
 Connect: TypeAlias = Callable[[WaitsInFull], AbstractContextManager[Connection]]
@@ -91,6 +91,16 @@ class Triage:
             self._working.release()
 
     def _is_known(self, evidence: Evidence) -> bool:
+        """Whether to drop this evidence, since it would most likely end as a case that we have.
+
+        Shrinking costs dozens of connections, and most evidence is an old fault met again. Only a
+        case of the same rule that is at least as grave can stand for it. If the fault leaves the
+        connection alive, it does so unless the two are equally grave, above advice, and worded
+        differently. A crash or a hang ends the connection, so the search has to learn each way to
+        it in order to avoid them all. There the evidence is known only if it has the steps of the
+        case, or if the case has no steps worth avoiding. After a few attempts at one fingerprint,
+        any case of the rule will do.
+        """
         attempts = self._attempts[evidence.fingerprint, evidence.level]
         if evidence.rule.id in self._ignore:
             return True
@@ -153,7 +163,9 @@ class Triage:
         """Play the script on a new connection, and return the same breach, or a graver one."""
         rules = {like.rule} if in_full else self._role.same_fault_as(like.rule)
         # A timed fault is told by its steps alone, which is what shrinking changes.
-        fingerprint = like.fingerprint if like.stderr else None
+        # A crash is told by its error, once its script is short enough to have only one cause.
+        is_told_by_error = like.stderr and len(like.chosen) <= LONGEST_PATTERN
+        fingerprint = like.fingerprint if is_told_by_error else None
 
         def matches() -> list[Evidence]:
             return [
@@ -162,7 +174,7 @@ class Triage:
                 if evidence.rule in rules
                 and evidence.level.rank >= like.level.rank
                 and (like.mistake or not evidence.mistake)
-                and (fingerprint in (None, evidence.fingerprint) or len(like.chosen) > 12)
+                and fingerprint in (None, evidence.fingerprint)
             ]
 
         with self._connect(lambda rule: in_full and rule is like.rule) as connection:

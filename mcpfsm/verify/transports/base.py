@@ -124,3 +124,9 @@ class Transport(ABC):
     def _wake(self) -> None:
         if self._woken is not None and not self._woken.done():
             self._woken.set_result(None)
+
+
+def pieces_of(data: bytes) -> tuple[bytes, bytes]:
+    """`data` cut in two: inside a character, if there is one of several bytes."""
+    cut = next((i + 1 for i, byte in enumerate(data) if byte > 0x7F), len(data) // 2)
+    return data[:cut], data[cut:]

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from ...core.wire import LineSplitter, decode
 from ..steps import Pace, Step
-from .base import LIMITS, Arrival, Output, Transport
+from .base import LIMITS, Arrival, Output, Transport, pieces_of
 
 _START_BYTES = 65536
 
@@ -27,12 +27,10 @@ class StreamTransport(Transport):
             return
         data = step.to_bytes() + b"\n"
         if step.split:
-            # Inside a character, if there is one of several bytes.
-            cut = next((i + 1 for i, byte in enumerate(data) if byte > 0x7F), len(data) // 2)
-            self._unsent += data[:cut]
+            first, data = pieces_of(data)
+            self._unsent += first
             self._flush()
             self._pause()
-            data = data[cut:]
         self._unsent += data
 
     def poll(self, seconds: float) -> list[Arrival]:

@@ -7,7 +7,6 @@ from typing import Any
 from ....core.connection import ConnectionState
 from ....core.methods import INPUT_METHODS
 from ....core.observer import Observer
-from ....core.rules.base import Rule
 from ....core.table import RULES
 from ....core.violation import Level, Violation
 from ....core.vocabulary import (
@@ -50,7 +49,7 @@ _NO_MISTAKE = rules_named(
 )
 #: Messages that cross explain these. An answer that never comes is judged by waiting for it.
 CROSSING = rules_named("cancel-race", "cancel-stop", "shutting-down", "after-close", "unanswered")
-_SERVER_WAITS, _DECLARE_CAPABILITY = RULES["server-waits"], RULES["declare-capability"]
+_SERVER_WAITS = RULES["server-waits"]
 _LOG = "notifications/message"
 
 
@@ -238,11 +237,6 @@ class ClientJudge(Judge):
         self.record_in_revision(
             outcome, revision if revision in VERSIONS else HANDSHAKE_VERSIONS[-1], **details
         )
-
-    def mistake_excusing(self, rule: Rule) -> str | None:
-        # Only by asking for what was not declared can it be seen to be served.
-        test = RULES["negotiated-only"].id if rule is _DECLARE_CAPABILITY else None
-        return next((mistake for mistake in self.mistakes if mistake != test), None)
 
     def observe(self, record: Record) -> list[Violation]:
         if record.partial:

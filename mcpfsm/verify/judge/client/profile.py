@@ -18,10 +18,12 @@ class ClientProfile:
     versions: frozenset[str] = frozenset()
     #: It has been seen to do its work and exit with 0. Until then, a failure proves nothing.
     succeeds: bool = False
-    #: It does not succeed even so, and has broken a rule, which is worth a report.
+    #: It fails even under the plain ordering, but broke a rule there. So the run ends with a report
+    #: of that rule, and not with an error.
     is_at_fault: bool = False
-    #: It opens with a 2026-07-28 request, and it sends `initialize` if that gets -32601.
+    #: Its first request is of 2026-07-28.
     opens_modern: bool = False
+    #: It sends `initialize` if that request gets -32601.
     falls_back: bool = False
 
     # From the plain ordering.

@@ -17,7 +17,7 @@ from ...steps import Pace
 from ...transports.base import Transport
 from ..connection import WaitsInFull
 from ..role import Description, Role, Visit
-from .checks import cancel_under_way
+from .checks.overlaps import cancel_under_way
 from .connection import ClientConnection
 from .machine import ClientMachine
 from .player import Player

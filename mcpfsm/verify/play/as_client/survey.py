@@ -24,7 +24,7 @@ from ...messages import DISCOVER, FUTURE_VERSION, UNKNOWN_VERSION
 from ...strategies import ALL_CAPABILITIES
 from ..role import Visit
 from . import checks, diagnosis, tasks
-from .checks import Check
+from .checks import Check, calls, messages, overlaps, questions
 from .connection import ClientConnection
 from .player import LISTS, NEWEST_HANDSHAKE, Player
 
@@ -67,15 +67,15 @@ class Survey:
         profile = self._profile
         for version in _OLDER_VERSIONS if profile.handshake_versions else ():
             if version not in self._answers:
-                wanted = [checks.send_batches, checks.call_quick_tools, checks.visit_other_era]
+                wanted = [messages.send_batches, calls.call_quick_tools, messages.visit_other_era]
                 if version == _OLDER_VERSIONS[0]:
-                    wanted.insert(0, checks.cancel_id_zero)
+                    wanted.insert(0, overlaps.cancel_id_zero)
                 self._run(version, self._fixed(*wanted))
 
     def try_unknown_versions(self) -> None:
         if self._profile.handshake_versions:
             forms_only: Json = {"elicitation": {}, "sampling": {}}
-            self._run(UNKNOWN_VERSION, [checks.call_quick_tools], capabilities=forms_only)
+            self._run(UNKNOWN_VERSION, [calls.call_quick_tools], capabilities=forms_only)
             self._run(FUTURE_VERSION, [])
 
     def finish_fixed_pass(self) -> None:
@@ -91,8 +91,8 @@ class Survey:
         if profile.handshake_versions:
             self._skip_handshake()
         for version in newest:
-            calls = [checks.call_quick_tools, checks.cancel_id_zero]
-            self._run(version, [*calls, *checks.of_load()], capabilities={})
+            first = [calls.call_quick_tools, overlaps.cancel_id_zero]
+            self._run(version, [*first, *checks.of_load()], capabilities={})
 
     def _fixed(self, *wanted: Check) -> list[Check]:
         return list(wanted) if self._with_fixed_pass else []
@@ -100,8 +100,8 @@ class Survey:
     def _survey_revision(self, version: str) -> None:
         learning: list[Check] = [partial(_list, method=method) for method in LISTS]
         learning += [partial(_time, call=call) for call in self._profile.calls]
-        first = self._fixed(checks.ping_before_replying)
-        last = checks.leave_everything_open if self._with_fixed_pass else None
+        first = self._fixed(questions.ping_before_replying)
+        last = overlaps.leave_everything_open if self._with_fixed_pass else None
         self._run(version, [*first, *learning, *self._fixed(*checks.of_main_connection())], last)
 
     def _run(
@@ -229,7 +229,7 @@ def _time(player: Player, call: Json) -> None:
     is_timed = key in profile.durations
     seconds, contents = [], []
     for _ in range(0 if not player.offers("tools/call") else 1 if is_timed else 2):
-        questions = player.requests.question_count
+        asked = player.requests.question_count
         request = player.call(call)
         if request is not None and not is_timed:
             # A tool that never answers must leave time to say so.
@@ -237,7 +237,7 @@ def _time(player: Player, call: Json) -> None:
         result = _result_of(player, request)
         if request is None or request.answer is None:
             return
-        if player.requests.question_count > questions:
+        if player.requests.question_count > asked:
             profile.asking.add(key)
         if "error" in request.answer or result.get("isError"):
             _check_listed(profile, call["name"])

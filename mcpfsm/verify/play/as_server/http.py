@@ -22,8 +22,8 @@ from ...judge.client.sessions import Request, Session
 from ...messages import is_modern, members_of, meta_of
 from ...rules import RETRY_DELAY
 from ...steps import Step
-from ...transports.base import LIMITS, Ended, Output
-from ...transports.serving.base import Closed, Event, HttpRequest, pieces_of
+from ...transports.base import LIMITS, Ended, Output, pieces_of
+from ...transports.serving.base import Closed, Event, HttpRequest
 from ...transports.serving.http import HttpListener
 from ..connection import WaitsInFull
 from .answers import Answers

@@ -11,9 +11,9 @@ from ...judge.client.profile import ClientProfile
 from ...judge.client.sessions import Request, Session
 from ...rules import BOUNDED_SHUTDOWN, CLOSES_INPUT, STOPS_SERVER
 from ...steps import Step
-from ...transports.base import Ended, Output
+from ...transports.base import Ended, Output, pieces_of
 from ...transports.serving import relay
-from ...transports.serving.base import NOISE, Closed, Event, InputEnded, pieces_of
+from ...transports.serving.base import NOISE, Closed, Event, InputEnded
 from ...transports.serving.stdio import StdioListener
 from ..connection import WaitsInFull
 from .answers import Answers

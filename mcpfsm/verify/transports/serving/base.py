@@ -154,9 +154,3 @@ class Listener(ABC):
             return
         stderr = self._stderr.replace(NOISE, b"").decode(errors="replace")
         self._report(ending_of(self._process.exit_status, stderr))
-
-
-def pieces_of(data: bytes) -> tuple[bytes, bytes]:
-    """`data` cut in two: inside a character, if there is one of several bytes."""
-    cut = next((i + 1 for i, byte in enumerate(data[:4096]) if byte > 0x7F), len(data) // 2)
-    return data[:cut], data[cut:]

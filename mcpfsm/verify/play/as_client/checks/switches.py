@@ -1,0 +1,44 @@
+"""Whatever is switched on is also switched off, watched, and switched on again."""
+
+from .....core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
+from .....core.vocabulary import Json
+from ....messages import (
+    LISTEN,
+)
+from ..player import Player
+from .calls import call_quick_tools
+
+
+def switch_subscription(player: Player) -> None:
+    if player.offers("resources/subscribe"):
+        for verb in ("subscribe", "unsubscribe", "subscribe", "subscribe", *["unsubscribe"] * 2):
+            player.send_request(f"resources/{verb}", {"uri": player.uris()[0]})
+            call_quick_tools(player)
+
+
+def listen_filters(player: Player) -> list[Json]:
+    """Each filter by itself."""
+    return [
+        {key: player.uris()[:1] if method == RESOURCE_UPDATED else True}
+        for method, key in LISTEN_FILTERS.items()
+    ]
+
+
+def switch_listens(player: Player) -> None:
+    for _ in range(2 if player.offers(LISTEN) else 0):
+        listens = [player.listen(wanted) for wanted in listen_filters(player)]
+        call_quick_tools(player)
+        for listen in filter(None, listens):
+            player.cancel(listen.id)
+            player.send_plain_request()
+            call_quick_tools(player)
+
+
+def switch_log_level(player: Player) -> None:
+    for level in ("debug", "emergency", "info", "error"):
+        if player.offers("logging/setLevel"):
+            player.send_request("logging/setLevel", {"level": level})
+            call_quick_tools(player)
+        elif player.is_modern:
+            call_quick_tools(player, log_level=level)
+            call_quick_tools(player)
