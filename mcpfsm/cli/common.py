@@ -5,6 +5,7 @@ import importlib.util
 import math
 import sys
 from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 
 from ..core.violation import Level
 from ..core.wire import printable
@@ -81,9 +82,14 @@ def add_judging_options(parser: argparse.ArgumentParser) -> None:
 def check_rule_ids(given: Iterable[str], known: Collection[str]) -> None:
     for rule in given:
         if rule not in known:
-            raise UsageError(
-                f"there is no rule {rule!r}. The rules are: {', '.join(sorted(known))}"
-            )
+            raise UsageError(f"there is no rule {rule!r}. {suggestion(rule, known, 'rules')}")
+
+
+def suggestion(word: str, known: Collection[str], plural: str) -> str:
+    """The nearest of the known words or, if none is near, all of them."""
+    if meant := get_close_matches(word, known, 1):
+        return f"Did you mean {meant[0]!r}?"
+    return f"The {plural} are: {', '.join(sorted(known))}"
 
 
 def exit_status(levels: Iterable[Level], fail_on: str) -> int:

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..core.violation import Level
-from .common import UsageError, add_judging_options, seconds
+from .common import UsageError, add_judging_options, seconds, suggestion
 
 #: They are filled in last, so that an option which was not given can be told from one that was.
 DEFAULTS = {"budget": 60, "timeout": 5, "jobs": 1, "output": "mcpfsm-findings", "fail_on": "must"}
 _PROJECT_FILE = Path("pyproject.toml")
+_TABLES = ("verify", "verify-client")
 
 
 def budget(text: str) -> float:
@@ -82,6 +83,8 @@ def _check(options: argparse.Namespace) -> None:
     for path in (options.junit, options.diagram, options.update_baseline and options.baseline):
         if path and not Path(path).absolute().parent.is_dir():
             raise UsageError(f"cannot write {path}: there is no such folder")
+        if path and Path(path).is_dir():
+            raise UsageError(f"cannot write {path}: it is a folder")
     if Path(options.output).is_file():
         raise UsageError(f"--output is a folder, and {options.output} is a file")
 
@@ -106,10 +109,14 @@ def _read_options(
     add_arguments(parser)
     table = _read_table(path, command, is_required=config is not None)
     known = vars(parser.parse_args([]))
-    for key in table:
-        if key.replace("-", "_") not in known:
-            names = ", ".join(name.replace("_", "-") for name in known)
-            parser.error(f"there is no option {key!r}. The options are: {names}")
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) not in known:
+            names = [each.replace("_", "-") for each in known]
+            parser.error(f"there is no option {key!r}. {suggestion(key, names, 'options')}")
+        if known[name] is False and not isinstance(value, bool):
+            parser.error(f"{key} is true or false, with no quotes")
+        if known[name] is not False and isinstance(value, bool):
+            parser.error(f"{key} takes a value, and not true or false")
     words = table.pop("command", [])
     if not (isinstance(words, list) and all(isinstance(word, str) for word in words)):
         parser.error('command is a list of words, as in ["node", "server.js"]')
@@ -124,16 +131,22 @@ def _read_table(path: Path, command: str, *, is_required: bool) -> dict[str, Any
     try:
         data = path.read_bytes()
         # A project's file that says nothing of ours is not ours to find fault with.
-        document = (
-            tomllib.loads(data.decode("utf-8-sig")) if is_required or b"mcpfsm" in data else {}
-        )
+        is_ours = is_required or b"mcpfsm" in data.replace(b"\0", b"")  # In UTF-16 too.
+        document = tomllib.loads(data.decode("utf-8-sig")) if is_ours else {}
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not TOML in UTF-8: {error}") from None
     match document:
-        case {"tool": {"mcpfsm": dict(tables)}} if isinstance(tables.get(command), dict):
-            return dict(tables[command])
+        case {"tool": {"mcpfsm": dict(tables)}}:
+            for name, table in tables.items():
+                if name not in _TABLES:
+                    hint = suggestion(name, _TABLES, "tables")
+                    raise UsageError(f"{path}: there is no [tool.mcpfsm.{name}]. {hint}")
+                if not isinstance(table, dict):
+                    raise UsageError(f"{path}: tool.mcpfsm.{name} has to be a table")
+            if command in tables:
+                return dict(tables[command])
     if is_required:
         raise UsageError(f"{path} has no table [tool.mcpfsm.{command}]")
     return {}

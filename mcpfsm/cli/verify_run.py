@@ -143,13 +143,15 @@ def _save(finding: Finding, folder: str, command: str) -> str | None:
 
 
 def _write_files(report: Report, options: argparse.Namespace, *, is_whole: bool) -> None:
-    from ..verify.reports.baseline import baseline_text, read_baseline
+    from ..verify.reports.baseline import baseline_text, read_entries
     from ..verify.reports.junit import junit
 
     if options.junit:
         _write(options.junit, junit(report, Level(options.fail_on)))
-    if options.update_baseline and is_whole:
-        earlier = read_baseline(options.baseline) if _baseline_to_read(options) else {}
+    if options.update_baseline and not is_whole:
+        complain(f"{options.baseline} was not updated, as the run was interrupted")
+    elif options.update_baseline:
+        earlier = read_entries(options.baseline) if _baseline_to_read(options) else {}
         _write(options.baseline, baseline_text(report, earlier).encode())
     if options.diagram:
         _write(options.diagram, _draw(report, Path(options.diagram).suffix.lower()))

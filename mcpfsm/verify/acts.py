@@ -18,6 +18,7 @@ class Act(StrEnum):
     WAITS = "waits"
     DEFERS = "answers later requests first"
     STAYS_SILENT = "stays silent"
+    REPORTS_FOR_EVER = "reports progress and never answers"
     EXITS = "exits"
     DIES_MIDWAY = "dies in the middle of the answer"
     CLOSES_OUTPUT = "closes its output"
@@ -56,6 +57,8 @@ SETTINGS = frozenset({Act.ANSWERS_LATE, *STDIO_SETTINGS, *HTTP_SETTINGS})
 ENDS_SERVER = frozenset({Act.EXITS, Act.DIES_MIDWAY, Act.CLOSES_OUTPUT})
 #: After these the request's answer does not come by the way that the client is waiting on.
 LOSES_ANSWER = ENDS_SERVER | {Act.EXPIRES, Act.BREAKS_STREAM, Act.SUSPENDS_STREAM}
+#: After these the answer is withheld until the client gives up.
+SILENCES = frozenset({Act.STAYS_SILENT, Act.REPORTS_FOR_EVER})
 
 # The keys of a step's `extra`.
 ON, NTH, ACT = "on", "nth", "server"
@@ -79,4 +82,4 @@ def anchor(method: str, nth: int) -> Json:
 
 def is_obstacle(step: Step) -> bool:
     """Whether a sound client may be unable to do its work after this step."""
-    return OBSTACLE in step.extra or act_of(step) in LOSES_ANSWER | {Act.STAYS_SILENT}
+    return OBSTACLE in step.extra or act_of(step) in LOSES_ANSWER | SILENCES

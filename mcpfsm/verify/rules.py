@@ -114,11 +114,27 @@ EARLY_SERVICE = Probe(
     fix="Refuse it: no version or capability has been agreed yet.",
     levels=levels(advice=HANDSHAKE_VERSIONS),
 )
+LONG_MESSAGE = Probe(
+    "long-message",
+    summary="A long request is served, or refused under its own id.",
+    fix="Read each line whole. If there is a limit of size, put the request's id on the refusal, "
+    "or the client waits until it times out.",
+    levels=levels(advice=VERSIONS),
+)
+CHANGE_NOTIFIED = Probe(
+    "change-notified",
+    summary="A change notification does not stop when something else is switched on or off.",
+    fix="Keep each subscription and each listen apart, and end only the one that is named.",
+    levels=levels(should=VERSIONS),
+    section="server/tools#list-changed-notification",
+    timed=True,
+)
 
 #: The probes by which a server is judged.
 SERVER_PROBES: tuple[Rule, ...] = (
     *(CRASH, HANG, EXIT_ON_EOF, CHILDREN_EXIT, BATCH_RECEIVE, BATCH_REPLY),
     *(RESULT_MATCHES, METHOD_NOT_SERVED, PAGINATION, STATELESS, EARLY_SERVICE),
+    *(LONG_MESSAGE, CHANGE_NOTIFIED),
 )
 
 _ERROR_HANDLING = "basic/lifecycle#error-handling"
@@ -192,6 +208,16 @@ TIMEOUT_CANCEL = Probe(
     section="basic/lifecycle#timeouts",
     modern_section="basic/patterns/cancellation#timeouts",
 )
+MAXIMUM_TIMEOUT = Probe(
+    "maximum-timeout",
+    summary="A client gives a request up in the end, however much progress is reported.",
+    fix="Let progress extend a timeout only up to a maximum. "
+    "If the client has one that is longer than --timeout, raise that.",
+    # The specification says SHOULD, but no wait can tell a long maximum from none.
+    levels=levels(advice=VERSIONS[1:]),
+    section="basic/lifecycle#timeouts",
+    modern_section="basic/patterns/cancellation#timeouts",
+)
 SERVES_DECLARED = Probe(
     "serves-declared",
     summary="A client has a handler for each capability that it declares.",
@@ -250,12 +276,19 @@ RETRY_DELAY = Probe(
     levels=levels(must=HANDSHAKE_VERSIONS[-1:]),
     section="basic/transports#sending-messages-to-the-server",
 )
+RESUME_ID = Probe(
+    "http-resume-id",
+    summary="A client resumes a stream with the id of the last event on that stream.",
+    fix="Keep the last event id of each stream apart.",
+    levels=levels(should=_WITH_SESSIONS),
+    section="basic/transports#resumability-and-redelivery",
+)
 
 #: The probes by which only a client is judged.
 CLIENT_PROBES: tuple[Rule, ...] = (
     *(CLIENT_FAILS, CLIENT_HANGS, REPLIES, GIVES_UP, CLEAR_ERROR, USABLE_VERSION, ERA_FALLBACK),
     *(TIMEOUT_CANCEL, SERVES_DECLARED, MRTR_RETRY, STOPS_SERVER, BOUNDED_SHUTDOWN, CLOSES_INPUT),
-    *(NEW_SESSION, SESSION_DELETE, RETRY_DELAY),
+    *(NEW_SESSION, SESSION_DELETE, RETRY_DELAY, RESUME_ID, MAXIMUM_TIMEOUT),
 )
 
 #: Every rule that a run can name, by id.

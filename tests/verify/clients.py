@@ -57,6 +57,10 @@ def refuses(on, code, obstacle="an error"):
 
 BATCH = {**ping(), "message": [ping(1)["message"], ping(2)["message"]]}
 SILENCE = does(Act.STAYS_SILENT)
+TWO_STREAMS = (
+    *(does(act, "initialize") for act in (Act.OFFERS_GET, Act.EVENT_IDS)),
+    *(does(Act.SUSPENDS_STREAM), log()),
+)
 NEEDS_INPUT = says(
     "tools/call",
     "input is required",
@@ -112,6 +116,7 @@ SLOW_FAULTS = {
     (STDIO, "waits-for-ever"): ("bounded-shutdown", does(Act.LINGERS)),
     (STDIO, "no-cancel"): ("timeout-cancels", SILENCE),
     (STDIO, "late-answer"): ("client-fails", does(Act.ANSWERS_LATE), SILENCE),
+    (HTTP, "listens one-event-id"): ("http-resume-id", *TWO_STREAMS),
     (STDIO, "cancels-opening"): ("cancel-not-initialize", does(Act.STAYS_SILENT, "initialize")),
 }
 QUICK_FAULTS = {(STDIO, words): case for words, case in STDIO_FAULTS.items()}

@@ -3,8 +3,10 @@
 python faulty_client.py SERVER_OR_URL [FAULT ...]
 
 "modern" is no fault: it opens with server/discover. "patient" has no timeout and no grace period.
+"progress" lets progress extend a timeout to twice its length. "listens" opens a GET stream.
 """
 
+import contextlib
 import http.client
 import itertools
 import json
@@ -83,7 +85,17 @@ class Stdio:
 
 
 class Http:
-    session = None
+    def __init__(self):
+        self.session = None
+        self.latest = {}  # the last value of each field of an event, on any stream
+
+    def listen(self, version):
+        reply = self.open("GET", self.headers(version)).getresponse()
+        in_thread(self.read_unrelated, reply, version)
+
+    def read_unrelated(self, reply, version):
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            self.read_events(reply, version)
 
     def open(self, verb, headers, body=None):
         url = urlsplit(TARGET)
@@ -138,7 +150,7 @@ class Http:
             if name == b"data":
                 data = [value] if "last-data-line" in FAULTS else [*data, value]
             elif name:
-                fields[name] = value.strip().decode()
+                fields[name] = self.latest[name] = value.strip().decode()
             elif not line.strip():
                 text, data = b"\n".join(data).strip(), []
                 if text:
@@ -148,7 +160,8 @@ class Http:
         if b"retry" not in fields:
             return False
         time.sleep(0 if "resumes-at-once" in FAULTS else int(fields[b"retry"]) / 1000)
-        headers = {**self.headers(version), "Last-Event-ID": fields[b"id"]}
+        last_id = (self.latest if "one-event-id" in FAULTS else fields)[b"id"]
+        headers = {**self.headers(version), "Last-Event-ID": last_id}
         return self.read_events(self.open("GET", headers).getresponse(), version)
 
     def close(self, version):
@@ -188,6 +201,8 @@ class Client:
         self.version, self.capabilities = result["protocolVersion"], result["capabilities"]
         if "no-initialized" not in FAULTS:
             self.send(method="notifications/initialized")
+        if "listens" in FAULTS:
+            self.link.listen(self.version)
 
     def start(self, method, params=None):
         if self.version == MODERN:
@@ -196,11 +211,14 @@ class Client:
             meta = {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}
             params = {**(params or {}), "_meta": meta}
         request_id = 1 if "same-id" in FAULTS else next(self.ids)
+        if "progress" in FAULTS and method == "tools/call":
+            params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
         self.send(id=request_id, method=method, params=params or {})
         return request_id
 
     def wait(self, request_id, method):
         deadline = time.monotonic() + TIMEOUT
+        maximum = deadline + (600 if "no-maximum" in FAULTS else TIMEOUT)
         while request_id not in self.answers:
             try:
                 message = inbox.get(timeout=max(0, deadline - time.monotonic()))
@@ -209,6 +227,8 @@ class Client:
                 raise TimeoutError(f"{method} timed out") from None
             if isinstance(message, Failure):
                 raise message
+            if isinstance(message, dict) and message.get("method") == "notifications/progress":
+                deadline = min(time.monotonic() + TIMEOUT, maximum)
             self.receive(message, request_id)
         answer = self.answers.pop(request_id)
         if "error" in answer and "assumes-result" not in FAULTS:

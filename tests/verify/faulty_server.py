@@ -48,6 +48,13 @@ FAULTS = {
     "cursor-loop": ("depth", "gives the same page of prompts, and its cursor, for ever"),
     "leaves-child": ("depth", "leaves a process behind when it exits"),
     "keeps-updating": ("depth", "sends updates after an unsubscribe"),
+    "asks-early": ("depth", "asks its question before notifications/initialized"),
+    "unsubscribe-mutes": ("depth", "sends no tools/list_changed once a subscription has ended"),
+    "one-listen-ends-all": ("depth", "sends nothing on the other listens once one has ended"),
+    "refuses-long-line": ("depth", "answers a line over 64 KiB with an error that has no id"),
+    "refuses-batch": ("depth", "agrees to 2025-03-26, and answers a batch with one error"),
+    "cancel-drops-batch": ("depth", "answers nothing in a batch once one member is cancelled"),
+    "answers-idle-cancel": ("depth", "answers a cancel of no running request, under its id"),
 }
 
 LEGACY = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]
@@ -216,7 +223,10 @@ class Server:
         except (ValueError, RecursionError):
             write(self.rejection(None, -32700, "Parse error"))
             return
-        if not (isinstance(message, list) and message and self.version == "2025-03-26"):
+        takes_batches = self.version == "2025-03-26" and "refuses-batch" not in self.faults
+        if "refuses-long-line" in self.faults and len(line) > 65536:
+            write(self.rejection(None, -32600, "Too long"))
+        elif not (isinstance(message, list) and message and takes_batches):
             self.on_message(message, None)
         elif not self.after("probe-between-batches", "batch", "server/discover"):
             self.batches.append(batch := [])
@@ -268,15 +278,21 @@ class Server:
 
     def on_cancel(self, id):
         request = self.pending.get(id) if is_id(id) else None
+        if request is None and is_id(id) and "answers-idle-cancel" in self.faults:
+            write(self.rejection(id, -32602, "No such request"))
         if request is None or (id == 0 and "ignores-cancel-0" in self.faults):
             return
         if request.filter is not None:
             self.cancelled_listen = id
+            for listen in self.listens() if "one-listen-ends-all" in self.faults else ():
+                listen.filter = {}
         else:
             self.cancelled_call = True
             self.trail.append(("cancelled token", request.token))
             if "cancel-older-call" in self.faults and self.calls()[-1] is not request:
                 self.calls()[-1].copies = 2
+        if "cancel-drops-batch" in self.faults:
+            self.batches = [batch for batch in self.batches if batch is not request.batch]
         del self.pending[id]
 
     def on_answer(self, message):
@@ -476,7 +492,7 @@ class Server:
                 return text("answered")
             self.trail.append("input_required")
             return {"resultType": "input_required", "inputRequests": {"question": question}}
-        if not self.ready:
+        if not self.ready and "asks-early" not in self.faults:
             return text("cannot ask before notifications/initialized")
         write({"jsonrpc": "2.0", "id": len(self.questions)} | question)
         self.questions.append(request)
@@ -485,7 +501,8 @@ class Server:
     def touch(self, request, arguments):
         self.trail.append("touch")
         if self.ready:
-            notify("tools/list_changed")
+            if not self.after("unsubscribe-mutes", ("unsubscribed", URI)):
+                notify("tools/list_changed")
             if URI in self.subscribed:
                 notify("resources/updated", uri=URI)
         for listen in self.listens():

@@ -54,7 +54,17 @@ DEPTH_FAULTS = {
     "leaves-child": {"children-exit"},
     "keeps-updating": {"updated-subscribed"},
 }
-FAULTS = PLAIN_FAULTS | ORDERING_FAULTS | DEPTH_FAULTS
+#: These would hide one another, so each needs a run of its own.
+SEPARATE_FAULTS = {
+    "asks-early": {"server-waits"},
+    "unsubscribe-mutes": {"change-notified"},
+    "one-listen-ends-all": {"change-notified"},
+    "refuses-long-line": {"long-message"},
+    "refuses-batch": {"batch-receive"},
+    "cancel-drops-batch": {"batch-receive"},
+    "answers-idle-cancel": {"answer-once"},
+}
+FAULTS = PLAIN_FAULTS | ORDERING_FAULTS | DEPTH_FAULTS | SEPARATE_FAULTS
 
 
 def faulty(*faults):

@@ -53,6 +53,7 @@ def test_a_fault_that_takes_a_wait_breaks_its_rule(fault, monkeypatch):
         (HTTP, "", [*map(does, (Act.STREAMS, *EVENT_SETTINGS)), clients.ping(0)]),
         (HTTP, "", [does(Act.EXPIRES)]),
         (HTTP, "", [does(Act.SUSPENDS_STREAM)]),
+        (HTTP, "listens", clients.TWO_STREAMS),
         (HTTP, "modern", [does(Act.EXITS)]),
     ],
 )
@@ -60,7 +61,23 @@ def test_a_sound_client_copes_or_leaves_without_blame(target, words, steps):
     assert rules_broken(target, words, *steps) == []
 
 
-def test_what_follows_a_breach_of_ours_is_advice():
+@pytest.mark.slow
+@pytest.mark.parametrize(("words", "rules"), [([], []), (["no-maximum"], ["maximum-timeout"])])
+def test_progress_may_extend_a_timeout_but_not_for_ever(words, rules, monkeypatch):
+    monkeypatch.setenv("CLIENT_TIMEOUT", "1.5")
+    steps = trace(STDIO, does(Act.REPORTS_FOR_EVER))
+    report = replay_client(faulty(STDIO, "progress", *words), steps, repeat=1, timeout=5)
+    assert [finding.rule for finding in report.findings] == rules
+    assert "maximum-timeout" in report.judged
+
+
+def test_a_client_that_outlasts_the_budget_is_told_to_exit():
+    command = [sys.executable, "-S", "-c", "import time; time.sleep(60)", HTTP]
+    with pytest.raises(VerifyError, match=r"did not exit and sent no request.*raise --budget"):
+        verify_client(command, budget=1)
+
+
+def test_what_follows_a_mistake_of_ours_is_advice():
     undeclared = clients.says("tools/call", id=6, method="sampling/createMessage", params={})
     undeclared["extra"]["breach"] = "not declared"
     steps = trace(STDIO, undeclared, clients.ping())

@@ -80,6 +80,8 @@ def test_json_and_the_exit_status(here, capsys, options, status, rules):
         (["--url", "ftp://127.0.0.1"], "Give a URL"),
         (["--call", "echo=[1]", "--", "true"], "JSON object"),
         (["--ignore", "typo", "--", "true"], "no rule"),
+        (["--ignore", "hnag", "--", "true"], "Did you mean 'hang'?"),
+        (["--junit", ".", "--", "true"], "it is a folder"),
         (["--level", "hang=high", "--", "true"], "a rule and a level"),
         (["--baseline", __file__, "--", "true"], "not a baseline"),
         (["--config", __file__], "not TOML"),
@@ -110,12 +112,37 @@ def test_a_baseline_hides_only_what_it_lists(here, capsys):
         status = main([*VERIFY, "--baseline", "known.json", *words, "--", *faulty(*faults)])
         return status, capsys.readouterr().out
 
+    Path("known.json").touch()
     assert run("--update-baseline", faults=["answers-twice"])[0] == 0
     status, printed = run(faults=["answers-twice"])
     assert (status, "In the baseline: answer-once:" in printed) == (0, True)
     status, printed = run(faults=["answers-twice", "stdout-text"])
     assert (status, printed.startswith("must [stdio-lines]")) == (1, True)
     assert "not seen: answer-once:" in run(faults=[])[1]
+    replayed = run("--replay", "mcpfsm-findings/stdio-lines.jsonl", "--repeat", "1", faults=[])
+    assert (replayed[0], "not seen" in replayed[1]) == (0, False)
+    [entry] = json.loads(Path("known.json").read_text())["findings"]
+    noted = {"findings": [entry | {"note": "The SDK's."}]}
+    Path("known.json").write_text(json.dumps(noted))
+    run("--update-baseline", faults=[])
+    assert json.loads(Path("known.json").read_text()) == noted
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "complaint"),
+    [
+        ("[tool.mcpfsm.verfy]", "utf-8", "Did you mean 'verify'?"),
+        ("[tool.mcpfsm.verify_client]", "utf-8", "Did you mean 'verify-client'?"),
+        ("[tool.mcpfsm]\nverify = 1", "utf-8", "has to be a table"),
+        ("[tool.mcpfsm.verify]", "utf-16", "not TOML in UTF-8"),
+        ("[tool.mcpfsm.verify]\nbudget = false", "utf-8", "budget takes a value"),
+        ('[tool.mcpfsm.verify]\nverbose = "true"', "utf-8", "verbose is true or false"),
+    ],
+)
+def test_a_mistake_in_the_file_is_explained(here, capsys, text, encoding, complaint):
+    Path("pyproject.toml").write_text(text, encoding)
+    assert main(["verify", "--", "true"]) == 2
+    assert complaint in capsys.readouterr().err
 
 
 def test_options_come_from_a_file_and_the_command_line_wins(here, capsys):
@@ -141,13 +168,20 @@ def test_options_come_from_a_file_and_the_command_line_wins(here, capsys):
 def test_an_interrupt_writes_the_report_and_leaves_no_process(tmp_path, number):
     os.mkfifo(tmp_path / "pid")
     stubborn = ["sh", "-c", "trap '' TERM; echo $$ > pid; exec sleep 100"]
-    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        [*MCPFSM, "verify", "--junit", "r.xml", "--", *stubborn], **options
-    ) as process:
+    options = {
+        "cwd": tmp_path,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+    }
+    files = ["--junit", "r.xml", "--baseline", "known.json", "--update-baseline"]
+    with subprocess.Popen([*MCPFSM, "verify", *files, "--", *stubborn], **options) as process:
         server = int((tmp_path / "pid").read_text())
         process.send_signal(number)
-        assert "Cut short: interrupted" in process.stdout.read()
+        printed = process.stdout.read()
+    assert "Cut short: interrupted" in printed
+    assert "known.json was not updated" in printed
+    assert "--budget" not in printed
     assert process.returncode == 128 + number
     assert ElementTree.parse(tmp_path / "r.xml").find("*/*/skipped") is not None
     with pytest.raises(ProcessLookupError):

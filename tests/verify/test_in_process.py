@@ -1,16 +1,18 @@
 """Servers and dispatcher loops in this process, and machines of the user's own."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import math
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, invariant, rule
 
-from mcpfsm import Method, Ready, Request, ServerConfig, ServerDispatcher
+from mcpfsm import LocalProtocolError, Method, Ready, Request, ServerConfig, ServerDispatcher
 from mcpfsm.aio import Server
 from mcpfsm.verify import ClientMachine, VerifyError, replay, strategies, verify
 from tests.verify.targets import above_advice, client_messages
@@ -297,7 +299,8 @@ def test_the_budget_ends_a_survey_that_does_not_fit(monkeypatch):
 
     report = verify(connect, budget=10)
     assert report.seconds <= 12.5
-    assert "during the survey" in report.cut_short
+    assert "during the fixed pass" in report.cut_short
+    assert "speaks at least" in report.summary()
     assert "time" in report.not_judged["batch-receive"]
 
 
@@ -396,3 +399,69 @@ def test_a_rule_of_the_users_can_take_from_a_bundle():
 
     search(loop(), 2, machine=Bundling)
     assert set(taken) == {7}
+
+
+def changing(has_changed):
+    """A handshake server whose one tool notifies if `has_changed(earlier calls, unsubscribes)`."""
+    capabilities = {"tools": {"listChanged": True}, "resources": {"subscribe": True}}
+    results = {
+        "tools/list": {"tools": [{"name": "touch"}]},
+        "tools/call": {"content": []},
+        **{f"resources/{verb}": {} for verb in ("subscribe", "unsubscribe")},
+    }
+
+    def connect():
+        dispatcher, seen = ServerDispatcher(ServerConfig("changing", "1", capabilities)), Counter()
+
+        def feed(data):
+            for event in dispatcher.receive(data) if data else dispatcher.receive_eof():
+                if not isinstance(event, Request):
+                    continue
+                counts = seen["tools/call"], seen["resources/unsubscribe"]
+                if event.method == "tools/call" and has_changed(*counts):
+                    with contextlib.suppress(
+                        LocalProtocolError
+                    ):  # In 2026-07-28 nobody may listen.
+                        dispatcher.notify("notifications/tools/list_changed")
+                seen[event.method] += 1
+                if event.method in results:
+                    dispatcher.respond(event, results[event.method])
+                else:
+                    dispatcher.fail(event, -32602, "No such thing.")
+            return dispatcher.data_to_send()
+
+        return feed
+
+    return connect
+
+
+def accusations(has_changed):
+    report = search(changing(has_changed), 0, fixed_pass=True, calls={"touch": {}})
+    assert "change-notified" in report.judged
+    return [(each.rule, each.level) for each in above_advice(report)]
+
+
+def test_a_notification_that_an_unsubscribe_stops():
+    assert accusations(lambda calls, unsubscribes: not unsubscribes) == [
+        ("change-notified", "should")
+    ]
+
+
+def test_a_tool_that_runs_out_of_changes_just_after_an_unsubscribe_is_not_accused():
+    before = []
+
+    def note(calls, unsubscribes):
+        before.extend([calls] * unsubscribes)
+        return True
+
+    assert accusations(note) == []
+    assert accusations(lambda calls, unsubscribes: calls < before[0]) == []
+
+
+def test_the_step_that_matters_can_be_one_that_was_taken_automatically():
+    def connect():
+        feed = loop()()
+        return lambda data: feed(data).replace(b'"result":{}', b'"result":{"pong":1}')
+
+    [finding] = search(connect, 0).findings
+    assert finding.trace[finding.step]["message"]["method"] == "ping"

@@ -8,6 +8,7 @@ from attrs import define, evolve
 from ...core.rules.base import Rule
 from ...core.violation import Level, Violation
 from ...core.vocabulary import Json
+from ..rules import is_fatal
 from ..steps import Script
 from .features import Features
 from .reactions import Input
@@ -38,6 +39,8 @@ class Evidence:
     subject: int | None = None
     #: What tells it from another breach of the same rule. By default, the wording of its message.
     signature: str = ""
+    #: What the peer was reacting to, where that is known to show under several rules.
+    reacting_to: str = ""
     stderr: str = ""
     #: It rests on a wait that was shorter than the timeout.
     after_short_wait: bool = False
@@ -73,11 +76,12 @@ class Evidence:
         """The index of the step that matters: the subject, or else the last that is not plain.
 
         The shrinker turns whatever it can into a plain request, so one that remains is only there
-        to keep the peer busy, or to see whether it still answers.
+        to keep the peer busy, or to see whether it still answers. Likewise, a hang of a request
+        that was sent automatically is due to an earlier step.
         """
         chosen = self.chosen
         notable = [index for index in chosen if not self.script[index].is_plain]
-        if self.subject in chosen:
+        if self.subject in chosen or not (self.subject is None or is_fatal(self.rule)):
             return self.subject
         return max(notable or chosen, default=None)
 

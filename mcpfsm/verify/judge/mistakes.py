@@ -4,11 +4,15 @@ A mistake is named by the id of the rule that it breaks or, if there is none, by
 """
 
 from collections.abc import Iterator
+from typing import Literal, TypeAlias
 
 from ...core.vocabulary import Json
-from ..messages import params_of
+from ..messages import is_modern, params_of
 from ..rules import rules_named
 from ..steps import Layout, Step
+
+#: How far the handshake has come: "agreed" is between its result and `initialized`.
+Stage: TypeAlias = Literal["unopened", "agreed", "ready"]
 
 BEFORE_HANDSHAKE = "a message before the handshake"
 REUSE = "reuse of an id or a token that may be in use"
@@ -53,3 +57,13 @@ def mistakes_of_form(step: Step) -> Iterator[str]:
 def _lacks_param(message: Json) -> bool:
     required = _REQUIRED_PARAM.get(str(message.get("method")))
     return required is not None and not isinstance(params_of(message).get(required), str | dict)
+
+
+def is_in_era(message: Json, *, in_batch: bool, stage: Stage, speaks_modern: bool) -> bool:
+    """Whether a request may come now, in the cases that the table lets pass."""
+    if is_modern(message):  # That revision has no batches, whatever a handshake agreed.
+        return speaks_modern and not in_batch
+    if message["method"] != "ping":
+        return True
+    # Whether a ping may come before initialize is undecided.
+    return stage == "ready" or (stage == "agreed" and not in_batch)

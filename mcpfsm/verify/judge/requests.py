@@ -1,5 +1,6 @@
 """The client's view of one connection: what it has asked, what it is owed, and what it owes."""
 
+from collections import Counter
 from typing import Any
 
 from attrs import Factory, define, field
@@ -30,6 +31,8 @@ class SentRequest:
     #: Another open request has had the same id, but perhaps for its type.
     is_ambiguous: bool = False
     answer: Json | None = None
+    #: It is long or in a batch, and an error with no id has come that seems to refuse it.
+    seems_refused: bool = False
     #: The client has stopped waiting: it has an answer or an acknowledgement, or will get none.
     is_done: bool = False
     #: A later request was answered while this one ran, so the server had taken it up.
@@ -80,6 +83,8 @@ class Requests:
     wanting_input: list[SentRequest] = Factory(list)
     #: The request that first gave out each cursor, by method and cursor.
     cursors: dict[tuple[str, str], SentRequest] = Factory(dict)
+    #: How many cancels have named each id, as text.
+    cancels: Counter[str] = Factory(Counter)
 
     #: The server's own requests that have no reply yet.
     questions: list[Json] = Factory(list)
@@ -144,6 +149,12 @@ class Requests:
             return None
         return next((each for each in reversed(self.sent) if each.token == token), None)
 
+    def answers_idle_cancel(self, message: object) -> bool:
+        """Whether it is an error under an id that was cancelled when it was not running."""
+        if not isinstance(message, dict) or "error" not in message:
+            return False
+        return self.cancels[str(message.get("id"))] > (self.find(message.get("id")) is not None)
+
     def has_reacted_to(self, request: SentRequest) -> bool:
         """Whether the server has answered, or has since asked something that may hold it up."""
         return request.is_done or self.question_count > request.questions_before
@@ -161,6 +172,7 @@ class Requests:
         """Follow one of the client's notifications or replies."""
         if message.get("method") == CANCELLED:
             target = params_of(message).get("requestId")
+            self.cancels[str(target)] += 1
             for request in self.open:
                 if request.id == target and request.cancel_step is None:
                     request.cancel_step = step

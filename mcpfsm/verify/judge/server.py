@@ -37,13 +37,15 @@ from ..rules import (
     EARLY_SERVICE,
     EXIT_ON_EOF,
     HANG,
+    LONG_MESSAGE,
     rules_named,
 )
 from ..steps import Step
 from ..transports.base import Ended, HttpReply, Output
-from . import answers, crossings, mistakes
+from . import answers, crossings, exits, mistakes
 from .base import Judge, Outcome
 from .behaviour import Behaviour, classify
+from .changes import Changes
 from .features import Features
 from .profile import Profile, request_key
 from .reactions import Input, Reaction
@@ -55,6 +57,7 @@ from .tasks import Tasks, may_begin_task
 CANCEL_STOP, _ONE_WAY = RULES["cancel-stop"], RULES["notification-one-way"]
 _ANSWER_ONCE = RULES["answer-once"]
 _CANCEL_SILENCE = RULES["cancel-silence"]
+_EARLY_METHODS = ("ping", "initialize")
 _FRAMING = rules_named("stdio-lines", "utf8", "jsonrpc", "response-shape")
 #: These can be judged even when it is unclear which request a message is about.
 _NEED_NO_REQUEST = _FRAMING | {CRASH, EXIT_ON_EOF}
@@ -65,6 +68,7 @@ class ServerJudge(Judge):
         super().__init__(SERVER, is_http=is_http)
         self._profile = profile
         self.requests, self.tasks = Requests(), Tasks(profile)
+        self.changes = Changes(self.requests)
         #: The last answer to `initialize` that was a result.
         self.agreement: Json | None = None
         self.input_ended = self.server_ended = False
@@ -79,6 +83,10 @@ class ServerJudge(Judge):
     @property
     def is_ready(self) -> bool:
         return self.observer.state is ConnectionState.READY and self.agreement is not None
+
+    @property
+    def stage(self) -> mistakes.Stage:
+        return "ready" if self.is_ready else "unopened" if self.agreement is None else "agreed"
 
     @property
     def mixed_eras(self) -> bool:
@@ -98,13 +106,14 @@ class ServerJudge(Judge):
     # The client's part.
 
     def note_step(self, step: Step, now: float) -> None:
-        index, state, was_ready = len(self.script), self.observer.state, self.is_ready
+        index, state, stage = len(self.script), self.observer.state, self.stage
         broken = [ALL_RULES[violation.rule] for violation in self.record_step(step, now)]
         self.input_ended |= step.message is None
         is_all_modern = all(map(is_modern, step.members))
         made = [r.id for r in broken if not (is_all_modern and r.id in mistakes.LEGAL_IF_MODERN)]
         made += mistakes.mistakes_of_form(step)
         for message in step.members:
+            self.changes.note_sent(message, index)
             if "method" not in message or not is_id(message.get("id")):
                 self.requests.note_sent(message, index)
                 # 2026-07-28 has no other notification.
@@ -112,18 +121,24 @@ class ServerJudge(Judge):
                 made += [mistakes.BEFORE_HANDSHAKE] if is_stray and self.agreement is None else []
                 continue
             in_batch = isinstance(step.message, list)
-            made += (
-                [] if self._is_in_era(message, was_ready, in_batch) else [mistakes.BEFORE_HANDSHAKE]
-            )
+            if not mistakes.is_in_era(
+                message, in_batch=in_batch, stage=stage, speaks_modern=self._profile.speaks_modern
+            ):
+                made.append(mistakes.BEFORE_HANDSHAKE)
             made += self._reuses(message)
             self._eras.add(is_modern(message))
             is_owed = step.header_mistake is None and mistakes.EXCUSE_NOTHING.issuperset(made)
+            # A server may hold a request back until `initialized` has come, or refuse it.
+            is_owed &= (
+                stage != "agreed" or is_modern(message) or message["method"] in _EARLY_METHODS
+            )
             # A server may have a limit of size, and refuse what is past it.
             is_legal = is_owed and not (broken or step.padding or names_unknown_version(message))
             duration = self._profile.duration(message)
             request = SentRequest(message, index, now, duration, is_owed, is_legal, in_batch)
             self.requests.enter(request)
             self.tasks.note_request(request)
+            self.changes.note_request(request)
         self.mistakes += [mistake for mistake in made if mistake not in mistakes.EXCUSE_NOTHING]
         edge = self.observer.edge
         if state and edge and mistakes.MAKE_IDS_AMBIGUOUS.isdisjoint(self.mistakes):
@@ -147,14 +162,6 @@ class ServerJudge(Judge):
                 self._cancelled_by_token.setdefault(str(token), other)
         return []
 
-    def _is_in_era(self, message: Json, was_ready: bool, in_batch: bool) -> bool:
-        if is_modern(message):  # That revision has no batches, whatever a handshake agreed.
-            return self._profile.speaks_modern and not in_batch
-        if message["method"] == "ping" and in_batch:
-            return was_ready
-        # Whether a ping may come before initialize is undecided.
-        return was_ready or message["method"] != "ping" or self.agreement is not None
-
     # The server's part.
 
     def note_output(self, output: Output, now: float) -> list[SentRequest]:
@@ -162,6 +169,8 @@ class ServerJudge(Judge):
         record, violations = self.record_output(output, now)
         broken = {ALL_RULES[violation.rule] for violation in violations}
         answered = []
+        reacting_to = "a cancel" if self.requests.answers_idle_cancel(record.message) else ""
+        earlier = set(self.evidence)
         for message in members_of(record.message):
             if "method" in message:
                 self._note_server_message(message)
@@ -184,6 +193,8 @@ class ServerJudge(Judge):
             self._judge_observed(
                 violation, about or self.requests.tagged_on(record.message), output, now
             )
+        for key in self.evidence.keys() - earlier:
+            self.evidence[key].reacting_to = reacting_to
         return answered
 
     def _judge_observed(
@@ -237,8 +248,9 @@ class ServerJudge(Judge):
         record = Record("eof", SERVER, time=now)
         self.trace.append(record.to_json())
         if not self.input_ended:
-            if not self._has_failed_to_agree():
-                is_advice = ended.is_expiry or not (ended.failed or self._left_request_unanswered())
+            if not exits.has_failed_to_agree(self.requests):
+                is_reaction = exits.left_request_unanswered(self.requests, self.script)
+                is_advice = ended.is_expiry or not (ended.failed or is_reaction)
                 self._record_crash(ended, "while the client was still connected", is_advice)
         elif not self.is_http:
             self.judged.add(EXIT_ON_EOF)
@@ -247,26 +259,6 @@ class ServerJudge(Judge):
             elif any(request.is_owed for request in self.requests.awaited):
                 for violation in self.observe(record):
                     self.add_evidence(violation)
-
-    def _has_failed_to_agree(self) -> bool:
-        """Whether the last thing that the server did was to turn down the offered version."""
-        step = self.requests.last_answered_step
-        return any(
-            request.step == step
-            and request.method == "initialize"
-            and request.result.get("protocolVersion") != request.params.get("protocolVersion")
-            for request in self.requests.sent
-        )
-
-    def _left_request_unanswered(self) -> bool:
-        """A server may exit in good order at any time, but not as its reaction to a request."""
-        first_unread = self.requests.last_answered_step + 1
-        return any(
-            request.is_owed
-            and request.step == first_unread
-            and not self.script[request.step].is_plain
-            for request in self.requests.awaited
-        )
 
     def _record_crash(self, ended: Ended, when: str, is_advice: bool) -> None:
         stderr, error = first_error(ended.stderr)
@@ -286,6 +278,8 @@ class ServerJudge(Judge):
             named = self.requests.find(meta_of(message).get(META_SUBSCRIPTION))
             for listen in [named] if named else self.requests.listens:
                 listen.is_done = True
+        else:
+            self.changes.note_notification(message)
 
     def _note_anonymous(self, response: Json, violations: list[Violation]) -> list[Violation]:
         """Work out what a response with no id is about, and return the violations that stand."""
@@ -293,9 +287,11 @@ class ServerJudge(Judge):
         for request in self.requests.awaited if "error" in response else ():
             if self.script[request.step].padding:
                 request.is_owed = False  # It was too long to be read, and the server has said so.
+                request.seems_refused = not self.is_http
                 return []
             if request.in_batch:
                 self._behaviour.refused.add(request.step)
+                request.seems_refused = self._is_only_candidate(request, unread)
                 return []  # If the batch stays unanswered, that is the finding.
         one_way = [index for index in unread if not self.script[index].has_request]
         if "error" in response:
@@ -312,6 +308,13 @@ class ServerJudge(Judge):
             self._excuse_awaited()
         return violations
 
+    def _is_only_candidate(self, request: SentRequest, unread: range) -> bool:
+        """Whether an error with no id can only be for this request's batch as a whole."""
+        others = (self.script[index] for index in unread if index != request.step)
+        is_all_requests = all("id" in each for each in self.script[request.step].members)
+        is_quick = not any(each.duration for each in self.requests.awaited)
+        return is_all_requests and is_quick and not self.is_http and all(s.is_plain for s in others)
+
     def _excuse_awaited(self) -> None:
         """A stray answer may be meant for any of them, and one fault is not to count twice."""
         self.has_stray_answer = True
@@ -322,7 +325,7 @@ class ServerJudge(Judge):
         self.requests.note_answer(request, answer, now)
         self.occasions.add(str(request.result.get("resultType")))
         self.occasions.update(self.tasks.note_answer(request, len(self.script)))
-        self.judged.update((CRASH, HANG))
+        self.judged.update((CRASH, HANG, *[LONG_MESSAGE] * bool(self.script[request.step].padding)))
         if request.method == "tools/call" and request.is_legal:
             self._profile.note_call(request.params, answer)
             if request.result.get("resultType") == "input_required":

@@ -6,17 +6,25 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...core.violation import Level
+from ...core.vocabulary import Json
 from ..errors import VerifyError
+from .finding import BRIEF_KEYS
 from .report import Report
 
 
 def read_baseline(path: str | os.PathLike[str]) -> Mapping[str, Level]:
-    """The level of each known fingerprint. A report in JSON will do as a baseline."""
+    """The level of each known fingerprint."""
+    return {key: Level(entry["level"]) for key, entry in read_entries(path).items()}
+
+
+def read_entries(path: str | os.PathLike[str]) -> dict[str, Json]:
+    """By fingerprint. A report in JSON will do as a baseline, and so will an empty file."""
     try:
-        stored = json.loads(Path(path).read_bytes())
+        data = Path(path).read_bytes()
+        stored = json.loads(data) if data.strip() else {"findings": []}
         entries = [*stored["findings"], *stored.get("known", ())]
         entries += [related for entry in entries for related in entry.get("related", ())]
-        return {str(entry["fingerprint"]): Level(entry.get("level", "must")) for entry in entries}
+        return {str(entry["fingerprint"]): _as_entry(entry) for entry in entries}
     except OSError as error:
         raise VerifyError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -26,9 +34,16 @@ def read_baseline(path: str | os.PathLike[str]) -> Mapping[str, Level]:
         raise VerifyError(f"{path} is not a baseline, which has the form {shape}") from None
 
 
-def baseline_text(report: Report, earlier: Mapping[str, Level]) -> str:
+def _as_entry(stored: Json) -> Json:
+    """A whole finding is cut down. Any other entry keeps what a user has added, such as a note."""
+    kept = {key: stored[key] for key in stored if "trace" not in stored or key in BRIEF_KEYS}
+    return kept | {"level": Level(stored.get("level", "must")).value}
+
+
+def baseline_text(report: Report, earlier: Mapping[str, Json]) -> str:
     """All that a run found. What it did not see again is kept, since a race can be missed."""
     new = [each for finding in report.findings for each in (finding, *finding.related)]
-    entries = {key: {"fingerprint": key, "level": level.value} for key, level in earlier.items()}
-    entries |= {each.fingerprint: each.to_brief_json() for each in (*report.known, *new)}
+    entries = dict(earlier)
+    for each in (*report.known, *new):
+        entries[each.fingerprint] = entries.get(each.fingerprint, {}) | each.to_brief_json()
     return json.dumps({"findings": [entries[key] for key in sorted(entries)]}, indent=2) + "\n"

@@ -8,6 +8,7 @@ from ...core.violation import Level
 from ...core.vocabulary import PEER, Json
 from ..judge.evidence import Evidence
 from ..judge.reactions import Input, Reaction
+from ..judge.unjudged import NO_TIME
 from ..rules import is_fatal, is_timed
 from ..search.assertions import FailedAssertion
 from ..search.case import Case
@@ -15,6 +16,8 @@ from ..search.run import Search
 from .causes import group_by_cause
 from .finding import Finding
 from .report import Report
+
+_INTERRUPTED = "as the run was interrupted"
 
 
 @frozen
@@ -43,8 +46,12 @@ class Reporter:
             if not is_reported and case.best.level is not Level.ADVICE:
                 unconfirmed.add(case.best.rule.id)
         report = self.of_cases(dict.fromkeys(cases.values()))
+        seen = {each.fingerprint for each in report.known}
+        seen |= {each.fingerprint for first in report.findings for each in (first, *first.related)}
+        report.not_seen = sorted(self.baseline.keys() - seen)
+        remedy = "" if self.search.budget.is_interrupted else " Raise --budget."
         report.warnings += [
-            f"The run ended before a sign of [{rule}] could be confirmed. Raise --budget."
+            f"The run ended before a sign of [{rule}] could be confirmed.{remedy}"
             for rule in sorted(unconfirmed)
         ]
         return report
@@ -66,10 +73,11 @@ class Reporter:
         )
         reasons = described.unjudged | dict.fromkeys(each.rule for each in everything)
         reasons = {rule: why for rule, why in reasons.items() if rule not in search.ignore}
+        if search.budget.is_interrupted:
+            reasons |= {rule: _INTERRUPTED for rule, why in reasons.items() if why == NO_TIME}
         return Report(
             findings=sorted(new, key=lambda each: (_gravest_first(each), each.rule)),
             known=list(filter(self._is_known, everything)),
-            not_seen=sorted(self.baseline.keys() - {each.fingerprint for each in everything}),
             ignored=sorted(search.ignore),
             warnings=described.warnings,
             judged=[rule for rule, why in reasons.items() if why is None],

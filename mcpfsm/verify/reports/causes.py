@@ -34,6 +34,8 @@ def _precedence(case: Case) -> tuple[object, ...]:
 
 
 def _share_cause(first: Case, second: Case) -> bool:
+    if first.best.reacting_to and first.best.reacting_to == second.best.reacting_to:
+        return True
     if first.best.rule is not second.best.rule:
         return _have_same_steps(first, second) or _is_symptom(second, of=first)
     if not is_fatal(first.best.rule):

@@ -13,6 +13,8 @@ from ...core.vocabulary import META_CLIENT_INFO, META_SERVER_INFO, SERVER, Json,
 from ...core.wire import printable
 from ..steps import HEADER_MISTAKE_KEY
 
+#: What a baseline keeps of a finding.
+BRIEF_KEYS = "fingerprint", "rule", "level", "message"
 _LINE_CHARACTERS, _RECORDS = 200, 24
 #: The same in every message, and never the point.
 _BOILERPLATE = ("jsonrpc", "clientInfo", META_CLIENT_INFO, META_SERVER_INFO)
@@ -75,8 +77,7 @@ class Finding:
         }
 
     def to_brief_json(self) -> Json:
-        keys = "fingerprint", "rule", "level", "message"
-        return {key: str(getattr(self, key)) for key in keys}
+        return {key: str(getattr(self, key)) for key in BRIEF_KEYS}
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the trace as `RULE.jsonl`, or the next free `RULE.N.jsonl`, for its owner only."""

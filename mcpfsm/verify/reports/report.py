@@ -27,7 +27,7 @@ class Report:
     findings: list[Finding] = Factory(list)
     #: The findings that the baseline has. They fail nothing.
     known: list[Finding] = Factory(list)
-    #: The fingerprints in the baseline that this run did not come across.
+    #: The fingerprints in the baseline that a search did not come across. A replay lists none.
     not_seen: list[str] = Factory(list)
     #: The rules that were left out on request.
     ignored: list[str] = Factory(list)
@@ -87,8 +87,9 @@ class Report:
     def summary(self, *, verbose: bool = False) -> str:
         seed = "" if self.seed is None else f", seed {self.seed}"
         name = self.server or f"The {self.tested}"
+        versions = "at least " * bool(self.cut_short) + ", ".join(self.versions)
         lines = [
-            f"{name} speaks {', '.join(self.versions) or 'no revision that was seen'}.",
+            f"{name} speaks {versions}." if self.versions else f"{name} was seen in no revision.",
             f"Judged {len(self.judged)} of {len(self.judged) + len(self.not_judged)} rules: "
             f"{self.messages} messages over {self.connections} connections "
             f"in {self.seconds:.0f} s{seed}.",

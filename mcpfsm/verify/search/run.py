@@ -94,7 +94,10 @@ class Search:
             self.cut_short = str(error)
         except Stopped:
             if not self.budget.is_interrupted:
-                reason = "the budget ended during the survey"
+                is_fixed_pass = with_fixed_pass and self.role.is_usable
+                reason = (
+                    f"the budget ended during the {'fixed pass' if is_fixed_pass else 'survey'}"
+                )
                 if not self.role.is_usable:
                     raise VerifyError(f"{reason}. Raise --budget") from None
                 self.cut_short = f"{reason}, so no random ordering was tried"

@@ -22,7 +22,7 @@ from ....core.vocabulary import (
 )
 from ....core.wire import quote
 from ....trace.record import Record
-from ...acts import ENDS_SERVER, LOSES_ANSWER, MISTAKE, NTH, ON, Act, act_of
+from ...acts import ENDS_SERVER, LOSES_ANSWER, MISTAKE, NTH, ON, SILENCES, Act, act_of
 from ...messages import (
     CANCELLED,
     FUTURE_VERSION,
@@ -113,7 +113,7 @@ class ClientJudge(Judge):
                 self._take_question(session, params_of(message).get("requestId"))
         if act is not None:
             self.acts[act] = index
-        if act is Act.STAYS_SILENT:
+        if act in SILENCES:
             request.silenced = index, now
         if act in LOSES_ANSWER:
             session.questions.clear()
@@ -198,6 +198,7 @@ class ClientJudge(Judge):
         if request.method == "ping":
             return
         self.last_request_time = now
+        profile.wants_progress |= "progressToken" in meta
         if request.version in VERSIONS and request.method not in OPENING_METHODS:
             profile.versions |= {str(request.version)}
         named = meta.get(META_VERSION) if request.is_modern else session.version

@@ -25,6 +25,8 @@ class ClientProfile:
     opens_modern: bool = False
     #: It sends `initialize` if that request gets -32601.
     falls_back: bool = False
+    #: Some request of its has had a progress token.
+    wants_progress: bool = False
 
     # From the plain ordering.
     #: The seconds until its first message.

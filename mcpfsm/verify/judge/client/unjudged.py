@@ -26,7 +26,7 @@ _OBSERVED = rules_named(
 )
 _HTTP_ONLY: set[Rule] = {
     *(http.ACCEPT_HEADER, http.SESSION_REQUIRED, http.VERSION_HEADER, http.HEADER_MATCH),
-    *(rules.NEW_SESSION, rules.SESSION_DELETE, rules.RETRY_DELAY),
+    *(rules.NEW_SESSION, rules.SESSION_DELETE, rules.RETRY_DELAY, rules.RESUME_ID),
 }
 _STDIO_ONLY = rules_named("stdio-lines") | {
     rules.STOPS_SERVER,
@@ -34,6 +34,7 @@ _STDIO_ONLY = rules_named("stdio-lines") | {
     rules.CLOSES_INPUT,
     rules.ERA_FALLBACK,
 }
+_NEED_TIMEOUT = {rules.TIMEOUT_CANCEL, rules.MAXIMUM_TIMEOUT, *_CANCELLING}
 _SHARED_PROBES = PING_REPLY, rules.BATCH_RECEIVE, rules.RESULT_MATCHES, rules.METHOD_NOT_SERVED
 _CLIENT_RULES = sorted(
     {*_ALWAYS, *_CANCELLING, *_OBSERVED, *_HTTP_ONLY, *_SHARED_PROBES, *rules.CLIENT_PROBES},
@@ -58,7 +59,7 @@ def reasons_unjudged(
         is_spoken = not profile.versions.isdisjoint(rule.levels)
         if rule in tested and is_spoken:
             return None
-        if profile.outwaits_timeout and rule in {rules.TIMEOUT_CANCEL, *_CANCELLING}:
+        if profile.outwaits_timeout and rule in _NEED_TIMEOUT:
             return "for want of a timeout in the client that is shorter than --timeout"
         if not is_surveyed:
             return NO_TIME

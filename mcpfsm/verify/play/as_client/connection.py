@@ -12,27 +12,21 @@ from ....core.wire import quote
 from ...budget import Budget
 from ...errors import Stopped
 from ...judge.base import Outcome
-from ...judge.profile import Profile, request_key
+from ...judge.profile import Profile
 from ...judge.requests import SentRequest
 from ...judge.server import ServerJudge
-from ...judge.tasks import may_begin_task
 from ...messages import (
-    AFTER_ITS_WORK,
     DISCOVER,
     LISTEN,
     PLAIN_REQUESTS,
-    UNKNOWN_CURSOR,
-    UNKNOWN_ID,
-    UNKNOWN_TASK,
     meta_of,
-    params_of,
     reply_to,
-    with_params,
 )
-from ...rules import BATCH_RECEIVE, CHILDREN_EXIT, EXIT_ON_EOF, HANG
+from ...rules import BATCH_RECEIVE, CHANGE_NOTIFIED, CHILDREN_EXIT, EXIT_ON_EOF, HANG, LONG_MESSAGE
 from ...steps import Pace, Step
 from ...transports.base import Ended, Output, Transport
 from ..connection import Connection, WaitsInFull
+from .fitting import fit
 
 #: Seconds for what follows an answer at once, such as a second answer.
 _LINGER = 0.005
@@ -40,13 +34,13 @@ _LINGER = 0.005
 _MIDWAY = 0.3
 #: Seconds that a server's children get to notice that it has exited.
 _CHILDREN_SECONDS = 1.0
+#: Seconds for a change notification to follow its call, since a server may gather several.
+_CHANGE_SECONDS = 1.0
 #: A silence of this many seconds is worth a warning, should the budget end in the middle of it.
 _NOTABLE_SILENCE = 1.0
 #: Bounds on a server that talks, or asks, without end.
 _MOST_RECORDS, _MOST_QUESTIONS = 20_000, 64
 _EXIT = "exit"
-#: The `extra` of a request that takes the id of one of the server's.
-SHARES_ID = {"id": "that of an open request of the server's"}
 
 
 class ClientConnection(Connection):
@@ -85,7 +79,7 @@ class ClientConnection(Connection):
     def take(self, step: Step) -> SentRequest | None:
         """Wait as the step's pace says, send it, and return the request that it made."""
         self.wait(step.pace)
-        fitted = self._fit(step)
+        fitted = fit(self, step)
         if self.is_over or fitted is None or self.completes_known_fault(fitted):
             return None
         count = len(self.requests.sent)
@@ -107,6 +101,8 @@ class ClientConnection(Connection):
         self.receive(0)
         if pace >= Pace.PROMPT and not self._await_quick_answers():
             self.settle()  # If it has hung, there is no point in going on.
+        if pace >= Pace.PROMPT:
+            self._await_change()
         if pace is Pace.MIDWAY and (slow := [r for r in self.requests.running if r.duration]):
             self.idle(self._began(slow[-1]) + _MIDWAY * slow[-1].duration - self.now)
         if pace is Pace.SETTLED:
@@ -121,6 +117,7 @@ class ClientConnection(Connection):
             if self.is_over or not self.requests.questions:
                 break
             self._send(Step(reply_to(self.requests.questions[0]), is_automatic=True))
+        self._await_change()
         for request in self.requests.cancelled:
             if request.duration:  # Watch it for as long as it would have taken.
                 self.judge.occasions.add("silence")
@@ -128,22 +125,14 @@ class ClientConnection(Connection):
                 self.await_answer(request, due - self.now)
 
     def check_alive(self, *, is_last: bool = False) -> None:
-        """Settle, then ask for something harmless in the era in use, and settle again."""
+        """Settle, send a harmless request, and settle again."""
         self.settle()
-        served = (r for r in self.requests.sent if r.is_modern and r.is_legal and r.result)
-        if self.judge.is_ready:
-            request: Json = {"method": "ping"}
-        elif model := next(served, None):
-            meta = {k: v for k, v in meta_of(model.message).items() if k != "progressToken"}
-            request = {"method": DISCOVER, "params": {"_meta": meta}}
-        else:
-            # Nothing may be asked, so only time can show whether it is about to exit.
+        if message := self._plain_request():
+            self.take(Step(message, is_automatic=is_last))
+            self.settle()
+        else:  # Only time can show whether it is about to exit.
             starting = 1.5 * (self.profile.startup or 0.0) if self.up_since is None else 0.0
             self.idle(max(0.0, starting - self.now) + 5 * _LINGER)
-            return
-        message = {"jsonrpc": "2.0", "id": self.requests.fresh_id(), **request}
-        self.take(Step(message, is_automatic=is_last))
-        self.settle()
 
     def finish(self) -> None:
         self.settle()
@@ -160,67 +149,28 @@ class ClientConnection(Connection):
 
     # Sending.
 
+    def _plain_request(self) -> Json | None:
+        """A harmless request in the era in use, if any is legal yet."""
+        envelope = {"jsonrpc": "2.0", "id": self.requests.fresh_id()}
+        if self.judge.is_ready:
+            return {**envelope, "method": "ping"}
+        served = (r for r in self.requests.sent if r.is_modern and r.is_legal and r.result)
+        if model := next(served, None):
+            meta = {k: v for k, v in meta_of(model.message).items() if k != "progressToken"}
+            return {**envelope, "method": DISCOVER, "params": {"_meta": meta}}
+        return None
+
     def _send(self, step: Step) -> None:
         exchange = len(self.judge.script)
         self.judge.note_step(step, self.now)
         self.transport.send(step, exchange)
-
-    def _fit(self, step: Step) -> Step | None:
-        """Fit a step from another connection to what the server has said on this one."""
-        message = step.message
-        if not isinstance(message, dict):
-            return step
-        if "method" not in message and message.get("id", UNKNOWN_ID) != UNKNOWN_ID:
-            fitted = self._fit_reply(message)
-        elif step.extra == SHARES_ID:
-            self.wait_until(lambda: self.requests.questions, self._wait_seconds("", in_full=False))
-            shared = self.requests.shareable_id()
-            fitted = None if shared is None else {**message, "id": shared}
-        elif params_of(message).get("taskId", UNKNOWN_TASK) != UNKNOWN_TASK:
-            fitted = self._fit_task(message, step.extra == AFTER_ITS_WORK)
-        elif params_of(message).keys() & {"requestState", "inputResponses"}:
-            fitted = self._fit_retry(message)
-        elif params_of(message).get("cursor", UNKNOWN_CURSOR) != UNKNOWN_CURSOR:
-            fitted = self._fit_cursor(message)
-        else:
-            return step
-        return None if fitted is None else evolve(step, message=fitted)
-
-    def _fit_reply(self, reply: Json) -> Json | None:
-        requests = self.requests
-        if not requests.withdrawn and requests.awaited:
-            self.wait_until(lambda: requests.questions, self._wait_seconds("", in_full=False))
-        ids = [question["id"] for question in requests.questions + requests.withdrawn]
-        return reply if reply["id"] in ids else {**reply, "id": ids[0]} if ids else None
-
-    def _fit_retry(self, retry: Json) -> Json | None:
-        for request in reversed(self.requests.wanting_input):
-            if request_key(request.message) == request_key(retry):
-                self.requests.wanting_input.remove(request)
-                state = {k: v for k, v in request.result.items() if k == "requestState"}
-                return with_params(retry, **state)
-        return None
-
-    def _fit_task(self, request: Json, is_after_its_work: bool) -> Json | None:
-        if any(may_begin_task(each.message) for each in self.requests.awaited):
-            self.settle()
-        task = self.judge.tasks.stand_in_for(str(params_of(request)["taskId"]))
-        if task is not None and is_after_its_work:
-            self.idle(task.request.sent_at + 1.25 * task.duration - self.now)
-        return with_params(request, taskId=task.id) if task else None
-
-    def _fit_cursor(self, request: Json) -> Json | None:
-        given = [cursor for method, cursor in self.requests.cursors if method == request["method"]]
-        if params_of(request)["cursor"] in given:
-            return request
-        return with_params(request, cursor=given[-1]) if given else None
 
     # Waiting.
 
     def _began(self, request: SentRequest) -> float:
         return max(request.sent_at, self.up_since or 0.0)
 
-    def _wait_seconds(self, kind: str, *, in_full: bool) -> float:
+    def wait_seconds(self, kind: str, *, in_full: bool) -> float:
         is_starting = self.up_since is None
         extra = self.profile.start_seconds(in_full=in_full) if is_starting else 0.0
         return self.profile.wait_seconds(kind, in_full=in_full) + extra
@@ -233,7 +183,7 @@ class ClientConnection(Connection):
         for request in requests.awaited:
             if request.step in slow_steps:
                 continue
-            due = self._began(request) + self._wait_seconds(request.method, in_full=False)
+            due = self._began(request) + self.wait_seconds(request.method, in_full=False)
             is_in = self.wait_until(partial(requests.has_reacted_to, request), due - self.now)
             if request.is_owed and not (is_in or slow_steps or requests.questions):
                 return False
@@ -255,18 +205,50 @@ class ClientConnection(Connection):
         rule = BATCH_RECEIVE if first.in_batch else HANG
         in_full = first.is_owed and self.waits_in_full(rule)
         work = self._seconds_of_open_calls()
-        seconds = (
-            self._wait_seconds(first.method, in_full=in_full) + (2 if in_full else 1.25) * work
-        )
+        seconds = self.wait_seconds(first.method, in_full=in_full) + (2 if in_full else 1.25) * work
         if not first.is_owed:
             seconds -= self.now - self._began(first)
         with self._recording_if_stopped(work, partial(self._record_silence, first, in_full=False)):
-            if self.wait_until(has_progressed, seconds):
+            self.wait_until(lambda: has_progressed() or first.seems_refused, seconds)
+            if has_progressed():
                 return
+            if first.seems_refused and self._answers_later_request(first, in_full=in_full):
+                in_full = True  # No wait could show more.
+        if first.answer is not None:
+            return
         first.is_done = True
         self._record_silence(first, in_full=in_full)
 
+    def _answers_later_request(self, refused: SentRequest, *, in_full: bool) -> bool:
+        """Whether the server has moved on from a request, with nothing more to say to it."""
+        if (message := self._plain_request()) is None:
+            return False
+        self._send(Step(message, is_automatic=True))
+        later = self.requests.sent[-1]
+        seconds = self.wait_seconds(later.method, in_full=in_full)
+        return self.wait_until(lambda: later.is_done or refused.answer, seconds)
+
+    def _await_change(self) -> None:
+        changes, script = self.judge.changes, self.judge.script
+        if self.is_over or self.judge.mixed_eras:
+            return
+        if changes.missing(script):
+            in_full = self.waits_in_full(CHANGE_NOTIFIED)
+            self.wait_until(lambda: not changes.missing(script), self.change_seconds(in_full))
+            if (missed := changes.missing(script)) and not self.is_over:
+                outcome = missed.outcome(self.profile, self.judge.observer.version)
+                details = {"after_short_wait": not in_full, "comparison": missed}
+                self.judge.record_outcome(outcome, missed.call, **details)
+                changes.conclude_call()
+        self.judge.judged.update([CHANGE_NOTIFIED] * changes.was_tested)
+
+    def change_seconds(self, in_full: bool) -> float:
+        return self.wait_seconds("tools/call", in_full=False) + _CHANGE_SECONDS * in_full
+
     def _record_silence(self, request: SentRequest, *, in_full: bool) -> None:
+        if request.seems_refused and not request.in_batch:
+            cause = "Answered a long request with an error that has no id."
+            self.judge.record_outcome(Outcome(LONG_MESSAGE, cause), request)
         if self.is_over or not request.is_owed:
             return
         self._gave_up = True
@@ -297,7 +279,7 @@ class ClientConnection(Connection):
             self._seconds_of_open_calls(),
         )
         work += self.judge.tasks.seconds_of_open_tasks
-        seconds = self._wait_seconds(_EXIT, in_full=in_full) + 2 * work
+        seconds = self.wait_seconds(_EXIT, in_full=in_full) + 2 * work
         with self._recording_if_stopped(work, partial(record, False)):
             has_exited = self.wait_until(lambda: self.judge.server_ended, seconds)
         if has_exited:

@@ -95,6 +95,10 @@ class ClientMoves(Machine):
     def complete_handshake(self) -> None:
         self._player.send_initialized()
 
+    @move(Player.early_calls, call=one_of(Player.early_calls))
+    def call_before_initialized(self, call: Json) -> None:
+        self._player.call(call)
+
     @move(lambda p: p.may_mix_eras)
     def request_in_other_era(self) -> None:
         player = self._player
@@ -163,8 +167,11 @@ class ClientMoves(Machine):
         lambda p: p.in_session and p.version == BATCHING_VERSION,
         requests=st.lists(_harmless, max_size=3),
         with_notification=st.booleans(),
+        then_cancels=st.booleans(),
     )
-    def send_batch(self, requests: list[_Request], with_notification: bool) -> None:
+    def send_batch(
+        self, requests: list[_Request], with_notification: bool, then_cancels: bool
+    ) -> None:
         player, manner = self._player, self._player.manner
         batch = [player.with_manner().build_request(*request) for request in requests]
         if with_notification or not batch:
@@ -172,7 +179,8 @@ class ClientMoves(Machine):
             cancel = running and notification(CANCELLED, {"requestId": running[-1].id})
             batch.insert(len(batch) // 2, cancel or notification(UNKNOWN_NOTIFICATION))
         player.manner = manner
-        player.send(batch)
+        if (first := player.send(batch)) and then_cancels:
+            player.with_manner(pace=Pace.HURRIED).cancel(first.id)
 
     @move(lambda p: p.is_http and p.may_request, wrong=one_of(Player.header_mistakes))
     def request_with_wrong_header(self, wrong: HeaderMistake) -> None:

@@ -32,7 +32,8 @@ from ...messages import (
 )
 from ...steps import HeaderMistake, Layout, Pace, Step
 from ...strategies import ALL_CAPABILITIES, Manner
-from .connection import SHARES_ID, ClientConnection
+from .connection import ClientConnection
+from .fitting import SHARES_ID
 
 Era: TypeAlias = Literal["handshake", "modern"]
 LISTS = [method for method in LIST_KEYS if method != "tasks/list"]
@@ -100,6 +101,12 @@ class Player:
 
     def _calls(self) -> list[Json]:
         return self.profile.calls if self.offers("tools/call") else []
+
+    def early_calls(self) -> list[Json]:
+        """Those that can be made between the `initialize` result and `initialized`."""
+        agreed = member(self.judge.agreement or {}, "capabilities")
+        is_early = self.judge.stage == "agreed" and not self.is_modern
+        return self.profile.calls if is_early and "tools" in agreed else []
 
     def harmless_requests(self) -> list[tuple[str, Json | None]]:
         """The method and params of each request that may be made any number of times."""

@@ -7,6 +7,7 @@ from ....core.vocabulary import SERVER, Json
 from ....core.wire import quote
 from ...budget import Budget
 from ...judge.answers import VERSION_ANSWER
+from ...judge.changes import MissedChange
 from ...judge.crossings import PROGRESS_RULES
 from ...judge.evidence import Evidence
 from ...judge.profile import Profile, request_key
@@ -72,7 +73,10 @@ class ClientRole(Role[ClientConnection]):
         return {rule, HANG} if rule is BATCH_RECEIVE else {rule}
 
     def passes_comparison(self, evidence: Evidence, visit: Visit[ClientConnection]) -> bool:
-        """A server may ignore every cancel of a call, so see what it does under another id."""
+        if isinstance(missed := evidence.comparison, MissedChange):
+            with visit() as connection:
+                return _comes_without_switches(connection, missed)
+        # A server may ignore every cancel of a call, so see what it does under another id.
         call = evidence.comparison
         assert isinstance(call, SentRequest)
         key = request_key(call.message), call.is_modern
@@ -97,6 +101,14 @@ class ClientRole(Role[ClientConnection]):
                 if tool not in profile.succeeding_tools
             ],
         )
+
+
+def _comes_without_switches(connection: ClientConnection, missed: MissedChange) -> bool:
+    """Notifications are counted, since one that is late would seem to be a later call's."""
+    counts = connection.judge.changes.counts
+    connection.play(missed.script)
+    seconds = connection.change_seconds(in_full=True)
+    return connection.wait_until(lambda: counts[missed.change] > missed.count, seconds)
 
 
 def _stopped_by_cancel(connection: ClientConnection, call: SentRequest) -> set[str]:

@@ -68,8 +68,8 @@ class Survey:
         for version in _OLDER_VERSIONS if profile.handshake_versions else ():
             if version not in self._answers:
                 wanted = [messages.send_batches, calls.call_quick_tools, messages.visit_other_era]
-                if version == _OLDER_VERSIONS[0]:
-                    wanted.insert(0, overlaps.cancel_id_zero)
+                if version == BATCHING_VERSION:
+                    wanted = [overlaps.cancel_id_zero, *wanted, overlaps.cancel_in_batch]
                 self._run(version, self._fixed(*wanted))
 
     def try_unknown_versions(self) -> None:
@@ -90,6 +90,10 @@ class Survey:
             self._run(version, checks.of_mistakes())
         if profile.handshake_versions:
             self._skip_handshake()
+        if profile.handshake_versions and profile.calls:
+            with self._visit() as connection:
+                questions.call_before_initialized(Player(connection, "handshake"))
+                connection.finish()
         for version in newest:
             first = [calls.call_quick_tools, overlaps.cancel_id_zero]
             self._run(version, [*first, *checks.of_load()], capabilities={})

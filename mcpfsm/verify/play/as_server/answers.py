@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from .... import __version__
-from ....core.methods import CACHEABLE, LISTEN_FILTERS, METHODS, declares
+from ....core.methods import ACKNOWLEDGED, CACHEABLE, LISTEN_FILTERS, METHODS, declares
 from ....core.vocabulary import (
     HANDSHAKE_VERSIONS,
     INVALID_PARAMS,
     META_SERVER_INFO,
+    META_SUBSCRIPTION,
     META_VERSION,
     METHOD_NOT_FOUND,
     MODERN,
@@ -17,7 +18,7 @@ from ....core.vocabulary import (
     member,
 )
 from ...judge.client.sessions import Request
-from ...messages import DISCOVER, meta_of
+from ...messages import DISCOVER, meta_of, notification
 
 RESOURCE = "mcpfsm://note"
 #: Opaque, and spoilt by a client that trims, decodes or parses it.
@@ -143,7 +144,24 @@ def version_refusal(request: Request, supported: list[str]) -> Json:
     return error(request, UNSUPPORTED_VERSION, message, supported=supported, requested=asked)
 
 
-def granted_filter(listen: Request) -> Json:
+def repeated_refusal(request: Request, refusal: Json) -> Json:
+    """The error that an earlier request got, for this one."""
+    if refusal["code"] == UNSUPPORTED_VERSION:
+        return version_refusal(request, member(refusal, "data").get("supported", []))
+    return error(request, refusal["code"], refusal["message"])
+
+
+def progress_on(request: Request, progress: float) -> Json:
+    token = meta_of(request.message).get("progressToken")
+    return notification("notifications/progress", {"progressToken": token, "progress": progress})
+
+
+def acknowledgement(listen: Request) -> Json:
+    params = {"_meta": {META_SUBSCRIPTION: listen.id}, "notifications": _granted_filter(listen)}
+    return notification(ACKNOWLEDGED, params)
+
+
+def _granted_filter(listen: Request) -> Json:
     """The part of a `subscriptions/listen` that our declared capabilities cover."""
     wanted, declared = member(listen.params, "notifications"), listen.session.declared
     return {

@@ -7,9 +7,9 @@ from functools import partial
 
 from attrs import evolve
 
-from ....core.methods import ACKNOWLEDGED
 from ....core.rules.base import Rule
-from ....core.vocabulary import META_SUBSCRIPTION, UNSUPPORTED_VERSION, Json, member
+from ....core.vocabulary import META_SUBSCRIPTION, Json, member
+from ....core.wire import quote
 from ...acts import (
     LOSES_ANSWER,
     MISTAKE,
@@ -25,19 +25,21 @@ from ...acts import (
     anchor,
 )
 from ...budget import Budget
+from ...judge.base import Outcome
 from ...judge.client import ending
 from ...judge.client.judge import ClientJudge
 from ...judge.client.sessions import OPENING_METHODS, Request, Session
-from ...messages import LISTEN, meta_of, notification, with_params
-from ...rules import BATCH_RECEIVE, CLIENT_HANGS, GIVES_UP, REPLIES
+from ...messages import LISTEN, meta_of, with_params
+from ...rules import BATCH_RECEIVE, CLIENT_HANGS, GIVES_UP, MAXIMUM_TIMEOUT, REPLIES
 from ...steps import Pace, Step
 from ...transports.base import Ended, Output
 from ...transports.serving.base import Event, Listener
 from ..connection import Connection, WaitsInFull
-from .answers import Answers, error, granted_filter, response, version_refusal
+from .answers import Answers, acknowledgement, progress_on, repeated_refusal, response
 
 #: How long a slow answer takes, and how long a deferred one waits for a later request.
 _SLOW_SECONDS, _DEFERRAL_SECONDS = 0.3, 0.05
+_PROGRESS_SECONDS = 0.2
 _LONGEST_STALL = 1.5
 #: How long the first run may take to send anything, if the timeout is less.
 _FIRST_START_SECONDS = 30
@@ -213,14 +215,29 @@ class ServerConnection(Connection):
             has_reopened = request.method in OPENING_METHODS and bool(self._waiting)
             return request.is_cancelled or has_reopened
 
-        left = request.silenced[1] + self.profile.timeout - self.now
-        self.wait_until(lambda: is_given_up() or self._waiting, left)
+        def has_reacted() -> bool:
+            return is_given_up() or bool(self._waiting) or self.is_over
+
+        step, since = request.silenced
+        due = since + self.profile.timeout
+        is_reporting = act_of(self.judge.script[step]) is Act.REPORTS_FOR_EVER
+        while is_reporting and self.now < due and not has_reacted():
+            self._send(
+                Step(progress_on(request, len(self.judge.script)), is_automatic=True), request
+            )
+            self.wait_until(has_reacted, _PROGRESS_SECONDS)
+        self.wait_until(has_reacted, due - self.now)
+        if is_reporting:
+            cause = f"Was still waiting for {quote(request.method)} after --timeout of progress."
+            is_waiting = not (has_reacted() or request.session.is_closed)
+            outcome = Outcome(MAXIMUM_TIMEOUT, cause if is_waiting else None)
+            self.judge.record_outcome(outcome, request.session, subject=step)
         if request.is_cancelled:
             self._answer_plainly(request)
         elif is_given_up():
             request.is_done = True
         elif not (self._waiting or self.is_over):
-            self.profile.outwaits_timeout = True
+            self.profile.outwaits_timeout |= not is_reporting
             self._answer_plainly(request)
 
     def await_replies(self, request: Request) -> None:
@@ -302,19 +319,15 @@ class ServerConnection(Connection):
             return
         self.await_replies(request)
         refusal = self._refusal_for(request)
-        message: object = None
+        message: object = self.answers.plain(request)
         if request.batch is not None:
             message = [self.answers.plain(each) for each in request.batch]
-        elif refusal and refusal["code"] == UNSUPPORTED_VERSION:
-            message = version_refusal(request, member(refusal, "data").get("supported", []))
         elif refusal:
-            message = error(request, refusal["code"], refusal["message"])
+            message = repeated_refusal(request, refusal)
         elif request.method == LISTEN and request.is_modern:
-            meta = {META_SUBSCRIPTION: request.id}
-            params = {"_meta": meta, "notifications": granted_filter(request)}
-            message = notification(ACKNOWLEDGED, params)
+            message = acknowledgement(request)
             request.session.listens.append(request)
-        self._send(Step(message or self.answers.plain(request), is_automatic=True), request)
+        self._send(Step(message, is_automatic=True), request)
         for each in request.batch or [request]:
             each.is_done = True
 
@@ -339,6 +352,8 @@ class ServerConnection(Connection):
 
     def _is_in_place(self, step: Step, request: Request) -> bool:
         act, session = act_of(step), request.session
+        if act is Act.REPORTS_FOR_EVER and "progressToken" not in meta_of(request.message):
+            return False
         if step.message is None:
             is_new = act not in self.judge.acts
             return is_new if act in SETTINGS else act is not None and self.is_holding

@@ -20,7 +20,7 @@ from ...judge.client.messages import judge_headers, judge_mirror
 from ...judge.client.profile import ClientProfile
 from ...judge.client.sessions import Request, Session
 from ...messages import is_modern, members_of, meta_of
-from ...rules import RETRY_DELAY
+from ...rules import RESUME_ID, RETRY_DELAY
 from ...steps import Step
 from ...transports.base import LIMITS, Ended, Output, pieces_of
 from ...transports.serving.base import Closed, Event, HttpRequest
@@ -52,7 +52,8 @@ class HttpConnection(ServerConnection):
         self._get_streams: dict[Session, int] = {}
         #: Each request whose stream we have ended, and when, by the id of its last event.
         self._suspended: dict[str, tuple[Request, float]] = {}
-        self._event_count = 0
+        #: The exchange that each event id was sent on.
+        self._event_streams: dict[str, int] = {}
         #: The tools that the client has been shown, with what each wants in headers.
         self._tools: dict[str, mirror.Annotations] = {}
 
@@ -123,7 +124,14 @@ class HttpConnection(ServerConnection):
             self._http.reply_empty(request.exchange, status)
 
     def _on_get(self, request: HttpRequest, session: Session) -> None:
-        if suspended := self._suspended.pop(request.headers.get(LAST_EVENT_ID) or "", None):
+        event_id = request.headers.get(LAST_EVENT_ID) or ""
+        if self._suspended and event_id in self._event_streams:
+            cause = "Resumed a stream with the id of an event on another, which is still open."
+            is_others = self._http.is_open(self._event_streams[event_id])
+            self.judge.record_outcome(
+                Outcome(RESUME_ID, cause if is_others else None), session, rests_on_timing=True
+            )
+        if suspended := self._suspended.pop(event_id, None):
             resumed, since = suspended
             is_early = self.now - since < 0.8 * _RETRY_SECONDS
             cause = f"Resumed a stream sooner than its retry field of {_RETRY_SECONDS} s allows."
@@ -176,7 +184,9 @@ class HttpConnection(ServerConnection):
                 self._go_away()
             case Act.DIES_MIDWAY:
                 self._begin_stream(exchange, request)
-                half, _ = pieces_of(self._event(Step(self.answers.plain(request)), request))
+                half, _ = pieces_of(
+                    self._event(Step(self.answers.plain(request)), request, exchange)
+                )
                 http.write(exchange, half)
                 self._go_away()
             case Act.BREAKS_STREAM:
@@ -184,7 +194,7 @@ class HttpConnection(ServerConnection):
                 http.break_off(exchange)
             case Act.SUSPENDS_STREAM:
                 self._begin_stream(exchange, request)
-                event_id, retry = self._new_event_id(), round(1000 * _RETRY_SECONDS)
+                event_id, retry = self._new_event_id(exchange), round(1000 * _RETRY_SECONDS)
                 http.write(exchange, f"id: {event_id}\nretry: {retry}\ndata: \n\n".encode())
                 http.end(exchange)
                 self._suspended[event_id] = request, self.now
@@ -208,7 +218,7 @@ class HttpConnection(ServerConnection):
             http.begin(exchange, status, self._headers(JSON, request) | length)
         else:
             self._begin_stream(exchange, request)
-            data = self._event(step, request)
+            data = self._event(step, request, exchange)
         if step.split:
             first, data = pieces_of(data)
             http.write(exchange, first)
@@ -238,9 +248,11 @@ class HttpConnection(ServerConnection):
         if not self._http.has_begun(exchange):
             self._http.begin(exchange, HTTPStatus.OK, self._headers(EVENT_STREAM, request))
             if Act.EVENT_IDS in self.judge.acts and request.version == _PRIMING_VERSION:
-                self._http.write(exchange, f"id: {self._new_event_id()}\ndata: \n\n".encode())
+                self._http.write(
+                    exchange, f"id: {self._new_event_id(exchange)}\ndata: \n\n".encode()
+                )
 
-    def _event(self, step: Step, request: Request) -> bytes:
+    def _event(self, step: Step, request: Request, exchange: int) -> bytes:
         acts, data = self.judge.acts, step.to_bytes()
         if Act.SEVERAL_LINES in acts:
             text = json.dumps(json.loads(data), indent=0, ensure_ascii=False)
@@ -249,14 +261,15 @@ class HttpConnection(ServerConnection):
         if Act.BARE_EVENTS not in acts:
             fields.insert(0, (b"event", b"message"))
         if Act.EVENT_IDS in acts and not request.is_modern:
-            fields.insert(0, (b"id", self._new_event_id().encode()))
+            fields.insert(0, (b"id", self._new_event_id(exchange).encode()))
         colon = b":" if Act.BARE_EVENTS in acts else b": "
         lines = [b": keep-alive", b""] * (Act.COMMENTS in acts) + [*map(colon.join, fields), b""]
         return b"".join(line + (b"\r\n" if Act.CRLF in acts else b"\n") for line in lines)
 
-    def _new_event_id(self) -> str:
-        self._event_count += 1
-        return f"event-{self._event_count}"
+    def _new_event_id(self, exchange: int) -> str:
+        event_id = f"event-{len(self._event_streams) + 1}"
+        self._event_streams[event_id] = exchange
+        return event_id
 
     def _end_get_stream(self, session: Session) -> None:
         if session in self._get_streams:

@@ -6,6 +6,7 @@ client, so the harmless steps go many to a run, and the orderings that have to w
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
@@ -13,7 +14,7 @@ from ....core.methods import LISTEN_FILTERS
 from ....core.violation import Level
 from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, INVALID_PARAMS
 from ...acts import EVENT_SETTINGS, STDIO_SETTINGS, Act
-from ...errors import Unreachable, VerifyError
+from ...errors import Stopped, Unreachable, VerifyError
 from ...judge.client.profile import ClientProfile
 from ...judge.client.sessions import OPENING_METHODS
 from ...judge.stderr import first_error
@@ -70,13 +71,15 @@ class Survey:
         # These depend little on the era, so they are played in the older that the client speaks.
         self._play_all(self._of_either_era(), is_modern=not has_handshake)
         self._play_all(self._variations(is_modern=not has_handshake), is_modern=not has_handshake)
+        if profile.wants_progress and not profile.outwaits_timeout:
+            self._play_all([_report_for_ever], is_modern=not has_handshake)
 
     def _play_all(self, orderings: Iterable[Ordering], *, is_modern: bool) -> None:
         for ordering in orderings:
             self._play(ordering if is_modern else partial(_with_handshake, ordering))
 
     def _play(self, ordering: Ordering) -> ServerConnection:
-        with self._visit() as connection:
+        with self._visit() as connection, self._explaining_stop(connection):
             player = ServerPlayer(connection)
             seen = set()  # A request comes again once it has been deferred or resumed.
             while request := connection.advance():
@@ -85,6 +88,17 @@ class Survey:
                     ordering(player)
         self._has_succeeded = _has_succeeded(connection)
         return connection
+
+    @contextmanager
+    def _explaining_stop(self, run: ServerConnection) -> Iterator[None]:
+        """If the budget ends before the client has ever done its work, say what it was doing."""
+        try:
+            yield
+        except Stopped:
+            if self._profile.succeeds or run.budget.is_interrupted:
+                raise
+            advice = "If it is only slow, raise --budget"
+            raise VerifyError(f"when the budget ended, {_why_unusable(run)}. {advice}") from None
 
     def _of_handshake(self) -> Iterator[Ordering]:
         yield _send_everything_harmless
@@ -137,7 +151,7 @@ class Survey:
         yield _once(ServerPlayer.fail, "initialize")
         yield _once(lambda player: player.act(Act.EXITS), "initialize")
         if self._is_http:
-            yield _at_main_request(lambda player: player.act(Act.SUSPENDS_STREAM))
+            yield _with(_at_main_request(_suspend_stream), Act.OFFERS_GET, Act.EVENT_IDS)
         yield _at_main_request(_ask_undeclared)
         yield _ping_in_batch
 
@@ -266,6 +280,17 @@ def _flood(player: ServerPlayer) -> None:
         player.with_manner(_JOINED).log()
     for _ in range(0 if player.request.is_modern else _BURST):
         player.with_manner(_JOINED).ask("ping")
+
+
+def _suspend_stream(player: ServerPlayer) -> None:
+    """The log goes on the GET stream, so the client's latest event id is not this stream's."""
+    if player.act(Act.SUSPENDS_STREAM):
+        player.log()
+
+
+def _report_for_ever(player: ServerPlayer) -> None:
+    if Act.REPORTS_FOR_EVER not in player.connection.judge.acts:
+        player.act(Act.REPORTS_FOR_EVER)
 
 
 def _ping_in_batch(player: ServerPlayer) -> None:

@@ -23,8 +23,7 @@ def call_each_tool(player: Player) -> None:
         player.with_manner(token="new", log_level="debug").call(call)
         last = player.with_manner(token="used", pace=Pace.MIDWAY).call(call)
         if last and player.may_notify:  # As if it had crossed the answer.
-            player.connection.await_answer(last, 3 * last.duration)
-            player.with_manner(pace=Pace.HURRIED).cancel(last.id)
+            player.with_manner(pace=Pace.SETTLED).cancel(last.id)
 
 
 def read_items(player: Player) -> None:

@@ -1,6 +1,6 @@
 """Cancels, overlapping calls and load."""
 
-from .....core.vocabulary import Json
+from .....core.vocabulary import BATCHING_VERSION, Json
 from ....judge.profile import SLOW_SECONDS
 from ....judge.requests import SentRequest
 from ....messages import (
@@ -11,7 +11,7 @@ from ....steps import Pace
 from ..player import Player
 from .calls import call_quick_tools
 from .questions import asking_calls, asks
-from .switches import listen_filters
+from .switches import listen_for_everything
 
 _OVERLAPPING_CALLS, _CANCELLED_CALLS = 40, 10
 #: How often each kind of request is repeated on one connection. It is less often over HTTP, where
@@ -58,6 +58,17 @@ def cancel_id_zero(player: Player) -> None:
     for call in player.slow_calls()[:1]:
         if request := player.with_manner(id=0).call(call):
             cancel_under_way(player, request)
+
+
+def cancel_in_batch(player: Player) -> None:
+    """The first member runs or asks, and is cancelled. The others are still owed their answers."""
+    asking = [call for call in player.quick_calls() if asks(player, call)]
+    for call in asking[:1] + player.slow_calls()[:1] if player.version == BATCHING_VERSION else ():
+        batch = [player.with_manner(token="new").build_request("tools/call", call)]
+        batch += [player.with_manner().build_request("tools/call", call)]
+        if first := player.send([*batch, player.build_request("ping")]):
+            player.cancel(first.id)
+            player.connection.settle()
 
 
 def overlap_calls(player: Player) -> None:
@@ -120,7 +131,7 @@ def leave_everything_open(player: Player) -> None:
     if player.offers("resources/subscribe"):
         player.send_request("resources/subscribe", {"uri": player.uris()[0]})
     if player.offers(LISTEN):
-        player.listen({k: v for each in listen_filters(player) for k, v in each.items()})
+        listen_for_everything(player)
     list(asking_calls(player))
     for call in player.slow_calls()[:1]:
         player.with_manner(token="new").call(call)

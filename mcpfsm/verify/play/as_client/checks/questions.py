@@ -9,6 +9,7 @@ from ....messages import (
     Attitude,
     reply_to,
 )
+from ....steps import Pace
 from ..player import Player
 from .calls import call_quick_tools
 
@@ -58,3 +59,16 @@ def ping_before_replying(player: Player) -> None:
 
 def asks(player: Player, call: Json) -> bool:
     return request_key({"method": "tools/call", "params": call}) in player.profile.asking
+
+
+def call_before_initialized(player: Player) -> None:
+    """A client may send requests once `initialize` is answered. A server should not ask yet."""
+    player.initialize()
+    player.connection.settle()
+    for call in player.early_calls():
+        if asks(player, call) or not player.profile.duration(
+            {"method": "tools/call", "params": call}
+        ):
+            player.call(call)
+    if player.judge.agreement is not None:
+        player.with_manner(pace=Pace.SETTLED).send_initialized()

@@ -2,6 +2,7 @@
 
 from .....core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
 from .....core.vocabulary import Json
+from ....judge.requests import SentRequest
 from ....messages import (
     LISTEN,
 )
@@ -24,11 +25,17 @@ def listen_filters(player: Player) -> list[Json]:
     ]
 
 
+def listen_for_everything(player: Player) -> SentRequest | None:
+    return player.listen({k: v for each in listen_filters(player) for k, v in each.items()})
+
+
 def switch_listens(player: Player) -> None:
-    for _ in range(2 if player.offers(LISTEN) else 0):
-        listens = [player.listen(wanted) for wanted in listen_filters(player)]
+    """Each filter has two listens. The older ends first in one round, and last in the other."""
+    for direction in (1, -1) if player.offers(LISTEN) else ():
+        listens = [*map(player.listen, listen_filters(player)), listen_for_everything(player)]
         call_quick_tools(player)
-        for listen in filter(None, listens):
+        call_quick_tools(player)
+        for listen in filter(None, listens[::direction]):
             player.cancel(listen.id)
             player.send_plain_request()
             call_quick_tools(player)

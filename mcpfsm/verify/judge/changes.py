@@ -1,0 +1,140 @@
+"""Noticing a change notification that stops coming.
+
+Nothing says which tools change anything, so that is learnt on each connection: a call is expected
+to cause a notification if it has done so every time, and at least twice. That alone accuses nobody,
+since a tool may run out of things to change. A miss is evidence only if the client has switched
+something else since the last one came, and stands only if the notification does come on a new
+connection that has the same steps but for those switches.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from attrs import Factory, define, frozen
+
+from ...core.methods import LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, declares
+from ...core.vocabulary import MODERN, Json, RequestId
+from ...core.wire import quote
+from ..messages import CANCELLED, params_of
+from ..rules import CHANGE_NOTIFIED
+from ..steps import Script
+from .base import Outcome
+from .profile import Profile, request_key
+from .requests import Requests, SentRequest
+
+_SUBSCRIBE, _UNSUBSCRIBE = "resources/subscribe", "resources/unsubscribe"
+_SWITCHES = (_SUBSCRIBE, _UNSUBSCRIBE, "logging/setLevel")
+_LEAST_REPEATS = 2
+
+
+class Change(NamedTuple):
+    """A kind of notification, to one receiver."""
+
+    method: str
+    uri: str | None
+    #: The id of the listen that it comes on, in 2026-07-28.
+    listen: RequestId | None
+
+
+@frozen
+class MissedChange:
+    change: Change
+    call: SentRequest
+    #: How many had come on the connection in all. The comparison has to get more.
+    count: int
+    #: The steps until the miss, but for the switches since the last one came.
+    script: Script
+
+    def outcome(self, profile: Profile, agreed: str | None) -> Outcome:
+        method, tool = self.change.method, quote(self.call.params.get("name"))
+        declared = profile.capabilities.get(MODERN if self.call.is_modern else str(agreed), {})
+        # The specification asks for a notification only of a list that declares `listChanged`.
+        is_asked_for = method != RESOURCE_UPDATED and declares(declared, METHODS[method].capability)
+        cause = f"A call of {tool} no longer caused {method} once something else was switched."
+        return Outcome(CHANGE_NOTIFIED, cause, not is_asked_for)
+
+
+@define
+class _Streak:
+    """How often a call has caused a change in a row, and at which step it last did."""
+
+    length: int = 0
+    step: int = 0
+    is_broken: bool = False
+
+
+@define
+class Changes:
+    _requests: Requests
+    counts: Counter[Change] = Factory(Counter)
+    #: Some notification was expected after a switch.
+    was_tested: bool = False
+    #: By the key of the call.
+    _streaks: dict[str, dict[Change, _Streak]] = Factory(dict)
+    #: The latest call, unless it overlaps another, and what has come since it was sent.
+    _call: SentRequest | None = None
+    _caused: set[Change] = Factory(set)
+    _switches: list[int] = Factory(list)
+    _subscribed: set[str] = Factory(set)
+
+    def note_sent(self, message: Json, step: int) -> None:
+        """For each message of the client's, before `Requests` has taken it in."""
+        method, params = message.get("method"), params_of(message)
+        ends_listen = method == CANCELLED and any(
+            listen.id == params.get("requestId") for listen in self._requests.listens
+        )
+        if method == "tools/call" or method in _SWITCHES or ends_listen:
+            self.conclude_call()
+        if method in _SWITCHES or ends_listen:
+            self._switches.append(step)
+        if method == _SUBSCRIBE:
+            self._subscribed.add(str(params.get("uri")))
+        elif method == _UNSUBSCRIBE:
+            self._subscribed.discard(uri := str(params.get("uri")))
+            for streaks in self._streaks.values():
+                streaks.pop(Change(RESOURCE_UPDATED, uri, None), None)
+
+    def note_request(self, request: SentRequest) -> None:
+        if request.method == "tools/call" and self._requests.running == [request]:
+            self._call = request
+
+    def note_notification(self, message: Json) -> None:
+        if (method := str(message["method"])) in LISTEN_FILTERS:
+            uri = str(params_of(message).get("uri")) if method == RESOURCE_UPDATED else None
+            listen = self._requests.tagged_on(message)
+            change = Change(method, uri, listen.id if listen else None)
+            self.counts[change] += 1
+            if listen or uri is None or uri in self._subscribed:
+                self._caused.add(change)
+
+    def missing(self, script: Script) -> MissedChange | None:
+        """One that the latest call should have caused, and that has not come yet."""
+        if (call := self._successful_call()) is None:
+            return None
+        receivers = [None, *(listen.id for listen in self._requests.listens)]
+        for change, streak in self._streaks.get(request_key(call.message), {}).items():
+            if streak.is_broken or streak.length < _LEAST_REPEATS or change.listen not in receivers:
+                continue
+            switches = {step for step in self._switches if step > streak.step}
+            self.was_tested |= bool(switches)
+            if switches and change not in self._caused:
+                kept = [s for i, s in enumerate(script) if not (i in switches or s.is_automatic)]
+                return MissedChange(change, call, self.counts[change], kept)
+        return None
+
+    def _successful_call(self) -> SentRequest | None:
+        call = self._call
+        if call is None or not call.is_legal or call.cancel_step is not None:
+            return None
+        return call if "content" in call.result and not call.result.get("isError") else None
+
+    def conclude_call(self) -> None:
+        """Whatever the latest call has not caused by now, it has missed."""
+        if (call := self._successful_call()) is not None:
+            streaks = self._streaks.setdefault(request_key(call.message), {})
+            for change in streaks.keys() - self._caused:
+                streaks[change].is_broken = True
+            for change in sorted(self._caused, key=str):
+                streak = streaks.setdefault(change, _Streak())
+                streak.length, streak.step = streak.length + 1, call.step
+        self._call, self._caused = None, set()
