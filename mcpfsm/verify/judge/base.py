@@ -19,6 +19,13 @@ from .evidence import Evidence
 from .features import Features, features_of
 from .reactions import Input, Reaction
 
+#: A rule that can be tested only by breaking another, which then does not excuse it. It takes an
+#: undeclared request to see one served, and an early call to see a question come too early.
+_NEEDS_MISTAKE = {
+    RULES["declare-capability"]: RULES["negotiated-only"],
+    RULES["server-waits"]: RULES["send-initialized"],
+}
+
 
 class Outcome(NamedTuple):
     """A rule was put to the test."""
@@ -108,8 +115,7 @@ class Judge:
 
     def _mistake_excusing(self, rule: Rule) -> str | None:
         """The mistake of ours that excuses a breach of `rule`."""
-        # Only by a request for what was not declared can it be seen to be served.
-        needed = RULES["negotiated-only"].id if rule is RULES["declare-capability"] else None
+        needed = _NEEDS_MISTAKE[rule].id if rule in _NEEDS_MISTAKE else None
         return next((mistake for mistake in self.mistakes if mistake != needed), None)
 
     def add_evidence(self, violation: Violation, **details: Any) -> None:

@@ -57,7 +57,6 @@ from .tasks import Tasks, may_begin_task
 CANCEL_STOP, _ONE_WAY = RULES["cancel-stop"], RULES["notification-one-way"]
 _ANSWER_ONCE = RULES["answer-once"]
 _CANCEL_SILENCE = RULES["cancel-silence"]
-_EARLY_METHODS = ("ping", "initialize")
 _FRAMING = rules_named("stdio-lines", "utf8", "jsonrpc", "response-shape")
 #: These can be judged even when it is unclear which request a message is about.
 _NEED_NO_REQUEST = _FRAMING | {CRASH, EXIT_ON_EOF}
@@ -128,10 +127,6 @@ class ServerJudge(Judge):
             made += self._reuses(message)
             self._eras.add(is_modern(message))
             is_owed = step.header_mistake is None and mistakes.EXCUSE_NOTHING.issuperset(made)
-            # A server may hold a request back until `initialized` has come, or refuse it.
-            is_owed &= (
-                stage != "agreed" or is_modern(message) or message["method"] in _EARLY_METHODS
-            )
             # A server may have a limit of size, and refuse what is past it.
             is_legal = is_owed and not (broken or step.padding or names_unknown_version(message))
             duration = self._profile.duration(message)
@@ -284,11 +279,12 @@ class ServerJudge(Judge):
     def _note_anonymous(self, response: Json, violations: list[Violation]) -> list[Violation]:
         """Work out what a response with no id is about, and return the violations that stand."""
         unread = range(self.requests.last_answered_step + 1, len(self.script))
-        for request in self.requests.awaited if "error" in response else ():
-            if self.script[request.step].padding:
-                request.is_owed = False  # It was too long to be read, and the server has said so.
-                request.seems_refused = not self.is_http
-                return []
+        awaited = self.requests.awaited if "error" in response else []
+        if long := [request for request in awaited if self.script[request.step].padding]:
+            for request in long:  # Any of them may have been too long to be read.
+                request.is_owed, request.seems_refused = False, not self.is_http
+            return []
+        for request in awaited:
             if request.in_batch:
                 self._behaviour.refused.add(request.step)
                 request.seems_refused = self._is_only_candidate(request, unread)

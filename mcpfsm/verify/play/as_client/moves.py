@@ -95,10 +95,6 @@ class ClientMoves(Machine):
     def complete_handshake(self) -> None:
         self._player.send_initialized()
 
-    @move(Player.early_calls, call=one_of(Player.early_calls))
-    def call_before_initialized(self, call: Json) -> None:
-        self._player.call(call)
-
     @move(lambda p: p.may_mix_eras)
     def request_in_other_era(self) -> None:
         player = self._player
@@ -326,6 +322,10 @@ class ClientMoves(Machine):
     )
     def request_early(self, method: str) -> None:
         self._player.send_request(method)
+
+    @mistake(Player.early_calls, call=one_of(Player.early_calls))
+    def call_before_initialized(self, call: Json) -> None:
+        self._player.call(call)
 
     @mistake(lambda p: not p.is_modern and (p.has_sent_initialized or not p.judge.agreement))
     def send_initialized_out_of_place(self) -> None:

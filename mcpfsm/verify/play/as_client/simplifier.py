@@ -10,6 +10,7 @@ from ...messages import (
     CANCELLED,
     DISCOVER,
     INITIALIZED,
+    LISTEN,
     UNKNOWN_VERSION,
     is_modern,
     meta_of,
@@ -21,6 +22,8 @@ from ..role import Simplifier
 from .player import NEWEST_HANDSHAKE
 
 _SMALLER_PADDINGS = (5000, 70_000)
+_RECENT_STEPS = 40
+_SWITCHES = ("resources/subscribe", "resources/unsubscribe", "logging/setLevel", LISTEN)
 
 
 class ClientSimplifier(Simplifier):
@@ -34,6 +37,14 @@ class ClientSimplifier(Simplifier):
         spellings = _ids_as_text(script[subject])
         cancels = {i for i in indices if i > subject and str(_target(script[i])) in spellings}
         yield {subject} | cancels
+        # What a call causes may depend on its earlier calls, and on what was switched in between.
+        recent = indices[max(0, subject - _RECENT_STEPS) : subject]
+        switches = {i for i in recent if script[i].method in _SWITCHES}
+        if switches and script[subject].method == "tools/call":
+            tool = _tool_of(script[subject])
+            calls = [i for i in recent if _tool_of(script[i]) == tool]
+            ends = {i for i in recent if script[i].method == CANCELLED and i > min(switches)}
+            yield {subject, *calls[-3:]} | switches | ends
         yield {subject - 1, subject, last} | cancels
         # A server that takes 1 and "1" for one id mixes up their answers and their cancels.
         yield {subject} | {i for i in indices if _ids_as_text(script[i]) & spellings}
@@ -77,6 +88,10 @@ class ClientSimplifier(Simplifier):
             if renamed == script:
                 return
             yield renamed
+
+
+def _tool_of(step: Step) -> object:
+    return params_of(step.message).get("name") if step.method == "tools/call" else None
 
 
 def _target(step: Step) -> Any:

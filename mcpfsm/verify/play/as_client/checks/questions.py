@@ -62,7 +62,7 @@ def asks(player: Player, call: Json) -> bool:
 
 
 def call_before_initialized(player: Player) -> None:
-    """A client may send requests once `initialize` is answered. A server should not ask yet."""
+    """A server may refuse such a call, hold it back or serve it. But it should not ask yet."""
     player.initialize()
     player.connection.settle()
     for call in player.early_calls():
