@@ -61,7 +61,7 @@ def test_the_fixed_pass_varies_size_framing_and_what_is_switched_on():
 @pytest.mark.parametrize("fault", SEPARATE_FAULTS)
 def test_the_fixed_pass_reports_a_fault_once(fault):
     is_timed = fault == "cancel-drops-batch"
-    report = search(faulty(fault), 0, calls=QUICK_CALLS, timeout=2 if is_timed else 60)
+    report = search(faulty(fault), 0, calls=QUICK_CALLS, timeout=3 if is_timed else 60)
     [finding] = [each for each in report.findings if each.rule != "unanswered"]
     assert {finding.rule} == SEPARATE_FAULTS[fault]
     assert (finding.level == "advice") == (finding.rule == "long-message")

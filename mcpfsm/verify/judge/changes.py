@@ -112,7 +112,10 @@ class Changes:
         if (call := self._successful_call()) is None:
             return None
         receivers = [None, *(listen.id for listen in self._requests.listens)]
-        for change, streak in self._streaks.get(request_key(call.message), {}).items():
+        streaks = self._streaks.get(request_key(call.message), {})
+        # A list comes first, since a missed update of a resource is only advice.
+        for change in sorted(streaks, key=lambda change: change.method == RESOURCE_UPDATED):
+            streak = streaks[change]
             if streak.is_broken or streak.length < _LEAST_REPEATS or change.listen not in receivers:
                 continue
             switches = {step for step in self._switches if step > streak.step}
