@@ -287,7 +287,7 @@ class ServerJudge(Judge):
         for request in awaited:
             if request.in_batch:
                 self._behaviour.refused.add(request.step)
-                request.seems_refused = self._is_only_candidate(request, unread)
+                request.seems_refused = self._seems_to_refuse_batch(request, unread)
                 return []  # If the batch stays unanswered, that is the finding.
         one_way = [index for index in unread if not self.script[index].has_request]
         if "error" in response:
@@ -304,12 +304,13 @@ class ServerJudge(Judge):
             self._excuse_awaited()
         return violations
 
-    def _is_only_candidate(self, request: SentRequest, unread: range) -> bool:
-        """Whether an error with no id can only be for this request's batch as a whole."""
+    def _seems_to_refuse_batch(self, request: SentRequest, unread: range) -> bool:
+        """Whether an error with no id is most likely for this request's batch as a whole."""
         others = (self.script[index] for index in unread if index != request.step)
+        is_alone = all(step.is_plain or step.method == INITIALIZED for step in others)
         is_all_requests = all("id" in each for each in self.script[request.step].members)
         is_quick = not any(each.duration for each in self.requests.awaited)
-        return is_all_requests and is_quick and not self.is_http and all(s.is_plain for s in others)
+        return is_all_requests and is_quick and not self.is_http and is_alone
 
     def _excuse_awaited(self) -> None:
         """A stray answer may be meant for any of them, and one fault is not to count twice."""

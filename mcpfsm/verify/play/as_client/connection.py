@@ -226,7 +226,10 @@ class ClientConnection(Connection):
         self._send(Step(message, is_automatic=True))
         later = self.requests.sent[-1]
         seconds = self.wait_seconds(later.method, in_full=in_full)
-        return self.wait_until(lambda: later.is_done or refused.answer, seconds)
+        has_moved_on = self.wait_until(lambda: later.is_done or refused.answer, seconds)
+        # The two answers may have changed places.
+        self.wait_until(lambda: refused.answer, self.wait_seconds(later.method, in_full=False))
+        return has_moved_on
 
     def _await_change(self) -> None:
         changes, script = self.judge.changes, self.judge.script
