@@ -22,7 +22,8 @@ TOGETHER = (
     *("reused-token", "cancel-older-call", "resubscribe", "probe-between-batches"),
     *("level-set-again", "shared-filter", "delayed-retry", "relist-after-change"),
 )
-TO_SHRINK = ("resubscribe", "level-set-again", "shared-filter", "relist-after-change")
+#: None is a crash, which ends a connection before an invariant could see it.
+TO_SHRINK = ("delayed-retry", "level-set-again", "shared-filter", "relist-after-change")
 OPTIONS = {"calls": FAULTY_CALLS, "budget": math.inf, "fixed_pass": False}
 
 
@@ -74,9 +75,11 @@ def first_finding(fault, counted, method, **options):
 
     setattr(counted, method, lambda *a, **k: (calls.append(a[0]), original(*a, **k))[1])
     try:
-        verify(faulty(fault), **OPTIONS, seed=1, on_progress=on_progress, **options)
+        verify(faulty(fault), **OPTIONS, seed=1, orderings=300, on_progress=on_progress, **options)
     except Done:
         return client_messages(found[0]), calls
+    else:
+        raise SystemExit(f"{fault} was not found.")
     finally:
         setattr(counted, method, original)
 

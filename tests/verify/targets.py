@@ -34,7 +34,7 @@ ORDERING_FAULTS = {
     "probe-between-batches": {"batch-receive"},
     "refusal-then-call": {"hang"},
     "level-set-again": {"stdio-lines"},
-    "relisten": {"hang"},
+    "relisten": {"hang", "cancel-silence"},
     "shared-filter": {"listen-filter"},
     "delayed-retry": {"result-type"},
     "relist-after-change": {"cache-hints"},

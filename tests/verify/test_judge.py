@@ -248,6 +248,13 @@ def test_over_http_a_cancelled_post_may_be_answered():
     assert verdicts(*CANCELLED, 0.1, error(1, 0), is_http=True) == {"advice cancel-stop"}
 
 
+@pytest.mark.parametrize(("is_http", "mistakes"), [(False, 0), (True, 1)])
+def test_over_http_a_cancel_that_may_have_overtaken_its_call_frees_no_token(is_http, mistakes):
+    first, second = (ask(id, "tools/call", **SLEEP, _meta={"progressToken": "t"}) for id in (1, 3))
+    events = first, tell("cancelled", requestId=1), ask(2, "ping"), result(2), second
+    assert len(judge_after(*OPENING, *events, is_http=is_http).mistakes) == mistakes
+
+
 @pytest.mark.parametrize(("echoed", "owed"), [("7", ["1"]), ("seven", [])])
 def test_an_answer_counts_for_a_lookalike_id_only_if_the_server_may_change_types(echoed, owed):
     calls = [ask(1, "tools/call", **SLEEP), ask("1", "tools/call", **SLEEP)]

@@ -39,9 +39,7 @@ def may_be_race(
 
 
 def _answer_crossed_cancel(about: SentRequest | None, situation: Situation) -> bool:
-    if about is None or about.in_batch or (situation.is_http and not about.was_overtaken):
-        return True
-    return about.cancel_read_at is None
+    return about is None or about.in_batch or about.cancel_read_at is None
 
 
 def _notification_crossed_cancel(about: SentRequest | None, situation: Situation) -> bool:

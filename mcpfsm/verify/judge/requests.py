@@ -73,6 +73,7 @@ class SentRequest:
 
 @define(eq=False)
 class Requests:
+    is_http: bool = False
     sent: list[SentRequest] = Factory(list)
     by_id: dict[RequestId, list[SentRequest]] = Factory(dict)
     #: Those with no answer yet, cancelled ones included.
@@ -193,7 +194,8 @@ class Requests:
             if other.cancel_step is None:
                 other.was_overtaken |= other.step < request.step
             elif other.cancel_step < request.step and other.cancel_read_at is None:
-                other.cancel_read_at = now
+                # Over HTTP a cancel can arrive before its request, and then it cancels nothing.
+                other.cancel_read_at = now if other.was_overtaken or not self.is_http else None
 
     def note_question(self, question: Json) -> None:
         self.questions.append(question)

@@ -66,7 +66,7 @@ class ServerJudge(Judge):
     def __init__(self, profile: Profile, *, is_http: bool) -> None:
         super().__init__(SERVER, is_http=is_http)
         self._profile = profile
-        self.requests, self.tasks = Requests(), Tasks(profile)
+        self.requests, self.tasks = Requests(is_http), Tasks(profile)
         self.changes = Changes(self.requests)
         #: The last answer to `initialize` that was a result.
         self.agreement: Json | None = None
@@ -282,7 +282,10 @@ class ServerJudge(Judge):
         awaited = self.requests.awaited if "error" in response else []
         if long := [request for request in awaited if self.script[request.step].padding]:
             for request in long:  # Any of them may have been too long to be read.
-                request.is_owed, request.seems_refused = False, not self.is_http
+                request.is_owed, request.seems_refused = (
+                    False,
+                    self._is_only_suspect(request, unread),
+                )
             return []
         for request in awaited:
             if request.in_batch:
@@ -306,11 +309,14 @@ class ServerJudge(Judge):
 
     def _seems_to_refuse_batch(self, request: SentRequest, unread: range) -> bool:
         """Whether an error with no id is most likely for this request's batch as a whole."""
-        others = (self.script[index] for index in unread if index != request.step)
-        is_alone = all(step.is_plain or step.method == INITIALIZED for step in others)
         is_all_requests = all("id" in each for each in self.script[request.step].members)
         is_quick = not any(each.duration for each in self.requests.awaited)
-        return is_all_requests and is_quick and not self.is_http and is_alone
+        return is_all_requests and is_quick and self._is_only_suspect(request, unread)
+
+    def _is_only_suspect(self, request: SentRequest, unread: range) -> bool:
+        """Whether no other step that may be unread could have earned an error with no id."""
+        others = (self.script[index] for index in unread if index != request.step)
+        return not self.is_http and all(s.is_plain or s.method == INITIALIZED for s in others)
 
     def _excuse_awaited(self) -> None:
         """A stray answer may be meant for any of them, and one fault is not to count twice."""
@@ -368,8 +374,7 @@ class ServerJudge(Judge):
             self.record_outcome(
                 Outcome(CANCEL_STOP, cause, self.is_http), request, rests_on_timing=True
             )
-        # Over HTTP, a cancel that overtook its call names an unknown request.
-        elif answers.cancel_ignored(request, now) and (request.was_overtaken or not self.is_http):
+        elif answers.cancel_ignored(request, now):
             cause = (
                 f"Ignored the cancel of the call {quote(request.id)}, "
                 "though it cancels the same call under another id."

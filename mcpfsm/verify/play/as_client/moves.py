@@ -171,7 +171,8 @@ class ClientMoves(Machine):
         player, manner = self._player, self._player.manner
         batch = [player.with_manner().build_request(*request) for request in requests]
         if with_notification or not batch:
-            running = player.requests.running
+            # A batch belongs to the session, so it cannot cancel a request of 2026-07-28.
+            running = [each for each in player.requests.running if not each.is_modern]
             cancel = running and notification(CANCELLED, {"requestId": running[-1].id})
             batch.insert(len(batch) // 2, cancel or notification(UNKNOWN_NOTIFICATION))
         player.manner = manner
