@@ -4,9 +4,11 @@ import argparse
 import compileall
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
+from typing import TypeVar
 
 import mcpfsm
 
@@ -14,7 +16,8 @@ from .stdio import official_servers
 from .traffic import MCPFSM, Process, http_rate, http_server, open_sessions
 
 _PEERS = Path(__file__).parent / "peers"
-_SESSIONS = 4000
+_SESSIONS, _CONNECTIONS, _WARM_UP_SECONDS = 4000, 32, 2
+T = TypeVar("T")
 
 
 def start_up_ms(command: Sequence[str]) -> float:
@@ -34,24 +37,34 @@ def session_bytes(command: Sequence[str]) -> float:
 
 def compare(
     title: str,
-    measure: Callable[[Sequence[str]], float],
-    servers: dict[str, list[str]],
+    measure: Callable[[T], float],
+    servers: Mapping[str, T],
     rounds: int,
     *,
     less_is_better: bool = False,
 ) -> None:
-    samples = [[measure(command) for command in servers.values()] for _ in range(rounds)]
-    ours, *peers = (median(column) for column in zip(*samples, strict=True))
-    print(f"{title}\n  {'mcpfsm':<16}{ours:>9,.0f}")
-    for name, theirs in zip(list(servers)[1:], peers, strict=True):
-        ratio = theirs / ours if less_is_better else ours / theirs
-        print(f"  {name:<16}{theirs:>9,.0f}   mcpfsm does {ratio:.2f} times as well", flush=True)
+    """Ratios are taken within each round, so that a change in the machine's speed cancels out."""
+    samples = [[measure(server) for server in servers.values()] for _ in range(rounds)]
+    print(title)
+    for number, name in enumerate(servers):
+        ratio = median(each[0] / each[number] for each in samples) ** (-1 if less_is_better else 1)
+        remark = f"   mcpfsm does {ratio:.2f} times as well" if number else ""
+        print(f"  {name:<16}{median(each[number] for each in samples):>9,.0f}{remark}", flush=True)
+
+
+def compare_http(servers: Mapping[str, Sequence[str]], rounds: int, seconds: float) -> None:
+    with ExitStack() as stack:
+        ports = {name: stack.enter_context(http_server(each))[1] for name, each in servers.items()}
+        for port in ports.values():
+            http_rate(port, _CONNECTIONS, _WARM_UP_SECONDS)
+        title = f"HTTP, {_CONNECTIONS} connections, calls/s"
+        compare(title, lambda port: http_rate(port, _CONNECTIONS, seconds), ports, rounds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--seconds", type=float, default=0.5)
     options = parser.parse_args()
     rounds, seconds = options.rounds, options.seconds
     compileall.compile_dir(Path(mcpfsm.__file__).parent, quiet=1)  # As pip has done for the peer.
@@ -60,9 +73,7 @@ def main() -> None:
     http = {"mcpfsm": [*MCPFSM, "--http"], "mcp 2.x": sdk}
     compare("start to initialize result, ms", start_up_ms, stdio, 2 * rounds, less_is_better=True)
     with_limit = http | {"bare ASGI echo": [sys.executable, str(_PEERS / "bare_asgi.py")]}
-    compare(
-        "HTTP, 32 connections, calls/s", lambda c: http_rate(c, 32, seconds), with_limit, rounds
-    )
+    compare_http(with_limit, 5 * rounds, seconds)
     compare("idle HTTP session, bytes", session_bytes, http, min(rounds, 3), less_is_better=True)
 
 

@@ -5,7 +5,6 @@ one in flight on each connection. Memory is the proxy's own process, without its
 """
 
 import argparse
-import selectors
 import shlex
 import socket
 import sys
@@ -16,11 +15,22 @@ from itertools import count
 from pathlib import Path
 from statistics import median
 
-from .traffic import ECHO, INITIALIZE, INITIALIZED, Process, expect, header, line, post, read_reply
+from .traffic import (
+    ECHO,
+    INITIALIZE,
+    INITIALIZED,
+    Process,
+    echo_rate,
+    expect,
+    header,
+    line,
+    post,
+    read_reply,
+)
 
 _PEERS = Path(__file__).absolute().parent / "peers"
 _SERVER = [sys.executable, str(_PEERS / "echo_server.py")]
-_CONNECTIONS = 4
+_CONNECTIONS, _WARM_UP_SECONDS = 4, 4
 #: Ids and so bodies are all of one length, which lets one request serve as a template.
 _FIRST_ID = 100_000_000
 
@@ -61,20 +71,8 @@ class Subject:
         self._template = call.replace(b'"id": %d' % _FIRST_ID, b'"id": %d')
 
     def rate(self, seconds: float) -> float:
-        with ExitStack() as stack, selectors.DefaultSelector() as selector:
-            for _ in range(_CONNECTIONS):
-                connection = stack.enter_context(self._connect())
-                selector.register(connection, selectors.EVENT_READ, connection)
-                connection.sendall(self._template % next(self._ids))
-            answered, start = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < seconds:
-                for key, _events in selector.select(1):
-                    expect(b'"hello"' in read_reply(key.data), "an answer was not the echo")
-                    key.data.sendall(self._template % next(self._ids))
-                    answered += 1
-            for key in selector.get_map().values():
-                read_reply(key.data)
-        return answered / elapsed
+        calls = (self._template % each for each in self._ids)
+        return echo_rate(self._port, _CONNECTIONS, seconds, calls)
 
     def _connect(self) -> socket.socket:
         for _ in range(600):
@@ -95,14 +93,14 @@ def running(folder: Path, name: str) -> Iterator[Subject]:
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where `make bench-proxy` installs the others")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--seconds", type=float, default=0.5)
     options = parser.parse_args(arguments)
     with ExitStack() as stack:
         names = commands(options.folder, 0)
         subjects = {name: stack.enter_context(running(options.folder, name)) for name in names}
         for subject in subjects.values():
-            subject.rate(2 * options.seconds)  # For Node's compiler to warm up.
+            subject.rate(_WARM_UP_SECONDS)  # For Node's compiler to warm up.
         rounds = [
             [subject.rate(options.seconds) for subject in subjects.values()]
             for _ in range(options.rounds)
@@ -110,7 +108,8 @@ def main(arguments: Sequence[str]) -> None:
         rates = [median(column) for column in zip(*rounds, strict=True)]
         print("| Proxy | Calls a second | `mcpfsm proxy` does | Memory, MiB |\n|---|---|---|---|")
         for number, (name, subject) in enumerate(subjects.items()):
-            ratio = f"{rates[0] / rates[number]:.1f} times that" if number else ""
+            times = median(each[0] / each[number] for each in rounds)
+            ratio = f"{times:.2f} times that" if number else ""
             mebibytes = subject.process.resident_bytes() / 2**20
             print(f"| {name} | {rates[number]:,.0f} | {ratio} | {mebibytes:.0f} |")
 

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import repeat
 from typing import Any
 
 MCPFSM = [sys.executable, "-m", "mcpfsm", "serve"]
@@ -119,22 +120,26 @@ def open_sessions(port: int, count: int) -> list[str]:
     return sessions
 
 
-def http_rate(command: Sequence[str], connections: int, seconds: float) -> float:
+def http_rate(port: int, connections: int, seconds: float) -> float:
     """2026-07-28 echo calls a second, with one in flight on each connection."""
     headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "echo"}
-    with http_server(command) as (_, port), selectors.DefaultSelector() as selector:
-        call = post(port, line("tools/call", 1, **ECHO, _meta=MODERN_META), headers)
-        sockets = [socket.create_connection(("127.0.0.1", port)) for _ in range(connections)]
-        for connection in sockets:
+    call = post(port, line("tools/call", 1, **ECHO, _meta=MODERN_META), headers)
+    return echo_rate(port, connections, seconds, repeat(call))
+
+
+def echo_rate(port: int, connections: int, seconds: float, calls: Iterator[bytes]) -> float:
+    """None is left in flight, so the server is idle until its next turn."""
+    with ExitStack() as stack, selectors.DefaultSelector() as selector:
+        for _ in range(connections):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
             selector.register(connection, selectors.EVENT_READ, connection)
-            connection.sendall(call)
-        for duration in (seconds / 2, seconds):
-            answered, start = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < duration:
-                for key, _events in selector.select(1):
-                    expect(b'"hello"' in read_reply(key.data), "an answer was not the echo")
-                    key.data.sendall(call)
-                    answered += 1
-        for connection in sockets:
-            connection.close()
+            connection.sendall(next(calls))
+        answered, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds:
+            for key, _events in selector.select(1):
+                expect(b'"hello"' in read_reply(key.data), "an answer was not the echo")
+                key.data.sendall(next(calls))
+                answered += 1
+        for key in selector.get_map().values():
+            read_reply(key.data)
     return answered / elapsed
