@@ -1,4 +1,4 @@
-"""The long runs: each fault in its budget, as one or two findings, and no false alarm.
+"""The long runs: each fault in its budget, as at most two findings above advice, and no false alarm.
 
 python -m tests.verify.acceptance [--seed N] [faults] [clean] [FAULT ...]
 """
@@ -26,7 +26,8 @@ def finds(fault, seed):
     )
     is_found = any(finding.rule in rules for finding in report.findings)
     is_in_time = report.seconds <= 1.25 * FAULT_BUDGET
-    return announce(fault, report, is_found and is_in_time and len(report.findings) <= 2)
+    is_brief = len(targets.above_advice(report)) <= 2
+    return announce(fault, report, is_found and is_in_time and is_brief)
 
 
 def stays_quiet(name, seed):

@@ -19,7 +19,10 @@ CLEAN = ((STDIO,), (HTTP,), (STDIO, "modern"), (HTTP, "modern"))
 
 def finds(target, words, budget, seed):
     report = verify_client(faulty(target, *words.split()), budget=budget, seed=seed)
-    is_found = FAULTS[target, words][0] in {each.rule for each in above_advice(report)}
+    rule = FAULTS[target, words][0]
+    # A client that is stuck also leaves a ping unanswered, and the search may see that first.
+    rules = {rule, "client-replies"} if rule == "client-hangs" else {rule}
+    is_found = any(each.rule in rules for each in above_advice(report))
     return announce(f"{target} {words}", report, is_found and len(above_advice(report)) <= 2)
 
 

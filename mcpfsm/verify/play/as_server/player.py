@@ -59,8 +59,8 @@ FEWER_CAPABILITIES: tuple[Json, ...] = (
     {name: {} for name in CAPABILITIES},
     {name: value for name, value in CAPABILITIES.items() if name != "tools"},
 )
-#: JSON inside, so that a client which parses it and writes it again is found out.
-_REQUEST_STATE = '{"b": 1,  "a": "é"} '
+#: JSON inside and a space after, so that a client which rewrites or trims it is found out.
+_REQUEST_STATE = '{"round": %d,  "a": "é"} '
 #: More than the 64 KiB of a pipe, and of a line in asyncio.
 LARGE = 200_000
 
@@ -225,5 +225,5 @@ class ServerPlayer:
         result: Json = {"resultType": "input_required"}
         result |= {"inputRequests": asked} if asked else {}
         if has_state or not asked:
-            result["requestState"] = _REQUEST_STATE + str(request.nth)
+            result["requestState"] = _REQUEST_STATE % request.nth
         self.send(response(request, result), **{OBSTACLE: "input is required"})
