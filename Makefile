@@ -4,9 +4,9 @@ BIN := $(VENV)/bin
 BASE_INSTALLED := $(VENV)/base-installed
 INSTALLED := $(VENV)/installed
 
-.PHONY: test-install test-lowest test-newest test-wine
-.PHONY: verify-search verify-faults verify-sdks
-.PHONY: conformance demo test lint format diagrams prove mutants bench soak fuzz clean
+.PHONY: demo test lint format diagrams prove mutants conformance bench bench-proxy soak fuzz clean
+.PHONY: test-slow test-install test-lowest test-newest test-wine test-proxy
+.PHONY: verify-faults verify-sdks verify-client-faults verify-client-sdks verify-proxy
 
 demo: $(BASE_INSTALLED)
 	@$(BIN)/python examples/walkthrough.py
@@ -54,10 +54,9 @@ test-newest: $(INSTALLED) $(NEWEST_PYTHON)
 .tools/python-%/bin/python:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/python-$* --channel conda-forge python=$*
 
-# Needs redis-server. Workers are killed while they run tasks, and verify finds faults in tasks.
-.PHONY: test-tasks
-test-tasks: $(INSTALLED)
-	$(BIN)/python -m pytest -m slow tests/*/test_tasks.py
+# The tests that wait, kill workers or start hundreds of processes. Needs redis-server.
+test-slow: $(INSTALLED)
+	$(BIN)/python -m pytest -m slow --ignore tests/core --ignore tests/models
 
 # The tests that fit, on a Windows build of Python. Needs Wine and micromamba.
 test-wine: $(INSTALLED)
@@ -103,7 +102,6 @@ bench: $(INSTALLED)
 	if command -v npm >/dev/null; then $(MAKE) bench-proxy; fi
 
 # Needs Node.
-.PHONY: bench-proxy test-proxy verify-proxy
 PROXIES := .tools/proxies
 bench-proxy: $(INSTALLED) $(PROXIES)/node_modules $(PROXIES)/python
 	$(BIN)/python -m benchmarks.proxy $(PROXIES)
@@ -115,10 +113,6 @@ $(PROXIES)/node_modules:
 $(PROXIES)/python:
 	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet mcp-proxy==0.13.0
 
-.PHONY: network
-network: $(INSTALLED)
-	$(BIN)/python -m pytest -m slow tests/http/test_redis*.py tests/http/test_client.py
-
 soak: $(INSTALLED)
 	$(BIN)/python -m benchmarks.soak
 
@@ -129,10 +123,6 @@ fuzz: $(INSTALLED)
 	for target in framing dispatchers snapshots logs; do \
 	  $(BIN)/python -m benchmarks.fuzz $$target -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
 	    -verbosity=0 -print_final_stats=1 -artifact_prefix=.tools/fuzz/ || exit 1; done
-
-# The verifier's tests that start hundreds of processes.
-verify-search: $(INSTALLED)
-	$(BIN)/python -m pytest -m slow tests/verify/test_search.py tests/verify/test_http.py
 
 # Every fault of tests/verify/faulty_server.py in its budget, and no false alarm in 20 seeds.
 verify-faults: $(INSTALLED)
@@ -151,10 +141,8 @@ verify-proxy: $(INSTALLED) $(PEERS)/py1 $(PEERS)/fastmcp $(PEERS)/node_modules
 test-proxy: $(INSTALLED) $(PEERS)/node_modules
 	$(BIN)/python -m tests.proxy.acceptance $(PEERS) conformance clients
 
-# The same two for verify-client. Without RECORD, the second only replays and confirms.
-.PHONY: verify-client-faults verify-client-sdks
+# As verify-faults and verify-sdks, for clients. Without RECORD, the second only replays and confirms.
 verify-client-faults: $(INSTALLED)
-	$(BIN)/python -m pytest -m slow tests/verify/test_client.py
 	$(BIN)/python -m tests.verify.client_acceptance
 
 verify-client-sdks: $(INSTALLED) $(PEERS)/py1 $(PEERS)/clients
