@@ -28,7 +28,8 @@ break, follow them.
   the specification leaves open is reported as `advice`, whatever the rule's level.
 - **Received** is what a dispatcher does with a peer's message that breaks the rule. A refused
   request gets the error code shown, and anything else that is refused is dropped. No dispatcher
-  sends a message that breaks any rule.
+  sends a message that breaks a rule, except that a relay, or a server with `tasks/*` handlers of
+  its own, is not held to the rules of tasks.
 - **Can cross** marks a rule of the form "not after receiving X". Only the sender knows whether it
   had received X, so a receiver reports nothing, and an observer reports `advice` at most.
 """

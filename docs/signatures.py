@@ -28,6 +28,7 @@ _INTRODUCTION = """\
 Every public function and class, as it is declared. [The API](api.md) says what each is for.
 `Json` is `dict[str, Any]`, `RequestId` is `int | str`, and a default shown as `...` is an empty or
 stock value. A class with no parameters shown is one that mcpfsm makes and hands to you.
+Constants, plain attributes, `vocabulary` and `strategies` are described only in the API.
 """
 _WIDTH = 100
 _MADE_BY_MCPFSM = {"Call", "Message", "Peer", "RemoteTask", "Request", "Session", "Task"}
@@ -90,7 +91,8 @@ def _function(node: Any) -> list[str]:
     if any(ast.unparse(each).endswith("property") for each in node.decorator_list):
         return [f"{node.name}: {returns}"]
     keyword = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
-    return _call(f"{keyword} {node.name}", _parameters(node), f" -> {returns}")
+    lines = _call(f"{keyword} {node.name}", _parameters(node), f" -> {returns}")
+    return [*(f"@{ast.unparse(each)}" for each in node.decorator_list), *lines]
 
 
 def _fields(cls: type, declared: dict[str, Any]) -> list[str]:
