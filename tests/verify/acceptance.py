@@ -1,4 +1,4 @@
-"""The long runs: each fault in its budget, as at most two findings above advice, and no false alarm.
+"""The long runs: each fault is found in its budget with few findings, and no false alarm.
 
 python -m tests.verify.acceptance [--seed N] [faults] [clean] [FAULT ...]
 """
