@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from ..core.table import RULES
-from ..core.wire import printable
+from ..core.wire import counted, printable
 from ..http.rules import HTTP_RULES
 from ..trace import Report, check
 from ..trace.formats import FORMATS
@@ -60,8 +60,8 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps({**_as_json(reports), "skipped": skipped, "errors": errors}, indent=2))
     elif reports and len(reports) + len(skipped) > 1:
-        passed_over = f"; skipped {_counted(len(skipped), 'file')} with nothing of MCP"
-        total = f"{_counted(len(reports), 'file')}: {_totals(reports.values())}"
+        passed_over = f"; skipped {counted(len(skipped), 'file')} with nothing of MCP"
+        total = f"{counted(len(reports), 'file')}: {_totals(reports.values())}"
         print(f"in all, {total}{passed_over if skipped else ''}")
     levels = [f.violation.level for report in reports.values() for f in report.findings]
     return COULD_NOT_RUN if errors else exit_status(levels, options.fail_on)
@@ -130,12 +130,8 @@ def _print_report(path: str, report: Report) -> None:
 
 
 def _totals(reports: Collection[Report]) -> str:
-    findings = _counted(sum(len(report.findings) for report in reports), "finding")
-    messages = _counted(sum(report.messages for report in reports), "message")
-    connections = _counted(sum(report.connections for report in reports), "connection")
+    findings = counted(sum(len(report.findings) for report in reports), "finding")
+    messages = counted(sum(report.messages for report in reports), "message")
+    connections = counted(sum(report.connections for report in reports), "connection")
     failed = sum(each.count for report in reports for each in report.outcomes if each.failure)
     return f"{findings} in {messages} over {connections}" + (f", {failed} failed" if failed else "")
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

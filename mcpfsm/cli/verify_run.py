@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.violation import Level
-from ..core.wire import printable
+from ..core.wire import counted, printable
 from ..diagram import GraphvizError, render
 from ..system import join_command, stop_signals
 from .common import CLEAN, FOUND, UsageError, check_rule_ids, complain
@@ -130,7 +130,8 @@ def _print(
     if len(failing) < len(report.findings) and not options.verbose:
         print("(--verbose shows these in full)\n")
     if options.replay:
-        print(f"Replayed {printable(options.replay)} over {report.connections} connections.")
+        connections = counted(report.connections, "connection")
+        print(f"Replayed {printable(options.replay)} over {connections}.")
     print(report.tally() if options.replay else report.summary(verbose=options.verbose))
 
 
@@ -197,8 +198,8 @@ class _Progress:
         self.report = report
         found = ", ".join(dict.fromkeys(finding.rule for finding in report.findings)) or "nothing"
         line = (
-            f"{report.seconds:.0f} s: {report.connections} connections, "
-            f"{report.messages} messages, found {found}"
+            f"{report.seconds:.0f} s: {counted(report.connections, 'connection')}, "
+            f"{counted(report.messages, 'message')}, found {found}"
         )
         if not report.connections:
             line = f"{report.seconds:.0f} s: on the first connection"

@@ -106,6 +106,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def decode(data: bytes, limits: Limits) -> Any:
     """The JSON value in one whole message, or a `Malformed`."""
     if len(data) > limits.message_bytes:

@@ -67,7 +67,7 @@ def in_flight_limit(conn: Connection, message: Message) -> Fault | None:
         return None
     limits = conn.role.limits
     if conn.ledgers[message.sender].count >= limits.in_flight:
-        return Fault(f"{limits.in_flight} requests are in flight already.")
+        return Fault(f"The limit of requests in flight, {limits.in_flight}, is reached.")
     if (
         message.method in _SUBSCRIBING
         and _subscriptions_after(conn, message) > limits.subscriptions

@@ -10,7 +10,7 @@ from attrs import Factory, define, field
 from ...core.table import EDGES
 from ...core.violation import Level
 from ...core.vocabulary import SERVER, Json, Side
-from ...core.wire import printable
+from ...core.wire import counted, printable
 from ..judge.reactions import Input, Reaction
 from .diagram import behaviour_diagram
 from .finding import Finding
@@ -91,7 +91,7 @@ class Report:
         lines = [
             f"{name} speaks {versions}." if self.versions else f"{name} was seen in no revision.",
             f"Judged {len(self.judged)} of {len(self.judged) + len(self.not_judged)} rules: "
-            f"{self.messages} messages over {self.connections} connections "
+            f"{counted(self.messages, 'message')} over {counted(self.connections, 'connection')} "
             f"in {self.seconds:.0f} s{seed}.",
             *[f"Met {self.edges} of {len(EDGES)} edges and {self.pairs} pairs of moves."] * verbose,
             *self._not_judged(verbose),
