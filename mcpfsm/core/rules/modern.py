@@ -296,7 +296,9 @@ def mrtr_declared(conn: Connection, message: Message) -> Fault | None:
     must=_ONLY,
 )
 def log_opt_in(conn: Connection, message: Message) -> Fault | None:
-    """A server logs only for a request in flight that asked for it."""
+    """A server logs only for a request in flight that asked for it, and never on a listen."""
+    if META_SUBSCRIPTION in message.meta:
+        return Fault("Logged on the stream of a listen.")
     request, level, ledger = message.request, message.body.get("level"), conn.ledgers[CLIENT]
     if request and not request.ending and reaches(level, request.message.meta.get(META_LOG_LEVEL)):
         return None
