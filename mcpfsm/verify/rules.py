@@ -129,12 +129,27 @@ CHANGE_NOTIFIED = Probe(
     section="server/tools#list-changed-notification",
     timed=True,
 )
+LIST_CHANGED = Probe(
+    "list-changed",
+    summary="A server that declares listChanged tells a session when that list changes.",
+    fix="Send the notification after each change, or after the last of several.",
+    levels=levels(should=HANDSHAKE_VERSIONS),
+    section="server/tools#list-changed-notification",
+    timed=True,
+)
+LATEST_VERSION = Probe(
+    "latest-version",
+    summary="A server that lacks the offered version answers with the latest that it supports.",
+    fix="Answer with the latest supported version, or newer clients get an older one than need be.",
+    levels=levels(should=HANDSHAKE_VERSIONS),
+    section="basic/lifecycle#version-negotiation",
+)
 
 #: The probes by which a server is judged.
 SERVER_PROBES: tuple[Rule, ...] = (
     *(CRASH, HANG, EXIT_ON_EOF, CHILDREN_EXIT, BATCH_RECEIVE, BATCH_REPLY),
     *(RESULT_MATCHES, METHOD_NOT_SERVED, PAGINATION, STATELESS, EARLY_SERVICE),
-    *(LONG_MESSAGE, CHANGE_NOTIFIED),
+    *(LONG_MESSAGE, CHANGE_NOTIFIED, LIST_CHANGED, LATEST_VERSION),
 )
 
 _ERROR_HANDLING = "basic/lifecycle#error-handling"

@@ -4,7 +4,7 @@ import json
 from enum import IntEnum, StrEnum
 from typing import Any, TypeAlias
 
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 
 from ..core.vocabulary import Json, Side, member
 from ..trace.record import Record, TraceError
@@ -66,6 +66,8 @@ class Step:
     padding: int = 0
     #: The peer's own requests get no reply until this request has been answered.
     withholds_replies: bool = False
+    #: The peer's output is left unread for a moment after this is sent.
+    delays_reading: bool = field(default=False, kw_only=True)
     #: Whatever else a role needs in order to take the step again. It is saved with the trace.
     extra: Json = Factory(dict)
     #: The connection took it by itself, and will do so again, so a script can do without it.
@@ -87,7 +89,7 @@ class Step:
     @property
     def is_plain(self) -> bool:
         """Whether it is a request for nothing in particular, written in the usual way."""
-        is_usual = not (self.split or self.padding or self.header_mistake)
+        is_usual = not (self.split or self.padding or self.header_mistake or self.delays_reading)
         return self.method in PLAIN_REQUESTS and is_usual and self.layout is Layout.COMPACT
 
     def to_bytes(self) -> bytes:
@@ -121,6 +123,7 @@ class Step:
             "layout": self.layout is not Layout.COMPACT and self.layout.value,
             "padding": self.padding,
             "withholds_replies": self.withholds_replies,
+            "delays_reading": self.delays_reading,
             "extra": self.extra,
         }
         return {key: value for key, value in hints.items() if value}
@@ -154,6 +157,7 @@ def _step_in(stored: Json, message: object) -> Step:
             min(int(stored.get("padding", 0)), _MOST_PADDING),
             stored.get("withholds_replies") is True,
             member(stored, "extra"),
+            delays_reading=stored.get("delays_reading") is True,
         )
     except (KeyError, ValueError, TypeError, OverflowError):
         raise TraceError("a record is to be sent in a way that this release lacks") from None

@@ -55,6 +55,10 @@ FAULTS = {
     "refuses-batch": ("depth", "agrees to 2025-03-26, and answers a batch with one error"),
     "cancel-drops-batch": ("depth", "answers nothing in a batch once one member is cancelled"),
     "answers-idle-cancel": ("depth", "answers a cancel of no running request, under its id"),
+    "counters-with-oldest": ("depth", "answers an unknown version with its oldest"),
+    "logs-on-listen": ("depth", "sends a call's log on an open listen"),
+    "throttles-changes": ("depth", "gains a tool at each touch, and announces one a second"),
+    "drops-when-full": ("depth", "drops the answer after one whose write had to wait"),
 }
 
 LEGACY = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]
@@ -152,6 +156,7 @@ class Server:
         self.trail = []
         self.cancelled_call = False
         self.cancelled_listen = self.backlog = None
+        self.next_announcement = self.write_seconds = 0
 
     def after(self, fault, *events):
         """Whether the fault is on and the events have happened in this order, adjacent or not."""
@@ -330,8 +335,12 @@ class Server:
         if "answers-twice" in self.faults and request.method == "tools/list":
             request.copies = 2
         send = write if request.batch is None else request.batch.append
+        if "drops-when-full" in self.faults and self.write_seconds > 0.1:
+            request.copies = 0
+        began = time.monotonic()
         for _ in range(request.copies):
             send({"jsonrpc": "2.0", "id": id} | outcome)
+        self.write_seconds = time.monotonic() - began
 
     def flush_batches(self):
         waiting = []
@@ -383,6 +392,8 @@ class Server:
                 require(params.get("cursor") is None, "Unknown cursor")
                 if method == "tools/list" and self.after("relist-after-change", method, "touch"):
                     cache = {}
+                if method == "tools/list" and "throttles-changes" in self.faults:
+                    return {"tools": [*TOOLS, tool(f"new{self.trail.count('touch')}")]} | cache
                 return LISTS[method] | cache
             case "prompts/get":
                 require(params.get("name") == "greet", "Unknown prompt")
@@ -423,6 +434,8 @@ class Server:
             raise Refusal(-32600, "Already initialized")
         require(isinstance(version := params.get("protocolVersion"), str), "No protocolVersion")
         self.version = version if version in LEGACY else LEGACY[-1]
+        if "counters-with-oldest" in self.faults and version not in LEGACY:
+            self.version = LEGACY[0]
         if "no-echo" in self.faults and version == LEGACY[-1]:
             self.version = LEGACY[-2]
         self.client = as_object(params.get("capabilities"))
@@ -457,7 +470,9 @@ class Server:
             print(f"INFO calling {name}", flush=True)
         level = request.meta.get(IO + "logLevel") if request.modern else self.level
         if level in ("debug", "info"):
-            notify("message", level="info", data=f"calling {name}")
+            listens = self.listens() if "logs-on-listen" in self.faults else []
+            tag = {"_meta": {IO + "subscriptionId": listens[0].id}} if listens else {}
+            notify("message", level="info", data=f"calling {name}", **tag)
         return getattr(self, name)(request, arguments)
 
     def echo(self, request, arguments):
@@ -501,8 +516,10 @@ class Server:
     def touch(self, request, arguments):
         self.trail.append("touch")
         if self.ready:
-            if not self.after("unsubscribe-mutes", ("unsubscribed", URI)):
+            is_throttled = "throttles-changes" in self.faults and self.now < self.next_announcement
+            if not (is_throttled or self.after("unsubscribe-mutes", ("unsubscribed", URI))):
                 notify("tools/list_changed")
+                self.next_announcement = self.now + 1
             if URI in self.subscribed:
                 notify("resources/updated", uri=URI)
         for listen in self.listens():

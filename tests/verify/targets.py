@@ -63,8 +63,13 @@ SEPARATE_FAULTS = {
     "refuses-batch": {"batch-receive"},
     "cancel-drops-batch": {"batch-receive"},
     "answers-idle-cancel": {"answer-once"},
+    "counters-with-oldest": {"latest-version"},
+    "logs-on-listen": {"log-opt-in"},
+    "throttles-changes": {"list-changed"},
 }
-FAULTS = PLAIN_FAULTS | ORDERING_FAULTS | DEPTH_FAULTS | SEPARATE_FAULTS
+#: This takes many messages to show, and then a full wait.
+SLOW_READER_FAULTS = {"drops-when-full": {"hang"}}
+FAULTS = PLAIN_FAULTS | ORDERING_FAULTS | DEPTH_FAULTS | SEPARATE_FAULTS | SLOW_READER_FAULTS
 
 
 def faulty(*faults):

@@ -318,3 +318,32 @@ def test_an_empty_array_for_a_batch_of_notifications_is_an_answer_to_them():
     assert [(e.rule.id, e.level) for e in judge.evidence.values()] == [
         ("notification-one-way", "must")
     ]
+
+
+def listing(id, *names, cursor=None, **page):
+    params = {"cursor": cursor} if cursor else {}
+    return [ask(id, "tools/list", **params), result(id, tools=[{"name": n} for n in names], **page)]
+
+
+LIST_CHANGED = tell("tools/list_changed", "server")
+
+
+@pytest.mark.parametrize(
+    ("events", "is_owed"),
+    [
+        ([*listing(1, "a"), *listing(2, "a", "b")], True),
+        ([LIST_CHANGED, *listing(1, "a"), *listing(2, "b")], True),
+        ([*listing(1, "a"), *listing(2, "a", nextCursor="c"), *listing(3, "b", cursor="c")], True),
+        ([*listing(1, "a", "b"), *listing(2, "b", "a")], False),
+        ([*listing(1, "a"), LIST_CHANGED, *listing(2, "b")], False),
+        ([*listing(1, "a"), *listing(2, "b"), LIST_CHANGED], False),
+        ([ask(1, "tools/list"), LIST_CHANGED, listing(1, "a")[1], *listing(2, "b")], False),
+        ([*listing(1, "a", "b"), *listing(2, "a", nextCursor="c")], False),
+        ([*listing(1, "a", "b"), *listing(2, "b", cursor="c")], False),
+    ],
+)
+def test_a_list_that_changes_owes_a_notification_if_that_was_declared(events, is_owed):
+    declared = AGREED | {"capabilities": {"tools": {"listChanged": True}}}
+    opening = [OPENING[0], result(0, **declared, serverInfo={}), OPENING[2]]
+    assert bool(judge_after(*opening, *events).lists.unannounced) == is_owed
+    assert not judge_after(*OPENING, *events).lists.unannounced

@@ -60,12 +60,20 @@ def test_the_fixed_pass_varies_size_framing_and_what_is_switched_on():
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", SEPARATE_FAULTS)
 def test_the_fixed_pass_reports_a_fault_once(fault):
-    is_timed = fault == "cancel-drops-batch"
+    is_timed = fault in ("cancel-drops-batch", "throttles-changes")
     report = search(faulty(fault), 0, calls=QUICK_CALLS, timeout=3 if is_timed else 60)
     [finding] = [each for each in report.findings if each.rule != "unanswered"]
     assert {finding.rule} == SEPARATE_FAULTS[fault]
     assert (finding.level == "advice") == (finding.rule == "long-message")
     assert client_messages(finding) <= 9
+
+
+@pytest.mark.slow
+def test_an_answer_that_only_a_slow_reader_loses():
+    [finding] = above_advice(search(faulty("drops-when-full"), 0, timeout=1))
+    assert finding.rule == "hang"
+    assert any(record.get("delays_reading") for record in finding.trace)
+    assert "hang" in sizes(replay(faulty("drops-when-full"), finding.trace, timeout=1))
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from ...core.vocabulary import (
 from ...core.wire import quote
 from ...trace.rules import PING_REPLY
 from ..messages import DISCOVER, FUTURE_VERSION, UNKNOWN_CURSOR, UNKNOWN_METHOD, meta_of
-from ..rules import METHOD_NOT_SERVED, PAGINATION, RESULT_MATCHES, STATELESS
+from ..rules import LATEST_VERSION, METHOD_NOT_SERVED, PAGINATION, RESULT_MATCHES, STATELESS
 from .base import Outcome
 from .profile import Profile, request_key
 from .requests import Requests, SentRequest
@@ -61,6 +61,7 @@ def judge_answer(
         yield _judge_ping(request, code, mixed_eras)
     elif request.method == "initialize" and code is None:
         yield _judge_version(request, profile)
+        yield from _judge_counter_offer(request, profile)
     elif request.method == UNKNOWN_METHOD and not mixed_eras:
         cause = f"{reaction_words(code)} a request for a method that does not exist."
         yield Outcome(METHOD_NOT_SERVED, None if code == METHOD_NOT_FOUND else cause)
@@ -98,6 +99,14 @@ def _judge_version(request: SentRequest, profile: Profile) -> Outcome:
     elif offered != agreed and isinstance(offered, str) and offered in profile.claimed_versions:
         cause = f"Answered {quote(agreed)} to an offer of {quote(offered)}, which it supports."
     return Outcome(VERSION_ANSWER, cause)
+
+
+def _judge_counter_offer(request: SentRequest, profile: Profile) -> Iterator[Outcome]:
+    offered, agreed = request.params.get("protocolVersion"), request.result.get("protocolVersion")
+    spoken = profile.handshake_versions
+    if offered != agreed and offered not in spoken and agreed in spoken:
+        cause = f"Countered with {quote(agreed)}, though it supports {quote(spoken[-1])}."
+        yield Outcome(LATEST_VERSION, None if agreed == spoken[-1] else cause)
 
 
 def _judge_page(request: SentRequest, requests: Requests, code: object) -> Iterator[Outcome]:

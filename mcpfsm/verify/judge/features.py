@@ -25,6 +25,7 @@ def features_of(step: Step) -> Features:
         "split": step.split,
         "padded": step.padding,
         "withholding": step.withholds_replies,
+        "read late": step.delays_reading,
         step.layout.value: step.layout is not Layout.COMPACT,
         str(step.header_mistake): step.header_mistake,
     }

@@ -47,6 +47,7 @@ from .base import Judge, Outcome
 from .behaviour import Behaviour, classify
 from .changes import Changes
 from .features import Features
+from .lists import Lists
 from .profile import Profile, request_key
 from .reactions import Input, Reaction
 from .requests import Requests, SentRequest
@@ -67,7 +68,7 @@ class ServerJudge(Judge):
         super().__init__(SERVER, is_http=is_http)
         self._profile = profile
         self.requests, self.tasks = Requests(is_http), Tasks(profile)
-        self.changes = Changes(self.requests)
+        self.changes, self.lists = Changes(self.requests), Lists()
         #: The last answer to `initialize` that was a result.
         self.agreement: Json | None = None
         self.input_ended = self.server_ended = False
@@ -134,6 +135,9 @@ class ServerJudge(Judge):
             self.requests.enter(request)
             self.tasks.note_request(request)
             self.changes.note_request(request)
+            # Over HTTP the notification needs a stream, which a server need not offer.
+            if is_legal and self.is_ready and not (request.is_modern or self.is_http):
+                self.lists.note_request(request, member(self.agreement or {}, "capabilities"))
         self.mistakes += [mistake for mistake in made if mistake not in mistakes.EXCUSE_NOTHING]
         edge = self.observer.edge
         if state and edge and mistakes.MAKE_IDS_AMBIGUOUS.isdisjoint(self.mistakes):
@@ -275,6 +279,7 @@ class ServerJudge(Judge):
                 listen.is_done = True
         else:
             self.changes.note_notification(message)
+            self.lists.note_notification(method)
 
     def _note_anonymous(self, response: Json, violations: list[Violation]) -> list[Violation]:
         """Work out what a response with no id is about, and return the violations that stand."""
@@ -326,6 +331,7 @@ class ServerJudge(Judge):
 
     def _note_answer(self, request: SentRequest, answer: Json, now: float) -> None:
         self.requests.note_answer(request, answer, now)
+        self.lists.note_answer(request)
         self.occasions.add(str(request.result.get("resultType")))
         self.occasions.update(self.tasks.note_answer(request, len(self.script)))
         self.judged.update((CRASH, HANG, *[LONG_MESSAGE] * bool(self.script[request.step].padding)))

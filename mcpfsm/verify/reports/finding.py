@@ -144,6 +144,7 @@ def _describe(record: Json, tested: Side) -> str:
         record.get("layout") and f"written {record['layout']}",
         record.get("padding") and f"padded by {record['padding']} bytes",
         record.get("withholds_replies") and "before any reply to its requests",
+        record.get("delays_reading") and "with a pause before its output is read",
         record.get(HEADER_MISTAKE_KEY),
         *(f"{key}: {value}" for key, value in record.get("extra", {}).items()),
         record.get("status") and f"HTTP {record['status']}",

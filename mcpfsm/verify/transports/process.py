@@ -8,7 +8,7 @@ from ..errors import Unreachable
 from .base import Ended
 from .stream import StreamTransport
 
-_BETWEEN_PIECES = 0.01
+_BETWEEN_PIECES, _UNREAD_SECONDS = 0.01, 0.2
 #: For each of the two stages of stopping a process: the end of its input, and then a signal.
 _EXIT_SECONDS = 0.25
 _STDERR_BYTES = 256 * 1024
@@ -48,6 +48,11 @@ class ProcessTransport(StreamTransport):
 
     def _pause(self) -> None:
         self._loop.run_until_complete(asyncio.sleep(_BETWEEN_PIECES))
+
+    def _delay_reading(self) -> None:
+        self._process.pause_reading()
+        self._loop.run_until_complete(asyncio.sleep(_UNREAD_SECONDS))
+        self._process.resume_reading()
 
     def _write(self, data: bytes) -> None:
         self._process.write(data)

@@ -32,6 +32,9 @@ class StreamTransport(Transport):
             self._flush()
             self._pause()
         self._unsent += data
+        if step.delays_reading:
+            self._flush()
+            self._delay_reading()
 
     def poll(self, seconds: float) -> list[Arrival]:
         self._flush()
@@ -59,6 +62,9 @@ class StreamTransport(Transport):
 
     def _pause(self) -> None:
         """Let the peer read one piece before the next is written."""
+
+    def _delay_reading(self) -> None:
+        """Let the peer's output back up for a moment."""
 
     @abstractmethod
     def _write(self, data: bytes) -> None: ...

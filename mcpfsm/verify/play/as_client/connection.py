@@ -22,7 +22,15 @@ from ...messages import (
     meta_of,
     reply_to,
 )
-from ...rules import BATCH_RECEIVE, CHANGE_NOTIFIED, CHILDREN_EXIT, EXIT_ON_EOF, HANG, LONG_MESSAGE
+from ...rules import (
+    BATCH_RECEIVE,
+    CHANGE_NOTIFIED,
+    CHILDREN_EXIT,
+    EXIT_ON_EOF,
+    HANG,
+    LIST_CHANGED,
+    LONG_MESSAGE,
+)
 from ...steps import Pace, Step
 from ...transports.base import Ended, Output, Transport
 from ..connection import Connection, WaitsInFull
@@ -244,6 +252,20 @@ class ClientConnection(Connection):
                 self.judge.record_outcome(outcome, missed.call, **details)
                 changes.conclude_call()
         self.judge.judged.update([CHANGE_NOTIFIED] * changes.was_tested)
+        self._await_list_changed()
+
+    def _await_list_changed(self) -> None:
+        lists = self.judge.lists
+        self.judge.judged.update([LIST_CHANGED] * lists.was_tested)
+        if not lists.unannounced:
+            return
+        in_full = self.waits_in_full(LIST_CHANGED)
+        self.wait_until(lambda: not lists.unannounced, self.wait_seconds("", in_full=in_full))
+        while lists.unannounced and not self.is_over:
+            notification, request = lists.unannounced.popitem()
+            cause = f"The result of {request.method} changed, and no {notification} came."
+            outcome = Outcome(LIST_CHANGED, cause)
+            self.judge.record_outcome(outcome, request, after_short_wait=not in_full)
 
     def change_seconds(self, in_full: bool) -> float:
         return self.wait_seconds("tools/call", in_full=False) + _CHANGE_SECONDS * in_full

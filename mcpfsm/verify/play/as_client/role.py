@@ -13,7 +13,7 @@ from ...judge.evidence import Evidence
 from ...judge.profile import Profile, request_key
 from ...judge.requests import SentRequest
 from ...judge.unjudged import reasons_unjudged
-from ...rules import BATCH_RECEIVE, HANG
+from ...rules import BATCH_RECEIVE, HANG, LATEST_VERSION
 from ...steps import Pace
 from ...transports.base import Transport
 from ..connection import WaitsInFull
@@ -57,7 +57,8 @@ class ClientRole(Role[ClientConnection]):
 
     def notes_on(self, evidence: Evidence) -> Json:
         notes: Json = {"calls": self._profile.notes_on(evidence.script)}
-        return notes | ({"needs_versions": True} if evidence.rule is VERSION_ANSWER else {})
+        needs_versions = evidence.rule in (VERSION_ANSWER, LATEST_VERSION)
+        return notes | ({"needs_versions": True} if needs_versions else {})
 
     def prepare_replay(self, visit: Visit[ClientConnection], notes: Sequence[Json]) -> None:
         survey = Survey(self._profile, visit, with_fixed_pass=False)

@@ -37,6 +37,8 @@ class ClientSimplifier(Simplifier):
         spellings = _ids_as_text(script[subject])
         cancels = {i for i in indices if i > subject and str(_target(script[i])) in spellings}
         yield {subject} | cancels
+        if late := {i for i in indices if i >= subject and script[i].delays_reading}:
+            yield set(range(subject - 16, subject + 1)) | late  # With what filled the pipe.
         # What a call causes may depend on its earlier calls, and on what was switched in between.
         recent = indices[max(0, subject - _RECENT_STEPS) : subject]
         switches = {i for i in recent if script[i].method in _SWITCHES}
@@ -61,6 +63,7 @@ class ClientSimplifier(Simplifier):
             lambda step: evolve(step, layout=Layout.COMPACT),
             lambda step: evolve(step, padding=0),
             lambda step: evolve(step, withholds_replies=False),
+            lambda step: evolve(step, delays_reading=False),
             lambda step: evolve(step, pace=Pace.PROMPT),
             _dropping("progressToken"),
             _dropping(META_LOG_LEVEL),

@@ -27,7 +27,7 @@ def of_main_connection() -> list[Check]:
             messages.request_with_wrong_meta,
             messages.send_wrong_headers,
         ),
-        *(calls.call_each_tool, calls.read_items, calls.follow_cursors),
+        *(calls.call_each_tool, calls.read_items, calls.follow_cursors, calls.compare_lists),
         *(switches.switch_subscription, switches.switch_listens, switches.switch_log_level),
         *(
             partial(questions.treat_questions, attitude=each)
@@ -47,7 +47,12 @@ def of_main_connection() -> list[Check]:
 
 def of_load() -> list[Check]:
     """These take longest, and make long scripts, so they come after all the others."""
-    return [messages.send_longest_line, overlaps.overlap_many_calls, overlaps.repeat_requests]
+    return [
+        messages.send_longest_line,
+        overlaps.overlap_many_calls,
+        overlaps.repeat_requests,
+        messages.read_late,
+    ]
 
 
 def of_mistakes() -> list[Check]:

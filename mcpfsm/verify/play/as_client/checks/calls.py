@@ -1,12 +1,10 @@
 """Tools, resources, prompts and the pages of their lists."""
 
-from ....messages import (
-    UNKNOWN_CURSOR,
-)
+from ....messages import UNKNOWN_CURSOR
 from ....steps import Pace
 from ..player import Player
 
-_MOST_PAGES = 8
+_MOST_PAGES, _LIST_READINGS = 8, 3
 
 
 def call_quick_tools(player: Player, **manner: object) -> None:
@@ -38,13 +36,26 @@ def read_items(player: Player) -> None:
 
 def follow_cursors(player: Player) -> None:
     for method in player.lists():
-        params, cursors = None, []
-        for _ in range(_MOST_PAGES):
-            request = player.send_request(method, params)
-            player.connection.settle()
-            if request is None or not isinstance(cursor := request.result.get("nextCursor"), str):
-                break
-            params = {"cursor": cursor}
-            cursors.append(cursor)
-        for cursor in (*cursors[:1], UNKNOWN_CURSOR):
+        for cursor in (*_read_list(player, method)[:1], UNKNOWN_CURSOR):
             player.send_request(method, {"cursor": cursor})
+
+
+def compare_lists(player: Player) -> None:
+    """Several times, since a server may announce one change and not the next."""
+    for _ in range(_LIST_READINGS if player.quick_calls() and player.in_session else 0):
+        for method in player.lists():
+            _read_list(player, method)
+        call_quick_tools(player)
+
+
+def _read_list(player: Player, method: str) -> list[str]:
+    """Ask for each page in turn, and return the cursors."""
+    params, cursors = None, []
+    for _ in range(_MOST_PAGES):
+        request = player.send_request(method, params)
+        player.connection.settle()
+        if request is None or not isinstance(cursor := request.result.get("nextCursor"), str):
+            break
+        params = {"cursor": cursor}
+        cursors.append(cursor)
+    return cursors

@@ -16,6 +16,8 @@ from .calls import call_quick_tools
 
 #: Just past the sizes that buffers have: a pipe's atomic write, 64 KiB and 1 MiB.
 _LONG_ID, _LONG_LINE, _LONGEST_LINE = "i" * 9000, 70_000, 1_100_000
+#: Enough long answers to fill a pipe, and enough short ones to fill a queue behind it.
+_LONG_ANSWERS, _QUEUED_ANSWERS = 10, 140
 
 
 def vary_ids(player: Player) -> None:
@@ -41,6 +43,16 @@ def vary_size(player: Player) -> None:
 
 def send_longest_line(player: Player) -> None:
     player.send_plain_request(padding=_LONGEST_LINE)
+
+
+def read_late(player: Player) -> None:
+    """The server's writes block, or are taken only in part, and it has to lose nothing."""
+    if not player.is_http:
+        for number in range(_LONG_ANSWERS):
+            player.with_manner(pace=Pace.JOINED, id=f"{number}{_LONG_ID}").send_plain_request()
+        for _ in range(_QUEUED_ANSWERS):
+            player.with_manner(pace=Pace.JOINED).send_plain_request()
+        player.with_manner(pace=Pace.JOINED).send_plain_request(delays_reading=True)
 
 
 def request_for_unknown(player: Player) -> None:

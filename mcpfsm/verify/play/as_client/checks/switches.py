@@ -3,9 +3,7 @@
 from .....core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
 from .....core.vocabulary import Json
 from ....judge.requests import SentRequest
-from ....messages import (
-    LISTEN,
-)
+from ....messages import LISTEN
 from ..player import Player
 from .calls import call_quick_tools
 
@@ -34,7 +32,7 @@ def switch_listens(player: Player) -> None:
     for direction in (1, -1) if player.offers(LISTEN) else ():
         listens = [*map(player.listen, listen_filters(player)), listen_for_everything(player)]
         call_quick_tools(player)
-        call_quick_tools(player)
+        call_quick_tools(player, log_level="debug")
         for listen in filter(None, listens[::direction]):
             player.cancel(listen.id)
             player.send_plain_request()
