@@ -151,6 +151,18 @@ class Orderings(RuleBasedStateMachine):
 
 
 TestOrderings = Orderings.TestCase
-TestOrderings.settings = settings(
-    max_examples=40, stateful_step_count=40, derandomize=True, deadline=None, database=None
-)
+TestOrderings.settings = settings(stateful_step_count=40)
+
+
+def test_an_answer_that_is_sent_late_shows_the_task_as_it_was():
+    orderings = Orderings()
+    orderings.connect(R5)
+    task = orderings.create()
+    orderings.ask(task, "a")
+    orderings.ask_about(task, "get")
+    orderings.answer(task, {"a"})
+    _, reply, _ = orderings.held[0]
+    assert (reply.result["status"], list(reply.result["inputRequests"])) == (
+        "input_required",
+        ["a"],
+    )

@@ -119,7 +119,7 @@ def related_to(task_id: str, body: Json) -> Json:
 def _with_payload(task: Task) -> Json:
     described = describe(task)
     if task.status is TaskStatus.input_required:
-        described["inputRequests"] = task.questions
+        described["inputRequests"] = dict(task.questions)  # The task may change before it is sent.
     elif task.result is not None:
         described["result"] = {"resultType": "complete", **task.result}
     elif task.error is not None:
