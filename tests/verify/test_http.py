@@ -10,6 +10,7 @@ import pytest
 
 from mcpfsm.verify import VerifyError, replay, verify
 from mcpfsm.verify.judge.statuses import STATUS_RULES
+from mcpfsm.verify.messages import UNKNOWN_VERSION
 from tests.verify.targets import DEMO, DEMO_CALLS, above_advice, listening
 
 HTTP_RULES = {rule.id for rule in STATUS_RULES}
@@ -85,6 +86,44 @@ def test_each_http_rule_can_fail_and_no_session_is_left(careless):
     again = replay(careless.url, origin.trace, headers=headers)
     assert "http-origin" in {finding.rule for finding in again.findings}
     assert careless.sessions == set()
+
+
+class Says404(Careless):
+    """Answers 404 where `server.rule` wants another status, and may have lost the session there."""
+
+    def do_POST(self):
+        session, is_foreign = self.headers["Mcp-Session-Id"], "Origin" in self.headers
+        is_unsupported = self.headers["MCP-Protocol-Version"] == UNKNOWN_VERSION
+        if session not in (None, *self.server.sessions):
+            self.reply(404)
+        elif is_foreign:
+            self.refuse("http-origin", 403)
+        elif is_unsupported and session:
+            self.refuse("http-version-header", 400)
+        else:
+            super().do_POST()
+
+    def do_GET(self):
+        self.refuse("http-get", 405)
+
+    def refuse(self, rule, status):
+        session = self.headers["Mcp-Session-Id"]
+        if rule == self.server.rule and session:
+            status = 404
+            if self.server.loses_session:
+                self.server.sessions.discard(session)
+        self.reply(status)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loses_session", [False, True])
+@pytest.mark.parametrize("rule", ["http-origin", "http-version-header", "http-get"])
+def test_a_404_is_a_wrong_status_only_while_the_session_lives(careless, rule, loses_session):
+    careless.RequestHandlerClass = Says404
+    careless.rule, careless.loses_session = rule, loses_session
+    report = search(careless.url, headers={"Authorization": "Bearer token"})
+    found = {each.rule for finding in report.findings for each in (finding, *finding.related)}
+    assert (rule in found) is not loses_session
 
 
 class OnlySse(Careless):

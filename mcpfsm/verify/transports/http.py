@@ -5,6 +5,7 @@ import ipaddress
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from typing import Any
 
 import httpx2
@@ -32,6 +33,7 @@ _WRONG_HEADERS = {
     HeaderMistake.WRONG_NAME: (NAME, "mcpfsm://another-resource"),
 }
 _TOO_MANY_REQUESTS = 429
+_SESSION_ENDED = Ended("ended the session", is_expiry=True)
 #: Some servers send a stream's headers only with its first event.
 _GET_PATIENCE = 0.05
 #: Seconds for each exchange that is made to clean up or to diagnose, and not to judge.
@@ -56,6 +58,7 @@ class HttpTransport(Transport):
         self._modern: dict[object, tuple[int, asyncio.Task[None]]] = {}
         #: The first is in use. A second `initialize` can bring another.
         self._sessions: list[str] = []
+        self._check_numbers = count(1)
         self._version: str | None = None
         self._was_reached = self._is_listening = False
         self._failure: BaseException | None = None
@@ -161,8 +164,13 @@ class HttpTransport(Transport):
                 self._was_reached, status = True, response.status_code
                 if status == _TOO_MANY_REQUESTS:
                     raise Unreachable(f"{self._remote.address} answered 429, too many requests")
-                if status == 404 and SESSION_ID in headers and step.header_mistake is None:
-                    self._arrive(Ended("ended the session", is_expiry=True))
+                is_in_session = headers.get(SESSION_ID) in self._sessions
+                if (
+                    status == 404
+                    and is_in_session
+                    and (step.header_mistake is None or await self._is_session_gone())
+                ):
+                    self._arrive(_SESSION_ENDED)
                     return
                 if step.method == "initialize":
                     reply = evolve(reply, new_session=self._adopt_session(response))
@@ -229,10 +237,18 @@ class HttpTransport(Transport):
             async with self._remote.exchange(self._http, "GET", headers) as response:
                 opened.set_result(None)
                 status = response.status_code
+                if status == 404 and self._sessions and await self._is_session_gone():
+                    self._arrive(_SESSION_ENDED)
+                    return
                 self._arrive(evolve(reply, status=status, is_stream=is_stream(response)))
                 if is_stream(response):
                     async for data in stream_of(response, Cursor(), LIMITS.message_bytes):
                         self._arrive(Output(data))
+
+    async def _is_session_gone(self) -> bool:
+        """A server may end a session at any time, and 404 is then right for whatever was sent."""
+        ping_id = f"session-check-{next(self._check_numbers)}"
+        return await self._status_of_ping(ping_id, self._session_headers()) == 404
 
     async def _announces_endpoint(self) -> bool:
         """Whether a GET begins with the event that opens an HTTP+SSE connection."""
@@ -253,14 +269,17 @@ class HttpTransport(Transport):
         await self._hang_up()
         if not self._sessions:
             return
-        headers = _POSTING | self._session_headers()
-        deleted = await self._status_of("DELETE", self._session_headers(), self._timeout)
+        headers = self._session_headers()
+        deleted = await self._status_of("DELETE", headers, self._timeout)
         del self._sessions[0]
         if deleted in (200, 204):  # 202 would leave it time.
-            ping = Step({"jsonrpc": "2.0", "id": "after-delete", "method": "ping"})
-            status = await self._status_of("POST", headers, self._timeout, ping.to_bytes())
+            status = await self._status_of_ping("after-delete", headers)
             reply = HttpReply(exchange=exchange, purpose="after-delete", revision=self._version)
             self._arrive(evolve(reply, status=status))
+
+    async def _status_of_ping(self, ping_id: str, headers: dict[str, str]) -> int | None:
+        ping = Step({"jsonrpc": "2.0", "id": ping_id, "method": "ping"})
+        return await self._status_of("POST", _POSTING | headers, self._timeout, ping.to_bytes())
 
     async def _status_of(
         self, verb: str, headers: dict[str, str], seconds: float, body: bytes = b""
