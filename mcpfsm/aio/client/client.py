@@ -310,9 +310,12 @@ class Client:
         return TaskCalls(self._driver, self.agreement.version, request, self._tool_pages, ask)
 
     async def _answer_task(self, answer: RequestHandler | None, method: str, params: Json) -> Json:
+        self._require_allowed_question(method, params)
+        return await (answer or self._callbacks.answer)(method, params)
+
+    def _require_allowed_question(self, method: str, params: Json) -> None:
         if error := self._driver.dispatcher.refusal(method, params):
             raise RpcError(error["code"], error["message"], error.get("data"))
-        return await (answer or self._callbacks.answer)(method, params)
 
     async def _rounds(
         self,
@@ -371,10 +374,8 @@ class Client:
     async def _inputs_for(self, result: Json, answer: RequestHandler) -> Json:
         retry = {"requestState": result["requestState"]} if "requestState" in result else {}
         if asked := member(result, "inputRequests"):
-            dispatcher = self._driver.dispatcher
             for wanted in asked.values():  # All of them first, so that nobody answers in vain.
-                if error := dispatcher.refusal(wanted["method"], member(wanted, "params")):
-                    raise RpcError(error["code"], error["message"], error.get("data"))
+                self._require_allowed_question(wanted["method"], member(wanted, "params"))
             retry["inputResponses"] = {
                 name: await answer(wanted["method"], member(wanted, "params"))
                 for name, wanted in asked.items()
