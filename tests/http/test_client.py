@@ -138,20 +138,21 @@ async def test_calls_that_meet_404_share_one_new_session():
 async def test_a_subscription_outlasts_a_gap_and_reports_what_may_have_changed(version, gap):
     host, heard = Restartable(), []
 
-    def announce():
-        host.tools.server.announce(UPDATED, {"uri": "a:1/below"})
-        return len(heard) > 2
+    def hear(event):
+        heard.append(event)
+        if len(heard) == 1:  # The report says to read again, so no later change may be missed.
+            host.tools.server.announce(UPDATED, {"uri": "a:1/below"})
 
     async with (
         hosting(host) as url,
-        Client(url, versions=[version], on_notification=heard.append) as client,
+        Client(url, versions=[version], on_notification=hear) as client,
         client.subscription("a:1"),
     ):
         if gap == "restart":
             await host.restart()
         else:
             host.app._runner.on_announcements_lost()
-        await eventually(announce)
+        await eventually(lambda: len(heard) > 2)
     assert [(event.method, event.params.get("uri")) for event in heard[:3]] == [
         (TOOLS_CHANGED, None),
         (UPDATED, "a:1"),
