@@ -1,5 +1,6 @@
 """Each form of file, written here as its host lays it out."""
 
+import gc
 import io
 import json
 import tracemalloc
@@ -213,19 +214,23 @@ def test_the_released_trace_format_opens_whole():
 
 
 def test_memory_is_flat_apart_from_ids():
-    def peak(connections):
-        def records():
+    held = []
+
+    def records():
+        for connections in (100, 2000):
             for _ in range(connections):
                 yield Record("open")
                 yield from (Record("message", Side(s), m) for s, m in FAULTY)
+            gc.collect()  # This empties Python's free lists, which tracemalloc counts as in use.
+            held.append(tracemalloc.get_traced_memory()[0])
 
-        tracemalloc.start()
-        assert check(records()).findings[0].count == 2 * connections
-        _, most = tracemalloc.get_traced_memory()
+    tracemalloc.start()
+    try:
+        assert check(records()).findings[0].count == 2 * 2100
+    finally:
         tracemalloc.stop()
-        return most
-
-    assert peak(2000) < peak(100) + 200_000
+    early, late = held
+    assert late - early < 10_000  # Less than one pointer for each connection.
 
 
 EXPECTED = {
