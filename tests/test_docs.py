@@ -14,7 +14,7 @@ from docs import signatures
 from mcpfsm.aio import Client
 from tests.wire import INITIALIZED, R4, R5, ROOT, initialize, lines, parsed, request
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "models/README.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), ROOT / "models/README.md"]
 ENV = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
