@@ -1,15 +1,19 @@
-"""The server whose sessions and traces are in `stored/`, written against release e4e219f."""
+"""The server whose sessions, tasks and traces are in `stored/`."""
 
+import asyncio
 import sys
 
 from mcpfsm import ServerConfig, ServerDispatcher
-from mcpfsm.aio import Server
+from mcpfsm.aio import RpcError, Server, TaskOptions
 
 VERSION = "2025-11-25"
 CLIENT_INFO = {"name": "buyer", "version": "2.0"}
 CAPABILITIES = {"roots": {"listChanged": True}, "elicitation": {}}
 URI = "notes://café"
 A_CENTURY = 100 * 365 * 24 * 3600
+LONGEST_TASK_TTL = 10 * 365 * 24 * 3600
+TASKS = ["completed", "failed", "cancelled", "handed over", "input_required", "working"]
+RECEIPT = {"content": [{"type": "text", "text": "2 x thé"}]}
 
 
 def make_server():
@@ -33,11 +37,39 @@ def make_server():
             answers = await call.ask({"first": {"method": "roots/list"}})
             answers |= await call.ask({"second": {"method": "roots/list"}})
             return {"content": [], "structuredContent": answers}
+        if call.params["name"] == "basket":
+            call.session.data.setdefault("basket", []).append("thé")
+            return {"content": [], "structuredContent": dict(call.session.data)}
         await call.log("info", "minor")
         await call.log("error", "grave")
         await call.progress(1, 2, "half")
         names = ("method", "version", "client_capabilities", "client_info", "principal")
         return {"content": [], "structuredContent": {name: getattr(call, name) for name in names}}
+
+    return server
+
+
+def make_task_server(redis):
+    """Each tool leaves its task in the condition that it is named for."""
+    options = TaskOptions(redis=redis, ttl=LONGEST_TASK_TTL, lease=1)
+    server = Server("workshop", "1.0", task_options=options)
+
+    @server.handler("tools/call", as_task="required")
+    async def call_tool(call):
+        match call.params["name"]:
+            case "failed":
+                raise RpcError(1234, "Out of thé.", {"left": 0})
+            case "handed over" | "cancelled":
+                return call.hand_over()
+            case "input_required":
+                await call.ask({"where": {"method": "roots/list"}})
+            case "working":
+                await asyncio.Event().wait()
+        return RECEIPT
+
+    @server.handler("tools/list")
+    async def list_tools(call):
+        return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in TASKS]}
 
     return server
 

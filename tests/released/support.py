@@ -15,18 +15,20 @@ from pathlib import Path
 
 import redis
 
+from mcpfsm.aio import Client
 from mcpfsm.aio.http import HttpApp
 from mcpfsm.cli import main
 
 from . import shop
 
 STORED = Path(__file__).with_name("stored")
+RELEASES = ["e4e219f", "2e91141"]
 SHOP = [sys.executable, shop.__file__]
 MODERN = "2026-07-28"
 
 
-def stored(name):
-    return json.loads((STORED / name).read_text())
+def stored(release, name):
+    return json.loads((STORED / release / name).read_text())
 
 
 def resolve(name):
@@ -108,6 +110,26 @@ def redis_server():
                     yield url, client
             finally:
                 process.terminate()
+
+
+def load_keys(client, dump):
+    """Fills a Redis with what `write_stored.dump_keys` read from another."""
+    for key, text in dump["strings"].items():
+        client.set(key, text)
+    for key, members in dump["sorted sets"].items():
+        client.zadd(key, members)
+    for key, fields in dump.get("hashes", {}).items():
+        client.hset(key, mapping=fields)
+    for key, entries in dump.get("streams", {}).items():
+        for entry_id, fields in entries:
+            client.xadd(key, fields, id=entry_id)
+
+
+def task_client(server, version, user):
+    async def list_roots(params):
+        return {"roots": []}
+
+    return Client(server, versions=[version], principal=user, handlers={"roots/list": list_roots})
 
 
 @asynccontextmanager

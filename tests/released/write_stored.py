@@ -1,88 +1,82 @@
-"""How release e4e219f wrote `stored/`. Those files are never written again by a later one.
+"""How a release writes its folder in `stored/`. Those files are never written again by a later one.
 
-With this folder copied into a checkout of that commit: python -m tests.released.write_stored
+With this folder copied into a checkout of the release: python -m tests.released.write_stored
 """
 
 import asyncio
 import importlib
 import inspect
 import json
+import re
+import shutil
 import subprocess
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import mcpfsm
 from mcpfsm.verify import verify
 
 from . import shop, support
-from .support import STORED, message, opening, order, output_of, post, shop_app
+from .support import message, opening, order, output_of, post, shop_app
 
-PACKAGES = ["", ".aio", ".aio.http", ".cli", ".diagram", ".trace", ".verify"]
-DISPATCHER = """receive receive_eof shutdown tick data_to_send messages_to_send respond fail
-    progress request cancel notify"""
-#: What the manual shows being called. "()" is the function or the class itself.
-CALLABLES = {
-    "mcpfsm:ServerConfig": "()",
-    "mcpfsm:ClientConfig": "()",
-    "mcpfsm:Method": "()",
-    "mcpfsm:Limits": "()",
-    "mcpfsm:ServerDispatcher": f"() {DISPATCHER} log snapshot restore",
-    "mcpfsm:ClientDispatcher": f"() {DISPATCHER} supports why_not lose",
-    "mcpfsm:Outgoing": "()",
-    "mcpfsm:Ready": "()",
-    "mcpfsm:Cancelled": "()",
-    "mcpfsm:Notification": "()",
-    "mcpfsm:Response": "()",
-    "mcpfsm:Failed": "()",
-    "mcpfsm:Violation": "()",
-    "mcpfsm:Closed": "()",
-    "mcpfsm:Observer": "() observe observe_eof",
-    "mcpfsm.aio:Server": """() handler notification_handler on_startup on_shutdown announce
-        configure run serve_stdio""",
-    "mcpfsm.aio:Call": "progress log ask",
-    "mcpfsm.aio:Client": "() open close supports why_not request notify subscription",
-    "mcpfsm.aio:RpcError": "()",
-    "mcpfsm.aio.http:HttpApp": "() run lifespan drain",
-    "mcpfsm.cli:main": "()",
-    "mcpfsm.trace:read": "()",
-    "mcpfsm.trace:check": "()",
-    "mcpfsm.trace:Record": "to_json from_json",
-    "mcpfsm.trace:Finding": "to_json",
-    "mcpfsm.diagram:state_diagram": "()",
-    "mcpfsm.diagram:sequence_diagram": "()",
-    "mcpfsm.diagram:render": "()",
-    "mcpfsm.verify:verify": "()",
-    "mcpfsm.verify:replay": "()",
-    "mcpfsm.verify:Report": "check to_json",
-    "mcpfsm.verify:Finding": "save to_json",
-    "mcpfsm.verify:ClientMachine": "request notify",
-}
+ROOT = Path(mcpfsm.__file__).parents[1]
+COMMANDS = ["serve", "inspect", "tap", "check", "diagram", "verify", "verify-client", "proxy"]
+#: Results, which the manual has users read and never construct.
+RESULTS = {"Finding", "Outcome", "Record", "Report", "ServerOptions"}
+
+
+def git(*words):
+    return subprocess.check_output(["git", *words], cwd=ROOT, text=True)
+
+
+RELEASE = git("rev-parse", "--short=7", "HEAD").strip()
+STORED = support.STORED / RELEASE
 
 
 def write(name, value):
     (STORED / name).write_text(json.dumps(value, indent=1) + "\n")
 
 
+def words_in_code_of_the_manuals():
+    """Leaves out the generated page of signatures, which shows internal parameters too."""
+    pages = ["README.md", "docs/*.md", ":!docs/architecture.md", ":!docs/reference/signatures.md"]
+    text = git("grep", "-h", "", *support.RELEASES, "--", *pages)
+    code = re.findall(r"^```python.*?^```|`[^`\n]+`", text, re.MULTILINE | re.DOTALL)
+    return set(re.findall(r"\w+", " ".join(code)))
+
+
+def public_callables():
+    """What the page of signatures shows being called, which is what the API reference names."""
+    for line in (ROOT / "docs/reference/signatures.md").read_text().splitlines():
+        if heading := re.match(r"## `(.*)`", line):
+            package = heading[1]
+        elif outer := re.match(r"(?:class|def|async def) (\w+)(\()?", line):
+            owner = f"{package}:{outer[1]}"
+            if outer[2] and outer[1] not in RESULTS and not re.search(r"\(\w+(Error|ion)\)", line):
+                yield owner
+        elif (method := re.match(r" +(?:async )?def (\w+)", line)) and method[1] != "method":
+            yield f"{owner}.{method[1]}"
+
+
 def write_interface():
-    docs = Path(mcpfsm.__file__).parent.with_name("docs")
-    modules = [importlib.import_module(f"mcpfsm{package}") for package in PACKAGES]
-    names = [
-        owner if member == "()" else f"{owner}.{member}"
-        for owner, members in CALLABLES.items()
-        for member in members.split()
-    ]
-    commands = ["serve", "inspect", "tap", "check", "diagram", "verify"]
-    write("names.json", {module.__name__: module.__all__ for module in modules})
-    write("flags.json", {command: support.flags_of(command) for command in commands})
-    write("rules.json", {p: support.rule_ids_in(docs / f"{p}.md") for p in ("rules", "verify")})
-    signatures = {
-        name: {
-            "async": inspect.iscoroutinefunction(support.resolve(name)),
-            "parameters": support.parameters_of(name),
+    """A required parameter whose name no manual shows is held by its position alone, as "#1"."""
+    shown = words_in_code_of_the_manuals()
+    packages = ["", ".http", ".aio", ".aio.http", ".trace", ".diagram", ".verify"]
+    modules = [importlib.import_module(f"mcpfsm{package}") for package in packages]
+    names = {each.__name__: [name for name in each.__all__ if name in shown] for each in modules}
+    write("names.json", names)
+    write("flags.json", {command: support.flags_of(command) for command in COMMANDS})
+    write("rules.json", {"rules": support.rule_ids_in(ROOT / "docs/reference/rules.md")})
+    lines = []
+    for name in public_callables():
+        parameters = {
+            parameter if parameter in shown else f"#{entry['position']}": entry
+            for parameter, entry in support.parameters_of(name).items()
+            if parameter != "self" and (parameter in shown or not entry.get("optional"))
         }
-        for name in names
-    }
-    lines = [f" {json.dumps(name)}: {json.dumps(each)}" for name, each in signatures.items()]
+        is_async = inspect.iscoroutinefunction(support.resolve(name))
+        lines.append(f' "{name}": {json.dumps({"async": is_async, "parameters": parameters})}')
     (STORED / "signatures.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
@@ -99,6 +93,7 @@ def write_snapshots():
                     dispatcher.respond(event, {})
             if dispatcher.state.name == "INITIALIZING":
                 texts["INITIALIZING"] = dispatcher.snapshot()
+        dispatcher.session.data["basket"] = ["thé"]
         last_id = dispatcher.request("ping")
         dispatcher.receive({"jsonrpc": "2.0", "id": last_id, "result": {}})
         texts |= {"READY": dispatcher.snapshot(), "last id": last_id}
@@ -133,17 +128,47 @@ async def write_http_trace():
         await post(app, message("tools/call", {"name": "who"}, id=4), headers)
 
 
+def dump_keys(client):
+    readers = {
+        "strings": ("string", client.get),
+        "sorted sets": ("zset", lambda key: dict(client.zrange(key, 0, -1, withscores=True))),
+        "hashes": ("hash", client.hgetall),
+        "streams": ("stream", client.xrange),
+    }
+    dump = {
+        name: {key: read(key) for key in client.scan_iter(_type=kind)}
+        for name, (kind, read) in readers.items()
+    }
+    assert sum(map(len, dump.values())) == client.dbsize()
+    return dump
+
+
 async def write_redis_sessions():
     with support.redis_server() as (url, client):
         async with shop_app(redis=url, idle_timeout=shop.A_CENTURY) as app:
             sessions = [[user, await open_session(app, user)] for user in (None, "zoë")]
-        strings = {key: client.get(key) for key in client.scan_iter(_type="string")}
-        indexes = {
-            key: dict(client.zrange(key, 0, -1, withscores=True))
-            for key in client.scan_iter(_type="zset")
-        }
-        assert len(strings) + len(indexes) == client.dbsize()
-    write("redis.json", {"sessions": sessions, "strings": strings, "sorted sets": indexes})
+            for user, headers in sessions:
+                await post(app, message("tools/call", {"name": "basket"}, id=4), headers, user)
+        write("redis.json", {"sessions": sessions, **dump_keys(client)})
+
+
+async def write_redis_tasks():
+    """Redis is read while the worker still runs, so it holds what a crash would leave."""
+    tasks = []
+    with support.redis_server() as (url, redis):
+        server = shop.make_task_server(url)
+        async with AsyncExitStack() as stack:
+            for version, user in [(shop.VERSION, "zoë"), (support.MODERN, None)]:
+                client = await stack.enter_async_context(support.task_client(server, version, user))
+                for name in shop.TASKS:
+                    task = await client.start_task({"name": name})
+                    await asyncio.sleep(0.2)
+                    if name == "cancelled":
+                        await task.cancel()
+                    assert await task.poll() == name.replace("handed over", "working")
+                    tasks.append({"version": version, "user": user, "tool": name, "id": task.id})
+                    tasks[-1]["shown"] = await client.request("tasks/get", {"taskId": task.id})
+            write("tasks.json", {"tasks": tasks, **dump_keys(redis)})
 
 
 async def write_request_states():
@@ -157,22 +182,28 @@ async def write_request_states():
 
 
 def write_reports():
-    """What the commands print, and the trace of a finding."""
+    """What the commands print, the trace of a finding, and a baseline that knows it."""
     for name in ("stdio", "http"):
         report = json.loads(output_of("check", "--json", STORED / f"{name}.jsonl"))
-        for finding in report["findings"]:
-            finding["file"] = f"{name}.jsonl"
+        for each in report["findings"] + report["outcomes"]:
+            each["file"] = f"{name}.jsonl"
         write(f"check-{name}.json", report)
     write("inspect.json", json.loads(output_of("inspect", "--json", "--", *support.SHOP)))
     report = verify(shop.connect_faulty, orderings=0, seed=1)
     next(each for each in report.findings if each.rule == "answer-once").save(STORED)
+    command = [sys.executable, "-m", "mcpfsm", "verify", "--replay", "answer-once.jsonl"]
+    command += ["--output", "new", "--baseline", "baseline.json", "--update-baseline"]
+    subprocess.run([*command, "--", *support.SHOP, "--faulty"], cwd=STORED, check=True)
+    shutil.rmtree(STORED / "new", ignore_errors=True)
 
 
 if __name__ == "__main__":
+    STORED.mkdir()
     write_interface()
     write_snapshots()
     write_stdio_trace()
     asyncio.run(write_http_trace())
     asyncio.run(write_redis_sessions())
+    asyncio.run(write_redis_tasks())
     asyncio.run(write_request_states())
     write_reports()
