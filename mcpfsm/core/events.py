@@ -85,6 +85,12 @@ class Failed:
     method: str
     reason: Literal["timeout", "closed", "invalid"]
     detail: str
+    #: False if the peer is known not to have acted on the request.
+    may_have_run: bool = field(default=True, kw_only=True)
+    #: Of an HTTP refusal: the status, `WWW-Authenticate`, and `Retry-After` in seconds.
+    status: int | None = field(default=None, kw_only=True)
+    challenge: str | None = field(default=None, kw_only=True)
+    retry_after: float | None = field(default=None, kw_only=True)
 
 
 @frozen
