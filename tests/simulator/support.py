@@ -1,0 +1,18 @@
+import functools
+import inspect
+
+from mcpfsm.verify.simulator.simulation import Simulation
+
+
+def simulated(test):
+    """Run `async def test(sim, ...)` in a simulation, which has to end with no stray exception."""
+
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        with Simulation() as sim:
+            sim.run(test(sim, *args, **kwargs))
+        assert not sim.errors, sim.errors[0]
+
+    signature = inspect.signature(test)  # So that pytest looks for no fixture named `sim`.
+    run.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+    return run
