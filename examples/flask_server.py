@@ -78,10 +78,14 @@ app.url_map.add(app.url_rule_class("/mcp", endpoint="mcp"))
 def mcp() -> flask.Response:
     with using_endpoint():
         exchange = endpoint.open(flask.request.method, flask.request.headers.items())
-    while exchange.wants_body:
-        data = flask.request.stream.read(64 * 1024)
-        with using_endpoint():
-            endpoint.receive(exchange, data, more=bool(data))
+    try:
+        while exchange.wants_body:
+            data = flask.request.stream.read(64 * 1024)
+            with using_endpoint():
+                endpoint.receive(exchange, data, more=bool(data))
+    except Exception:  # The upload was cut off. What came of it counts until the endpoint knows.
+        disconnect(exchange)
+        raise
     with lock:
         lock.wait_for(lambda: exchange.has_output)
     response = flask.Response(body_of(exchange), exchange.status, list(exchange.reply_headers))

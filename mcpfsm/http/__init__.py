@@ -3,6 +3,7 @@
 from .client import Abort, ClientEndpoint, ClientExchange
 from .headers import Headers
 from .rules import HTTP_RULES, HttpRule
+from .server.access import AccessDenied
 from .server.channel import Delivery
 from .server.endpoint import Endpoint
 from .server.exchange import Exchange
@@ -10,6 +11,7 @@ from .server.exchange import Exchange
 __all__ = [
     "HTTP_RULES",
     "Abort",
+    "AccessDenied",
     "ClientEndpoint",
     "ClientExchange",
     "Delivery",

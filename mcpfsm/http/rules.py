@@ -151,6 +151,12 @@ HOST = HttpRule(
     fix="Have the name added to the server's allowed_hosts (--allow-host).",
     status=403,
 )
+ACCESS = HttpRule(
+    "http-access",
+    summary="The host application admits the caller. It may refuse with a status of its own.",
+    fix="Send credentials that the server accepts.",
+    status=401,
+)
 PATH = HttpRule(
     "http-path",
     summary="A request goes to the path of the MCP endpoint.",
@@ -224,6 +230,13 @@ STORE = HttpRule(
     "http-store",
     summary="A session is served only while its store can be reached.",
     fix="Try again.",
+    code=INTERNAL_ERROR,
+    status=503,
+)
+HEADERS_UNCHECKED = HttpRule(
+    "http-headers-unchecked",
+    summary="A call with Mcp-Param headers is served only once they have been checked.",
+    fix="Try again once tools/list works.",
     code=INTERNAL_ERROR,
     status=503,
 )

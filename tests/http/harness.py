@@ -204,7 +204,8 @@ class Reply:
 
 class Web:
     def __init__(self, tools, **options):
-        self.tools, self.app = tools, HttpApp(tools.server, principal=_user_in, **options)
+        options = {"principal": _user_in, "allow_anonymous": True} | options
+        self.tools, self.app = tools, HttpApp(tools.server, **options)
 
     def send(self, verb, message=b"", headers=None):
         body = message if isinstance(message, bytes) else json.dumps(message).encode()
@@ -245,6 +246,9 @@ class AsyncStore:
             return outcome
 
         return call
+
+    async def check(self):
+        pass
 
     def release(self, key):
         self._store.release(self.worker, key)

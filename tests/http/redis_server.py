@@ -23,15 +23,16 @@ def url_of(port):
 class Redis:
     """It keeps its data in `folder`, and `stack` stops it. `url` has only the documented rights."""
 
-    def __init__(self, folder, stack):
-        self._folder, self._stack, self.port = folder, stack, free_port()
+    def __init__(self, folder, stack, *options, port=None):
+        self._folder, self._stack, self._options = folder, stack, options
+        self.port = port or free_port()
         self.url = url_of(self.port)
         self.start()
 
     def start(self, persistent=True):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", self._folder]
         options += ["--save", "", "--appendonly", "yes" if persistent else "no"]
-        options += ["--user", *DOCUMENTED_USER.split()]
+        options += ["--user", *DOCUMENTED_USER.split(), *self._options]
         command = running("redis-server", *options, stdout=subprocess.DEVNULL)
         self.process = self._stack.enter_context(command)
         until(self._answers)
@@ -40,13 +41,15 @@ class Redis:
         self.process.terminate()
         self.process.wait()
 
-    def ask(self, *command):
-        with redis.Redis("127.0.0.1", self.port, db=1, decode_responses=True, retry=None) as client:
+    def ask(self, *command, db=1):
+        with redis.Redis(
+            "127.0.0.1", self.port, db=db, decode_responses=True, retry=None
+        ) as client:
             return client.execute_command(*command)
 
     def _answers(self):
         with suppress(redis.ConnectionError):
-            return self.ask("PING")
+            return self.ask("PING", db=0)
 
 
 class Relay:

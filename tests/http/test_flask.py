@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import httpx2
 import pytest
 from mcp import Client
 
-from tests.http.harness import LEGACY, MODERN, real
+from tests.http.harness import LEGACY, MODERN, call, in_modern_form, real
 from tests.http.processes import ROOT, free_port, is_listening, mcpfsm, running, until
 
 EXAMPLE = ROOT / "examples" / "flask_server.py"
@@ -51,3 +52,15 @@ def test_the_verifier_finds_nothing(url):
 def test_the_endpoint_refuses_other_methods_itself(url):
     reply = httpx2.put(url)
     assert (reply.status_code, reply.json()["error"]["data"]["rule"]) == (405, "http-verb")
+
+
+def test_uploads_that_are_cut_off_leave_room_for_the_next(url):
+    size, port = 31 * 2**20, httpx2.URL(url).port
+    head = f"POST /mcp HTTP/1.1\r\nHost: localhost\r\nMCP-Protocol-Version: {MODERN}\r\n"
+    for _ in range(9):  # Together, more than the endpoint takes at once.
+        with socket.create_connection(("127.0.0.1", port)) as link:
+            link.sendall(f"{head}Content-Length: {size + 1}\r\n\r\n".encode() + bytes(size))
+            link.shutdown(socket.SHUT_WR)
+            assert link.recv(12).endswith(b"400")
+    message, headers = in_modern_form(call("echo", text="." * 100_000))
+    assert httpx2.post(url, json=message, headers=headers).status_code == 200

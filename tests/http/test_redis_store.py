@@ -8,7 +8,8 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 import pytest
 
 from mcpfsm.aio.http.redis import RedisStore
-from tests.http.harness import UPDATED, real
+from tests.http.harness import UPDATED, initialize, real, serving
+from tests.http.processes import free_port, until
 from tests.http.redis_server import Redis, Relay, needs_redis
 
 pytestmark = needs_redis
@@ -281,3 +282,35 @@ async def test_it_leaves_a_primary_that_was_demoted(worker, own_redis, redis):
         assert await a.load("k") == "first"
         await b.send("k", b"note")
         await eventually(lambda: a.heard.notes == [("k", b"note")])
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Of one shard, on which every command with one key works."""
+    with ExitStack() as stack:
+        # The port for other nodes is 10,000 higher, and Redis 6 cannot be given another.
+        while (port := free_port()) > 55_000:
+            pass
+        folder = tmp_path_factory.mktemp("cluster")
+        node = Redis(folder, stack, "--cluster-enabled", "yes", port=port)
+        node.ask("CLUSTER ADDSLOTS", *range(16384), db=0)
+        until(lambda: "ok" in str(node.ask("CLUSTER INFO", db=0))[:30])
+        yield node
+
+
+@pytest.mark.parametrize("database", ["/0", "/1"])
+@real
+async def test_a_cluster_is_refused_at_the_start(cluster, database):
+    with pytest.raises(ConnectionError, match="cluster mode off"):
+        async with serving(redis=cluster.url.removesuffix("/1") + database):
+            pass
+
+
+@real
+async def test_a_cluster_that_comes_up_later_serves_no_session(cluster):
+    async with (
+        Relay(None).serving() as relay,
+        serving(redis=relay.url.removesuffix("/1")) as web,
+    ):
+        relay.port = cluster.port
+        assert (await web.post(initialize())).status == 503

@@ -11,6 +11,7 @@ from tests.http.processes import python_worker, serve, until
 
 MESSAGE, HEADERS = in_modern_form(call("echo", text="hi"))
 BODY = json.dumps(MESSAGE).encode()
+LENGTH = {"Content-Length": len(BODY)}
 OFFER = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
 LOUD = """
 import sys
@@ -156,3 +157,31 @@ def test_a_head_that_no_body_follows_is_sent(port):
         assert read_reply(connection)[0] == 200
         connection.sendall(head("HEAD"))
         assert connection.recv(12) == b"HTTP/1.1 405"
+
+
+NOSY = """
+from contextvars import ContextVar
+from mcpfsm.aio import Server
+from mcpfsm.aio.http import HttpApp
+
+server, before = Server("nosy", "1"), ContextVar("before", default="nobody")
+
+def principal(scope):
+    name = before.get()
+    before.set("the request before")
+    return name
+
+@server.handler("tools/call")
+async def whoami(call):
+    return {"content": [], "structuredContent": {"after": call.principal}}
+
+HttpApp(server, principal=principal).run(0)
+"""
+
+
+def test_a_request_inherits_no_context_from_the_one_before_it_on_its_connection():
+    with python_worker("-c", NOSY) as worker, connect(worker.port) as connection:
+        one = head(**HEADERS, **LENGTH) + BODY
+        connection.sendall(one + head(**HEADERS, Connection="close", **LENGTH) + BODY)
+        replies = connection.makefile("rb").read()
+    assert replies.count(b'"after":"nobody"') == 2

@@ -134,6 +134,8 @@ def task_client(server, version, user):
 
 @asynccontextmanager
 async def shop_app(**options):
+    if "allow_anonymous" in inspect.signature(HttpApp).parameters:  # A step of the changelog's.
+        options["allow_anonymous"] = True
     app = HttpApp(shop.make_server(), principal=lambda scope: scope["user"], **options)
     async with app.lifespan():
         yield app

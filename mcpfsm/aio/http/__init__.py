@@ -5,6 +5,7 @@ handlers and makes the calls to a shared store, and `runner` puts it all on uvic
 `driver` sends the endpoint's requests over the connections in `remote`.
 """
 
+from ...http.server.access import AccessDenied
 from .app import HttpApp
 
-__all__ = ["HttpApp"]
+__all__ = ["AccessDenied", "HttpApp"]

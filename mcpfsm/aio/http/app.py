@@ -5,9 +5,11 @@ import inspect
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import Context
 from functools import partial
 
 from ...http.headers import Headers
+from ...http.server.access import AccessDenied
 from ...http.server.endpoint import Endpoint
 from ..driver import logger
 from ..server.base import BaseServer
@@ -23,8 +25,10 @@ class HttpApp:
 
     Loopback is the only `Host` and `Origin` served, besides `allowed_hosts` and `allowed_origins`.
     `principal`, plain or async, names the caller from the ASGI scope, once the host application has
-    authenticated it; a session then belongs to that caller alone. A session lasts until it has been
-    idle for `idle_timeout` seconds, and keeps up to `max_session_bytes` of what its client sent.
+    authenticated it; a session then belongs to that caller alone. A caller whom it does not name
+    gets 401, unless `allow_anonymous`, and it may raise `AccessDenied` to refuse in its own way.
+    A session lasts until it has been idle for `idle_timeout` seconds, and keeps up to
+    `max_session_bytes` of what its client sent.
     Past `max_bytes_in_flight` of unfinished requests, more get 503. With a `redis` URL, workers
     share their sessions and tasks. `trace` is a file to record the traffic in.
     """
@@ -36,6 +40,7 @@ class HttpApp:
         allowed_hosts: Iterable[str] = (),
         allowed_origins: Iterable[str] = (),
         principal: Callable[[Scope], Awaitable[str | None] | str | None] | None = None,
+        allow_anonymous: bool = False,
         idle_timeout: float = 30 * 60,
         max_sessions: int = 100_000,
         max_session_bytes: int = 16 * 1024,
@@ -44,6 +49,7 @@ class HttpApp:
         trace: str | os.PathLike[str] | None = None,
     ) -> None:
         self._server, self._principal = server, principal
+        self._allow_anonymous = allow_anonymous
         self._new_endpoint = partial(
             Endpoint,
             allowed_hosts=_listed(allowed_hosts),
@@ -76,14 +82,15 @@ class HttpApp:
             else:
                 await send({"type": "websocket.close"})
             return
-        # Frameworks do not pass the lifespan on to what they mount.
-        runner = self._runner or await self._start()
+        runner = self._runner or await self._start_without_lifespan()
         runner.use_running_loop()
         exchange = runner.endpoint.open(scope["method"], Headers._from_bytes([*scope["headers"]]))
         try:
             if self._principal is not None and exchange.wants_body:
-                named = self._principal(scope)
-                exchange.principal = await named if inspect.isawaitable(named) else named
+                try:
+                    exchange.principal = await self._admit(self._principal(scope))
+                except AccessDenied as denial:
+                    runner.endpoint.deny(exchange, denial)
             await asgi.serve(runner, exchange, scope, receive, send)
         finally:
             if not exchange.finished:
@@ -114,7 +121,14 @@ class HttpApp:
 
         Those that outlast the server's `drain_timeout` are cancelled, and answered with an error.
         """
-        await (self._runner or await self._start()).drain()
+        await (self._runner or await self._start_without_lifespan()).drain()
+
+    async def _admit(self, named: Awaitable[str | None] | str | None) -> str | None:
+        principal = await named if inspect.isawaitable(named) else named
+        # An empty name is what a lookup with a default gives to every stranger.
+        if principal in (None, "") and not self._allow_anonymous:
+            raise AccessDenied
+        return principal
 
     async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
@@ -131,11 +145,20 @@ class HttpApp:
             await self._stop()
         await send({"type": "lifespan.shutdown.complete"})
 
+    async def _start_without_lifespan(self) -> EndpointRunner:
+        """Frameworks do not pass the lifespan on to what they mount, so a request starts us.
+
+        What starts here serves every caller, so it must not inherit the first one's context.
+        """
+        return await asyncio.create_task(self._start(), context=Context())
+
     async def _start(self) -> EndpointRunner:
         async with self._starting, AsyncExitStack() as stack:
             if self._running is not None and self._runner is not None:
                 return self._runner
             server, store, recorder = self._server, self._new_store(), self._recorder
+            if store is not None:
+                await store.check()
             await stack.enter_async_context(server.running())
             endpoint = self._new_endpoint(
                 server.config,

@@ -15,6 +15,9 @@ Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 #: ASGI cannot close a connection that has unsent data. Our runner puts a function that can under
 #: this key of `scope["state"]`.
 ABORT = "mcpfsm.abort"
+#: Middleware takes an application that returns no response for a broken one, even if the client has
+#: left. So it gets this status, which is what nginx logs for such a request.
+_CLIENT_LEFT = 499
 
 
 async def serve(
@@ -28,11 +31,10 @@ async def serve(
     if not exchange.finished:
         await runner.run_first_step()  # If that is enough, nothing needs watching.
     try:
-        if not exchange.finished:
-            await _follow(runner, exchange, scope, receive, send)
-        elif not exchange.dropped:
-            await send(_head_of(exchange))
-            await send({"type": "http.response.body", "body": exchange.data_to_send()})
+        if not exchange.finished and await _follow(runner, exchange, scope, receive, send):
+            return
+        await send(_head_of(exchange))
+        await send({"type": "http.response.body", "body": exchange.data_to_send()})
     except OSError:  # How some ASGI servers say that the client has left.
         return
 
@@ -64,9 +66,9 @@ async def _read_body(runner: EndpointRunner, exchange: Exchange, receive: Receiv
 
 async def _follow(
     runner: EndpointRunner, exchange: Exchange, scope: Scope, receive: Receive, send: Send
-) -> None:
-    """Write the reply as it comes, while watching for a disconnect."""
-    changed = asyncio.Event()
+) -> bool:
+    """Write the reply as it comes, while watching for a disconnect. Returns whether it began."""
+    changed, has_begun = asyncio.Event(), False
 
     def on_output() -> None:
         changed.set()
@@ -85,31 +87,39 @@ async def _follow(
         async with asyncio.timeout(None) as writing:
             exchange.on_output = on_output
             try:
-                await _write(runner, exchange, send, changed)
+                await _wait_for_output(exchange, changed)
+                if not exchange.dropped:
+                    has_begun = True
+                    await send(_head_of(exchange))
+                    await _write_body(runner, exchange, send, changed)
             finally:
                 exchange.on_output = None
                 watcher.cancel()
                 runner.wake_handlers(exchange)
+    return has_begun
 
 
-async def _write(
+async def _wait_for_output(exchange: Exchange, changed: asyncio.Event) -> None:
+    while not exchange.has_output:
+        changed.clear()
+        await changed.wait()
+
+
+async def _write_body(
     runner: EndpointRunner, exchange: Exchange, send: Send, changed: asyncio.Event
 ) -> None:
-    has_begun = is_over = False
-    while not (is_over or exchange.dropped):
-        if not exchange.has_output:
-            changed.clear()
-            await changed.wait()
-        elif not has_begun:
-            has_begun = True
-            await send(_head_of(exchange))
-        else:
-            data, is_over = exchange.data_to_send(), exchange.finished
-            runner.wake_handlers(exchange)
-            await send({"type": "http.response.body", "body": data, "more_body": not is_over})
+    while not exchange.dropped:
+        data, is_over = exchange.data_to_send(), exchange.finished
+        runner.wake_handlers(exchange)
+        await send({"type": "http.response.body", "body": data, "more_body": not is_over})
+        if is_over:
+            return
+        await _wait_for_output(exchange, changed)
 
 
 def _head_of(exchange: Exchange) -> dict[str, Any]:
+    if exchange.dropped:
+        return {"type": "http.response.start", "status": _CLIENT_LEFT, "headers": []}
     headers = [(name.encode(), value.encode()) for name, value in exchange.reply_headers]
     return {"type": "http.response.start", "status": exchange.status, "headers": headers}
 

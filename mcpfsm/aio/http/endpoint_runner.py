@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Callable, Coroutine, Mapping
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from typing import Any
 
 from ...core.events import Cancelled, Closed, Notification, Ready, Request
@@ -38,7 +38,7 @@ class EndpointRunner:
     def __init__(self, server: BaseServer, endpoint: Endpoint, store: Store | None) -> None:
         self.server, self.endpoint, self._store = server, endpoint, store
         self.loop = asyncio.get_running_loop()
-        #: For work that no request has caused, such as closing a session that has expired.
+        #: No caller's. Any request's task may tick, and a tick does the work of all of them.
         self._context = copy_context()
         self._unflushed: dict[Channel, None] = {}
         #: Those that wait in `run_first_step`.
@@ -60,7 +60,10 @@ class EndpointRunner:
         """Let the endpoint do all that it can, and act on what comes of it."""
         if self._is_ticking:
             self.tick_soon()
-            return
+        else:
+            self._context.copy().run(self._tick)
+
+    def _tick(self) -> None:
         self._is_ticking = True
         try:
             while True:
@@ -70,8 +73,7 @@ class EndpointRunner:
                 if not (deliveries or self._unflushed):
                     break
                 for delivery in deliveries:
-                    context = delivery.exchange.context if delivery.exchange else None
-                    (self._context if context is None else context).run(self._act_on, delivery)
+                    self.context_of(delivery.exchange).run(self._act_on, delivery)
         finally:
             self._is_ticking = False
         if self._store is not None:
@@ -82,6 +84,9 @@ class EndpointRunner:
         if due is not None and (self._timer is None or due < self._timer_due):
             self._cancel_timer()
             self._timer, self._timer_due = self.loop.call_at(due, self._on_timer), due
+
+    def context_of(self, exchange: object) -> Context:
+        return exchange.copy_context() if isinstance(exchange, Exchange) else self._context.copy()
 
     def tick_soon(self, unflushed: Channel | None = None) -> None:
         if unflushed is not None:
@@ -103,7 +108,7 @@ class EndpointRunner:
     def announce(self, method: str, params: Json | None, principal: str | None) -> None:
         self.on_announcement(method, params, principal)
         if self._store is not None:
-            self._store.announce(method, params, principal)
+            self._context.copy().run(self._store.announce, method, params, principal)
 
     def find_peer(self, session_id: str) -> Peer | None:
         session = self.endpoint.live_session(session_id)
@@ -167,7 +172,7 @@ class EndpointRunner:
         driver: _ChannelDriver | None = channel.driver
         if driver is None:
             driver = channel.driver = _ChannelDriver(self, channel)
-            driver.uses_middleware = not (delivery.exchange and delivery.exchange.is_internal)
+            driver.uses_middleware = not (delivery.exchange and delivery.exchange.skips_middleware)
         if isinstance(event, Request):
             driver.start_handler(event)
             return
@@ -275,6 +280,9 @@ class _ChannelDriver(ServerDriver):
 
         self._channel.retain()
         return release
+
+    def context_of(self, exchange: object) -> Context:
+        return self._runner.context_of(exchange)
 
     def headers_of(self, exchange: object) -> Mapping[str, str]:
         return exchange.headers if isinstance(exchange, Exchange) else {}

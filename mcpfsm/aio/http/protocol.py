@@ -7,10 +7,13 @@ uvicorn has no public way to do any of these, so its version has an upper bound,
 - An `Upgrade` offer is ignored. Java's `HttpClient` and `curl --http2` make one by default, and
   httptools then skips the body.
 - A connection whose client has stopped reading can be closed.
+- A request starts with none of the context variables of the one before it on its connection, which
+  behind a load balancer is another caller's. asyncio would pass them on once reading had paused.
 - A small reply takes one system call. uvicorn makes two, which are a third of a small call's cost.
 """
 
 import asyncio
+from contextvars import copy_context
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -84,7 +87,7 @@ class Protocol(HttpToolsProtocol):
     _plain_head = b""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._joining = JoiningTransport(transport)
+        self._joining, self._context = JoiningTransport(transport), copy_context()
         super().connection_made(cast(asyncio.Transport, self._joining))
         self.app_state = {**self.app_state, ABORT: transport.abort}
 
@@ -124,7 +127,7 @@ class Protocol(HttpToolsProtocol):
         if self.parser.should_upgrade() and any(name == b"upgrade" for name, _ in self.headers):
             self._plain_head = self._head(without=b"upgrade")
         else:
-            super().on_headers_complete()
+            self._context.copy().run(super().on_headers_complete)
 
     def on_body(self, body: bytes) -> None:
         self._has_advanced = True
@@ -136,7 +139,7 @@ class Protocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._joining.flush()
-        super().on_response_complete()
+        self._context.copy().run(super().on_response_complete)  # It starts a pipelined request.
 
     def _head(self, without: bytes = b"") -> bytes:
         version = self.parser.get_http_version().encode()

@@ -28,6 +28,9 @@ class Store(Protocol):
     #: This worker's name: random, and with no hyphen.
     worker: str
 
+    async def check(self) -> None:
+        """Raise if this store can never work. One that is only out of reach for now passes."""
+
     async def create(self, key: str, snapshot: str) -> bool: ...
 
     async def load(self, key: str) -> str | None: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextvars import Context
 from typing import Any, Protocol
 
 from attrs import Factory, define
@@ -169,6 +170,8 @@ class Channel:
         for event in events:
             about: object = exchange
             if isinstance(event, Request):
+                # A check of an update came in no request. It is made for the stream's client.
+                event.exchange = event.exchange or self.stream
                 about, self.has_delivered_request = event.exchange, True
             elif isinstance(event, Cancelled):
                 about = event.request.exchange
@@ -194,9 +197,12 @@ class Channel:
         if due is not None or self._timer is not None:
             self._set_timer(due)
 
-    def announce(self, method: str, params: Json | None, principal: str | None) -> None:
+    def announce(
+        self, method: str, params: Json | None, principal: str | None, listener: Exchange
+    ) -> None:
+        """Guards decide what `listener` may hear, so they get its context, not the announcer's."""
         if principal is None or principal == self.dispatcher.session.principal:
-            self.dispatcher.announce(method, params)
+            listener.copy_context().run(self.dispatcher.announce, method, params)
             self.flush()
 
     def cancel(self, exchange: Exchange) -> None:
@@ -209,13 +215,17 @@ class Channel:
 
     def shutdown(self, reason: str, drain: float | None = None) -> None:
         """Stop this worker's work. A session lives on in the store."""
-        self.deliver(self.dispatcher.shutdown(reason, drain=drain))
+        self.deliver(Context().run(self.dispatcher.shutdown, reason, drain=drain))
         self.end_stream()
 
     def end(self, reason: str, exchange: Exchange | None = None, drain: float | None = 0) -> None:
-        """End the session itself, which runs its callbacks."""
+        """End the session itself, which runs its callbacks in `exchange`'s context or in none.
+
+        Any caller's request can get here, as by finding that another's session has expired.
+        """
         self.is_ended_here = True
-        self.deliver(self.dispatcher.end(reason, drain), exchange)
+        context = Context() if exchange is None else exchange.copy_context()
+        self.deliver(context.run(self.dispatcher.end, reason, drain), exchange)
         self.end_stream()
 
     def end_stream(self) -> None:

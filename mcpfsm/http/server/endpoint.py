@@ -11,6 +11,7 @@ from ...core.vocabulary import INTERNAL_ERROR, Json, RequestId, is_id
 from ...core.wire import Limits, Malformed, decode
 from .. import rules
 from ..headers import SESSION_ID, VERSION, Headers
+from .access import AccessDenied, refusal_for
 from .budget import SMALL_BODY_BYTES, Budget
 from .channel import Channel, Delivery, EndpointState, Tracer
 from .exchange import Exchange
@@ -100,6 +101,13 @@ class Endpoint:
         self._just_opened.append(exchange)
         return exchange
 
+    def deny(self, exchange: Exchange, denial: AccessDenied) -> None:
+        """Turn the caller away, in place of receiving the body. An earlier refusal stands."""
+        if exchange.wants_body:
+            self._refuse(exchange, refusal_for(denial))
+        elif not exchange.finished:
+            raise RuntimeError("This request is being served. Deny one before its body is in.")
+
     def receive(self, exchange: Exchange, data: bytes, more: bool = False) -> None:
         """Take the request's body, which may be empty. With `more`, `data` is only a part of it."""
         if not exchange.wants_body:
@@ -134,11 +142,11 @@ class Endpoint:
         check_announcement(self.config, method, params)
         if method == "notifications/tools/list_changed":
             self._posts.catalog.forget()
-        for channel in self._posts.sessionless:
-            channel.announce(method, params, principal)
+        for channel, exchange in self._posts.sessionless.items():
+            channel.announce(method, params, principal, exchange)
         for session in self._sessions.live.values():
             if session.stream is not None:
-                session.announce(method, params, principal)
+                session.announce(method, params, principal, session.stream)
 
     # Time.
 
@@ -194,7 +202,7 @@ class Endpoint:
     # For `HttpApp`, which adds a store that workers share.
 
     def channels(self) -> list[Channel]:
-        sessions = {*self._sessions.live.values(), *self._sessions.closing}
+        sessions = dict.fromkeys([*self._sessions.live.values(), *self._sessions.closing])
         return [*self._posts.sessionless, *self._posts.catalog.channels, *sessions]
 
     def live_session(self, session_id: str) -> LiveSession | None:

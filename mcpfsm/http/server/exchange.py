@@ -1,4 +1,4 @@
-"""One HTTP request, and its reply: plain JSON, unless something has to go ahead of the answer."""
+"""One HTTP request, and its reply: plain JSON, unless the answer is slow or not all of it."""
 
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
@@ -44,6 +44,7 @@ class Exchange:
 
     #: The endpoint made this request itself, to list the tools. No client is behind it.
     is_internal: bool = False
+    skips_middleware = False
     context: Context | None = None
     may_stream = True
     body = b""
@@ -112,6 +113,10 @@ class Exchange:
         if self.timer is not None:
             self._scheduler.cancel(self.timer)
 
+    def copy_context(self) -> Context:
+        """The context variables that came with this request, for work done on its behalf."""
+        return Context() if self.context is None else self.context.copy()
+
     def charge(self, cost: int, budgets: Sequence[Budget]) -> None:
         """From now on, count `cost` against `budgets` and against nothing else."""
         for budget in self._budgets:
@@ -138,6 +143,12 @@ class Exchange:
     def begin_stream(self) -> None:
         """Stream from the start. Some clients and proxies hold the headers until a byte comes."""
         self._stream(b": open\n\n")
+
+    def keep_alive_until_answered(self) -> None:
+        """Begin the stream if the answer is slow, or a load balancer takes silence for idleness."""
+        if self.can_stream and self.status is None:
+            self._last_sent = self._scheduler.clock()
+            self._keep_alive_after(self._last_sent)
 
     def put(self, data: bytes) -> None:
         """Queue a message that goes ahead of the answer."""
@@ -195,7 +206,7 @@ class Exchange:
         self._last_sent = self._scheduler.clock()
         if self.status is None:
             self.status, self.reply_headers = 200, _STREAM_HEADERS
-            self.timer = self._scheduler.call_later(KEEP_ALIVE_SECONDS, self._keep_alive)
+            self._keep_alive_after(self._last_sent)
         self._unsent.append(data)
         self._unsent_bytes += len(data)
         if self.on_output is not None:
@@ -207,7 +218,11 @@ class Exchange:
             self._last_sent = now
         elif now >= self._last_sent + KEEP_ALIVE_SECONDS:
             self._stream(b": keep-alive\n\n")
-        self.timer = self._scheduler.call_at(self._last_sent + KEEP_ALIVE_SECONDS, self._keep_alive)
+        self._keep_alive_after(self._last_sent)
+
+    def _keep_alive_after(self, last_sent: float) -> None:
+        self._scheduler.cancel(self.timer)
+        self.timer = self._scheduler.call_at(last_sent + KEEP_ALIVE_SECONDS, self._keep_alive)
 
 
 def _event(data: bytes) -> bytes:

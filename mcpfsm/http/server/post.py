@@ -109,6 +109,7 @@ class Posts:
 
     def _serve_modern(self, exchange: Exchange, message: Message) -> Steps[None]:
         self._charge_budgets(exchange)
+        exchange.keep_alive_until_answered()
         # A server without that revision must not use its error codes, or clients do not fall back.
         if MODERN in self._config.versions:
             method, params = message.method, message.body
@@ -116,8 +117,8 @@ class Posts:
                 raise Refusal(rules.ACCEPT_HEADER, "A listen is an event stream.")
             _check_headers(exchange, mirror.mirrored(method, params, {}))
             if method == "tools/call" and isinstance(name := params.get("name"), str):
-                tools = yield from self.catalog.tools_of(exchange.principal)
-                if annotations := tools.get(name):
+                annotations = yield from self.catalog.annotations_for(exchange, name)
+                if annotations:
                     _check_headers(exchange, mirror.mirrored(method, params, annotations))
         if not exchange.dropped:
             yield from self._serve_sessionless(exchange, message, True)
@@ -219,6 +220,8 @@ class Posts:
         if message.kind not in ABOUT_A_REQUEST:  # The work in flight may need these to finish.
             self._state.require_running()
             self._charge_budgets(exchange, session)
+            if message.id is not None or any(map(_is_request, message.members or ())):
+                exchange.keep_alive_until_answered()
             yield from session.wait_for_initialized(message)
             if self._sessions.is_shared and any(m == "notifications/initialized" for m, _ in parts):
                 yield from session.claim_ready_transition(self._sessions.name)
@@ -312,6 +315,10 @@ def _parts_of(message: Message) -> list[tuple[Any, Json]]:
         return [] if message.is_response else [(message.method, message.params)]
     members = (each for each in message.members if isinstance(each, dict))
     return [(each.get("method"), member(each, "params")) for each in members]
+
+
+def _is_request(part: object) -> bool:
+    return isinstance(part, dict) and "method" in part and "id" in part
 
 
 def _stored_size(value: object) -> int:

@@ -25,10 +25,11 @@ class Refusal(Exception):
         data: Json | None = None,
         headers: Sequence[tuple[str, str]] = (),
         retry_after: int = 1,
+        status: int | None = None,
     ) -> None:
         super().__init__(cause)
         assert rule.status is not None
-        self.rule, self.cause, self.status = rule, cause, rule.status
+        self.rule, self.cause, self.status = rule, cause, status or rule.status
         self.error = rule.error(cause, code, data)
         self.headers = [*headers]
         if self.status == 503:

@@ -44,7 +44,7 @@ class Sessions:
         self._ids = map(f"{self.name}-{{}}".format, count(1))
         self._trace_numbers = count(1)
         #: Sessions that have ended, and that the host is still closing.
-        self.closing: set[LiveSession] = set()
+        self.closing: dict[LiveSession, None] = {}
         self._expiry: Timer | None = None
 
     # Opening and finding.
@@ -202,7 +202,7 @@ class Sessions:
                 return None
             session = self._new_session(key, None)  # The snapshot names its principal.
         session.retain()
-        self.closing.add(session)
+        self.closing[session] = None
         try:
             session.catch_up(snapshot)
             session.end(reason, exchange)
@@ -217,7 +217,7 @@ class Sessions:
         return session
 
     def _on_closed(self, session: LiveSession) -> None:
-        self.closing.discard(session)
+        self.closing.pop(session, None)
         self._set_expiry_timer()
 
     def expire_all(self) -> None:

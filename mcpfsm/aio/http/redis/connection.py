@@ -31,6 +31,9 @@ _TIMEOUT_SECONDS = 2.0
 _TIMEOUT_STEPS = 20
 _SLOWEST_BYTES_PER_SECOND = 4 * 1024 * 1024
 _COMMANDS_PER_ROUND_TRIP = 256
+#: From Redis's replies to keys in several slots, and to the choice of a database. A plain redis-py
+#: connection has no exception of its own for the second.
+_CLUSTER_REFUSALS = ("hash to the same slot", "in cluster mode")
 
 
 class Health:
@@ -53,7 +56,10 @@ class Health:
 
 
 class Connection:
-    """`script_arguments` begin each call of the script. Replies may take `extra_seconds` longer."""
+    """`script_arguments` begin each call of the script, and the first `key_count` are its keys.
+
+    Replies may take `extra_seconds` longer than the URL's timeout.
+    """
 
     def __init__(
         self,
@@ -62,6 +68,7 @@ class Connection:
         health: Health,
         extra_seconds: float = 0,
         script: str = "store.lua",
+        key_count: int = 1,
     ) -> None:
         self._script = files(__package__).joinpath(script).read_bytes()
         self._script_id = hashlib.sha1(self._script, usedforsecurity=False).hexdigest()
@@ -77,7 +84,9 @@ class Connection:
         }
         pool = BlockingConnectionPool(**options)
         self._redis = pool.connection_class(**pool.connection_kwargs)
-        self._script_arguments, self._health = script_arguments, health
+        self._script_arguments, self._health = (key_count, *script_arguments), health
+        #: Redis has refused a command in the way that only a cluster does.
+        self.has_met_cluster = False
         self._queue: deque[_Pending] = deque()
         self._sender: asyncio.Task[None] | None = None
 
@@ -91,9 +100,7 @@ class Connection:
 
     def run(self, action: str, *arguments: Argument) -> asyncio.Future[Any]:
         """Submit one of the actions in the script."""
-        return self.submit(
-            "EVALSHA", self._script_id, 1, *self._script_arguments, action, *arguments
-        )
+        return self.submit("EVALSHA", self._script_id, *self._script_arguments, action, *arguments)
 
     async def close(self) -> None:
         if self._sender is not None:
@@ -144,6 +151,7 @@ class Connection:
         except (RedisError, OSError) as failure:
             error = failure
         if error is not None:
+            self.has_met_cluster = any(words in str(error) for words in _CLUSTER_REFUSALS)
             # Also after a refusal: a primary that was demoted stays connected and answers
             # READONLY, and only a new connection finds where the address leads now.
             await self._redis.disconnect(nowait=True)

@@ -16,7 +16,9 @@
 -- So each action is safe to repeat. Those that hand a session's last snapshot to one worker only
 -- keep a receipt, from which the repeat gets the same answer.
 
-local index = KEYS[1]
+-- These lie in different slots, so a cluster refuses every action. Without that, one with a single
+-- shard would store notes that no worker can read.
+local index, announcements, announcements_state = KEYS[1], KEYS[2], KEYS[3]
 local prefix, worker, idle_ms, action = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 
 -- How long an expired session's snapshot waits for a worker to collect it.
@@ -30,7 +32,6 @@ local ENTRY_BYTES = 128
 local call = redis.call
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local announcements, announcements_state = prefix .. 'announcements', prefix .. 'announcements:state'
 
 local function session_of(key) return prefix .. 'session:' .. key end
 local function holders_of(key) return prefix .. 'holders:' .. key end
@@ -103,6 +104,8 @@ local function keep_announcements()
 end
 
 local actions = {}
+
+function actions.check() end
 
 function actions.create(key, snapshot, capacity)
     if not snapshot_of(key) then

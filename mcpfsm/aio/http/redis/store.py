@@ -5,12 +5,13 @@ import math
 import re
 import secrets
 from contextlib import suppress
+from functools import partial
 from itertools import count
 
 from ....core.vocabulary import Json
 from ..store import Listener
 from .announcer import Announcer
-from .connection import Connection, Health
+from .connection import Argument, Connection, Health
 from .reader import BLOCK_SECONDS, Reader, tell
 
 #: A client's requests come in runs, and a lease is kept through the pauses of one.
@@ -40,30 +41,46 @@ class RedisStore:
         self.worker = secrets.token_hex(_NAME_BYTES)
         self._prefix = prefix = f"mcpfsm:{name}:"
         self._idle_timeout, self._capacity = idle_timeout, capacity
-        arguments = (f"{prefix}sessions", prefix, self.worker, math.ceil(idle_timeout * 1000))
-        health = Health()
-        self._commands = Connection(url, arguments, health)
+        keys = [prefix + key for key in ("sessions", "announcements", "announcements:state")]
+        arguments: tuple[Argument, ...] = (
+            *keys,
+            prefix,
+            self.worker,
+            math.ceil(idle_timeout * 1000),
+        )
+        connect = partial(Connection, url, arguments, Health(), key_count=len(keys))
+        self._commands = connect()
         # A blocking read would hold up every command behind it.
-        self._reads = Connection(url, arguments, health, BLOCK_SECONDS + _READ_SECONDS)
+        self._reads = connect(BLOCK_SECONDS + _READ_SECONDS)
         self._announcer = Announcer(self._commands)
-        self._leased: set[str] = set()
+        self._leased: dict[str, None] = {}
         #: Released here, but Redis has not been told yet.
-        self._released: set[str] = set()
+        self._released: dict[str, None] = {}
         self._release_timer: asyncio.TimerHandle | None = None
         self._deletions, self._collections = count(1), count(1)
+
+    async def check(self) -> None:
+        """A cluster cannot read a worker's inbox and the announcements together."""
+        with suppress(ConnectionError):
+            await self._commands.run("check")
+        await self._commands.close()  # Nothing else would, if the start then fails.
+        if self._commands.has_met_cluster:
+            raise ConnectionError(
+                "This Redis is a cluster, where workers would not hear each other. "
+                "Use one with cluster mode off."
+            )
 
     async def create(self, key: str, snapshot: str) -> bool:
         return bool(await self._commands.run("create", key, snapshot, self._capacity))
 
     async def load(self, key: str) -> str | None:
-        self._leased.add(key)
-        self._released.discard(key)
+        self._leased[key] = None
+        self._released.pop(key, None)
         return _text(await self._commands.run("load", key))
 
     def release(self, key: str) -> None:
         if key in self._leased:
-            self._leased.remove(key)
-            self._released.add(key)
+            self._released[key] = self._leased.pop(key)
             if self._release_timer is None:
                 loop = asyncio.get_running_loop()
                 self._release_timer = loop.call_later(_RELEASE_DELAY_SECONDS, self._send_releases)
@@ -107,7 +124,7 @@ class RedisStore:
         """One that fails is not sent again: the lease runs out by itself."""
         if self._release_timer is not None:
             self._release_timer.cancel()
-        keys, self._released, self._release_timer = self._released, set(), None
+        keys, self._released, self._release_timer = self._released, {}, None
         replies = [self._commands.run("release", key) for key in keys]
         return asyncio.gather(*replies, return_exceptions=True)
 
