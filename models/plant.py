@@ -53,7 +53,8 @@ class Planting:
 
 def load() -> tuple[list[Planting], dict[str, str]]:
     """The plantings, and for each fault that has no counterpart in the code, the reason."""
-    plantings, untied = [], {}
+    plantings: list[Planting] = []
+    untied: dict[str, str] = {}
     for path in sorted(HERE.glob("plantings/*.toml")):
         listed = tomllib.loads(path.read_text())
         for each in listed.get("planting", ()):

@@ -18,6 +18,8 @@ VERSION = "3.11"  # Later ones call WMI as they start, which Wine 8 cannot do.
 TESTS = [
     "tests/aio/test_windows.py",
     "tests/aio/test_children.py",
+    "tests/aio/test_environment.py",
+    "tests/aio/test_orphans.py",
     "tests/aio/test_client.py::test_failing_to_open_says_why",
     "tests/aio/test_stdio.py::test_prints_go_to_stderr_and_hooks_run_once",
     "tests/aio/test_stdio.py::test_a_reader_that_goes_away_ends_the_server",
@@ -47,7 +49,6 @@ def wine(*command):
         "WINEDEBUG": "-all",
         # No offer to install .NET or a browser, and no debugger that would wait after a crash.
         "WINEDLLOVERRIDES": "mscoree=;mshtml=;winedbg.exe=",
-        "PYTHONPATH": as_windows_sees(ROOT),
         # The tests start many processes, and compiling is most of what each would do.
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONPYCACHEPREFIX": as_windows_sees(HOME / "bytecode"),
@@ -78,6 +79,8 @@ def install():
         ],
         cwd=ROOT,
     )
+    # Not PYTHONPATH, which a server that a client starts is not given.
+    (PYTHON / "Lib" / "site-packages" / "mcpfsm.pth").write_text(as_windows_sees(ROOT))
 
 
 if __name__ == "__main__":

@@ -50,12 +50,14 @@ class ServerProcess:
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         on_stderr: Callable[[bytes], None] | None = None,
+        exit_timeout: float = 2,
     ) -> Self:
-        """Start `command`, or raise `OSError`. `env` adds to our own environment.
+        """Start `command`, or raise `OSError`. The other keywords are those of `Child`.
 
         `on_end` is called once, when no more output will come.
         """
-        return cls(Child(command, env=env, cwd=cwd), on_output, on_end, on_stderr)
+        child = Child(command, env=env, cwd=cwd, exit_timeout=exit_timeout)
+        return cls(child, on_output, on_end, on_stderr)
 
     @property
     def pid(self) -> int:
@@ -123,6 +125,7 @@ class ServerProcess:
         self._child.wait()
         with suppress(RuntimeError):  # The loop has been closed.
             self._loop.call_soon_threadsafe(self._on_exit)
+        self._child.group.reap_orphans()
 
     def _on_exit(self) -> None:
         self.exited.set()

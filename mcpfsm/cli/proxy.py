@@ -8,6 +8,8 @@ import argparse
 
 from ..aio import ConnectionClosed, Proxy
 from ..core.vocabulary import VERSIONS
+from ..system import fork_if_init
+from ..system.environment import command_environment
 from . import serving
 from .common import CLEAN, UsageError, add_server_options, headers_in, seconds, server_in
 
@@ -34,11 +36,13 @@ def run(options: argparse.Namespace) -> int:
     server, headers = server_in(options), headers_in(options)
     if options.share and options.http is None:
         raise UsageError("--share needs --http PORT")
+    fork_if_init()
     serving.prepare(options)
+    env = command_environment()
     given = {name: getattr(options, name) for name in _OPTIONS if getattr(options, name)}
     versions = [options.revision] if options.revision else VERSIONS
     try:
-        proxy = Proxy(server, headers=headers, server_versions=versions, **given)
+        proxy = Proxy(server, headers=headers, env=env, server_versions=versions, **given)
     except ValueError as error:
         raise UsageError(str(error)) from None
     try:

@@ -6,16 +6,18 @@ import weakref
 from collections.abc import Mapping, Sequence
 
 from . import ProcessGroup
+from .environment import command_environment
 
 
 class Child:
     """A command that runs on pipes. Raises `OSError` if it cannot be started.
 
     `stdin`, `stdout` and `stderr` are our ends of the pipes, as descriptors that the caller has to
-    close. `env` adds to our own environment. A child that is not `detached` stands in for us: it
-    shares our process group and our terminal's Ctrl-C.
+    close. `env` is its whole environment, by default `command_environment()`. A child that is not
+    `detached` stands in for us: it shares our process group and our terminal's Ctrl-C.
 
-    Whatever is left of `group` is killed when this object is dropped, or when Python exits.
+    Whatever is left of `group` is killed when this object is dropped, or when Python exits. If we
+    are killed, it is ended within twice `exit_timeout`.
     """
 
     def __init__(
@@ -25,11 +27,13 @@ class Child:
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         detached: bool = True,
+        exit_timeout: float = 2,
     ) -> None:
         self.group = ProcessGroup(
             command,
-            {**os.environ, **(env or {})},
+            command_environment() if env is None else env,
             detached,
+            exit_timeout,
             cwd=cwd,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -53,4 +57,4 @@ class Child:
 
     def wait(self) -> int:
         """Block until the command's own process has exited. Those that it started may live on."""
-        return self.group.leader.wait()
+        return self.group.wait_for_leader()

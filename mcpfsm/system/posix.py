@@ -16,7 +16,9 @@ import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from .watchdog import Watchdog
 
 if TYPE_CHECKING:  # The tap has no loop, and starts faster without asyncio.
     from asyncio import AbstractEventLoop, Handle
@@ -25,6 +27,11 @@ if TYPE_CHECKING:  # The tap has no loop, and starts faster without asyncio.
 FAST_LOOP_MODULES: tuple[str, ...] = ("uvloop",)
 #: Whether the program that `write_launcher` writes becomes its command, and so gets its signals.
 LAUNCHER_EXECS = True
+#: Those that the official SDKs pass on to a server, and the locale, time zone and temporary folder.
+SAFE_VARIABLES: tuple[str, ...] = (
+    *("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"),
+    *("LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ"),
+)
 _USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _FORWARDED_SIGNALS = (*_STOP_SIGNALS, signal.SIGQUIT, *_USER_SIGNALS)
@@ -39,12 +46,26 @@ class ProcessGroup:
     With `detached`, they form a group that our terminal's Ctrl-C does not reach, and that the
     methods here signal as a whole. Without it they stay in our own group, so that whoever kills
     that group kills them too, and the methods signal the first process only.
+
+    If we die before `kill` is called, they are ended all the same. Here they get `exit_timeout`
+    seconds before SIGTERM, and as long again before SIGKILL.
     """
 
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], detached: bool, **options: Any
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        detached: bool,
+        exit_timeout: float = 2,
+        **options: Any,
     ) -> None:
-        self.leader = subprocess.Popen(command, env=env, start_new_session=detached, **options)
+        self._watchdog = Watchdog(exit_timeout)
+        try:
+            self.leader = subprocess.Popen(command, env=env, start_new_session=detached, **options)
+        except BaseException:
+            self._watchdog.dismiss()
+            raise
+        self._watchdog.watch(-self.leader.pid if detached else self.leader.pid)
         self._detached = detached
         self._parent = os.getpid()
         # Once a group is empty, the system may give its number to somebody else's.
@@ -62,6 +83,30 @@ class ProcessGroup:
         """End them at once. Nothing is signalled after this."""
         self._signal(signal.SIGKILL)
         self._is_gone = True
+        if os.getpid() == self._parent:
+            self._watchdog.dismiss()
+
+    def wait_for_leader(self) -> int:
+        """Block until the first process has exited, and return its status."""
+        with suppress(ChildProcessError):
+            while self._detached and self.leader.returncode is None:
+                self._reap_one()
+        return self.leader.wait()
+
+    def reap_orphans(self) -> None:
+        """After `wait_for_leader`, block until none of the group is a child of ours.
+
+        A process whose parent has exited becomes a child of PID 1, which in a container may be us.
+        Until its new parent waits for it, it stays as a zombie, and counts as alive.
+        """
+        with suppress(ChildProcessError):
+            while self._detached:
+                self._reap_one()
+
+    def _reap_one(self) -> None:
+        pid, status = os.waitpid(-self.leader.pid, 0)
+        if pid == self.leader.pid:
+            self.leader.returncode = os.waitstatus_to_exitcode(status)
 
     def _signal(self, number: int) -> bool:
         if self._is_gone or os.getpid() != self._parent:  # A fork of ours does not own them.
@@ -74,6 +119,34 @@ class ProcessGroup:
         except (ProcessLookupError, PermissionError):  # macOS says the latter of zombies.
             self._is_gone = True
         return not self._is_gone
+
+
+def fork_if_init() -> None:
+    """As PID 1, go on in a child, and leave this process to reap every orphan of the container.
+
+    A `ProcessGroup` reaps only its members, and a daemon such as a browser leaves its group. To
+    wait for any child at all takes a process that starts no others. Call this before any thread.
+    """
+    if os.getpid() != 1:
+        return
+    awaited = {signal.SIGCHLD, *_FORWARDED_SIGNALS}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    if child := os.fork():
+        _act_as_init(child, awaited)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _act_as_init(child: int, awaited: set[signal.Signals]) -> NoReturn:
+    while True:
+        received = signal.sigwaitinfo(awaited)
+        # A terminal's Ctrl-C comes from the kernel, whose codes are positive, to the child too.
+        is_from_keyboard = received.si_signo == signal.SIGINT and received.si_code > 0
+        if received.si_signo != signal.SIGCHLD and not is_from_keyboard:
+            os.kill(child, received.si_signo)
+        while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+            if reaped[0] == child:
+                status = os.waitstatus_to_exitcode(reaped[1])
+                os._exit(status if status >= 0 else 128 - status)
 
 
 def join_command(command: Sequence[str]) -> str:

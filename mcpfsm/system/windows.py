@@ -30,6 +30,11 @@ if TYPE_CHECKING:
 
 FAST_LOOP_MODULES: tuple[str, ...] = ()
 LAUNCHER_EXECS = False
+SAFE_VARIABLES: tuple[str, ...] = (
+    *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATH", "PATHEXT"),
+    *("PROCESSOR_ARCHITECTURE", "PROGRAMDATA", "PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432"),
+    *("SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE", "WINDIR"),
+)
 
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel32.CreateJobObjectW.restype = wintypes.HANDLE
@@ -85,7 +90,12 @@ def _checked(result: int | None) -> int:
 
 class ProcessGroup:
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], detached: bool, **options: Any
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        detached: bool,
+        exit_timeout: float = 2,
+        **options: Any,
     ) -> None:
         # Suspended, it cannot start a process of its own before it is in the job.
         flags = _CREATE_SUSPENDED
@@ -129,6 +139,12 @@ class ProcessGroup:
         if job is not None:
             _kernel32.TerminateJobObject(job, 1)
             _kernel32.CloseHandle(job)
+
+    def wait_for_leader(self) -> int:
+        return self.leader.wait()
+
+    def reap_orphans(self) -> None:
+        """Windows has no zombies."""
 
     def _enter_job_and_resume(self) -> None:
         self._job = wintypes.HANDLE(_checked(_kernel32.CreateJobObjectW(None, None)))
@@ -189,6 +205,10 @@ def _quote_word(word: str) -> str:
         return word
     word = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""')
     return '"' + word + '"'
+
+
+def fork_if_init() -> None:
+    """Windows gives no process that duty."""
 
 
 def join_command(command: Sequence[str]) -> str:

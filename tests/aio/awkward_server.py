@@ -20,6 +20,8 @@ for line in sys.stdin:
     message = json.loads(line)
     answer = {"result": {"pids": [os.getpid(), child]}}
     tool = message.get("params", {}).get("name")
+    if tool == "environment":
+        answer = {"result": {"content": [], "environment": dict(os.environ)}}
     if tool == "crash":
         os._exit(1)
     if tool == "close stdout":

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from attrs import frozen
 
 from ...core.config import ClientConfig
+from ...system.environment import safe_environment
 from ..errors import ConnectionClosed
 from ..process import ServerProcess
 from .driver import Callbacks, ClientDriver
@@ -37,11 +38,16 @@ class StdioDriver(ClientDriver):
         self.closed.add_done_callback(lambda _: self._stop_process())
 
     async def connect(self) -> None:
-        argv, env, cwd = self._command.argv, self._command.env, self._command.cwd
-        on_stderr = self._callbacks.on_stderr
+        argv = self._command.argv
         try:
             self._process = await ServerProcess.start(
-                argv, self.receive_bytes, self._on_end, env=env, cwd=cwd, on_stderr=on_stderr
+                argv,
+                self.receive_bytes,
+                self._on_end,
+                env={**safe_environment(), **(self._command.env or {})},
+                cwd=self._command.cwd,
+                on_stderr=self._callbacks.on_stderr,
+                exit_timeout=self._command.exit_timeout,
             )
         except OSError as error:
             raise ConnectionClosed(f"cannot start {argv[0]}: {error.strerror}") from error
