@@ -1,7 +1,12 @@
 import functools
 import inspect
+from importlib.util import find_spec
+
+import pytest
 
 from mcpfsm.verify.simulator.simulation import Simulation
+
+needs_lupa = pytest.mark.skipif(not find_spec("lupa"), reason="Redis in memory needs lupa")
 
 
 def simulated(test):

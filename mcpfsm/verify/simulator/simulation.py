@@ -10,8 +10,8 @@ import time
 import traceback
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache
-from typing import Any, Self, TypeVar
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from unittest.mock import patch
 
 import httpx2
@@ -24,6 +24,9 @@ from .loop import Stuck
 from .pipes import Process
 from .web import Site
 from .world import World
+
+if TYPE_CHECKING:
+    from .redis import RedisServer
 
 T = TypeVar("T")
 
@@ -55,6 +58,16 @@ class Simulation(World):
     def site(self, host: str = "localhost") -> Site:
         """The gateway at `http://HOST/mcp`."""
         return self.sites.setdefault(host, Site(self, host))
+
+    @cached_property
+    def redis(self) -> "RedisServer":
+        """What `HttpApp(..., redis=simulation.redis.url)` reaches. It needs the package lupa."""
+        from ...aio.http.redis import connection
+        from .redis import RedisServer
+
+        server = RedisServer(self, lambda: EPOCH + self.now)
+        self._exits.enter_context(patch.object(connection, "BlockingConnectionPool", server.pool))
+        return server
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` on the main machine. Raises `Stuck` if it cannot end."""
