@@ -9,7 +9,7 @@ from .ledger import Endings, Ledger
 from .message import Message, Pending
 from .role import Role
 from .tasks.seen import SeenTasks
-from .vocabulary import CLIENT, META_CAPABILITIES, MODERN, SERVER, Json, Side
+from .vocabulary import CLIENT, META_CAPABILITIES, MODERN, SERVER, Json, RequestId, Side
 
 
 class ConnectionState(StrEnum):
@@ -85,6 +85,12 @@ class Connection:
     last_notification: dict[Side, str] = Factory(dict)
     #: Sides that have closed their output.
     ended: tuple[Side, ...] = ()
+
+    # Over HTTP each stream has an order of its own. These hold the latest few of their kind.
+    #: The server's requests whose cancels reached our client first.
+    cancelled_early: tuple[RequestId, ...] = ()
+    #: The exchanges on which the server has answered a request that asked for progress.
+    answered_exchanges: tuple[object, ...] = ()
 
     @ledgers.default
     def _empty_ledgers(self) -> dict[Side, Ledger]:

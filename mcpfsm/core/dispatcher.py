@@ -108,7 +108,8 @@ class Dispatcher(Generic[ConfigT]):
         """Take bytes in any chunking, or one decoded message, and return what happened.
 
         A transport with exchanges, such as HTTP, names the one that carried the message. Bytes
-        are then one whole body. `modern` says that its headers put a request in 2026-07-28.
+        are then one whole body, and messages of different exchanges may have changed places on
+        the way. `modern` says that its headers put a request in 2026-07-28.
         """
         if exchange is None and isinstance(data, _BYTES):
             conn, limits = self._conn, self.config.limits
@@ -328,6 +329,9 @@ class Dispatcher(Generic[ConfigT]):
                 self._outbox.expect(pending)
             if verdict.stopped_by is not None:
                 self._refuse(pending, verdict)
+            elif message.id in conn.cancelled_early:
+                conn.cancelled_early = tuple(i for i in conn.cancelled_early if i != message.id)
+                self._drop(pending)
             elif message.method in self._answered_here:
                 self._answer_here(pending)
             else:
@@ -349,7 +353,9 @@ class Dispatcher(Generic[ConfigT]):
         return message
 
     def _report(self, verdict: Verdict) -> None:
-        self._events += (found for rule, found in verdict.violations.items() if not rule.crosses)
+        for rule, violation in verdict.violations.items():
+            if rule not in verdict.excused:
+                self._events.append(violation)
 
     def _answer_here(self, pending: Pending) -> None:
         self._answer(pending, "result", {})
@@ -380,12 +386,15 @@ class Dispatcher(Generic[ConfigT]):
     def _refuse(self, pending: Pending, verdict: Verdict) -> None:
         items = LIST_KEYS.get(pending.message.method)
         if verdict.reaction is Reaction.DROP:
-            self._conn.ledgers[self._peer].settle(pending, _CANCELLED)
-            self._outbox.answer(pending, b"")
+            self._drop(pending)
         elif verdict.reaction is Reaction.EMPTY_LIST and items and self._side is SERVER:
             self._answer(pending, "result", {items: []})
         else:
             self._answer(pending, "error", verdict.error(), verdict.stopped_by)
+
+    def _drop(self, pending: Pending) -> None:
+        self._conn.ledgers[self._peer].settle(pending, _CANCELLED)
+        self._outbox.answer(pending, b"")
 
     def _refuse_anonymously(self, message: Message, verdict: Verdict) -> None:
         # Text on a server's stdout is nearly always a stray print, and answering it helps nobody.

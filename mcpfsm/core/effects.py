@@ -12,12 +12,14 @@ from .vocabulary import (
     LOG_LEVELS,
     MODERN,
     PEER,
+    SERVER,
     UNSUPPORTED_VERSION,
     is_id,
     member,
 )
 
 _ANSWERED, _ANSWERED_STATELESS = Ending.ANSWERED, Ending.ANSWERED_STATELESS
+_REMEMBERED_REORDERINGS = 64
 _SHOWING_TASKS = REPORTING_METHODS | {"tasks/result"}
 
 
@@ -73,6 +75,8 @@ def settle_request(conn: Connection, message: Message) -> None:
     """
     request, method = message.request, message.method
     _settle(conn, request)
+    if message.exchange is not None and conn.role.side is not SERVER:
+        _note_answered_exchange(conn, message)
     if request is None or message.error is not None:
         return
     if method == "logging/setLevel":
@@ -86,6 +90,12 @@ def settle_request(conn: Connection, message: Message) -> None:
             conn.subscriptions.discard(uri)
     elif "task" in message.body or method in _SHOWING_TASKS:
         _note_tasks(conn, message)
+
+
+def _note_answered_exchange(conn: Connection, answer: Message) -> None:
+    if answer.sender is SERVER and answer.request and answer.request.token is not None:
+        exchanges = (*conn.answered_exchanges, answer.exchange)
+        conn.answered_exchanges = exchanges[-_REMEMBERED_REORDERINGS:]
 
 
 def settle_modern_request(conn: Connection, message: Message) -> None:
@@ -126,6 +136,7 @@ def cancel_request(conn: Connection, message: Message) -> None:
     ledger, request = conn.ledgers[message.sender], message.request
     note_notification(conn, message)
     if request is None:
+        _note_early_cancel(conn, message)
         return
     ledger.settle(request, Ending.CANCELLED)
     # The request may have taken effect all the same, and only its receiver knows.
@@ -135,10 +146,21 @@ def cancel_request(conn: Connection, message: Message) -> None:
         ledger.cancelled_subscribe |= request.message.method == "resources/subscribe"
 
 
+def _note_early_cancel(conn: Connection, cancel: Message) -> None:
+    """The question may still come, on another stream, and nobody should then be asked it."""
+    is_received_by_client = conn.role.side is CLIENT and cancel.sender is SERVER
+    request_id = cancel.reference
+    if not (is_received_by_client and cancel.exchange is not None and is_id(request_id)):
+        return
+    if conn.ledgers[SERVER].ended.get(request_id) is None:
+        conn.cancelled_early = (*conn.cancelled_early, request_id)[-_REMEMBERED_REORDERINGS:]
+
+
 def record_progress(conn: Connection, message: Message) -> None:
     note_notification(conn, message)
     if message.request is not None and not message.partial:
         message.request.progress = message.body.get("progress")
+        message.request.progress_exchange = message.exchange
 
 
 def record_streamed(conn: Connection, message: Message) -> None:
@@ -186,6 +208,8 @@ def refuse(conn: Connection, message: Message, about: Pending | None) -> None:
         note_notification(conn, message)
         if message.kind is Kind.CANCEL and about is not None:
             about.answer_optional = True
+        elif message.kind is Kind.CANCEL:
+            _note_early_cancel(conn, message)
 
 
 def _refuse_request(conn: Connection, message: Message) -> None:

@@ -111,6 +111,8 @@ class Pending:
     #: Its sender has stopped waiting without a valid cancel. An answer is legal, and so is none.
     answer_optional: bool = False
     progress: float | None = None
+    #: The exchange that carried `progress`.
+    progress_exchange: object = None
     #: For a listen, the filter that the server acknowledged.
     granted: Json | None = None
     ending: Ending | None = None

@@ -21,6 +21,8 @@ class Verdict:
     reaction: Reaction = Reaction.SERVE
     #: The rules that it broke, in the order in which they were asked.
     violations: Mapping[GuardedRule, Violation] = Factory(dict)
+    #: Those of them that the peer may have kept, had its messages not crossed or been reordered.
+    excused: tuple[GuardedRule, ...] = ()
     #: The rules whose guards lacked the evidence.
     not_judged: tuple[GuardedRule, ...] = ()
     #: The rule that kept the edge from being taken, and its guard's answer.
@@ -46,7 +48,8 @@ class Verdict:
             return self  # That revision has no such rule.
         if level is None or fault is UNKNOWN:
             return evolve(self, not_judged=(*self.not_judged, rule))
-        if fault.left_open or (rule.crosses and message.sender is not role.side):
+        is_excused = (rule.crosses or fault.may_be_reordered) and message.sender is not role.side
+        if fault.left_open or is_excused:
             level = Level.ADVICE
         elif fault.only_should:
             level = Level.SHOULD
@@ -54,6 +57,8 @@ class Verdict:
         line = (fault.blamed or message).line
         violation = Violation(rule.id, level, message.sender, fault.cause, rule.fix, section, line)
         verdict = evolve(self, violations={**self.violations, rule: violation})
+        if is_excused:
+            verdict = evolve(verdict, excused=(*self.excused, rule))
         reaction = _reaction(role, message, rule, fault)
         if reaction.stops:
             return evolve(verdict, reaction=reaction, stopped_by=rule, fault=fault)

@@ -13,8 +13,11 @@ program `sys.executable` is the program itself.
 import math
 import os
 import subprocess
+import sys
 import weakref
 from contextlib import suppress
+
+assert sys.platform != "win32"  # This tells the type checker to skip the file there.
 
 _SHELL = "/bin/sh"
 # It looks every second whether the target is gone, since the number may then become another's.

@@ -44,6 +44,9 @@ class Fault:
     left_open: bool = False
     #: The specification asks for this case only with a SHOULD, though the rule is a MUST.
     only_should: bool = False
+    #: A correct sender seems to do this if its messages change places, as they can where each HTTP
+    #: stream has an order of its own. It is then treated like the breach of a rule that `crosses`.
+    may_be_reordered: bool = False
     #: Serve it, whatever the rule's reaction.
     harmless: bool = False
     code: int | None = None

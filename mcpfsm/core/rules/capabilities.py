@@ -298,7 +298,8 @@ def log_threshold(conn: Connection, message: Message) -> Fault | None:
         or _in_flight(conn, "logging/setLevel")
     ):
         return UNKNOWN
-    return Fault(f"Logged at {quote(level)} after the level was set to {conn.log_level}.")
+    cause = f"Logged at {quote(level)} after the level was set to {conn.log_level}."
+    return Fault(cause, may_be_reordered=message.exchange is not None)
 
 
 @rule(
@@ -322,4 +323,5 @@ def updated_subscribed(conn: Connection, message: Message) -> Fault | None:
         or _in_flight(conn, "resources/subscribe")
     ):
         return UNKNOWN
-    return Fault(f"Announced an update of {quote(uri)}, to which nobody subscribed.")
+    cause = f"Announced an update of {quote(uri)}, to which nobody subscribed."
+    return Fault(cause, may_be_reordered=message.exchange is not None)

@@ -170,7 +170,10 @@ def cancel_target(conn: Connection, message: Message) -> Fault | None:
     # A 2026-07-28 listen that has ended is no longer known to have been a listen.
     if conn.speaks_modern and ending(conn.ledgers[CLIENT].ended, message):
         return UNKNOWN
-    return Fault(f"Cancelled the id {quote(message.reference)}, which it never used.")
+    is_mistyped = conn.ledgers[message.sender].with_other_id_type(message.reference) is not None
+    may_come_later = message.exchange is not None and is_id(message.reference) and not is_mistyped
+    cause = f"Cancelled the id {quote(message.reference)}, which it never used."
+    return Fault(cause, may_be_reordered=may_come_later)
 
 
 @rule(_CANCELLING, "Cancel only what is still in flight.", advice=VERSIONS, crosses=True)
@@ -252,10 +255,17 @@ def progress_stops(conn: Connection, message: Message) -> Fault | None:
     if ended is Ending.TASK_ENDED:
         # The answer that showed the end may have overtaken it, on another stream.
         cause = f"Reported progress for {quote(message.reference)} after its task had ended."
-        return Fault(cause, left_open=True)
+        return Fault(cause, left_open=True, may_be_reordered=message.exchange is not None)
     if ended is Ending.TASK or PEER[message.sender] in conn.recording.hidden_params:
         return UNKNOWN
-    return Fault(f"Reported progress for {quote(message.reference)} after the response.")
+    cause = f"Reported progress for {quote(message.reference)} after the response."
+    return Fault(cause, may_be_reordered=_is_apart(message, conn.answered_exchanges))
+
+
+def _is_apart(progress: Message, exchanges: tuple[object, ...]) -> bool:
+    """Whether it came on a stream other than those. In 2026-07-28 a request has only one."""
+    has_streams = progress.exchange is not None and progress.revision != MODERN
+    return has_streams and progress.exchange not in exchanges
 
 
 @rule(
@@ -268,9 +278,11 @@ def progress_increases(conn: Connection, message: Message) -> Fault | None:
     if message.partial:
         return UNKNOWN
     value = message.body.get("progress")
-    last = message.request.progress if message.request else None
+    request = message.request
     if not isinstance(value, int | float) or isinstance(value, bool):
         return Fault(f"The progress is {quote(value)}, not a number.")
-    if last is not None and value <= last:
-        return Fault(f"Progress went from {quote(last)} to {quote(value)}.")
-    return None
+    if request is None or request.progress is None or value > request.progress:
+        return None
+    may_be_older = value < request.progress and _is_apart(message, (request.progress_exchange,))
+    cause = f"Progress went from {quote(request.progress)} to {quote(value)}."
+    return Fault(cause, may_be_reordered=may_be_older)

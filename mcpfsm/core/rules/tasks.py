@@ -206,7 +206,8 @@ def task_states(conn: Connection, message: Message) -> Fault | None:
         # A notification can be overtaken by an answer that travels on another stream.
         may_be_late = status not in FINAL and not message.is_response
         cause = f"The task {quote(task['taskId'])} is {status} after it {before}."
-        return Fault(cause, left_open=may_be_late)
+        has_streams = message.exchange is not None
+        return Fault(cause, left_open=may_be_late, may_be_reordered=may_be_late and has_streams)
     return None
 
 
