@@ -1,14 +1,16 @@
 """Every interleaving of the shipped client and server: `python -m models.pair`.
 
-The two are joined by FIFO queues. At each step one of them reads a message, has a timer fire, or
-makes a move of its scene. An observer taps the wire at each end. An end depends on nothing but its
-own steps, so each of its states is explored once, however many states of the pair it is part of.
+The two are joined by FIFO queues: one each way as on stdio, or one for each stream as over HTTP. At
+each step one of them reads the first message of a queue, has a timer fire, or makes a move of its
+scene. An observer taps the wire at each end. An end depends on nothing but its own steps, so each
+of its states is explored once, however many states of the pair it is part of.
 """
 
 import json
 import sys
+import zlib
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from mcpfsm import (
     Level,
     LocalProtocolError,
     Observer,
+    Outgoing,
     Request,
     Response,
     ServerDispatcher,
@@ -31,9 +34,18 @@ from mcpfsm.trace.record import Record
 from models.fingerprint import fingerprint
 from models.scenes import SCENES, Application, Scene
 
+
+class Line(NamedTuple):
+    #: `None` where there is one queue each way.
+    stream: str | None
+    data: bytes
+
+
 #: A line from the peer, the name of a move, or `TIMER`.
-Step = bytes | str
-EOF, TIMER = b"", "timer"
+Step = Line | str
+EOF, TIMER = Line(None, b""), "timer"
+#: The streams of the handshake, which a client lets finish before it goes on, and of the GET.
+OPENING, GET = "(opening)", "GET"
 #: Each move is made once, so no queue needs more. The search fails if one does.
 QUEUE_BOUND = 8
 
@@ -52,6 +64,9 @@ class End:
     def __init__(self, scene: Scene, side: Side, steps: tuple[Step, ...]) -> None:
         self.side, self.peer = side, Side.SERVER if side is Side.CLIENT else Side.CLIENT
         self.now = 0.0
+        self.has_streams = scene.has_streams
+        #: The POSTs whose replies the server has ended.
+        self.finished: set[object] = set()
         self.dispatcher: Any
         if side is Side.CLIENT:
             self.dispatcher = ClientDispatcher(scene.client, clock=self._clock)
@@ -65,7 +80,7 @@ class End:
         self.trace = [Record("open")]
         self.hung_up = False
         # What the latest step did.
-        self.output: list[bytes] = []
+        self.output: list[Line] = []
         self.tripped: set[str] = set()
         self.told: list[Violation] = []
         self.observed: list[Violation] = []
@@ -85,10 +100,12 @@ class End:
     def take(self, step: Step) -> None:
         self.output, self.tripped, self.told, self.observed = [], set(), [], []
         events: Any = []
-        if isinstance(step, bytes):
+        if step == EOF:
+            self._tap(self.peer, EOF)
+            events = self.dispatcher.receive_eof()
+        elif isinstance(step, Line):
             self._tap(self.peer, step)
-            dispatcher = self.dispatcher
-            events = dispatcher.receive(step + b"\n") if step else dispatcher.receive_eof()
+            events = self.dispatcher.receive(step.data + b"\n", exchange=step.stream)
         elif step == TIMER:
             self.now = self.dispatcher.deadline
         else:
@@ -102,8 +119,15 @@ class End:
                 self.told.append(event)
         self._flush()
 
+    def serves_what_was_withdrawn(self) -> bool:
+        received = [each.message or {} for each in self.trace if each.sender is self.peer]
+        cancels = [each for each in received if each.get("method") == "notifications/cancelled"]
+        withdrawn = {each["params"]["requestId"] for each in cancels}
+        return any(each.id in withdrawn and not each.finished for each in self.application.handed)
+
     def _flush(self) -> None:
-        self.output = self.dispatcher.data_to_send().splitlines()
+        lines = map(self._route, self.dispatcher.messages_to_send())
+        self.output = [line for line in lines if line.data]
         if self.hung_up and self.output:
             raise AssertionError("it sent a message after it had closed")
         if self.dispatcher.state is ConnectionState.CLOSED and not self.hung_up:
@@ -112,13 +136,39 @@ class End:
         for line in self.output:
             self._tap(self.side, line)
 
-    def _tap(self, sender: Side, line: bytes) -> None:
+    def _route(self, outgoing: Outgoing) -> Line:
+        """Each message of a client's is a POST. A server's takes the GET once its POST is over."""
+        data, exchange, is_final = outgoing
+        if not (self.has_streams and (data or self.side is Side.SERVER)):
+            return Line(None, data)
+        if self.side is Side.CLIENT:
+            opens = json.loads(data).get("method") in ("initialize", "notifications/initialized")
+            return Line(OPENING if opens else f"POST {zlib.crc32(data):08x}", data)
+        if exchange is None or exchange in self.finished:
+            return Line(GET, data)
+        if is_final:
+            self.finished.add(exchange)
+        return Line(str(exchange), data)
+
+    def _tap(self, sender: Side, line: Line) -> None:
         if line == EOF:
             self.trace.append(Record("eof", sender, time=self.now))
             self.observed += self.tap.observe_eof(sender)
         else:
-            self.trace.append(Record("message", sender, json.loads(line), self.now))
-            self.observed += self.tap.observe(sender, line)
+            message = json.loads(line.data)
+            self.trace.append(Record("message", sender, message, self.now, exchange=line.stream))
+            self.observed += self.tap.observe(sender, line.data, exchange=line.stream)
+
+
+def readable(unread: tuple[Line, ...]) -> Iterable[Line]:
+    """The first line of each stream. Nothing passes the handshake."""
+    firsts = {line.stream: line for line in reversed(unread)}
+    return [firsts[OPENING]] if OPENING in firsts else firsts.values()
+
+
+def with_lines(unread: tuple[Line, ...], more: tuple[Line, ...]) -> tuple[Line, ...]:
+    """Grouped by stream, since the order between streams means nothing."""
+    return tuple(sorted(unread + more, key=lambda line: line.stream or "")) if more else unread
 
 
 class Node:
@@ -126,17 +176,17 @@ class Node:
 
     def __init__(self, end: End, steps: tuple[Step, ...]) -> None:
         self.end, self.steps = end, steps
-        self.picture = fingerprint((end.now, end.concluded, end.application, end.tap))
+        self.picture = fingerprint((end.now, end.finished, end.concluded, end.application, end.tap))
         timer = [TIMER] if end.dispatcher.deadline is not None else []
         self.own_steps: list[Step] = [*timer, *end.moves]
-        self.next: dict[Step, tuple[Node, tuple[bytes, ...]] | None] = {}
+        self.next: dict[Step, tuple[Node, tuple[Line, ...]] | None] = {}
 
 
 class World(NamedTuple):
     """The client and the server, and the lines that each has yet to read."""
 
     nodes: tuple[Node, ...]
-    unread: tuple[tuple[bytes, ...], ...]
+    unread: tuple[tuple[Line, ...], ...]
 
 
 class Search:
@@ -169,21 +219,22 @@ class Search:
 
     def _successors(self, world: World) -> Iterator[tuple[int, Step, World]]:
         for index, node in enumerate(world.nodes):
-            for step in (*world.unread[index][:1], *node.own_steps):
+            for step in (*readable(world.unread[index]), *node.own_steps):
                 if step not in node.next:
                     node.next[step] = self._explore(world, index, step)
                 if (taken := node.next[step]) is None:
                     continue
                 nodes, unread = list(world.nodes), list(world.unread)
                 nodes[index], output = taken
-                unread[1 - index] += output
-                if isinstance(step, bytes):
-                    unread[index] = unread[index][1:]
+                unread[1 - index] = with_lines(unread[1 - index], output)
+                if isinstance(step, Line):
+                    place = unread[index].index(step)
+                    unread[index] = unread[index][:place] + unread[index][place + 1 :]
                 yield index, step, World(tuple(nodes), tuple(unread))
 
     def _explore(
         self, world: World, index: int, step: Step
-    ) -> tuple[Node, tuple[bytes, ...]] | None:
+    ) -> tuple[Node, tuple[Line, ...]] | None:
         node = world.nodes[index]
         end = End(self.scene, node.end.side, node.steps)
         try:
@@ -206,8 +257,11 @@ class Search:
             if violation.rule not in self.scene.negotiates_by:
                 return f"accused its peer of {violation.rule}: {violation.message}"
         for violation in end.observed:
-            if violation.level is not Level.ADVICE or not RULES[violation.rule].crosses:
+            is_excused = RULES[violation.rule].crosses or violation.rule in self.scene.reorders
+            if violation.level is not Level.ADVICE or not is_excused:
                 return f"had its tap report {violation.rule}: {violation.message}"
+        if end.side is Side.CLIENT and end.serves_what_was_withdrawn():
+            return "is working on a question whose cancel it has read"
         if len(set(end.concluded)) < len(end.concluded):
             return "ended one request twice"
         return None

@@ -27,6 +27,12 @@ class Scene(NamedTuple):
     server_moves: Mapping[str, Move]
     #: Rules by which two correct endpoints find out that their versions differ.
     negotiates_by: frozenset[str] = frozenset()
+    #: Rules that seem broken when messages change places. A scene with any has HTTP's streams.
+    reorders: frozenset[str] = frozenset()
+
+    @property
+    def has_streams(self) -> bool:
+        return bool(self.reorders)
 
 
 def _request(method: str, *, progress: bool = False, **params: object) -> Move:
@@ -44,6 +50,12 @@ def _for_first_request(act: Callable[[Any, Request], object]) -> Move:
 MOVES: Mapping[str, Move] = {
     "call": _request("tools/call", name="tool", progress=True),
     "roots": _request("roots/list", progress=True),
+    "ask for it": lambda app: (
+        app.handed
+        and app.sent.append(
+            app.dispatcher.request("roots/list", progress=True, related=app.handed[0])
+        )
+    ),
     "ping": _request("ping"),
     "listen": _request("subscriptions/listen", notifications={"toolsListChanged": True}),
     "set level": _request("logging/setLevel", level="error"),
@@ -53,6 +65,7 @@ MOVES: Mapping[str, Move] = {
     "respond": _for_first_request(lambda end, request: end.respond(request, {})),
     "respond to second": lambda app: app.handed[1:] and app.dispatcher.respond(app.handed[1], {}),
     "progress": _for_first_request(lambda end, request: end.progress(request, 1)),
+    "more progress": _for_first_request(lambda end, request: end.progress(request, 2)),
     "log for it": _for_first_request(lambda end, request: end.log("info", "", related=request)),
     "log": lambda app: app.dispatcher.log("info", ""),
     "changed": _notify("tools/list_changed"),
@@ -92,6 +105,12 @@ def _scene(topic: str, eras: str, client: str, server: str, *negotiates_by: str)
     )
 
 
+def _http_scene(topic: str, client: str, server: str, *reorders: str) -> Scene:
+    """In a session. No side stops, since HTTP has no end of output."""
+    scene = _scene(f"streams-{topic}", "handshake dual", client, server)
+    return scene._replace(reorders=frozenset(reorders))
+
+
 def _scenes() -> Iterator[Scene]:
     opening = "call, stop", "ping, stop"
     yield _scene("opening", "dual dual", "stop", "ping, stop")
@@ -117,6 +136,24 @@ def _scenes() -> Iterator[Scene]:
         "handshake dual",
         "subscribe, unsubscribe, cancel",
         "respond, respond to second, updated",
+    )
+    yield _http_scene(
+        "asking", "call, cancel, respond", "ask for it, cancel, respond", "cancel-target"
+    )
+    yield _http_scene(
+        "progress",
+        "progress, more progress, respond",
+        "roots, cancel",
+        "progress-increases",
+        "progress-stops",
+    )
+    yield _http_scene("logging", "set level, cancel", "log", "cancel-target", "log-threshold")
+    yield _http_scene(
+        "subscribing",
+        "subscribe, unsubscribe",
+        "respond, respond to second, updated",
+        "cancel-target",
+        "updated-subscribed",
     )
 
 

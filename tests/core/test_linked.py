@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import suppress
 
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from mcpfsm import (
     VERSIONS,
@@ -19,7 +19,8 @@ from mcpfsm import (
     ServerDispatcher,
     Violation,
 )
-from tests.wire import FORM, R5, SHARED, Clock, parsed, schema
+from tests.core.transcript import skip_unless_validated, validate
+from tests.wire import FORM, R5, Clock, parsed
 
 SIDES = st.sampled_from(["client", "server"])
 PEER = {"client": "server", "server": "client"}
@@ -80,7 +81,7 @@ class Linked(RuleBasedStateMachine):
         self.queues[side] += data
         for message in parsed(data):
             assert {found.level for found in self.observer.observe(side, message)} <= {"advice"}
-            if side == "client" and "method" in message and SHARED.is_dir():
+            if side == "client" and "method" in message:
                 self.validate(message)
         return events
 
@@ -91,9 +92,7 @@ class Linked(RuleBasedStateMachine):
         version = agreement.version if agreement else VERSIONS[-2]
         if message["method"] in ("server/discover", "notifications/initialized"):
             version = R5 if "id" in message else VERSIONS[-2]
-        schema(version, "ClientRequest" if "id" in message else "ClientNotification").validate(
-            message
-        )
+        validate(message, version, "ClientRequest" if "id" in message else "ClientNotification")
 
     @rule(sender=SIDES, size=st.sampled_from([10**6, 200, 30]))
     def deliver(self, sender, size):
@@ -161,4 +160,6 @@ class Linked(RuleBasedStateMachine):
         assert all(self.outcomes[side, made] for side in PEER for made in self.made[side])
 
 
-TestLinked = Linked.TestCase
+def test_linked():
+    run_state_machine_as_test(Linked)
+    skip_unless_validated()

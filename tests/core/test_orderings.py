@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 
 from mcpfsm import Closed, Lifecycle, LocalProtocolError, Request, ServerConfig, ServerDispatcher
 from tests import wire
-from tests.core.transcript import Transcript
+from tests.core.transcript import Transcript, skip_unless_validated
 from tests.wire import FORM, IO, R1, R2, R3, R4, R5, SAMPLE
 
 DECLARED = st.sampled_from(
@@ -268,6 +268,7 @@ def test_orderings_with_guards_and_callbacks(caplog):
     failures = {record.exc_info[0] for record in caplog.records}
     assert failures >= {ZeroDivisionError, RuntimeError}
     assert AssertionError not in failures
+    skip_unless_validated()
 
 
 @pytest.mark.timeout(3600)
@@ -280,3 +281,4 @@ def test_orderings():
         *("notifications/progress", "notifications/message", "notifications/tools/list_changed"),
         *("initialize-first", "send-initialized", "agreement-stands", "shutting-down"),
     }
+    skip_unless_validated()

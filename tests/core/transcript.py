@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.wire import IO, R2, R4, R5, SHARED, schema
 
 NEEDS_OF_SERVER = {
@@ -134,3 +136,9 @@ class Transcript:
 def validate(value, version, name):
     if SHARED.is_dir():
         schema(version, name).validate(value)
+
+
+def skip_unless_validated():
+    """For the end of a test that uses `validate`, so that half of a check is never a pass."""
+    if not SHARED.is_dir():
+        pytest.skip("all else held, but the official schemas are not beside the checkout")

@@ -19,7 +19,7 @@ def searched(name):
     return pair.Search(SCENES[name]).run().tripped
 
 
-LARGE = ("asking", "both-ways", "mixing", "opening-dual")
+LARGE = ("asking", "both-ways", "mixing", "opening-dual", "streams-subscribing")
 
 
 @pytest.mark.parametrize(
@@ -27,12 +27,14 @@ LARGE = ("asking", "both-ways", "mixing", "opening-dual")
 )
 def test_neither_accuses_the_other(name):
     # A scene that never reached its negotiation would pass for the wrong reason.
-    assert searched(name) >= SCENES[name].negotiates_by
+    assert searched(name) >= SCENES[name].negotiates_by | SCENES[name].reorders
 
 
 @pytest.mark.slow
 def test_the_rules_that_trip_when_messages_cross_are_exactly_the_marked_ones():
-    tripped = set().union(*(searched(name) - SCENES[name].negotiates_by for name in SCENES))
+    tripped = set().union(
+        *(searched(name) - scene.negotiates_by - scene.reorders for name, scene in SCENES.items())
+    )
     assert tripped == {rule.id for rule in RULES.values() if rule.crosses}
     assert tripped == lockstep.CROSSING
 
