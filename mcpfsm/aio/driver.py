@@ -20,6 +20,10 @@ CANCEL_GRACE = 1.0
 _STARTS_EAGERLY = sys.version_info >= (3, 12)
 
 
+class AlreadyAnswered(Exception):
+    """Raised by `handle` for a request that was answered while its handler still ran."""
+
+
 async def first_of(*futures: "asyncio.Future[Any]") -> None:
     await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
 
@@ -151,6 +155,9 @@ class Driver(Generic[DispatcherT]):
         """The headers that came with an exchange, by their names in lower case."""
         return {}
 
+    def park(self, request: Request, input_required: Json) -> None:
+        raise NotImplementedError
+
     def keep_session_live(self) -> Callable[[], None]:
         """Keep the session live with no request in flight, until the result is called."""
         return lambda: None
@@ -218,6 +225,8 @@ class Driver(Generic[DispatcherT]):
         try:
             try:
                 dispatcher.respond(request, await self.handle(request))
+            except AlreadyAnswered:
+                pass
             except RpcError as error:
                 dispatcher.fail(request, error.code, error.message, error.data)
             except ExceptionGroup as group:  # From a TaskGroup in the handler.

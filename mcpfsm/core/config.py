@@ -116,6 +116,11 @@ class ServerConfig(Config):
     #: A subscription also covers the resources below its URI. With this, each of those is put to
     #: you as a `resources/subscribe` before its update is sent, so that you can refuse it.
     check_subresources: bool = False
+    #: Set by `mcpfsm.aio`. A request whose `requestState` begins so goes on with a parked call.
+    #: Guards were asked about that call when it came, and are not asked again.
+    ticket_prefix: str | None = field(default=None, repr=False)
+    #: Set by `mcpfsm.aio`. Declare `tasks.list` only to a client that has a principal.
+    lists_tasks_by_principal: bool = field(default=False, repr=False)
     discovery: Json = field(init=False, repr=False)
 
     @discovery.default
@@ -123,7 +128,11 @@ class ServerConfig(Config):
         return {"supportedVersions": [MODERN], **self.declaration(MODERN)}
 
     def _role(self) -> Role:
-        return evolve(super()._role(), required_capabilities=self.required_capabilities)
+        return evolve(
+            super()._role(),
+            required_capabilities=self.required_capabilities,
+            ticket_prefix=self.ticket_prefix,
+        )
 
     def declaration(self, version: str) -> Json:
         """What the initialize result and the discover result have in common."""

@@ -123,6 +123,7 @@ METHODS: Mapping[str, Method] = {
 }
 
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+LOG, PROGRESS = "notifications/message", "notifications/progress"
 RESOURCE_UPDATED = "notifications/resources/updated"
 #: The notifications that announce a change, and the `subscriptions/listen` filter of each.
 LISTEN_FILTERS: Mapping[str, str] = {

@@ -26,6 +26,8 @@ class Role:
     required_capabilities: Json = Factory(dict)
     #: It was given `tasks/*` methods of its own, so the rules of tasks do not stop what it sends.
     has_own_tasks: bool = False
+    #: How the `requestState` of a call that this server has parked begins.
+    ticket_prefix: str | None = None
     handshake_versions: tuple[str, ...] = field(init=False)
 
     @handshake_versions.default

@@ -16,6 +16,7 @@ from .methods import (
     ACKNOWLEDGED,
     CACHEABLE,
     LISTEN_FILTERS,
+    LOG,
     METHODS,
     RESOURCE_UPDATED,
     declares,
@@ -33,22 +34,20 @@ from .subscriptions import (
 from .violation import LocalProtocolError
 from .vocabulary import (
     CLIENT,
-    INVALID_PARAMS,
     LOG_LEVELS,
     META_LOG_LEVEL,
     META_SERVER_INFO,
     META_SUBSCRIPTION,
     MODERN,
-    RESOURCE_NOT_FOUND,
     SERVER,
     Json,
     RequestId,
     member,
+    modern_error,
     reaches,
     with_meta,
 )
 
-_LOG = "notifications/message"
 _RESOURCES = LISTEN_FILTERS[RESOURCE_UPDATED]
 _BEFORE_READY = (ConnectionState.DISCONNECTED, ConnectionState.INITIALIZING)
 _CLOSING = (ConnectionState.SHUTDOWN, ConnectionState.CLOSED)
@@ -162,11 +161,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
 
         A 2026-07-28 client asks request by request, so it only gets logs that are `related`.
         """
-        params = {"level": level, "data": data, **({"logger": logger} if logger else {})}
-        check_announcement(self.config, _LOG, params)
-        if level not in LOG_LEVELS:
-            raise ValueError(f"{level!r} is no log level. Use one of {', '.join(LOG_LEVELS)}.")
-        self._log(params, related)
+        self._log(self._log_params(level, data, logger), related)
         self._run_callbacks()
 
     def relay(
@@ -179,19 +174,29 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         with suppress(LocalProtocolError, ValueError):
             if method in LISTEN_FILTERS:
                 self.notify(method, params)
-            elif method == _LOG:
+            elif method == LOG:
                 self._log({"level": None, **(params or {})}, related)
             elif related is None or related._pending.ending is not Ending.CANCELLED:
                 self._notify(method, params, self._ours(related) if related else None)
         self._run_callbacks()
 
+    def _log_params(self, level: str, data: object, logger: str | None) -> Json:
+        """Raises for a log that no client could be sent."""
+        params = {"level": level, "data": data, **({"logger": logger} if logger else {})}
+        check_announcement(self.config, LOG, params)
+        if level not in LOG_LEVELS:
+            raise ValueError(f"{level!r} is no log level. Use one of {', '.join(LOG_LEVELS)}.")
+        return params
+
     def _log(self, params: Json, related: Request | None) -> None:
+        if related in self._checks:
+            return  # A log about a resource that is then refused would give that resource away.
         if related is None or related.version != MODERN:
-            self._notify_session(_LOG, params, self._ours(related) if related else None)
+            self._notify_session(LOG, params, self._ours(related) if related else None)
         elif not related.finished and reaches(
             params["level"], related._pending.message.meta.get(META_LOG_LEVEL)
         ):
-            self._notify(_LOG, params, related._pending)
+            self._notify(LOG, params, related._pending)
 
     def _notify_session(
         self, method: str, params: Json | None, about: Pending | None = None
@@ -206,14 +211,14 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         # A restored session keeps the capabilities that it was told of.
         if not declares(conn.answer["capabilities"], METHODS[method].capability):
             return
-        if method == _LOG and params and not reaches(params["level"], conn.log_level or "debug"):
+        if method == LOG and params and not reaches(params["level"], conn.log_level or "debug"):
             return
         self._notify(method, params, about)
 
     def _in_modern_form(self, pending: Pending, outcome: str, body: Json) -> Json:
         """Add what 2026-07-28 asks for, so that one handler serves both eras."""
         if outcome == "error":
-            return {**body, "code": INVALID_PARAMS} if body["code"] == RESOURCE_NOT_FOUND else body
+            return modern_error(body)
         result = {"resultType": "complete", **body}
         result["_meta"] = {META_SERVER_INFO: self.config.info, **member(body, "_meta")}
         if pending.message.method in CACHEABLE and result["resultType"] == "complete":
@@ -247,6 +252,10 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
             offer["protocolVersion"] if offer["protocolVersion"] in supported else supported[-1]
         )
         declared = self.config.declaration(version)
+        tasks = member(declared["capabilities"], "tasks")
+        if tasks and self.config.lists_tasks_by_principal and self._session.principal is None:
+            unlisted = {key: value for key, value in tasks.items() if key != "list"}
+            declared["capabilities"] = {**declared["capabilities"], "tasks": unlisted}
         return {"protocolVersion": version, **declared, "serverInfo": self.config.info}
 
     def _on_notification(self, message: Message) -> None:
@@ -320,6 +329,10 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         request = self._as_event(Pending(message, message.id))
         self._checks[request] = check
         self._events.append(request)
+
+    def _is_check(self, request: Request) -> bool:
+        """Whether `request` is ours about a subscription, and none that the client made."""
+        return request in self._checks
 
     def _ours(self, request: Request) -> Pending:
         return request._pending if request in self._checks else super()._ours(request)

@@ -13,7 +13,16 @@ from attrs import field, frozen
 
 from .machine import logger
 from .message import Kind, Message
-from .methods import ACKNOWLEDGED, LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, Method, as_method
+from .methods import (
+    ACKNOWLEDGED,
+    LISTEN_FILTERS,
+    MAY_NEED_INPUT,
+    METHODS,
+    RESOURCE_UPDATED,
+    Method,
+    as_method,
+)
+from .role import Role
 from .rules.base import Fault, GuardedRule, levels
 from .rules.handshake import shutting_down
 from .session import Session, UserCode
@@ -47,7 +56,7 @@ class UserRule(GuardedRule):
 
     def ask(self, session: Session, message: Message) -> Fault | None:
         side = session._conn.role.side
-        if message.sender is side:
+        if message.sender is side or brings_ticket(session._conn.role, message):
             return None
         if not self.concerns(message.method):
             # A guard on listens also holds for the handshake era's way to hear of a resource.
@@ -69,6 +78,18 @@ class UserRule(GuardedRule):
         finally:
             session._running = outer
         return None if reason is None else Fault(reason, harmless=harmless)
+
+
+def brings_ticket(role: Role, message: Message) -> bool:
+    """Whether this is the retry of a parked call, which only ever reaches that call."""
+    state = message.body.get("requestState")
+    return (
+        isinstance(state, str)
+        and role.ticket_prefix is not None
+        and state.startswith(role.ticket_prefix)
+        and message.kind is Kind.MODERN_REQUEST
+        and message.method in MAY_NEED_INPUT
+    )
 
 
 def _can_take(edge: Edge, name: str) -> bool:

@@ -79,6 +79,11 @@ def reaches(level: object, threshold: object) -> bool:
     return threshold in LOG_LEVELS and level in LOG_LEVELS[LOG_LEVELS.index(threshold) :]
 
 
+def modern_error(error: Json) -> Json:
+    """2026-07-28 has retired the code for a resource that is not found."""
+    return {**error, "code": INVALID_PARAMS} if error["code"] == RESOURCE_NOT_FOUND else error
+
+
 def member(holder: Json, key: str) -> Json:
     """The object at `key`, or an empty one where a peer put none or something else."""
     value = holder.get(key)

@@ -401,7 +401,7 @@ async def test_tasks_can_ask_side_by_side(version, together):
     async with Client(serving(ask), versions=[version], handlers=handlers) as client:
         result = await call(client)
     assert result["answers"] == [{"name": {"action": "decline"}}, {"roots": {"roots": []}}]
-    assert len(runs) == (2 if version == R5 else 1)
+    assert len(runs) == 1
 
 
 @both_eras

@@ -3,10 +3,9 @@ import time
 
 import pytest
 
-from mcpfsm import LocalProtocolError, ServerConfig, ServerDispatcher
+from mcpfsm import LocalProtocolError
 from mcpfsm.aio import RpcError, Server
-from mcpfsm.aio.server.request_state import StateSigner
-from tests.wire import modern
+from mcpfsm.aio.server.rerun import StateSigner
 
 
 async def handle(call):
@@ -64,26 +63,22 @@ def test_every_shutdown_hook_runs_once_even_if_one_fails():
     assert ran == ["up", "serving", "down"]
 
 
-def call(**params):
-    dispatcher = ServerDispatcher(ServerConfig("s", "1", {"tools": {}}))
-    return dispatcher.receive(modern(1, "tools/call", **params))[0]
-
-
 def test_request_state_is_bound_to_key_call_principal_and_time(monkeypatch):
-    key, asked = b"k" * 32, call(name="a")
-    state = StateSigner(key).seal({"x": {}}, asked, "ada")
-    assert StateSigner(key).open(state, call(name="a", inputResponses={}), "ada") == {"x": {}}
+    key, method, asked = b"k" * 32, "tools/call", {"name": "a"}
+    state = StateSigner(key).seal({"x": {}}, method, asked, "ada")
+    assert StateSigner(key).open(state, method, asked | {"inputResponses": {}}, "ada") == {"x": {}}
     for signer, *arguments in [
-        (StateSigner(), state, asked, "ada"),
-        (StateSigner(key), "A" + state[1:], asked, "ada"),
-        (StateSigner(key), state + "é\ud83d", asked, "ada"),
-        (StateSigner(key), [], asked, "ada"),
-        (StateSigner(key), state, call(name="b"), "ada"),
-        (StateSigner(key), state, asked, None),
+        (StateSigner(), state, method, asked, "ada"),
+        (StateSigner(key), "A" + state[1:], method, asked, "ada"),
+        (StateSigner(key), state + "é\ud83d", method, asked, "ada"),
+        (StateSigner(key), [], method, asked, "ada"),
+        (StateSigner(key), state, "prompts/get", asked, "ada"),
+        (StateSigner(key), state, method, {"name": "b"}, "ada"),
+        (StateSigner(key), state, method, asked, None),
     ]:
         with pytest.raises(RpcError, match="not issued"):
             signer.open(*arguments)
     later = time.time() + 601
     monkeypatch.setattr(time, "time", lambda: later)
     with pytest.raises(RpcError, match="expired"):
-        StateSigner(key).open(state, asked, "ada")
+        StateSigner(key).open(state, method, asked, "ada")

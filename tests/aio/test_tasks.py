@@ -263,7 +263,7 @@ async def test_a_task_outlives_its_connection_and_belongs_to_its_principal(versi
                     for method in ("tasks/get", "tasks/cancel"):
                         error = await error_of(client.request(method, {"taskId": asked}))
                         assert (error.code, error.data) == (-32602, {"rule": "task-id"})
-                if form == R4:
+                if form == R4 and stranger:
                     assert await client.request("tasks/list") == {"tasks": []}
         async with connected(server, version, principal="ann") as client:
             result = await (await client.find_task(task_id)).result()
@@ -271,9 +271,14 @@ async def test_a_task_outlives_its_connection_and_belongs_to_its_principal(versi
 
 
 @on_a_loop
-async def test_the_list_comes_in_pages_and_shows_no_other_sessions_tasks():
+async def test_the_list_comes_in_pages_and_is_only_for_callers_with_a_name():
     server = make_server()
-    async with connected(server, R4) as client, connected(server, R4) as other:
+    async with (
+        connected(server, R4, principal="ann") as client,
+        connected(server, R4, principal="bob") as other,
+        connected(server, R4) as nobody,
+    ):
+        assert (nobody.supports("tasks/list"), nobody.supports("tasks/cancel")) == (False, True)
         await start(other, "echo")
         mine = [(await start(client, "echo")).id for _ in range(60)]
         first = await client.request("tasks/list")
@@ -301,20 +306,8 @@ async def test_tasks_are_capped_and_expire(version):
             waiting = ann.request("tasks/result", {"taskId": tasks[1].id})
             assert (await error_of(waiting)).code == -32602
         assert (await error_of(tasks[0].result())).code == -32602
-        await until(lambda: server.log == ["cancelled"] * 2 and not server._tasks._jobs)
+        await until(lambda: server.log == ["cancelled"] * 2 and not server.jobs._running)
         assert (await start(ann, "big")).id
-
-
-@on_a_loop
-async def test_a_workers_memory_is_bounded_for_params_and_for_outcomes(monkeypatch):
-    for module in ("job", "store"):
-        monkeypatch.setattr(f"mcpfsm.aio.server.tasks.{module}.MEMORY_BYTES", 20_000)
-    async with connected(make_server(), R4) as client:
-        assert await (await start(client, "big", size=12_000)).result()
-        second = await start(client, "big", size=12_000)
-        assert "no memory left" in (await error_of(second.result())).message
-        await start(client, "wait", padding="x" * 20_000)
-        assert (await error_of(start(client, "echo"))).data == {"rule": "task-limit"}
 
 
 @pytest.mark.parametrize(
@@ -334,7 +327,7 @@ async def test_a_server_that_stops_fails_its_tasks_but_not_those_handed_over(ver
     server.on_shutdown(lambda: server.log.append("down"))
     async with connected(server, version) as client:
         running, handed = await start(client, "wait"), await start(client, "hand_over")
-        await until(lambda: len(server._tasks._jobs) == 1)
+        await until(lambda: len(server.jobs._running) == 1)
     assert server.log == ["cancelled", "down"]
     async with connected(server, version) as client:
         running, handed = await client.find_task(running.id), await client.find_task(handed.id)
@@ -373,7 +366,7 @@ async def test_middleware_surrounds_the_whole_task_and_can_prevent_one(version):
 @on_a_loop
 async def test_2025_messages_fit_the_official_schema():
     notes = []
-    async with connected(make_server(), R4, on_notification=notes.append) as client:
+    async with connected(make_server(), R4, on_notification=notes.append, principal="a") as client:
         created = await client.request("tools/call", {"name": "wait", "task": {}})
         schema(R4, "CreateTaskResult").validate(created)
         about = {"taskId": created["task"]["taskId"]}
@@ -459,17 +452,6 @@ async def test_a_task_is_followed_through_a_short_outage(version, method, failur
             assert "'a'" in text_of(await following)
         else:
             assert (await error_of(following)).message == "The store is down."
-
-
-@pytest.mark.parametrize("has_middleware", [False, True])
-def test_only_the_users_middleware_turns_on_the_check_of_subresources(has_middleware):
-    async def layer(call, proceed):
-        return await proceed(call)
-
-    server = make_server()
-    if has_middleware:
-        server.middleware(layer)
-    assert server.config.check_subresources == has_middleware
 
 
 @both_forms

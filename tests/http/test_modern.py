@@ -161,23 +161,6 @@ async def test_a_listener_that_stops_reading_loses_its_stream():
 
 
 @virtual
-async def test_request_state_is_good_for_one_principal_and_any_worker_with_the_key():
-    same, other = {"state_key": b"k" * 16}, {"state_key": b"x" * 16}
-    async with serving(Tools(**same)) as web:
-        state = (await web.modern(call("ask"), {"user": "ada"})).result["requestState"]
-    retry = request(
-        "tools/call", {"name": "ask", "requestState": state, "inputResponses": {"where": {}}}
-    )
-    for key, user, outcome in [
-        (same, "ada", "result"),
-        (same, "bob", "error"),
-        (other, "ada", "error"),
-    ]:
-        async with serving(Tools(**key)) as web:
-            assert outcome in (await web.modern(retry, {"user": user})).messages[0]
-
-
-@virtual
 async def test_a_server_of_one_era():
     async with serving(Tools(versions=[META[VERSION]])) as web:
         assert [(await web.send(verb)).status for verb in ("GET", "DELETE")] == [405, 405]

@@ -97,7 +97,7 @@ async def test_a_cancel_that_races_the_result_from_another_worker(redis, version
 
         tasks = [await race(number / 4000) for number in range(30)]
         tasks.append(await race(None))
-        await until(lambda: not first._tasks._jobs)
+        await until(lambda: not first.jobs._running)
         seen = [(task.id, await task.poll()) for task in tasks]
     assert sorted(seen) == sorted((task.id, task.status) for task in ended)
     assert first.log
@@ -118,7 +118,8 @@ async def test_caps_expiry_and_the_list_are_shared(redis):
         assert (await error_of(start(bob, "echo"))).data == {"rule": "task-limit"}
         listed = (await ann_too.request("tasks/list"))["tasks"]
         assert {task["taskId"] for task in listed} == {task.id for task in tasks}
-        await until(lambda: first.log == ["cancelled"] and not redis.ask("KEYS", "*"))
+        remembered = ["mcpfsm:tasks:tasks-created"]
+        await until(lambda: first.log == ["cancelled"] and redis.ask("KEYS", "*") == remembered)
         assert (await error_of(tasks[0].poll())).code == -32602
 
 
@@ -128,7 +129,7 @@ async def test_an_outcome_waits_for_redis_and_a_lost_reply_does_no_harm(redis):
         server = make_server(redis=relay.url, lease=0.3)
         async with connected(server, R4) as client:
             task, other = await start(client, "wait"), await start(client, "hand_over")
-            await until(lambda: len(server._tasks._jobs) == 1)
+            await until(lambda: len(server.jobs._running) == 1)
             relay.cut()
             assert "Try again" in (await error_of(task.poll())).message
             assert "Try again" in (await error_of(start(client, "echo"))).message
@@ -136,7 +137,7 @@ async def test_an_outcome_waits_for_redis_and_a_lost_reply_does_no_harm(redis):
             await asyncio.sleep(0.5)
             relay.port = redis.port
             await reaches(task, "completed")
-            await until(lambda: not server._tasks._jobs)
+            await until(lambda: not server.jobs._running)
             relay.drop_reply_with = b":1\r\n"  # The reply to the write.
             assert (await client.request("tasks/cancel", {"taskId": other.id}))["status"]
             assert relay.drop_reply_with is None

@@ -1,6 +1,7 @@
 """The server whose sessions, tasks and traces are in `stored/`."""
 
 import asyncio
+import inspect
 import sys
 
 from mcpfsm import ServerConfig, ServerDispatcher
@@ -31,7 +32,10 @@ def make_server():
     async def read(call):
         return {"contents": []}
 
-    @server.handler("tools/call")
+    # A release that has no `rerun` does that by default.
+    can_park = "rerun" in inspect.signature(server.handler).parameters
+
+    @server.handler("tools/call", **{"rerun": True} if can_park else {})
     async def call_tool(call):
         if call.params["name"] == "order":
             answers = await call.ask({"first": {"method": "roots/list"}})

@@ -126,6 +126,10 @@ class Proxy(BaseServer):
     ) -> Callable[[Json], Coroutine[Any, Any, None]]:
         return partial(self._notify, session, method)
 
+    def ticket_prefix(self, config: ServerConfig) -> str:
+        """The proxy has the server's name, and passes that server's tickets on."""
+        return f"proxy-{super().ticket_prefix(config)}"
+
     def complete_config(self, given: ServerConfig) -> ServerConfig:
         if not self._agreements:
             return given

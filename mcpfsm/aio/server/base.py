@@ -1,10 +1,12 @@
 """What every kind of server has in common, which is all that a transport needs of one."""
 
 import asyncio
+import hashlib
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from attrs import evolve
 
@@ -16,10 +18,14 @@ from ...core.subscriptions import check_announcement
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import Json
 from ...core.wire import Limits
-from ..driver import logger
-from .call import Call, Handler
+from ..driver import first_of, logger
+from .call import Call, Handler, ParkedJob
 from .peer import Peer
-from .request_state import StateSigner
+from .rerun import StateSigner
+
+if TYPE_CHECKING:  # Only a server that has tasks or asks questions pays for importing these.
+    from .tasks.job import Jobs
+    from .tasks.options import TaskOptions
 
 NotificationHandler: TypeAlias = Callable[[Json], Coroutine[Any, Any, None]]
 Middleware: TypeAlias = Callable[[Call, Handler], Coroutine[Any, Any, Json]]
@@ -64,6 +70,7 @@ class BaseServer:
         config: ServerConfig,
         state_key: bytes | str | None = None,
         state_lifetime: float = 600,
+        task_options: "TaskOptions | None" = None,
     ) -> None:
         #: The configuration as the user gave it, before `complete_config`.
         self._given = config
@@ -74,6 +81,9 @@ class BaseServer:
         self._users = 0
         self._has_started = False
         self._starting = asyncio.Lock()
+        self._task_options = task_options
+        #: The `on_close` hooks that wait for a parked call, each with the future that starts them.
+        self._late_closes: dict[asyncio.Task[None], asyncio.Future[None]] = {}
 
         # For drivers and transports.
         self.middleware_layers: list[Middleware] = []
@@ -83,6 +93,9 @@ class BaseServer:
         self.peer_finders: set[Callable[[str], Peer | None]] = set()
         #: The Redis in which a transport keeps its sessions, and so where tasks go by default.
         self.redis_url: str | None = None
+        #: Set on stdio, where every task is that one client's although it has no principal.
+        self.has_one_client = False
+        self.rerun_methods: set[str] = set()
         self.signer = StateSigner(lifetime=state_lifetime)
         if state_key is not None:
             key = state_key.encode() if isinstance(state_key, str) else state_key
@@ -100,8 +113,9 @@ class BaseServer:
         """Add what follows from the handlers to the user's configuration."""
         return given
 
-    async def stop_background_work(self) -> None:
-        """Called when the last transport has stopped, before the shutdown hooks."""
+    def ticket_prefix(self, config: ServerConfig) -> str:
+        """The same on all workers, and unlike that of another server whose results we pass on."""
+        return f"parked.{hashlib.sha256(ascii(config.name).encode()).hexdigest()[:8]}."
 
     # Registration.
 
@@ -157,7 +171,8 @@ class BaseServer:
             given = self._given
             if self._has_user_middleware:  # It may refuse a resource below an allowed one.
                 given = evolve(given, check_subresources=True)
-            self._config = self.complete_config(given)
+            config = self.complete_config(given)
+            self._config = evolve(config, ticket_prefix=self.ticket_prefix(config))
         return self._config
 
     def configure(self, **options: Unpack[ServerOptions]) -> None:
@@ -200,12 +215,55 @@ class BaseServer:
             yield
         finally:
             self._users -= 1
-            stops = [self.stop_background_work, *reversed(self._shutdown_hooks)]
+            stops = [self._stop_jobs, *reversed(self._shutdown_hooks)]
             for hook in stops if self._users == 0 else ():
                 try:
                     await run_hook(hook)
                 except Exception:
                     logger.exception("A shutdown hook failed.")
+
+    # Calls that outlive their request.
+
+    @cached_property
+    def jobs(self) -> "Jobs":
+        from .tasks.job import Jobs
+        from .tasks.keeper import TaskKeeper
+        from .tasks.options import TaskOptions
+
+        options = self._task_options or TaskOptions()
+        return Jobs(TaskKeeper(options, self._given.name, lambda: self.redis_url))
+
+    def new_parked_job(self, handler: asyncio.Task[Any] | None, call: Call) -> ParkedJob:
+        from .tasks.parked_job import ParkedJob
+
+        assert handler is not None
+        return ParkedJob(self.jobs, call, handler, self.signer.lifetime)
+
+    async def resume_parked(self, call: Call) -> Json:
+        from .tasks.parking import Retry
+
+        return await Retry(self.jobs.keeper, call, self.signer.lifetime).serve()
+
+    def close_later(
+        self, handlers: list[asyncio.Task[None]], close: Callable[[], Coroutine[Any, Any, None]]
+    ) -> None:
+        """Run `close` once `handlers` have ended, or else when the server stops."""
+        stopping = asyncio.get_running_loop().create_future()
+
+        async def wait_then_close() -> None:
+            await first_of(stopping, asyncio.gather(*handlers, return_exceptions=True))
+            await close()
+
+        closing = asyncio.create_task(wait_then_close())
+        self._late_closes[closing] = stopping
+        closing.add_done_callback(self._late_closes.pop)
+
+    async def _stop_jobs(self) -> None:
+        if "jobs" in vars(self):
+            await self.jobs.stop(self._given.drain_timeout)
+        for stopping in self._late_closes.values():
+            stopping.set_result(None)
+        await asyncio.gather(*self._late_closes)
 
 
 async def run_hook(hook: Callable[..., object], *arguments: object) -> None:

@@ -2,71 +2,95 @@
 
 import asyncio
 import json
+import marshal
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Protocol
 
 from ...core.events import Request
-from ...core.methods import INPUT_METHODS, lacking_for_input
+from ...core.methods import (
+    INPUT_METHODS,
+    LOG,
+    MAY_NEED_INPUT,
+    PROGRESS,
+    lacking_for_input,
+    lacks_context,
+)
 from ...core.rules.capabilities import undeclared
+from ...core.rules.requests import progress_increases
 from ...core.server import ServerDispatcher
 from ...core.session import Session
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import (
     CLIENT,
-    INTERNAL_ERROR,
     INVALID_PARAMS,
+    META_RELATED_TASK,
     MISSING_CAPABILITY,
     MODERN,
+    SERVER,
     Json,
     RequestId,
     member,
+    with_meta,
 )
 from ..driver import Driver
 from ..errors import ConnectionClosed, RequestTimeout, RpcError
 from .peer import Peer
-from .request_state import StateSigner
-
-
-class InputRequired(BaseException):
-    """Unwinds a 2026-07-28 handler that lacks an answer. `except Exception` lets it pass."""
+from .questions import asking_failed
+from .rerun import Rerun
 
 
 class TaskJob(Protocol):
-    """Stands in for the request once a call has become a task. See `tasks/job.py`."""
+    """Stands in for the request once a call has become a task. See `tasks/task_job.py`."""
 
     @property
     def task_id(self) -> str | None: ...
 
+    async def begin(self) -> None: ...
+
     def hand_over(self) -> None: ...
 
-    async def progress(self, progress: float, total: float | None, message: str | None) -> None: ...
+    def progress(self, report: Json) -> None: ...
 
     async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]: ...
+
+
+class ParkedJob(Protocol):
+    """Stands in for the request once a question has ended that. See `tasks/parked_job.py`."""
+
+    is_parked: bool
+
+    @property
+    def wants_progress(self) -> bool: ...
+
+    @property
+    def has_room(self) -> bool: ...
+
+    async def wait_for_room(self) -> None: ...
+
+    def notify(self, method: str, params: Json) -> None: ...
+
+    async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]: ...
+
+    def finish(self, outcome: Json | BaseException) -> None: ...
 
 
 class Call:
     """One request, and the means to talk to its client meanwhile. It is the same in both eras."""
 
     __slots__ = (
-        "_answers",
-        "_driver",
-        "_job",
-        "_request",
-        "_signer",
-        "_unanswered",
-        "method",
-        "params",
+        *("_driver", "_request", "method", "params"),
+        *("_last_progress", "_new_parked_job", "_parked_job", "_rerun", "_sent", "_task_job"),
     )
 
-    def __init__(
-        self, driver: Driver[ServerDispatcher], request: Request, signer: StateSigner
-    ) -> None:
-        self._signer = signer
+    def __init__(self, driver: Driver[ServerDispatcher], request: Request) -> None:
         self._driver, self._request = driver, request
-        self._job: TaskJob | None = None
-        self._answers: Json | None = None
-        #: The questions that the next `input_required` result has to carry.
-        self._unanswered: Json | None = None
+        self._task_job: TaskJob | None = None
+        self._parked_job: ParkedJob | None = None
+        self._last_progress: float | None = None
+        # The driver sets one of these two for a 2026-07-28 call that may ask.
+        self._rerun: Rerun | None = None
+        self._new_parked_job: Callable[[Call], ParkedJob] | None = None
+        self._sent: bytes | None = None
         self.method: str = request.method
         self.params: Json = request.params
 
@@ -82,7 +106,7 @@ class Call:
     @property
     def peer(self) -> Peer:
         """The client, for a handler that passes on another server's messages as they are."""
-        return Peer(self._driver, self._request)
+        return _PeerOfCall(self)
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -109,32 +133,45 @@ class Call:
     @property
     def task_id(self) -> str | None:
         """The id of the task that this call runs as, if it does."""
-        return self._job.task_id if self._job else None
+        return self._task_job.task_id if self._task_job else None
 
     def hand_over(self) -> Json:
         """`return call.hand_over()` leaves the task open, for `Server.finish_task` to end."""
-        if self._job is None or self.task_id is None:
+        if self._task_job is None or self.task_id is None:
             raise RuntimeError('Only a task can be handed over. Use as_task="required".')
-        self._job.hand_over()
+        self._task_job.hand_over()
         return {}
 
     async def progress(
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> None:
         """Report progress, if the client asked for it. Each value has to exceed the last."""
-        if self._job and self._job.task_id:
-            await self._job.progress(progress, total, message)
+        report = {"progress": progress, "total": total, "message": message}
+        report = {key: value for key, value in report.items() if value is not None}
+        parked = self._parked
+        if self._task_job and self._task_job.task_id:
+            self._task_job.progress(report)
+        elif parked and parked.wants_progress:
+            # No dispatcher sees all of this call's reports, so none could raise for this one.
+            if self._last_progress is not None and progress <= self._last_progress:
+                cause = f"Progress went from {self._last_progress} to {progress}."
+                raise LocalProtocolError(progress_increases.violation(SERVER, MODERN, cause))
+            parked.notify(PROGRESS, report)
         elif not self._request.finished:
             self._driver.dispatcher.progress(self._request, progress, total, message)
-            await self._let_output_go()
+        self._last_progress = progress
+        await self._let_output_go()
 
     async def log(self, level: str, data: object, *, logger: str | None = None) -> None:
         """Log to the client, if it wants this level. The server needs `logging=True`."""
         try:
-            self._driver.dispatcher.log(level, data, logger=logger, related=self._request)
+            params = self._driver.dispatcher._log_params(level, data, logger)
         except LocalProtocolError as error:
             error.add_note("A Server declares logging with logging=True.")
             raise
+        if self.task_id is not None:
+            params = with_meta(params, {META_RELATED_TASK: {"taskId": self.task_id}})
+        self.peer.notify(LOG, params)
         await self._let_output_go()
 
     async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
@@ -142,10 +179,7 @@ class Call:
 
             answers = await call.ask({"where": {"method": "roots/list"}})
 
-        In 2026-07-28 the client answers by calling again, so the handler then runs again from
-        the top, and each `ask` that has been answered returns at once. So ask before you act, and
-        give each input of a call its own name. Raises `RpcError` if the client cannot answer.
-        Inside a task the handler simply waits, in either era.
+        The handler waits here, in either era. Raises `RpcError` if the client cannot answer.
         """
         for name, wanted in inputs.items():
             if wanted.get("method") not in INPUT_METHODS:
@@ -154,36 +188,41 @@ class Call:
             if path := lacking_for_input(self.client_capabilities, method, params):
                 fault = undeclared(method, CLIENT, path)
                 raise RpcError(MISSING_CAPABILITY, fault.cause, fault.data)
-        if self._job and self._job.task_id:
-            return await self._job.ask(inputs)
-        if self.version == MODERN:
-            return self._ask_by_result(inputs)
-        return await self._ask_by_request(inputs)
+            if self.version == MODERN and lacks_context(self.client_capabilities, method, params):
+                raise asking_failed(undeclared(method, CLIENT, ("sampling", "context")).cause)
+        if not inputs:
+            return {}
+        if self._driver.dispatcher._is_check(self._request):
+            raise asking_failed("no request of the client's is open for a subscription's check")
+        if self._task_job and self._task_job.task_id:
+            return await self._task_job.ask(inputs)
+        if self.version != MODERN:
+            return await self._ask_by_request(inputs)
+        if self._rerun is not None:
+            return self._rerun.ask(inputs)
+        if self._new_parked_job is None:
+            raise asking_failed(f"in {MODERN} only {', '.join(MAY_NEED_INPUT)} can ask")
+        if self._params_as_sent.get("requestState") is not None:
+            cause = "The requestState was not issued for this request. Start the call again."
+            raise RpcError(INVALID_PARAMS, cause)
+        self._parked_job = self._parked_job or self._new_parked_job(self)
+        return await self._parked_job.ask(inputs)
 
-    def _ask_by_result(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
-        signer, given = self._signer, self.params.get("inputResponses", {})
-        if not isinstance(given, dict):
-            raise RpcError(INVALID_PARAMS, "inputResponses is not an object.")
-        if self._answers is None:
-            # The state is signed over these params, and the handler may go on to change its own.
-            self._request.params = copy_of(self._request.params)
-            state = self.params.get("requestState")
-            self._answers = (
-                {} if state is None else signer.open(state, self._request, self.principal)
-            )
-        answers = self._answers
-        for name in inputs:
-            if isinstance(given.get(name), dict):
-                answers.setdefault(name, given[name])
-        if missing := {name: wanted for name, wanted in inputs.items() if name not in answers}:
-            self._unanswered = (self._unanswered or {}) | missing
-            raise InputRequired
-        return {name: answers[name] for name in inputs}
+    @property
+    def _parked(self) -> ParkedJob | None:
+        """The job, once the call's own request has been answered with a question."""
+        return self._parked_job if self._parked_job and self._parked_job.is_parked else None
 
-    def _input_required(self) -> Json:
-        questions, self._unanswered = self._unanswered, None
-        state = self._signer.seal(self._answers or {}, self._request, self.principal)
-        return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
+    def _remember_params(self) -> None:
+        """A retry repeats the params as they came, and a handler may change them before it asks.
+
+        Most calls never ask, and `marshal` is the cheapest way to keep a copy just in case.
+        """
+        self._sent = marshal.dumps(self.params)
+
+    @property
+    def _params_as_sent(self) -> Json:
+        return self._request.params if self._sent is None else marshal.loads(self._sent)
 
     async def _ask_by_request(
         self, inputs: Mapping[str, Json], timeout: float | None = None
@@ -199,10 +238,7 @@ class Call:
                 *(driver.wait_for_result(*each) for each in waiting.values())
             )
         except (RpcError, RequestTimeout, ConnectionClosed, LocalProtocolError) as error:
-            # The client's own code would read as if it were about the client's request.
-            raise RpcError(
-                INTERNAL_ERROR, f"Asking the client for input failed: {error}"
-            ) from error
+            raise asking_failed(error) from error
         finally:
             for request_id, _ in waiting.values():
                 driver.withdraw(request_id)
@@ -212,7 +248,32 @@ class Call:
         """Wait for the transport, so that a handler cannot report faster than its client reads."""
         self._driver.wake()
         await asyncio.sleep(0)
-        await self._driver.wait_for_room(self._request.exchange)
+        await self.peer.wait_for_room()
+
+
+class _PeerOfCall(Peer):
+    """Once the call is parked, its notifications go out with whichever retry waits for it."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call._driver, call._request)
+        self._call = call
+
+    def notify(self, method: str, params: Json | None = None) -> None:
+        if parked := self._call._parked:
+            parked.notify(method, params or {})
+        else:
+            super().notify(method, params)
+
+    @property
+    def has_room(self) -> bool:
+        parked = self._call._parked
+        return parked.has_room if parked else super().has_room
+
+    async def wait_for_room(self) -> None:
+        parked = self._call._parked
+        await (parked.wait_for_room() if parked else super().wait_for_room())
 
 
 Handler = Callable[[Call], Coroutine[Any, Any, Json]]
@@ -222,23 +283,3 @@ def copy_of(params: Json) -> Json:
     """`copy.deepcopy` is slower, and runs out of stack at the deepest nesting that is allowed."""
     copy: Json = json.loads(json.dumps(params))
     return copy
-
-
-async def run_handler(handler: Handler, call: Call) -> Json:
-    """The handler's result, or else the `input_required` result for the questions that it asked.
-
-    `ask` notes its questions on the call, and raises only to stop the handler. So the questions
-    of tasks that run side by side go out in one result, whether the exception arrives bare, in
-    the group of a `TaskGroup`, or not at all because `gather` returned it as a value.
-    """
-    try:
-        result = await handler(call)
-    except InputRequired:
-        pass
-    except BaseExceptionGroup as group:
-        if (other_errors := group.split(InputRequired)[1]) is not None:
-            raise other_errors from None
-    else:
-        if call._unanswered is None:
-            return result
-    return call._input_required()

@@ -6,11 +6,14 @@ from functools import partial
 from typing import Any
 
 from ...core.events import Notification, Ready, Request
+from ...core.methods import MAY_NEED_INPUT
 from ...core.server import ServerDispatcher
-from ...core.vocabulary import Json
-from ..driver import CANCEL_GRACE, Driver, logger
+from ...core.user_guards import brings_ticket
+from ...core.vocabulary import MODERN, Json
+from ..driver import CANCEL_GRACE, AlreadyAnswered, Driver, logger
 from .base import BaseServer, NotificationHandler, SessionHook, run_hook
-from .call import Call, copy_of, run_handler
+from .call import Call, copy_of
+from .rerun import Rerun
 
 
 class ServerDriver(Driver[ServerDispatcher]):
@@ -35,6 +38,8 @@ class ServerDriver(Driver[ServerDispatcher]):
         self.server, self._room = server, room
         self._ready_hooks: asyncio.Task[None] | None = None
         self._is_finished = False
+        #: The handlers of the calls that came on this connection and are parked.
+        self._parked_handlers: dict[asyncio.Task[None], None] = {}
 
     async def wait_for_room(self, exchange: object = None) -> None:
         if self._room is not None:
@@ -52,25 +57,59 @@ class ServerDriver(Driver[ServerDispatcher]):
     # Handlers.
 
     def handle(self, request: Request) -> Coroutine[Any, Any, Json]:
-        call = Call(self, request, self.server.signer)
-        if self._ready_hooks is None:
-            return self._proceed(0, call)
-        return self._handle_when_ready(call)
+        call = Call(self, request)
+        if request.version == MODERN and request.method in MAY_NEED_INPUT:
+            return self._handle_in_rounds(call)
+        return self._start(call)
+
+    def park(self, request: Request, input_required: Json) -> None:
+        """Answer with a question. The handler goes on, and no longer ends with this connection."""
+        self.dispatcher.respond(request, input_required)
+        handler = self.tasks.pop(request)
+        self._parked_handlers[handler] = None
+        handler.add_done_callback(self._parked_handlers.pop)
+        self.wake()
 
     def on_notification(self, event: Notification) -> None:
         if handler := self.server.notification_handler_for(event.method, self.dispatcher.session):
             self.spawn(self._notify_when_ready(handler, event.params))
 
+    async def _handle_in_rounds(self, call: Call) -> Json:
+        """Serve a 2026-07-28 request that may be answered with a question, or may bring answers."""
+        server, request = self.server, call._request
+        if brings_ticket(self.dispatcher.config.role, request._pending.message):
+            return await server.resume_parked(call)
+        if call.client_capabilities:  # Without any, it cannot be asked.
+            call._remember_params()
+        if call.method in server.rerun_methods:
+            call._rerun = Rerun(server.signer, call.method, call._params_as_sent, call.principal)
+            return await self._start(call)
+        call._new_parked_job = partial(server.new_parked_job, asyncio.current_task())
+        try:
+            result = await self._start(call)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            _finish_parked(call, error)
+            raise
+        if call._parked_job is not None:
+            _finish_parked(call, result)
+        return result
+
+    def _start(self, call: Call) -> Coroutine[Any, Any, Json]:
+        return self._handle_when_ready(call) if self._ready_hooks else self._proceed(0, call)
+
     def _proceed(self, depth: int, call: Call) -> Coroutine[Any, Any, Json]:
         """Run the middleware from `depth` inwards, and the handler inside them."""
         layers = self.server.middleware_layers
         if depth == len(layers) or not self.uses_middleware:
-            return run_handler(self.server.handler_for(call.method), call)
-        if depth == 0:
-            # Middleware may change the params. A subscription or a requestState must not follow.
-            call.params = copy_of(call.params)
-        proceed = partial(self._proceed, depth + 1)
-        return run_handler(lambda call: layers[depth](call, proceed), call)
+            handling = self.server.handler_for(call.method)(call)
+        else:
+            if depth == 0:
+                # Middleware may change the params. A subscription must not follow.
+                call.params = copy_of(call.params)
+            handling = layers[depth](call, partial(self._proceed, depth + 1))
+        return handling if call._rerun is None else call._rerun.result_of(handling)
 
     async def _handle_when_ready(self, call: Call) -> Json:
         await self.wait_for_ready_hooks()
@@ -92,13 +131,26 @@ class ServerDriver(Driver[ServerDispatcher]):
             await asyncio.wait([self._ready_hooks], timeout=timeout)
 
     async def finish(self) -> None:
-        """Stop the handlers of a session that has ended, and then run the `on_close` hooks."""
+        """Stop the handlers of a session that has ended, and then run the `on_close` hooks.
+
+        A parked call is still using its session, so the hooks wait for it, but the transport not.
+        """
         if self._is_finished:
             return
         self._is_finished = True
-        timeout = max(self.dispatcher.config.drain_timeout, CANCEL_GRACE)
-        await self.wait_for_ready_hooks(timeout)
+        await self.wait_for_ready_hooks(self._hook_timeout)
         await self.stop_handlers()
+        if not self._parked_handlers:
+            await self._run_close_hooks()
+        elif self.server.close_hooks:
+            self.server.close_later(list(self._parked_handlers), self._run_close_hooks)
+
+    @property
+    def _hook_timeout(self) -> float:
+        return max(self.dispatcher.config.drain_timeout, CANCEL_GRACE)
+
+    async def _run_close_hooks(self) -> None:
+        timeout = self._hook_timeout
         for hook in reversed(self.server.close_hooks):
             task = self.start_task(self._run_hook("on_close", hook))
             await asyncio.wait([task], timeout=timeout)
@@ -114,3 +166,10 @@ class ServerDriver(Driver[ServerDispatcher]):
             await run_hook(hook, self.dispatcher.session)
         except Exception:
             logger.exception("An %s hook failed.", name)
+
+
+def _finish_parked(call: Call, outcome: Json | BaseException) -> None:
+    if job := call._parked_job:
+        job.finish(outcome)
+        if job.is_parked:
+            raise AlreadyAnswered

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 from attrs import evolve
 
 from ...core.config import ServerConfig
-from ...core.methods import METHODS, Method, as_method, declares
+from ...core.methods import MAY_NEED_INPUT, METHODS, Method, as_method, declares
 from ...core.session import Session
 from ...core.vocabulary import SERVER, Json
 from ..capabilities import declaring, merged
@@ -39,10 +39,10 @@ class Server(BaseServer):
     """Register a handler for each method, and the capabilities follow.
 
     What no handler implies is an option: `logging`, `list_changed` (any of "tools", "prompts" and
-    "resources"), `subscribe` and `extensions`. `state_key` signs `requestState`, which lasts
-    `state_lifetime` seconds; processes that serve the same clients need the same key. The other
-    options are those of `ServerConfig`, and `capabilities` adds to what the handlers imply.
-    `task_options` says how tasks are kept.
+    "resources"), `subscribe` and `extensions`. A 2026-07-28 client has `state_lifetime` seconds to
+    answer a question. `task_options` says how tasks and the calls that wait for answers are kept.
+    `state_key` is for handlers with `rerun=True`. The other options are those of `ServerConfig`,
+    and `capabilities` adds to what the handlers imply.
     """
 
     def __init__(
@@ -59,7 +59,8 @@ class Server(BaseServer):
         task_options: "TaskOptions | None" = None,
         **options: Unpack[ServerOptions],
     ) -> None:
-        super().__init__(ServerConfig(name, version, **options), state_key, state_lifetime)
+        config = ServerConfig(name, version, **options)
+        super().__init__(config, state_key, state_lifetime, task_options)
         self._logging, self._extensions = logging, extensions or {}
         features = [list_changed] if isinstance(list_changed, str) else list_changed
         self._flags = [(feature, "listChanged") for feature in features]
@@ -68,7 +69,6 @@ class Server(BaseServer):
         self._handlers: dict[str, Handler] = {}
         self._default_handlers: dict[str, Handler] = {}
         self._notification_handlers: dict[str, NotificationHandler] = {}
-        self._task_options = task_options
         self._tasks: TaskService | None = None
 
     def handler(
@@ -76,21 +76,29 @@ class Server(BaseServer):
         method: str | Method,
         *,
         as_task: "TaskSupport | Mapping[str, TaskSupport] | None" = None,
+        rerun: bool = False,
     ) -> Callable[[Handler], Handler]:
         """Register `async def handle(call: Call) -> dict` for a request method.
 
         Pass a `Method` for one of your own that an experimental capability or extension gates.
         For `tools/call`, `as_task` says that a call may ("optional") or must ("required") run as
         a task: for every tool, or as a mapping from the names of some.
+
+        With `rerun`, a 2026-07-28 call that asks is not kept. Guards, middleware and the handler
+        run again from the top for each round, on any worker that has the same `state_key`.
         """
 
         named = self._method_named(method)
         if as_task is not None and named.name != "tools/call":
             raise ValueError(f"Only tools/call can run as a task, not {named.name}.")
+        if rerun and named.name not in MAY_NEED_INPUT:
+            raise ValueError(f"Only {', '.join(MAY_NEED_INPUT)} can be rerun, not {named.name}.")
 
         def register(handle: Handler) -> Handler:
             name = self._register(named, handle, is_request=True)
             self._handlers[name] = _on_a_copy(handle) if name in _READ_AGAIN else handle
+            if rerun:
+                self.rerun_methods.add(name)
             if as_task is not None:
                 self._serve_tasks(as_task, handle)
             return handle
@@ -113,8 +121,8 @@ class Server(BaseServer):
     async def finish_task(self, task_id: str, outcome: Json | RpcError) -> bool:
         """End a task that was handed over, from any process that has the same store.
 
-        False if it had ended or expired already, or has failed because `outcome` is too large.
-        Raises `ConnectionError` if the store cannot be reached.
+        False if it had ended or expired already. Raises `LookupError` if this process's store never
+        had the task, and `ConnectionError` if the store cannot be reached.
         """
         if self._tasks is None:
             raise RuntimeError("This server has no tasks. Give its tools/call handler as_task.")
@@ -134,10 +142,6 @@ class Server(BaseServer):
     def notification_handler_for(self, method: str, session: Session) -> NotificationHandler | None:
         return self._notification_handlers.get(method)
 
-    async def stop_background_work(self) -> None:
-        if self._tasks is not None:
-            await self._tasks.stop(self._given.drain_timeout)
-
     def complete_config(self, given: ServerConfig) -> ServerConfig:
         capabilities = self._capabilities(given.capabilities)
         for name, method in METHODS.items():
@@ -153,6 +157,7 @@ class Server(BaseServer):
             given,
             capabilities=capabilities,
             methods=methods.values(),
+            lists_tasks_by_principal=self._tasks is not None and not self.has_one_client,
             check_subresources=given.check_subresources or "resources/subscribe" in self._handlers,
         )
 
@@ -161,8 +166,7 @@ class Server(BaseServer):
     ) -> None:
         from .tasks.service import TaskService
 
-        name = self._given.name
-        tasks = self._tasks = TaskService(support, self._task_options, name, lambda: self.redis_url)
+        tasks = self._tasks = TaskService(support, self.jobs)
         self.middleware_layers.insert(0, tasks.outermost_layer)
         self._handlers["tools/call"] = tasks.around_handler(handle)
 

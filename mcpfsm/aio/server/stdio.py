@@ -39,6 +39,8 @@ async def serve_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = Non
     """Like `run_on_stdio`, inside a loop that is already running."""
     loop = asyncio.get_running_loop()
     claim_standard_streams()  # Before a start-up hook can print.
+    server.has_one_client = True
+    server.configure()
     starting = asyncio.timeout(None)
     transport: _StdioTransport | None = None
 

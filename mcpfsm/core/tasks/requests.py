@@ -17,11 +17,12 @@ from ..vocabulary import (
     TASKS_VERSION,
     Json,
     member,
+    modern_error,
 )
 from ..wire import quote
 from .lifecycle import TaskLifecycle
 from .status import TaskStatus
-from .task import Task, describe
+from .task import ParkedCall, Task, describe
 
 TaskSupport: TypeAlias = Literal["forbidden", "optional", "required"]
 
@@ -82,7 +83,8 @@ def support_error(support: TaskSupport, version: str, is_wanted: bool, tool: obj
 
 def is_visible(task: Task, version: str, principal: str | None) -> bool:
     """To another principal, or in the other wire form, a task is like one that does not exist."""
-    return task.version == version and task.principal == principal
+    is_theirs = task.version == version and task.principal == principal
+    return is_theirs and not isinstance(task, ParkedCall)
 
 
 def serve(
@@ -123,7 +125,7 @@ def _with_payload(task: Task) -> Json:
     elif task.result is not None:
         described["result"] = {"resultType": "complete", **task.result}
     elif task.error is not None:
-        described["error"] = task.error
+        described["error"] = modern_error(task.error)
     return described
 
 

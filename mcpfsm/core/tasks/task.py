@@ -49,6 +49,26 @@ class Task:
         return self.status in FINAL
 
 
+@define(eq=False, kw_only=True)
+class ParkedCall(Task):
+    """A 2026-07-28 call that has asked a question. It is a task which the client does not see."""
+
+    #: Of the method and params, which each retry has to repeat.
+    request_digest: str
+    #: The number of the ticket that is good now, and the digest of what the last one came with.
+    ticket_number: int = 0
+    answers_digest: str = ""
+    #: A random name for the latest retry, and what that retry has asked to hear.
+    retry: str = ""
+    wants_progress: bool = False
+    log_level: str | None = None
+    #: The handler's notifications, each as its method and params, until a retry has sent them.
+    notifications: list[tuple[str, Json]] = Factory(list)
+    notifications_sent: int = 0
+    #: A retry has been given the outcome. It is kept only in case that reply is lost.
+    is_delivered: bool = False
+
+
 def dump(task: Task) -> str:
     """The stored form, which is ASCII."""
     stored = asdict(task, recurse=False, filter=lambda attribute, _: attribute.init)
@@ -57,8 +77,10 @@ def dump(task: Task) -> str:
 
 def load(text: str) -> Task:
     """Members that a later release may add are skipped."""
-    known = {attribute.name for attribute in fields(Task)}
-    return Task(**{key: value for key, value in json.loads(text).items() if key in known})
+    stored = json.loads(text)
+    kind = ParkedCall if "request_digest" in stored else Task
+    known = {attribute.name for attribute in fields(kind)}
+    return kind(**{key: value for key, value in stored.items() if key in known})
 
 
 def describe(task: Task) -> Json:

@@ -120,9 +120,6 @@ class Keyspace:
     def ZRANGE(self, key: bytes, first: bytes, last: bytes) -> list[bytes]:
         return _between(self.ZRANGEBYSCORE(key, b"-inf", b"+inf"), first, last)
 
-    def ZREMRANGEBYRANK(self, key: bytes, first: bytes, last: bytes) -> int:
-        return self.HDEL(key, *self.ZRANGE(key, first, last))
-
     def ZCOUNT(self, key: bytes, low: bytes, high: bytes) -> int:
         return len(self.ZRANGEBYSCORE(key, low, high))
 

@@ -8,7 +8,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from ...server.tasks.options import TaskOptions
-from ...server.tasks.store import Stored
+from ...server.tasks.shares import Owner
+from ...server.tasks.store import Change, NewTask, Stored
 from .connection import RETRY_SECONDS, Argument, Connection, Health
 
 #: A worker has this part of a lease to renew it once Redis is back, and at least a second.
@@ -28,16 +29,20 @@ class RedisTaskStore:
 
     def __init__(self, url: str, name: str, options: TaskOptions) -> None:
         prefix = f"mcpfsm:{name}:"
-        arguments = (f"{prefix}tasks", prefix, math.ceil(options.lease * 1000))
-        self._limits = options.max_tasks, options.max_tasks_per_principal
+        arguments = (
+            *(f"{prefix}tasks-created", prefix, _milliseconds(options.lease)),
+            *(options.max_tasks, options.max_tasks_per_principal),
+            *(options.max_bytes, options.max_bytes_per_principal),
+        )
         self._redis = Connection(url, arguments, Health("tasks get errors"), script="tasks.lua")
         self._grace = max(options.lease * _GRACE_SHARE, _SHORTEST_GRACE_SECONDS)
         self._long_silence = max(options.lease / 2, 2 * RETRY_SECONDS)
         self._last_reply = self._answering_since = -math.inf
 
-    async def create(self, task_id: str, text: str, ttl: float, owner: str | None) -> bool:
-        ttl_ms, owned = math.ceil(ttl * 1000), "" if owner is None else _key_of(owner)
-        return bool(await self._run("create", task_id, text, ttl_ms, owned, *self._limits))
+    async def create(self, new: NewTask) -> bool:
+        task = new.id, new.text, _milliseconds(new.ttl)
+        accounts = new.owner.pool, _key_of(new.owner), new.params_bytes
+        return bool(await self._run("create", *task, *accounts, int(new.is_remembered)))
 
     async def load(self, task_id: str) -> Stored | None:
         while found := await self._run("load", task_id):
@@ -47,11 +52,16 @@ class RedisTaskStore:
             await asyncio.sleep(RETRY_SECONDS)
         return None
 
-    async def swap(self, task_id: str, revision: int, text: str, keeps_lease: bool) -> bool:
-        return bool(await self._run("swap", task_id, revision, text, int(keeps_lease)))
+    async def swap(self, change: Change) -> bool:
+        task = change.task_id, change.revision, change.text, change.name, int(change.keeps_lease)
+        ttl = "" if change.ttl is None else _milliseconds(change.ttl)
+        return bool(await self._run("swap", *task, ttl, int(change.is_spare)))
 
-    async def ids_of(self, owner: str) -> Collection[str]:
+    async def ids_of(self, owner: Owner) -> Collection[str]:
         return [each.decode() for each in await self._run("ids_of", _key_of(owner))]
+
+    async def once_held(self, task_id: str) -> bool:
+        return bool(await self._run("once_held", task_id))
 
     async def poll(self, task_ids: Sequence[str], renewed: Sequence[str]) -> Sequence[int]:
         return list(await self._run("poll", " ".join(task_ids), " ".join(renewed)))
@@ -68,5 +78,9 @@ class RedisTaskStore:
         return reply
 
 
-def _key_of(owner: str) -> str:
-    return hashlib.sha256(ascii(owner).encode()).hexdigest()[:32]
+def _key_of(owner: Owner) -> str:
+    return "" if owner.name is None else hashlib.sha256(ascii(owner.name).encode()).hexdigest()[:32]
+
+
+def _milliseconds(seconds: float) -> int:
+    return math.ceil(seconds * 1000)

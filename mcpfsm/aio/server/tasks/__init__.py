@@ -1,5 +1,7 @@
-"""Running tool calls as tasks. Only a server that has some imports this.
+"""Calls that outlive their request. Only a server that has some imports this.
 
-`service.py` answers the client, a `Job` runs one handler, and both change a task only through the
-`TaskKeeper`, which fires the task machine on what is in the store.
+There are two kinds. A task is one that the client knows of, and polls. A parked call is one that
+waits for a 2026-07-28 client's answers, and is a task which the client does not see. For both, a
+`Job` runs the handler, and the `TaskKeeper` fires the task machine on what is in the store.
+`service.py` answers the requests about tasks, and `parking.py` the retries of parked calls.
 """

@@ -1,317 +1,244 @@
-"""One call's middleware and handler, run as a task.
+"""A handler whose call is kept in the store, as a task or as a parked call.
 
-They run just as for a plain call, but in an asyncio task of their own. When the call has passed the
-middleware and reaches the handler, the task is stored and the client is answered with it. So what
-middleware refuses never becomes a task, and middleware still sees the handler's real result.
+The handler never writes to the store. It says what it wants: these questions open, this outcome.
+One loop then makes the stored task agree with that, and gives the handler what others have stored:
+an answer, or a cancel. Each pass starts from what is stored, so a pass that loses a race or meets
+an outage is simply made again.
 """
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
-from ....core.connection import ConnectionState
-from ....core.message import Ending
-from ....core.tasks.requests import TASK_LIMIT, Reply, related_to
-from ....core.tasks.status import STATUS_NOTIFICATION
-from ....core.tasks.table import STATUS_MESSAGE_LENGTH
-from ....core.tasks.task import Task, creation_result, describe
-from ....core.violation import LocalProtocolError
-from ....core.vocabulary import INTERNAL_ERROR, MODERN, Json, is_integer, member
+from ....core.tasks.requests import TASK_LIMIT, Reply
+from ....core.tasks.task import Task
+from ....core.vocabulary import INTERNAL_ERROR, MODERN, Json, is_integer
 from ....core.wire import encode, encode_received
-from ...driver import first_of, first_rpc_error, logger
+from ...driver import CANCEL_GRACE, first_rpc_error, logger
 from ...errors import RpcError
-from ..call import Call, Handler
-from .keeper import POLL_SECONDS, TaskKeeper, new_task_id, seconds_left, wait_for_change
-from .store import MEMORY_BYTES, NoRoom
-
-T = TypeVar("T")
+from ..call import Call
+from ..questions import asking_failed, new_key
+from .keeper import TaskKeeper, TooLarge, despite_outage, seconds_left, wait_for_change
+from .shares import Owner, Shares
 
 _STOPPED = "The worker that ran the task was stopped."
-_TOOL_NAME_LENGTH = 128
 
 
-def owner_of(call: Call) -> str | None:
+class Jobs:
+    """The jobs of one worker. A handler that ignores its cancel outlives its stored task, so the
+    worker counts its jobs against the same shares as the store counts its tasks."""
+
+    def __init__(self, keeper: TaskKeeper) -> None:
+        self.keeper = keeper
+        self._shares = Shares(keeper.options)
+        self._running: dict[Job, asyncio.Task[None]] = {}
+
+    def start(self, job: "Job", work: Coroutine[Any, Any, None]) -> None:
+        running = self._running[job] = asyncio.create_task(work)
+        running.add_done_callback(lambda _: self._running.pop(job))
+
+    async def create(self, task: Task, call: Call, handler: asyncio.Task[Any]) -> bool:
+        """Store the task of `call`, whose `handler` is running. False if there is no room."""
+        owner, size = owner_of(call), len(encode_received(call._request.params))
+        if not (self._shares.owner_has_room(owner) and self._shares.pool_has_room(owner)):
+            return False
+        try:
+            is_created = await self.keeper.create(task, owner, size)
+        except ConnectionError as error:
+            raise RpcError(INTERNAL_ERROR, str(error)) from error
+        if is_created:
+            self._shares.add(owner, 1, size)
+            handler.add_done_callback(lambda _: self._shares.add(owner, -1, -size))
+        return is_created
+
+    async def stop(self, timeout: float) -> None:
+        """End the jobs that still run. It is worth waiting only if another worker can answer."""
+        if self._running and self.keeper.store.is_shared:
+            await asyncio.wait(self._running.values(), timeout=timeout)
+        await asyncio.gather(*(job.abandon() for job in self._running))
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=CANCEL_GRACE)
+        if stuck := [each for each in self._running.values() if each.cancel()]:
+            logger.warning("Left %d tasks behind that did not end when told to.", len(stuck))
+            await asyncio.wait(stuck)
+        await self.keeper.close(CANCEL_GRACE)
+
+
+class Job:
+    """What `TaskJob` and `ParkedJob` share."""
+
+    #: The asyncio task in which the middleware and the handler run.
+    handler: asyncio.Task[Any]
+
+    def __init__(self, jobs: Jobs, call: Call) -> None:
+        self._jobs, self._keeper, self._call = jobs, jobs.keeper, call
+        #: As last read. `None` until it has been created.
+        self._task: Task | None = None
+        self._changed = asyncio.Event()
+        self._used_keys: set[str] = set()
+        # What the handler wants.
+        self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+        self._outcome: Reply | None = None
+        self._is_stopped = self._is_handed_over = False
+
+    async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
+        if self._outcome is not None or self._is_stopped:
+            raise asking_failed("the call is over")
+        encode(inputs)
+        loop = asyncio.get_running_loop()
+        keys = {name: new_key(name, self._used_keys) for name in inputs}
+        asked = {keys[name]: (inputs[name], loop.create_future()) for name in inputs}
+        self._questions |= asked
+        self._changed.set()
+        try:
+            answers = await asyncio.gather(*(answer for _, answer in asked.values()))
+        finally:
+            for key in asked:
+                del self._questions[key]
+            self._changed.set()
+        return dict(zip(inputs, answers, strict=True))
+
+    def end(self, outcome: Reply | None) -> None:
+        """The handler has ended. It has no outcome if it was cancelled."""
+        self._outcome = outcome
+        self._is_stopped |= outcome is None
+        self._changed.set()
+
+    async def abandon(self) -> None:
+        """The worker is stopping. If the store cannot be reached, the lease will run out."""
+        self._stop_handler()
+        if self._task is not None:
+            with suppress(ConnectionError):
+                await self._store_once(self._task.id)
+
+    async def _keep_in_step(self) -> None:
+        """Return once the task has ended, expired or been handed over, and the handler too."""
+        assert self._task is not None
+        keeper, task_id = self._keeper, self._task.id
+        keeper.leased.add(task_id)
+        try:
+            with keeper.watching(task_id, self._changed):
+                while True:
+                    has_outcome = self._outcome is not None
+                    store = partial(self._store_once, task_id)
+                    task = await despite_outage(store, self._seconds_to_outlast(self._task))
+                    if task is None:
+                        break
+                    self._read(task)
+                    if has_outcome or task.has_ended:
+                        break
+                    await wait_for_change(task, self._changed)
+        finally:
+            keeper.leased.remove(task_id)
+            self._stop_handler()
+            for _, answer in self._questions.values():
+                answer.cancel()
+
+    def _seconds_to_outlast(self, task: Task) -> float:
+        return seconds_left(task)
+
+    async def _store_once(self, task_id: str) -> Task | None:
+        keeps_lease = not (self._is_handed_over and self._outcome is not None)
+        try:
+            return await self._keeper.change(task_id, self._write, keeps_lease=keeps_lease)
+        except TooLarge as error:
+            self._give_up_largest(TASK_LIMIT.error(str(error)))
+            return await self._store_once(task_id)
+
+    def _write(self, task: Task | None) -> Task | None:
+        """Make `task` what the handler wants it to be."""
+        keeper = self._keeper
+        if task is None or task.has_ended:
+            return task
+        if self._is_stopped:
+            keeper.abandon(task, _STOPPED)
+            return task
+        wanted = {
+            key: asked for key, (asked, answer) in self._questions.items() if not answer.done()
+        }
+        for key in [key for key in task.questions if key not in wanted]:
+            keeper.fire("withdraw", task, (key, None))
+        for key in task.answers.keys() - wanted.keys():
+            task.answers[key] = None  # The handler has read it, so it need take no room.
+        stored = task.questions.keys() | task.answers.keys()
+        if new := {key: question for key, question in wanted.items() if key not in stored}:
+            keeper.fire("ask", task, new)
+        if self._outcome is not None and (self._outcome.error or not self._is_handed_over):
+            fire_outcome(keeper, task, self._outcome)
+        return task
+
+    def _read(self, task: Task) -> None:
+        """Give the handler the answers that have come."""
+        self._task = task
+        for key, (_, waiting) in self._questions.items():
+            answer = None if waiting.done() else task.answers.get(key)
+            if answer is not None and "error" in answer:
+                waiting.set_exception(RpcError(**answer["error"]))
+            elif answer is not None:
+                waiting.set_result(answer["result"])
+
+    def _give_up_largest(self, error: Json) -> None:
+        """The task would be too large. Open questions fail if they can, and else the task does."""
+        if not self._fail_questions(RpcError(**error)):
+            logger.warning("A task failed: %s", error["message"])
+            self._outcome = Reply(error=error)
+
+    def _fail_questions(self, error: RpcError) -> bool:
+        waiting = [answer for _, answer in self._questions.values() if not answer.done()]
+        for answer in waiting:
+            answer.set_exception(error)
+        return bool(waiting)
+
+    def _stop_handler(self) -> None:
+        """Only once, since a second cancel would cut the handler's cleaning up short."""
+        if not self._is_stopped and self._outcome is None:
+            self._is_stopped = self.handler.cancel()
+            self._changed.set()
+
+
+def owner_of(call: Call) -> Owner:
     """Whose share a task counts against, and who may list it. 2026-07-28 has no sessions."""
     if call.principal is not None:
-        return f"principal {call.principal}"
-    return None if call.version == MODERN else f"session {call._driver.dispatcher.session.id}"
+        return Owner("named", f"principal {call.principal}")
+    return Owner("anonymous", None if call.version == MODERN else f"session {call.session.id}")
+
+
+def no_room() -> RpcError:
+    cause = "The server keeps as many tasks and unanswered questions as it may."
+    return RpcError(**TASK_LIMIT.error(cause))
+
+
+def fire_outcome(keeper: TaskKeeper, task: Task | None, outcome: Reply) -> bool:
+    trigger, body = ("fail", outcome.error) if outcome.error else ("finish", outcome.result)
+    return keeper.fire(trigger, task, body)
 
 
 def error_of(error: RpcError) -> Json:
     if not (is_integer(error.code) and isinstance(error.message, str)):
         raise TypeError("An RpcError has an integer code, and a str for its message.")
     data = {} if error.data is None else {"data": error.data}
-    return {"code": error.code, "message": error.message, **data}
-
-
-def require_storable(outcome: Reply) -> Reply:
-    """Raise now for what could not be sent to the client later."""
-    body = outcome.error or outcome.result
-    if not isinstance(body, dict) or body.get("resultType", "complete") != "complete":
-        raise TypeError("A task's result is a dict, and not input_required. To ask, use call.ask.")
+    body = {"code": error.code, "message": error.message, **data}
     encode(body)
-    return outcome
+    return body
 
 
-async def store_outcome(keeper: TaskKeeper, task_id: str, outcome: Reply) -> bool:
-    """End the task, and say whether this is the outcome that it now has."""
-    trigger, body = ("fail", outcome.error) if outcome.error else ("finish", outcome.result)
+def reply_to(failure: BaseException, method: str) -> Reply:
+    """What a client is told of the exception that ended a handler."""
     try:
-        return await keeper.change(task_id, lambda task: keeper.fire(trigger, task, body))
-    except NoRoom as error:
-        logger.warning("A task failed: %s", error)
-        too_large = TASK_LIMIT.error(str(error))
-        await keeper.change(task_id, lambda task: keeper.fire("fail", task, too_large))
-        return False
-
-
-class Job:
-    """`jobs` holds it from the task's creation until its handler has ended."""
-
-    def __init__(self, keeper: TaskKeeper, jobs: set["Job"], call: Call, is_required: bool) -> None:
-        self._keeper, self._jobs, self._call = keeper, jobs, call
-        self._may_stay_plain = call.version == MODERN and not is_required
-        self._created: asyncio.Future[Task] = asyncio.get_running_loop().create_future()
-        self._is_answered = asyncio.Event()
-        self._handler: asyncio.Task[Reply]
-        #: Stores the outcome, and stops the handler if the task ends first.
-        self.supervisor: asyncio.Task[None]
-        self._bytes = 0
-        self._keys: set[str] = set()
-        self._status_message: str | None = None
-        self._is_stopped = self._is_handed_over = False
-
-    async def serve(self, proceed: Handler) -> Json:
-        """What to answer the call with: the task, or whatever ended the call before it had one."""
-        self._call._job = self
-        self._handler = asyncio.create_task(self._run_handler(proceed))
-        try:
-            await first_of(self._handler, self._created)
-            if not self._created.done():
-                result, error = self._handler.result()
-                if result is None or self._call.version == MODERN:
-                    return result_or_raise(Reply(result, error))
-                await self._create()  # Middleware has the result, but the client asked for a task.
-            return creation_result(self._created.result())
-        except asyncio.CancelledError:
-            self._stop_handler()
-            raise
-        finally:
-            self._is_answered.set()
-
-    async def abandon(self) -> None:
-        """The worker is stopping. If the store cannot be reached, the lease will run out."""
-        self._stop_handler()
-        with suppress(ConnectionError):
-            await self._fire("abandon", _STOPPED)
-
-    # What `Call` uses.
-
-    @property
-    def task_id(self) -> str | None:
-        return self._created.result().id if self._created.done() else None
-
-    async def begin(self) -> None:
-        if not self._created.done():
-            await self._create()
-        if self._created.done():
-            await self._is_answered.wait()  # Nothing about the task may overtake its id.
-
-    def hand_over(self) -> None:
-        self._is_handed_over = True
-
-    async def progress(self, progress: float, total: float | None, message: str | None) -> None:
-        """The extension has no progress, so in both forms the message is the task's, too."""
-        pending = self._call._request._pending
-        if pending.ending is Ending.TASK and not self._is_stopped:
-            params = {"progress": progress, "total": total, "message": message}
-            given = {key: value for key, value in params.items() if value is not None}
-            report = related_to(self._task.id, {"progressToken": pending.token, **given})
-            self._notify("notifications/progress", report)
-        if message is not None and message != self._status_message:
-            with suppress(ConnectionError, NoRoom):
-                await self._keeper.change(self._task.id, partial(_set_message, message))
-                self._status_message = message
-        await self._call._let_output_go()
-
-    async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
-        keys = {name: self._new_key(name) for name in inputs}
-        questions = {keys[name]: question for name, question in inputs.items()}
-        encode(questions)
-        with self._keeper.watching(self._task.id) as changed:
-            try:
-                await self._retrying(partial(self._fire, "ask", questions))
-                answers = await self._wait_for_answers(list(questions), changed)
-            except NoRoom as error:
-                raise RpcError(**TASK_LIMIT.error(str(error))) from None
-            finally:
-                with suppress(ConnectionError):
-                    await self._keeper.change(self._task.id, partial(self._close, list(questions)))
-        return dict(zip(inputs, answers, strict=True))
-
-    # The task's beginning and end.
-
-    @property
-    def _task(self) -> Task:
-        """The task as it was created. Only the store has it as it is."""
-        return self._created.result()
-
-    async def _create(self) -> None:
-        call, options, now = self._call, self._keeper.options, time.time()
-        wanted = None if call.version == MODERN else member(call._request.params, "task").get("ttl")
-        is_shorter = isinstance(wanted, int | float) and 1 <= wanted < options.ttl * 1000
-        task = Task(
-            id=new_task_id(),
-            version=call.version,
-            principal=call.principal,
-            tool=str(call.params.get("name"))[:_TOOL_NAME_LENGTH],
-            created_at=now,
-            updated_at=now,
-            ttl=wanted / 1000 if wanted and is_shorter else options.ttl,
-            poll_interval=options.poll_interval,
-        )
-        try:
-            # A handler keeps its params after the transport has let go, and may outlive its task.
-            self._bytes = len(encode_received(call._request.params))
-            in_use = sum(job._bytes for job in self._jobs)
-            has_room = len(self._jobs) < options.max_tasks and in_use < MEMORY_BYTES
-            is_created = has_room and await self._keeper.create(task, owner_of(call))
-        except ConnectionError as error:
-            raise RpcError(INTERNAL_ERROR, str(error)) from error
-        if is_created:
-            self._created.set_result(task)
-            self._jobs.add(self)
-            self.supervisor = asyncio.create_task(self._supervise())
-            self.supervisor.add_done_callback(lambda _: self._jobs.remove(self))
-        elif not self._may_stay_plain:
-            raise RpcError(**TASK_LIMIT.error("The server keeps as many tasks as it may."))
-
-    async def _run_handler(self, proceed: Handler) -> Reply:
-        try:
-            try:
-                result = await proceed(self._call)
-                is_final = self._created.done() or self._call.version != MODERN
-                return require_storable(Reply(result)) if is_final else Reply(result)
-            except RpcError as error:
-                return require_storable(Reply(error=error_of(error)))
-            except ExceptionGroup as group:  # From a TaskGroup in the handler.
-                return require_storable(Reply(error=error_of(first_rpc_error(group))))
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
-        except BaseException as error:
-            if isinstance(error, asyncio.CancelledError) and self._handler.cancelling():
-                raise
-            logger.exception("The handler for %s failed.", self._call.method)
-            return Reply(error={"code": INTERNAL_ERROR, "message": "Internal error."})
-
-    async def _supervise(self) -> None:
-        keeper, task_id = self._keeper, self._task.id
-        # In 2025-11-25 the task goes on reporting to the session that began it.
-        release = None if self._call.version == MODERN else self._call._driver.keep_session_live()
-        keeper.leased.add(task_id)
-        try:
-            await self._is_answered.wait()
-            with keeper.watching(task_id) as changed:
-                self._handler.add_done_callback(lambda _: changed.set())
-                await self._follow_task(changed)
-        finally:
-            keeper.leased.remove(task_id)
-            if release is not None:
-                release()
-            self._stop_handler()
-        await asyncio.wait([self._handler])
-
-    async def _follow_task(self, changed: asyncio.Event) -> None:
-        """Return once the task has ended, expired or been handed over."""
-        status = self._task.status
-        while True:
-            is_done = self._handler.done()
-            if is_done:
-                await self._retrying(self._store_outcome)
-            task = await self._retrying(partial(self._keeper.read, self._task.id))
-            if task is not None and task.status is not status and task.version != MODERN:
-                status = task.status
-                with suppress(LocalProtocolError):  # The client has been told of a later status.
-                    self._notify(STATUS_NOTIFICATION, describe(task))
-            if is_done or task is None or task.has_ended:
-                return
-            await wait_for_change(task, changed)
-
-    async def _store_outcome(self) -> None:
-        if self._handler.cancelled() or self._is_stopped:
-            await self._fire("abandon", _STOPPED)
-        elif self._is_handed_over and self._handler.result().error is None:
-            await self._keeper.change(self._task.id, lambda task: None, keeps_lease=False)
-        else:
-            await store_outcome(self._keeper, self._task.id, self._handler.result())
-
-    def _stop_handler(self) -> None:
-        """Only once, since a second cancel would cut the handler's cleaning up short."""
-        if not self._is_stopped:
-            self._is_stopped = self._handler.cancel()
-
-    # Questions.
-
-    def _new_key(self, name: str) -> str:
-        key, number = name, len(self._keys)
-        while key in self._keys:
-            key, number = f"{name}-{number}", number + 1
-        self._keys.add(key)
-        return key
-
-    async def _wait_for_answers(self, keys: list[str], changed: asyncio.Event) -> list[Json]:
-        read = partial(self._keeper.read, self._task.id)
-        while (task := await self._retrying(read)) and not task.has_ended:
-            answers = [task.answers.get(key) or {} for key in keys]
-            for answer in answers:
-                if "error" in answer:
-                    raise RpcError(**answer["error"])
-            if all(answers):
-                return [answer["result"] for answer in answers]
-            await wait_for_change(task, changed)
-        self._stop_handler()
-        await asyncio.sleep(0)  # The cancellation arrives here, unless it has been caught before.
-        raise RpcError(INTERNAL_ERROR, "The task has ended.")
-
-    def _close(self, keys: list[str], task: Task | None) -> None:
-        """Withdraw what is still open, and free the room of the answers that have been read."""
-        for key in keys:
-            if task and key in task.questions:
-                self._keeper.fire("withdraw", task, (key, None))
-            elif task and key in task.answers:
-                task.answers[key] = None
-
-    # The store and the client.
-
-    async def _fire(self, trigger: str, argument: object) -> None:
-        keeper = self._keeper
-        await keeper.change(self._task.id, lambda task: keeper.fire(trigger, task, argument))
-
-    async def _retrying(self, use_store: Callable[[], Awaitable[T]]) -> T | None:
-        """Outlast an outage of the store. `None` if the task has expired meanwhile."""
-        while True:
-            with suppress(ConnectionError):
-                return await use_store()
-            if seconds_left(self._task) <= 0:
-                return None
-            await asyncio.sleep(POLL_SECONDS)
-
-    def _notify(self, method: str, params: Json) -> None:
-        driver = self._call._driver
-        if driver.dispatcher.state is not ConnectionState.CLOSED:
-            driver.dispatcher.notify(method, params)
-            driver.wake()
+        if isinstance(failure, ExceptionGroup):  # From a TaskGroup in the handler.
+            failure = first_rpc_error(failure)
+        if isinstance(failure, RpcError):
+            return Reply(error=error_of(failure))
+    except Exception as error:
+        failure = error
+    logger.error("The handler for %s failed.", method, exc_info=failure)
+    return Reply(error={"code": INTERNAL_ERROR, "message": "Internal error."})
 
 
 def result_or_raise(reply: Reply) -> Json:
     if reply.error is not None:
         raise RpcError(**reply.error)
-    return reply.result  # type: ignore[return-value]
-
-
-def _set_message(message: str, task: Task | None) -> None:
-    if task is not None and not task.has_ended:
-        task.status_message, task.updated_at = message[:STATUS_MESSAGE_LENGTH], time.time()
+    assert reply.result is not None
+    return reply.result

@@ -10,18 +10,22 @@ out fails it. `models/task_workers.pml` models all of this.
 """
 
 import asyncio
+import math
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
-from typing import TypeVar
+from contextvars import Context
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from ....core.tasks.lifecycle import TaskLifecycle
-from ....core.tasks.task import Task, dump, load
+from ....core.tasks.status import TaskStatus
+from ....core.tasks.task import ParkedCall, Task, dump, load
 from .options import TaskOptions
-from .store import NoRoom, SharedTaskStore, TaskStore
+from .shares import Owner
+from .store import Change, MemoryTaskStore, NewTask, SharedTaskStore, TaskStore
 
 T = TypeVar("T")
 
@@ -29,6 +33,12 @@ T = TypeVar("T")
 POLL_SECONDS = 0.2
 _ID_BYTES = 16
 _ID = re.compile(f"[0-9a-f]{{{2 * _ID_BYTES}}}")
+#: The machine with no callbacks. A user's callbacks are for the tasks that a client can see.
+_STOCK = TaskLifecycle()
+
+
+class TooLarge(Exception):
+    """A task would be larger than `max_task_bytes`."""
 
 
 def new_task_id() -> str:
@@ -40,23 +50,33 @@ def is_task_id(value: object) -> bool:
 
 
 class TaskKeeper:
-    """A call that cannot reach the store raises `ConnectionError`."""
+    """A call that cannot reach the store raises `ConnectionError`.
 
-    def __init__(self, options: TaskOptions, new_store: Callable[[], TaskStore]) -> None:
-        self.options, self._new_store = options, new_store
-        self.lifecycle = options.lifecycle or TaskLifecycle()
+    `redis` gives the URL in which a transport keeps its sessions, if one does.
+    """
+
+    def __init__(
+        self, options: TaskOptions, server_name: str, redis: Callable[[], str | None]
+    ) -> None:
+        self.options, self._server_name, self._redis = options, server_name, redis
+        self.lifecycle = options.lifecycle or _STOCK
         #: The tasks that this worker runs. Each has to be watched too, for as long as it is here.
         self.leased: set[str] = set()
-        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._watchers: dict[str, dict[asyncio.Event, None]] = {}
         self._poller: asyncio.Task[None] | None = None
+        self._background: dict[asyncio.Task[object], None] = {}
+        if options.redis is not None:
+            self._new_store()  # This reports a bad URL at once.
 
     @cached_property
     def store(self) -> TaskStore:
         """Made on first use, by when a transport has said whether there is a Redis."""
         return self._new_store()
 
-    async def create(self, task: Task, owner: str | None) -> bool:
-        return await self.store.create(task.id, self._within_limit(task), task.ttl, owner)
+    async def create(self, task: Task, owner: Owner, params_bytes: int) -> bool:
+        text, is_remembered = self._within_limit(task), not isinstance(task, ParkedCall)
+        new = NewTask(task.id, text, task.ttl, owner, params_bytes, is_remembered)
+        return await self.store.create(new)
 
     async def read(self, task_id: str) -> Task | None:
         return await self.change(task_id, lambda task: task)
@@ -70,52 +90,97 @@ class TaskKeeper:
             if stored is None:
                 return apply(None)
             task = load(stored.text)
+            ttl_before = task.ttl
             if stored.is_orphan and task_id not in self.leased:
-                self.fire("abandon", task, "The worker that ran the task has died.")
+                self.abandon(task, "The worker that ran the task has died.")
             outcome = apply(task)
             text = self._within_limit(task)
             if text == stored.text and keeps_lease:
-                self.lifecycle._run_due(task)
+                self._lifecycle_of(task)._run_due(task)
                 return outcome
+            change = Change(
+                task_id,
+                stored.revision,
+                text,
+                name=secrets.token_hex(6),
+                keeps_lease=keeps_lease and not task.has_ended,
+                ttl=None if task.ttl == ttl_before else seconds_left(task),
+                is_spare=_is_spare(task),
+            )
             # Shielded, so that a change that is stored has its callbacks run.
-            if await asyncio.shield(self._swap(task, stored.revision, text, keeps_lease)):
+            if await asyncio.shield(self._swap_or_settle_later(task, change)):
                 return outcome
 
     def fire(self, trigger: str, task: Task | None, argument: object) -> bool:
         """For use inside `change`. Whether the machine took an edge."""
-        return task is not None and self.lifecycle._fire(trigger, task, argument, time.time())
+        if task is None:
+            return False
+        return self._lifecycle_of(task)._fire(trigger, task, argument, time.time())
+
+    def abandon(self, task: Task | None, reason: str) -> None:
+        """For use inside `change`. A parked call fails only by its handler's own error."""
+        self.fire("cancel" if isinstance(task, ParkedCall) else "abandon", task, reason)
 
     @contextmanager
-    def watching(self, task_id: str) -> Iterator[asyncio.Event]:
-        """An event that is set whenever the task may have changed. Clear it before reading."""
-        changed = asyncio.Event()
-        watchers = self._watchers.setdefault(task_id, set())
-        watchers.add(changed)
+    def watching(self, task_id: str, changed: asyncio.Event) -> Iterator[None]:
+        """Set `changed` whenever the task may have changed."""
+        watchers = self._watchers.setdefault(task_id, {})
+        watchers[changed] = None
         if self.store.is_shared and (self._poller is None or self._poller.done()):
-            self._poller = asyncio.create_task(self._poll(self.store))
+            self._poller = asyncio.create_task(self._poll(self.store), context=Context())
         try:
-            yield changed
+            yield
         finally:
-            watchers.remove(changed)
+            del watchers[changed]
             if not watchers:
                 del self._watchers[task_id]
 
-    async def close(self) -> None:
-        if self._poller is not None and self._poller.cancel():
-            await asyncio.wait([self._poller])
+    def in_background(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run a change that no request waits for, until it is made or the keeper is closed."""
+        running = asyncio.create_task(work)
+        self._background[running] = None
+        running.add_done_callback(self._background.pop)
+
+    async def close(self, grace: float) -> None:
+        if self._background:
+            await asyncio.wait(self._background, timeout=grace)
+        running = [self._poller, *self._background]
+        if cancelled := [each for each in running if each is not None and each.cancel()]:
+            await asyncio.wait(cancelled)
         await self.store.close()
+
+    def _new_store(self) -> TaskStore:
+        if (url := self.options.redis or self._redis()) is None:
+            return MemoryTaskStore(self.options)
+        from ...http.redis.tasks import RedisTaskStore
+
+        return RedisTaskStore(url, self._server_name, self.options)
+
+    def _lifecycle_of(self, task: Task) -> TaskLifecycle:
+        return _STOCK if isinstance(task, ParkedCall) else self.lifecycle
 
     def _within_limit(self, task: Task) -> str:
         text, limit = dump(task), self.options.max_task_bytes
-        if len(text) > limit:
-            raise NoRoom(f"The task would take {len(text)} bytes, and may take {limit}.")
+        if limit is not None and len(text) > limit and not isinstance(task, ParkedCall):
+            raise TooLarge(f"The task would take {len(text)} bytes, and may take {limit}.")
         return text
 
-    async def _swap(self, task: Task, revision: int, text: str, keeps_lease: bool) -> bool:
-        if not await self.store.swap(task.id, revision, text, keeps_lease and not task.has_ended):
+    async def _swap_or_settle_later(self, task: Task, change: Change) -> bool:
+        swap = partial(self._swap, task, change)
+        try:
+            return await swap()
+        except ConnectionError:
+            # The store may have made the change and lost only its reply. No later reader could
+            # tell that the callbacks are still due, so send the change until there is a reply.
+            if task._due and self._lifecycle_of(task) is not _STOCK:
+                self.in_background(despite_outage(swap, seconds_left(task)))
+            raise
+
+    async def _swap(self, task: Task, change: Change) -> bool:
+        if not await self.store.swap(change):
             return False
         self._wake(task.id)
-        self.lifecycle._run_due(task)
+        self._lifecycle_of(task)._run_due(task)
         return True
 
     def _wake(self, task_id: str) -> None:
@@ -131,20 +196,42 @@ class TaskKeeper:
             task_ids, now = list(self._watchers), time.monotonic()
             renews = now - renewed_at >= self.options.lease / 6
             with suppress(ConnectionError):
-                revisions = await store.poll(task_ids, list(self.leased) if renews else [])
+                revisions = await store.poll(task_ids, sorted(self.leased) if renews else [])
                 renewed_at = now if renews else renewed_at
                 before, known = known, dict(zip(task_ids, revisions, strict=True))
-                for task_id, _ in known.items() - before.items():
-                    self._wake(task_id)
+                for task_id, revision in known.items():
+                    if before.get(task_id) != revision:
+                        self._wake(task_id)
+
+
+def _is_spare(task: Task) -> bool:
+    is_cancelled = task.status is TaskStatus.cancelled
+    return isinstance(task, ParkedCall) and (task.is_delivered or is_cancelled)
 
 
 def seconds_left(task: Task) -> float:
     return task.created_at + task.ttl - time.time()
 
 
-async def wait_for_change(task: Task, changed: asyncio.Event) -> None:
+def keep_for(task: Task, seconds: float) -> None:
+    """For use inside `change`: let the task expire that long from now."""
+    task.ttl = time.time() + seconds - task.created_at
+
+
+async def despite_outage(use_store: Callable[[], Awaitable[T]], seconds: float) -> T | None:
+    """Try until the store answers. `None` if it has not done so within `seconds`."""
+    give_up = time.monotonic() + seconds
+    while True:
+        with suppress(ConnectionError):
+            return await use_store()
+        if time.monotonic() >= give_up:
+            return None
+        await asyncio.sleep(POLL_SECONDS)
+
+
+async def wait_for_change(task: Task, changed: asyncio.Event, at_most: float = math.inf) -> None:
     """Expiry sets no event, so this also ends when the task's time is up."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(max(seconds_left(task), POLL_SECONDS)):
+        async with asyncio.timeout(min(max(seconds_left(task), POLL_SECONDS), at_most)):
             await changed.wait()
     changed.clear()

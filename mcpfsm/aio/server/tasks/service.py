@@ -2,29 +2,36 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
 from ....core.methods import TASKS_CAPABILITY
 from ....core.tasks import requests
 from ....core.tasks.requests import TASK_LIMIT, Reply, TaskSupport
-from ....core.tasks.task import Task, describe
+from ....core.tasks.task import ParkedCall, Task, describe
 from ....core.violation import LocalProtocolError
 from ....core.vocabulary import INTERNAL_ERROR, INVALID_PARAMS, TASKS_VERSION, Json, member
-from ...driver import CANCEL_GRACE, logger
+from ....core.wire import quote
+from ...driver import logger
 from ...errors import ConnectionClosed, RpcError
 from ..call import Call, Handler
-from .job import Job, error_of, owner_of, require_storable, result_or_raise, store_outcome
-from .keeper import POLL_SECONDS, TaskKeeper, is_task_id, seconds_left, wait_for_change
-from .options import TaskOptions
-from .store import MemoryTaskStore, NoRoom, TaskStore
+from .job import Jobs, error_of, fire_outcome, owner_of, result_or_raise
+from .keeper import (
+    POLL_SECONDS,
+    TooLarge,
+    despite_outage,
+    is_task_id,
+    seconds_left,
+    wait_for_change,
+)
+from .task_job import TaskJob, require_storable
 
 _PAGE_SIZE = 50
 
 
 class TaskService:
-    """`support` is that of every tool, or of each by name. `redis` gives the transport's URL."""
+    """`support` is that of every tool, or of each by name."""
 
     capabilities = (
         ("tasks", "list"),
@@ -33,21 +40,11 @@ class TaskService:
         TASKS_CAPABILITY,
     )
 
-    def __init__(
-        self,
-        support: TaskSupport | Mapping[str, TaskSupport],
-        options: TaskOptions | None,
-        server_name: str,
-        redis: Callable[[], str | None],
-    ) -> None:
+    def __init__(self, support: TaskSupport | Mapping[str, TaskSupport], jobs: Jobs) -> None:
         for each in support.values() if isinstance(support, Mapping) else [support]:
             if each not in ("optional", "required", "forbidden"):
                 raise ValueError(f'as_task is "optional" or "required" for a tool, not {each!r}.')
-        self._support, self._name, self._redis = support, server_name, redis
-        self._keeper = TaskKeeper(options or TaskOptions(), self._new_store)
-        if options is not None and options.redis is not None:
-            self._new_store()  # This reports a bad URL at once.
-        self._jobs: set[Job] = set()
+        self._support, self._jobs, self._keeper = support, jobs, jobs.keeper
         self.handlers: Mapping[str, Handler] = dict.fromkeys(
             ("tasks/get", "tasks/update", "tasks/cancel", "tasks/result", "tasks/list"), self._serve
         )
@@ -64,42 +61,42 @@ class TaskService:
             raise RpcError(**error)
         if support == "forbidden" or not is_wanted:
             return await proceed(call)
-        return await Job(self._keeper, self._jobs, call, support == "required").serve(proceed)
+        return await TaskJob(self._jobs, call, support == "required").serve(proceed)
 
     def around_handler(self, handle: Handler) -> Handler:
         async def begin_then_handle(call: Call) -> Json:
-            if isinstance(call._job, Job):
-                await call._job.begin()
+            if call._task_job is not None:
+                await call._task_job.begin()
             return await handle(call)
 
         return begin_then_handle
 
     async def finish(self, task_id: str, outcome: Json | RpcError) -> bool:
-        reply = Reply(error=error_of(outcome)) if isinstance(outcome, RpcError) else Reply(outcome)
-        require_storable(reply)
-        return is_task_id(task_id) and await store_outcome(self._keeper, task_id, reply)
+        """End a task from outside its handler, and say whether `outcome` is now its outcome."""
+        if isinstance(outcome, RpcError):
+            reply = Reply(error=error_of(outcome))
+        else:
+            reply = Reply(require_storable(outcome))
+        keeper = self._keeper
 
-    async def stop(self, timeout: float) -> None:
-        """Fail the tasks that still run. It is worth waiting only if another worker can answer."""
-        if self._jobs and self._keeper.store.is_shared:
-            await asyncio.wait([job.supervisor for job in self._jobs], timeout=timeout)
-        await asyncio.gather(*(job.abandon() for job in self._jobs))
-        if self._jobs:
-            supervisors = [job.supervisor for job in self._jobs]
-            if stuck := (await asyncio.wait(supervisors, timeout=CANCEL_GRACE))[1]:
-                logger.warning("Left %d tasks behind that did not end when told to.", len(stuck))
-                for supervisor in stuck:
-                    supervisor.cancel()
-                await asyncio.wait(stuck)
-        await self._keeper.close()
+        def end(task: Task | None) -> bool | None:
+            is_task = task is not None and not isinstance(task, ParkedCall)
+            return fire_outcome(keeper, task, reply) if is_task else None
 
-    def _new_store(self) -> TaskStore:
-        options = self._keeper.options
-        if (url := options.redis or self._redis()) is None:
-            return MemoryTaskStore(options)
-        from ...http.redis.tasks import RedisTaskStore
-
-        return RedisTaskStore(url, self._name, options)
+        try:
+            is_taken = await keeper.change(task_id, end) if is_task_id(task_id) else None
+        except TooLarge as error:
+            logger.warning("A task failed: %s", error)
+            reply = Reply(error=TASK_LIMIT.error(str(error)))
+            await keeper.change(task_id, end)
+            return False
+        if is_taken is None and not (is_task_id(task_id) and await keeper.store.once_held(task_id)):
+            where = "this server's Redis" if keeper.store.is_shared else "this process's memory"
+            raise LookupError(
+                f"There is no task {quote(task_id)} in {where}. Give every process the same server "
+                "name and task_options=TaskOptions(redis=URL)."
+            )
+        return bool(is_taken)
 
     def _support_of(self, tool: object) -> TaskSupport:
         if not isinstance(self._support, Mapping):
@@ -132,7 +129,7 @@ class TaskService:
             return result_or_raise(
                 await self._keeper.change(task_id, lambda task: self._reply(call, task))
             )
-        except NoRoom as error:
+        except TooLarge as error:
             raise RpcError(**TASK_LIMIT.error(str(error))) from None
         except ConnectionError as error:
             raise RpcError(INTERNAL_ERROR, str(error)) from error
@@ -147,7 +144,6 @@ class TaskService:
         cursor, owner = call.params.get("cursor"), owner_of(call)
         if cursor is not None and not is_task_id(cursor):
             raise RpcError(INVALID_PARAMS, "The cursor is none that this server gave.")
-        assert owner is not None
         ids = sorted(await self._keeper.store.ids_of(owner))
         listed: list[Json] = []
         for task_id in (each for each in ids if each > (cursor or "")):
@@ -162,13 +158,14 @@ class TaskService:
     async def _wait_for_outcome(self, call: Call, task_id: str) -> Reply:
         """Meanwhile, put the task's questions to the client, whichever worker runs its handler."""
         asking: dict[str, asyncio.Task[None]] = {}
+        changed = asyncio.Event()
         try:
-            with self._keeper.watching(task_id) as changed:
+            with self._keeper.watching(task_id, changed):
                 while True:
                     task = await self._keeper.read(task_id)
                     if (reply := self._reply(call, task)) != Reply() or task is None:
                         return reply
-                    for key in asking.keys() - task.questions.keys():
+                    for key in [key for key in asking if key not in task.questions]:
                         asking.pop(key).cancel()
                     for key in (key for key in task.questions if key not in asking):
                         asking[key] = asyncio.create_task(self._put_question(call, task, key))
@@ -188,16 +185,12 @@ class TaskService:
                 return  # It stays open, for a session that can answer.
             answer = {"error": error_of(error)}
         try:
-            await self._store_answer(task.id, key, answer)
-        except NoRoom as error:
-            with suppress(NoRoom):
-                await self._store_answer(task.id, key, {"error": TASK_LIMIT.error(str(error))})
+            await self._store_answer(task, key, answer)
+        except TooLarge as error:
+            with suppress(TooLarge):
+                await self._store_answer(task, key, {"error": TASK_LIMIT.error(str(error))})
 
-    async def _store_answer(self, task_id: str, key: str, answer: Json) -> None:
+    async def _store_answer(self, task: Task, key: str, answer: Json) -> None:
         """The client will not send it again, so this outlasts an outage of the store."""
         fire = partial(self._keeper.fire, "answer", argument=(key, answer))
-        while True:
-            with suppress(ConnectionError):
-                await self._keeper.change(task_id, fire)
-                return
-            await asyncio.sleep(POLL_SECONDS)
+        await despite_outage(partial(self._keeper.change, task.id, fire), seconds_left(task))

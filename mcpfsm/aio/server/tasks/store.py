@@ -2,15 +2,14 @@
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from attrs import define
 
-from .options import SMALL_TASK_BYTES, TaskOptions
-
-#: The most that the tasks in one worker's memory may take, and as much again for their params.
-MEMORY_BYTES = 256 * 1024 * 1024
+from .options import TaskOptions
+from .shares import Owner, Shares
 
 
 class Stored(NamedTuple):
@@ -21,8 +20,29 @@ class Stored(NamedTuple):
     is_orphan: bool = False
 
 
-class NoRoom(Exception):
-    """A task would be larger than it may be."""
+class NewTask(NamedTuple):
+    id: str
+    text: str
+    ttl: float
+    owner: Owner
+    #: Its handler holds these, so they count against the owner for as long as the lease does.
+    params_bytes: int
+    #: For `once_held` to know it after it has expired.
+    is_remembered: bool
+
+
+class Change(NamedTuple):
+    task_id: str
+    #: The revision that was read. If the task has another by now, nothing changes.
+    revision: int
+    text: str
+    #: Random. A shared store knows by it a change that is sent again since its reply was lost.
+    name: str
+    keeps_lease: bool = True
+    #: A new time to live, from now.
+    ttl: float | None = None
+    #: Nobody needs the task any more, so it may be deleted early to make room for a new one.
+    is_spare: bool = False
 
 
 class SharedTaskStore(Protocol):
@@ -33,15 +53,18 @@ class SharedTaskStore(Protocol):
 
     is_shared: Literal[True]
 
-    async def create(self, task_id: str, text: str, ttl: float, owner: str | None) -> bool:
-        """Store a task under a lease. False if the store, or `owner`'s share of it, is full."""
+    async def create(self, new: NewTask) -> bool:
+        """Store a task under a lease. False if its owner's share or pool is full."""
 
     async def load(self, task_id: str) -> Stored | None: ...
 
-    async def swap(self, task_id: str, revision: int, text: str, keeps_lease: bool) -> bool:
-        """Replace the task if it is still at `revision`. One that has expired stays gone."""
+    async def swap(self, change: Change) -> bool:
+        """Whether the change is made. A task that has expired stays gone."""
 
-    async def ids_of(self, owner: str) -> Collection[str]: ...
+    async def ids_of(self, owner: Owner) -> Collection[str]: ...
+
+    async def once_held(self, task_id: str) -> bool:
+        """Whether the task is among the last `max_tasks` that were created to be remembered."""
 
     async def poll(self, task_ids: Sequence[str], renewed: Sequence[str]) -> Sequence[int]:
         """Renew leases, and give for each of `task_ids` a number that changes when `load` would."""
@@ -52,9 +75,15 @@ class SharedTaskStore(Protocol):
 @define
 class _Entry:
     text: str
-    owner: str | None
-    expires: float
+    owner: Owner
+    params_bytes: int
+    expires: float = 0
+    timer: asyncio.TimerHandle | None = None
     revision: int = 1
+
+    @property
+    def size(self) -> int:
+        return len(self.text) + self.params_bytes
 
 
 class MemoryTaskStore:
@@ -65,45 +94,62 @@ class MemoryTaskStore:
     def __init__(self, options: TaskOptions) -> None:
         self._options = options
         self._entries: dict[str, _Entry] = {}
-        self._by_owner: dict[str | None, set[str]] = {}
-        self._bytes = 0
+        self._shares = Shares(options)
+        #: Ids, oldest first: each owner's, and the spare ones of each owner and each pool.
+        self._owned: dict[object, OrderedDict[str, None]] = {}
+        self._spare: dict[object, OrderedDict[str, None]] = {}
+        self._remembered: OrderedDict[str, None] = OrderedDict()
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    async def create(self, task_id: str, text: str, ttl: float, owner: str | None) -> bool:
+    async def create(self, new: NewTask) -> bool:
         self._use_running_loop()
-        owned = 0 if owner is None else len(self._by_owner.get(owner, ()))
-        if len(self._entries) >= self._options.max_tasks or self._bytes >= MEMORY_BYTES:
-            return False
-        if owned >= self._options.max_tasks_per_principal:
-            return False
-        self._entries[task_id] = _Entry(text, owner, time.monotonic() + ttl)
-        self._by_owner.setdefault(owner, set()).add(task_id)
-        self._bytes += len(text)
-        asyncio.get_running_loop().call_later(ttl, self._delete, task_id)
+        owner, shares = new.owner, self._shares
+        for holder, has_room in (owner, shares.owner_has_room), (owner.pool, shares.pool_has_room):
+            while not has_room(owner):
+                if holder not in self._spare:
+                    return False
+                self._delete(next(iter(self._spare[holder])))
+        entry = self._entries[new.id] = _Entry(new.text, owner, new.params_bytes)
+        self._owned.setdefault(owner, OrderedDict())[new.id] = None
+        shares.add(owner, 1, entry.size)
+        self._expire_in(new.ttl, new.id)
+        if new.is_remembered:
+            self._remembered[new.id] = None
+            if len(self._remembered) > self._options.max_tasks:
+                self._remembered.popitem(last=False)
         return True
 
     async def load(self, task_id: str) -> Stored | None:
-        entry = self._entries.get(task_id)
-        if entry is None or entry.expires <= time.monotonic():
-            return None
-        return Stored(entry.text, entry.revision)
+        entry = self._unexpired(task_id)
+        return None if entry is None else Stored(entry.text, entry.revision)
 
-    async def swap(self, task_id: str, revision: int, text: str, keeps_lease: bool) -> bool:
-        entry = self._entries.get(task_id)
-        if entry is None or entry.revision != revision:
+    async def swap(self, change: Change) -> bool:
+        entry = self._unexpired(change.task_id)
+        if entry is None or entry.revision != change.revision:
             return False
-        growth = len(text) - len(entry.text)
-        if growth > 0 and len(text) > SMALL_TASK_BYTES and self._bytes + growth > MEMORY_BYTES:
-            raise NoRoom("The server has no memory left for tasks.")
-        entry.text, entry.revision = text, revision + 1
-        self._bytes += growth
+        size_before = entry.size
+        entry.text, entry.revision = change.text, change.revision + 1
+        if not change.keeps_lease:
+            entry.params_bytes = 0
+        self._shares.add(entry.owner, 0, entry.size - size_before)
+        if change.ttl is not None:
+            self._expire_in(change.ttl, change.task_id)
+        for holder in (entry.owner, entry.owner.pool) if change.is_spare else ():
+            self._spare.setdefault(holder, OrderedDict())[change.task_id] = None
         return True
 
-    async def ids_of(self, owner: str) -> Collection[str]:
-        return tuple(self._by_owner.get(owner, ()))
+    async def ids_of(self, owner: Owner) -> Collection[str]:
+        return tuple(self._owned.get(owner, ()))
+
+    async def once_held(self, task_id: str) -> bool:
+        return task_id in self._remembered
 
     async def close(self) -> None:
         """The tasks stay, for a server that is run again."""
+
+    def _unexpired(self, task_id: str) -> _Entry | None:
+        entry = self._entries.get(task_id)
+        return entry if entry and entry.expires > time.monotonic() else None
 
     def _use_running_loop(self) -> None:
         """A server may be run on one loop after another, and timers end with their loop."""
@@ -114,14 +160,26 @@ class MemoryTaskStore:
                 if entry.expires <= now:
                     self._delete(task_id)
                 else:
-                    loop.call_later(entry.expires - now, self._delete, task_id)
+                    self._expire_in(entry.expires - now, task_id)
+
+    def _expire_in(self, seconds: float, task_id: str) -> None:
+        entry = self._entries[task_id]
+        if entry.timer is not None:
+            entry.timer.cancel()
+        entry.expires = time.monotonic() + seconds
+        entry.timer = asyncio.get_running_loop().call_later(seconds, self._delete, task_id)
 
     def _delete(self, task_id: str) -> None:
-        if entry := self._entries.pop(task_id, None):
-            self._bytes -= len(entry.text)
-            self._by_owner[entry.owner].remove(task_id)
-            if not self._by_owner[entry.owner]:
-                del self._by_owner[entry.owner]
+        entry = self._entries.pop(task_id)
+        owner = entry.owner
+        if entry.timer is not None:
+            entry.timer.cancel()
+        self._shares.add(owner, -1, -entry.size)
+        for index, holder in (self._owned, owner), (self._spare, owner), (self._spare, owner.pool):
+            if task_id in index.get(holder, ()):
+                del index[holder][task_id]
+                if not index[holder]:
+                    del index[holder]
 
 
 TaskStore: TypeAlias = MemoryTaskStore | SharedTaskStore
