@@ -2,45 +2,54 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
 
 from attrs import evolve
 
-from . import parse
+from . import opening, parse
 from .config import ClientConfig
 from .connection import ConnectionState
 from .dispatcher import Dispatcher
 from .events import Agreement, Event, Failed, Ready, Response
 from .message import Kind, Message, Pending
 from .methods import ACKNOWLEDGED
+from .opening import OPENING, Effect
 from .rules.base import UNKNOWN
 from .rules.capabilities import method_known, negotiated_only
+from .rules.requests import cancel_stop
+from .tasks.status import created_task
+from .verdict import Verdict
+from .violation import LocalProtocolError
 from .vocabulary import (
     CLIENT,
-    HEADER_MISMATCH,
     META_CAPABILITIES,
     META_CLIENT_INFO,
     META_LOG_LEVEL,
     META_SERVER_INFO,
     META_VERSION,
-    MISSING_CAPABILITY,
     MODERN,
     SERVER,
-    UNSUPPORTED_VERSION,
+    TASKS_EXTENSION,
     Json,
     RequestId,
+    is_integer,
     member,
     with_meta,
 )
-from .wire import Defect, quote, salvage_bytes
+from .wire import Defect, salvage_bytes
 
 _CLOSING = (ConnectionState.SHUTDOWN, ConnectionState.CLOSED)
+_OPENING_METHODS = ("server/discover", "initialize")
+#: A JSON integer can be too large for a float.
+_LONGEST_TTL_MS = 2**53
 
 
 class ClientDispatcher(Dispatcher[ClientConfig]):
     """Opens the connection by itself: its first message is queued as soon as it exists.
 
-    It probes with `server/discover` and falls back to `initialize`. Opening ends in `Ready`, or
-    in `Closed` with the reason.
+    It probes with `server/discover` and falls back to `initialize`, by the table in `opening.py`.
+    Opening ends in `Ready`, or in `Closed` with the reason.
     """
 
     def __init__(
@@ -55,21 +64,25 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         super().__init__(config, clock=clock, ids=ids)
         self._on_text = on_text
         self._agreement: Agreement | None = None
-        #: The requests that open the connection, of which the caller hears nothing.
-        self._opening_ids: set[RequestId] = set()
-        self._probe: Pending | None = None
-        self._probes_left = 2
-        self._offered = False
-        if MODERN in config.versions:
-            self._send_probe()
-        else:
-            self._send_initialize()
+        self._discovery_expires: float | None = None
+        self._opening = OPENING.first
+        #: The outcome for which the opening was given up, if it was.
+        self.opening_failure: Response | Failed | None = None
+        #: The requests that the dispatcher made by itself, of which the caller hears nothing.
+        self._own_ids: set[RequestId] = set()
+        self._last_probe_id: RequestId | None = None
+        self._step(opening.BEGIN if MODERN in config.versions else opening.BEGIN_WITH_HANDSHAKE)
         self._run_callbacks()
 
     @property
     def agreement(self) -> Agreement | None:
         """What was settled in either era, once the connection is `Ready`."""
         return self._agreement
+
+    @property
+    def discovery_is_stale(self) -> bool:
+        """Whether its `ttlMs` has run out. The result of another `server/discover` replaces it."""
+        return self._discovery_expires is not None and self._clock() >= self._discovery_expires
 
     def supports(self, method: str) -> bool:
         """Whether the server's version and capabilities make it safe to send `method`."""
@@ -113,16 +126,31 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         self._notify(method, params)
         self._run_callbacks()
 
+    def cancel_task_in(self, result: Json) -> None:
+        """If `result` gives a task, cancel that, since nobody waits for it any more."""
+        version = self._agreement.version if self._agreement else None
+        task_id = (created_task(result, version) or {}).get("taskId")
+        if isinstance(task_id, str):
+            params: Json = {"taskId": task_id}
+            if version == MODERN:
+                params["_meta"] = {META_CAPABILITIES: {"extensions": {TASKS_EXTENSION: {}}}}
+            with suppress(LocalProtocolError):  # The server takes no cancels, or we are closing.
+                self._own_ids.add(self._request("tasks/cancel", self._in_era(params)).id)
+
     def refusal(self, method: str, params: Json) -> Json | None:
         """The error, if your guards refuse this question from an `input_required` result."""
         question = Message(SERVER, Kind.REQUEST, MODERN, method=method, body=params)
         verdict = self._lifecycle._ask_user_guards(self._session, question)
         return None if verdict else verdict.error()
 
-    def lose(self, request_id: RequestId, reason: str) -> list[Event]:
-        """The exchange that was to carry an answer is over. If the answer came, nothing happens."""
+    def lose(self, request_id: RequestId, reason: str, **known: Any) -> list[Event]:
+        """The exchange that was to carry an answer is over. If the answer came, nothing happens.
+
+        `known` are further fields of the `Failed`, such as `status`.
+        """
         for pending in self._conn.ledgers[CLIENT].by_id.get(request_id, [])[:1]:
-            self._give_up(pending, "closed", reason)
+            self._forget(pending)
+            self._conclude(Failed(pending.id, pending.message.method, "closed", reason, **known))
         return self._take_events()
 
     def _reread(self, line: bytes, message: Message) -> Message:
@@ -142,12 +170,13 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
     def _in_era(self, params: Json | None) -> Json | None:
         if self._agreement is None or self._agreement.version != MODERN:
             return params
-        meta = self._modern_meta()
+        meta = self.modern_meta()
         if self.config.log_level:
             meta[META_LOG_LEVEL] = self.config.log_level
         return with_meta(params, meta)
 
-    def _modern_meta(self) -> Json:
+    def modern_meta(self) -> Json:
+        """What each 2026-07-28 request says of the client."""
         return {
             META_VERSION: MODERN,
             META_CAPABILITIES: self.config.capabilities_in(MODERN),
@@ -156,12 +185,34 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
 
     # Opening.
 
+    def _step(self, given: opening.Input, outcome: Response | Failed | None = None) -> None:
+        effect, self._opening = OPENING.step(self._opening, given)
+        match effect:
+            case Effect.PROBE:
+                self._send_probe()
+            case Effect.INITIALIZE:
+                self._send_initialize()
+            case Effect.OPEN_MODERN:
+                assert isinstance(outcome, Response)
+                self._open(self._take_discovery(outcome.result or {}))
+            case Effect.CONFIRM:
+                self._notify("notifications/initialized", None)
+            case Effect.CONFIRM_AND_OPEN:
+                self._notify("notifications/initialized", None)
+                assert self._session.agreement is not None
+                self._open(self._session.agreement)
+            case Effect.LEAVE:
+                assert outcome is not None
+                self.opening_failure = outcome
+                self._begin_shutdown(CLIENT, Kind.STOP, opening.reason_to_leave(outcome), 0)
+                self._abandon_work()
+
     def _send_probe(self) -> None:
-        may_fall_back = self.config.handshake_versions and not self._offered
+        may_fall_back = self.config.handshake_versions and self._opening is not opening.LAST_PROBE
         timeout = self.config.probe_timeout if may_fall_back else None
-        self._probe = self._request("server/discover", {"_meta": self._modern_meta()}, timeout)
-        self._probes_left -= 1
-        self._opening_ids.add(self._probe.id)
+        probe = self._request("server/discover", {"_meta": self.modern_meta()}, timeout)
+        self._last_probe_id = probe.id
+        self._own_ids.add(probe.id)
 
     def _send_initialize(self) -> None:
         version = self.config.handshake_versions[-1]
@@ -170,88 +221,61 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             "capabilities": self.config.capabilities_in(version),
             "clientInfo": self.config.info,
         }
-        self._offered = True
-        self._opening_ids.add(self._request("initialize", offer).id)
+        self._own_ids.add(self._request("initialize", offer).id)
 
-    def _conclude(self, outcome: Response | Failed) -> None:
-        if outcome.id not in self._opening_ids:
-            super()._conclude(outcome)
-            return
-        self._opening_ids.remove(outcome.id)
-        if self._conn.state in _CLOSING:
-            return
-        if outcome.method == "initialize":
-            self._after_initialize(outcome)
-        elif outcome.method == "server/discover" and self._agreement is None:
-            self._after_probe(outcome)
-
-    def _after_probe(self, outcome: Response | Failed) -> None:
-        result = (outcome.result if isinstance(outcome, Response) else None) or {}
-        offered = result.get("supportedVersions", _supported_by(outcome))
-        if isinstance(offered, list) and MODERN in offered and result:
-            info = member(member(result, "_meta"), META_SERVER_INFO)
-            ours = self.config.capabilities_in(MODERN), self.config.info
-            theirs = result["capabilities"], info
-            agreement = Agreement(MODERN, *ours, *theirs, result.get("instructions"))
-            self._session._discovered = agreement
-            self._open(agreement)
-        elif isinstance(offered, list) and MODERN in offered and self._probes_left:
-            self._send_probe()
-        elif self._conn.state is ConnectionState.INITIALIZING:
-            return  # The fallback is already on its way.
-        elif isinstance(offered, list) and not any(
-            v in offered for v in self.config.handshake_versions
-        ):
-            versions = ", ".join(quote(version) for version in offered[:8])
-            self._leave(f"no usable version: the server offers {versions or 'none'}")
-        elif self.config.handshake_versions and not self._offered and not _bars_fallback(outcome):
-            self._send_initialize()
-        else:
-            self._leave(f"server/discover failed: {_describe(outcome)}")
-
-    def _after_initialize(self, outcome: Response | Failed) -> None:
-        if isinstance(outcome, Response) and outcome.result is not None:
-            # Owed even if a late discover result has already made us modern.
-            self._notify("notifications/initialized", None)
-            if self._agreement is None:
-                agreement = super().agreement
-                assert agreement is not None
-                self._open(agreement)
-        elif self._agreement is not None:
-            return
-        elif MODERN in (_supported_by(outcome) or ()) and MODERN in self.config.versions:
-            # An earlier probe may still be answered, but nothing says that it will.
-            if self._probes_left:
-                self._send_probe()
-            elif self._probe is not None and self._probe.ending is None:
-                self._deadlines.start(self._probe, self._clock(), self.config.request_timeout, 0)
-            else:
-                self._leave(f"initialize failed: {_describe(outcome)}")
-        else:
-            self._leave(f"initialize failed: {_describe(outcome)}")
+    def _take_discovery(self, result: Json) -> Agreement:
+        ours = self.config.capabilities_in(MODERN), self.config.info
+        theirs = member(result, "capabilities"), member(member(result, "_meta"), META_SERVER_INFO)
+        agreement = Agreement(MODERN, *ours, *theirs, result.get("instructions"))
+        self._session._discovered = self._agreement = agreement
+        ttl = result.get("ttlMs")
+        fresh_ms = min(max(ttl, 0), _LONGEST_TTL_MS) if is_integer(ttl) else 0
+        self._discovery_expires = self._clock() + fresh_ms / 1000
+        return agreement
 
     def _open(self, agreement: Agreement) -> None:
         self._agreement = agreement
         self._events.append(Ready(agreement))
         if self.config.log_level and self.supports("logging/setLevel"):
             params = {"level": self.config.log_level}
-            self._opening_ids.add(self._request("logging/setLevel", params).id)
+            self._own_ids.add(self._request("logging/setLevel", params).id)
 
-    def _leave(self, reason: str) -> None:
-        self._begin_shutdown(CLIENT, Kind.STOP, reason, 0)
-        self._abandon_work()
+    def _conclude(self, outcome: Response | Failed) -> None:
+        if outcome.id in self._own_ids:
+            self._own_ids.remove(outcome.id)
+            self._advance_opening(outcome)
+            return
+        if outcome.method == "server/discover" and self._discovery_expires is not None:
+            result = outcome.result if isinstance(outcome, Response) else None
+            if result and "supportedVersions" in result:
+                self._take_discovery(result)
+        super()._conclude(outcome)
+
+    def _advance_opening(self, outcome: Response | Failed) -> None:
+        if outcome.method not in _OPENING_METHODS or self._conn.state in _CLOSING:
+            return
+        given = opening.input_for(outcome, self.config)
+        # A probe that another has replaced can still open the connection, but not fail it.
+        is_replaced = outcome.method == "server/discover" and outcome.id != self._last_probe_id
+        if given is opening.DISCOVERED or not is_replaced:
+            self._step(given, outcome)
 
     def _time_out(self, pending: Pending) -> None:
         """Neither opening request is cancelled: one may not be, and the other may yet help."""
         method = pending.message.method
-        if pending.id not in self._opening_ids or method == "logging/setLevel":
-            super()._time_out(pending)
-        elif method != "initialize" and self.config.handshake_versions and not self._offered:
-            self._send_initialize()
-        elif method == "initialize" and self._agreement is not None:
-            return  # We went modern meanwhile, but a late result is still owed its confirmation.
+        if pending.id in self._own_ids and method in _OPENING_METHODS:
+            detail = "the server did not answer in time"
+            self._advance_opening(Failed(pending.id, method, "timeout", detail))
         else:
-            self._give_up(pending, "timeout", "the server did not answer in time")
+            super()._time_out(pending)
+
+    # Open.
+
+    def _on_response(self, message: Message, verdict: Verdict) -> None:
+        """A cancel may cross the result that gives a task's id, and it does not stop the task."""
+        super()._on_response(message, verdict)
+        if cancel_stop in verdict.violations and message.error is None:
+            self.cancel_task_in(message.body)
 
     def _on_notification(self, message: Message) -> None:
         listen = message.request if message.kind is Kind.STREAMED else None
@@ -266,28 +290,5 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
     def _end_open_ended_requests(self) -> None:
         ledger = self._conn.ledgers[CLIENT]
         for pending in ledger:
-            if pending.id in self._opening_ids or pending in ledger.listens:
+            if pending.id in self._own_ids or pending in ledger.listens:
                 self._give_up(pending, "closed", self._close_reason)
-
-
-def _bars_fallback(outcome: Response | Failed) -> bool:
-    """Whether it is an error that only a 2026-07-28 server sends, and no other version mends."""
-    error = outcome.error if isinstance(outcome, Response) else None
-    return error is not None and error["code"] in (HEADER_MISMATCH, MISSING_CAPABILITY)
-
-
-def _supported_by(outcome: Response | Failed) -> list[object] | None:
-    """The versions that a -32022 error lists."""
-    error = outcome.error if isinstance(outcome, Response) else None
-    if error is None or error["code"] != UNSUPPORTED_VERSION:
-        return None
-    supported = member(error, "data").get("supported")
-    return supported if isinstance(supported, list) else None
-
-
-def _describe(outcome: Response | Failed) -> str:
-    if isinstance(outcome, Failed):
-        return outcome.detail
-    if outcome.error is None:
-        return "the result names no versions"
-    return f"error {outcome.error['code']}, {quote(outcome.error['message'])}"

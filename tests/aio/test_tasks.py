@@ -435,10 +435,9 @@ async def test_an_error_that_could_not_be_sent_fails_the_task(version, error):
 
 
 @pytest.mark.parametrize(("version", "method"), [(R4, "tasks/result"), (R5, "tasks/update")])
-@pytest.mark.parametrize("failures", [3, 4])
 @on_a_loop
-async def test_a_task_is_followed_through_a_short_outage(version, method, failures):
-    server, outages = make_server(), [RpcError(-32603, "The store is down.")] * failures
+async def test_a_task_is_followed_through_a_short_outage(version, method):
+    server, outages = make_server(), [RpcError(-32603, "The store is down.")] * 4
 
     @server.middleware
     async def fail_at_first(call, proceed):
@@ -447,11 +446,7 @@ async def test_a_task_is_followed_through_a_short_outage(version, method, failur
         return await proceed(call)
 
     async with connected(server, version) as client:
-        following = (await start(client, "ask_twice")).result()
-        if failures == 3:
-            assert "'a'" in text_of(await following)
-        else:
-            assert (await error_of(following)).message == "The store is down."
+        assert "'a'" in text_of(await (await start(client, "ask_twice")).result())
 
 
 @both_forms

@@ -209,7 +209,10 @@ def test_a_server_with_no_route_for_get_keeps_its_session():
     host = initialized()
     host.reply(host.open[0], 202)
     host.reply(host.open[0], 404)
+    assert (host.doing, host.endpoint.stream_refusal) == (["ping"], None)
+    host.reply(host.open[0], 200, result={})
     assert (host.endpoint.expired, host.endpoint.deadline) == (False, None)
+    assert host.endpoint.stream_refusal == 404
 
 
 def test_an_event_that_was_cut_off_is_asked_for_again():

@@ -1,8 +1,8 @@
 """An MCP client that opens by itself, in whichever era the server speaks."""
 
-import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+import ssl
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
@@ -13,31 +13,29 @@ from ... import __version__
 from ...core.config import ClientConfig
 from ...core.events import Agreement, Notification
 from ...core.lifecycle import Lifecycle
-from ...core.methods import INPUT_METHODS, Method
+from ...core.methods import INPUT_METHODS, TASKS_CAPABILITY, Method, declares
 from ...core.session import Session
 from ...core.violation import Violation
-from ...core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, MODERN, Json, member
+from ...core.vocabulary import MISSING_CAPABILITY, Json, member
 from ...core.wire import Limits
 from ..capabilities import declaring, merged
 from ..driver import first_of
-from ..errors import ConnectionClosed, RpcError, SessionExpired
+from ..errors import ConnectionClosed, RpcError
 from ..server.base import BaseServer
 from .driver import Callbacks, ClientDriver, InputHandler, RequestHandler
+from .keepers import Holder
+from .link import Link
 from .memory import MemoryDriver
+from .requests import Requests
 from .stdio import Command, StdioDriver
-from .subscription import Subscription, report_gap
 
-if TYPE_CHECKING:  # Only a client that meets tasks pays for importing them.
+if TYPE_CHECKING:  # Only a client that meets tasks, or a URL, pays for importing them.
+    import httpx2
+
     from .task_calls import TaskCalls
     from .tasks import RemoteTask
 
-#: A server may ask for input again and again. One that never stops is given up on.
-_MAX_ROUNDS = 32
-_MAX_PAGES = 1000
 _TASK_METHODS = frozenset({"tools/call", "tasks/get", "tasks/update", "tasks/cancel"})
-
-#: Makes the driver of a new connection.
-_Connector = Callable[[ClientConfig, Callbacks], ClientDriver]
 
 
 class _Options(TypedDict, total=False):
@@ -60,8 +58,9 @@ class _Options(TypedDict, total=False):
 class Client:
     """`async with Client(["python", "server.py"]) as client: await client.request("tools/list")`
 
-    `server` is a command, or the URL of a Streamable HTTP server, which is sent `headers`. It
-    may also be a `Server`, which is then run in this loop, and sees `headers` and `principal`.
+    `server` is a command, or the URL of a Streamable HTTP server, which is sent `headers`, and
+    is reached with httpx2's `auth`, `ssl_context` and `transport`, if they are given. It may also
+    be a `Server`, which is then run in this loop, and sees `headers` and `principal`.
     `handlers` maps "elicitation/create", "sampling/createMessage" or "roots/list" to an
     `async def handle(params) -> result`, and the capabilities follow; `capabilities` adds detail,
     such as `{"sampling": {"tools": {}}}`. Logs and changes go to `on_notification`, and the
@@ -70,7 +69,7 @@ class Client:
 
     `on_request(method, params)` answers what no handler does. `on_stderr` is given the bytes of
     the server's stderr, and any text on its stdout. `on_open` is called with each agreement,
-    including that of an HTTP session which replaces an expired one.
+    including that of an HTTP connection which replaces an expired one, maybe in the other era.
     """
 
     def __init__(
@@ -78,6 +77,9 @@ class Client:
         server: Sequence[str] | str | BaseServer,
         *,
         headers: Mapping[str, str] | None = None,
+        auth: "httpx2.Auth | None" = None,
+        ssl_context: ssl.SSLContext | None = None,
+        transport: "httpx2.AsyncBaseTransport | None" = None,
         principal: str | None = None,
         name: str = "mcpfsm",
         version: str = __version__,
@@ -93,31 +95,27 @@ class Client:
         exit_timeout: float = 2,
         **options: Unpack[_Options],
     ) -> None:
-        self._connect: _Connector
-        self._is_http = isinstance(server, str)
+        connect: Callable[..., ClientDriver]
+        http: dict[str, Any] = {"auth": auth, "ssl_context": ssl_context, "transport": transport}
+        if not isinstance(server, str) and any(each is not None for each in http.values()):
+            raise TypeError("auth, ssl_context and transport go with a URL.")
         if isinstance(server, BaseServer):
-            self._connect = partial(
-                MemoryDriver, server=server, principal=principal, headers=headers
-            )
+            connect = partial(MemoryDriver, server=server, principal=principal, headers=headers)
         elif principal is not None:
             raise TypeError("A principal goes with a Server. A remote server decides for itself.")
         elif isinstance(server, str) and "://" in server:
-            self._connect = _http_connector(server, headers or {}, self._renew)
+            connect = _http_connector(server, headers or {}, http)
         elif isinstance(server, str) or not server:
             raise TypeError('Give a URL, a Server, or a command as a list: ["python", "main.py"].')
         elif headers:
             raise TypeError("Headers go with a URL, not with a command.")
         else:
-            self._connect = partial(StdioDriver, command=Command(server, env, cwd, exit_timeout))
+            connect = partial(StdioDriver, command=Command(server, env, cwd, exit_timeout))
         given = ClientConfig(name, version, capabilities or {}, **options)
-        self._config = _with_capabilities_for(handlers or (), given)
-        self._callbacks = Callbacks(
-            handlers or {}, on_notification, on_violation, on_request, on_stderr
-        )
-        self._on_open = on_open
-        self._current_driver: ClientDriver | None = None
-        self._opening = asyncio.Lock()
-        self._subscriptions: list[Subscription] = []
+        config = _with_capabilities_for(handlers or (), given)
+        callbacks = Callbacks(handlers or {}, on_notification, on_violation, on_request, on_stderr)
+        self._link = Link(partial(connect, callbacks=callbacks), config, on_open)
+        self._requests = Requests(self._link, callbacks.answer)
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -131,28 +129,11 @@ class Client:
 
         After a connection has closed this opens another, and renews the subscriptions.
         """
-        async with self._opening:
-            if (old := self._current_driver) is not None:
-                if not old.closed.done():
-                    raise RuntimeError("The client is open already.")
-                await old.close()
-            config = self._config
-            try:
-                await self._open(config)
-            except ConnectionClosed:
-                may_fall_back = MODERN in config.versions and config.handshake_versions
-                if not (may_fall_back and self._driver.ended_on_probe()):
-                    raise
-                await self._open(evolve(config, versions=config.handshake_versions))
-            if self._on_open is not None:
-                self._on_open(self.agreement)
-            if self._subscriptions:
-                self._report_gap()
+        await self._link.open()
 
     async def close(self) -> None:
         """End the connection, and the server's process with all its children. Safe to repeat."""
-        if self._current_driver is not None:
-            await self._current_driver.close()
+        await self._link.close()
 
     async def wait_closed(self) -> ConnectionClosed:
         """Wait for the connection to end, and return the error that a request would then raise."""
@@ -163,8 +144,7 @@ class Client:
 
     @property
     def is_open(self) -> bool:
-        driver = self._current_driver
-        return driver is not None and driver.ready.done() and not driver.closed.done()
+        return self._link.is_open
 
     @property
     def has_room(self) -> bool:
@@ -180,10 +160,7 @@ class Client:
 
     @property
     def agreement(self) -> Agreement:
-        agreement = self._driver.dispatcher.agreement
-        if agreement is None:
-            raise RuntimeError("The client is not open.")
-        return agreement
+        return self._driver.agreement
 
     @property
     def session(self) -> Session:
@@ -217,23 +194,31 @@ class Client:
         `answer(method, params)` takes the questions in this request's results, in place of the
         handlers. With `follow=False`, the first result is returned, whatever its type.
         """
+        requests = self._requests if answer is None else Requests(self._link, answer)
         if not follow:
-            return await self._round(method, params, timeout, on_progress)
-        if self._driver.server_has_tasks and method in _TASK_METHODS:
-            return await self._task_calls(answer).follow(method, params, timeout, on_progress)
-        return await self._rounds(method, params, timeout, on_progress, answer)
+            return await requests.send_once(method, params, timeout, on_progress)
+        if method not in _TASK_METHODS or not self._driver.server_has_tasks:
+            try:
+                return await requests.send(method, params, timeout, on_progress)
+            except RpcError as error:
+                if method != "tools/call" or not _demands_tasks(error):
+                    raise
+                await requests.rediscover(timeout)  # The server may have gained them.
+                if not self._driver.server_has_tasks:
+                    raise
+        return await _task_calls(requests).follow(method, params, timeout, on_progress)
 
     async def start_task(self, params: Json, *, timeout: float | None = None) -> "RemoteTask":
         """Make a `tools/call` as a task where it can be one, and return without waiting for it."""
-        return await self._task_calls().start(params, timeout)
+        return await _task_calls(self._requests).start(params, timeout)
 
     async def find_task(self, task_id: str) -> "RemoteTask":
         """A task that was started earlier, on any connection. Raises `RpcError` if it is gone."""
-        return await self._task_calls().resume(task_id)
+        return await _task_calls(self._requests).resume(task_id)
 
     async def set_log_level(self, level: str) -> None:
         """Change `log_level` for this handshake-era session, and for any later connection."""
-        self._config = evolve(self._config, log_level=level)
+        self._link.config = evolve(self._link.config, log_level=level)
         if self.supports("logging/setLevel"):
             await self.request("logging/setLevel", {"level": level})
 
@@ -244,143 +229,52 @@ class Client:
         driver.wake()
 
     @asynccontextmanager
-    async def subscription(self, *uris: str, lists: bool = True) -> AsyncIterator[None]:
+    async def subscription(
+        self,
+        *uris: str,
+        lists: bool = True,
+        on_lost: Callable[[Exception], object] | None = None,
+        wait: float | None = None,
+    ) -> AsyncIterator[None]:
         """While inside, changes to the server's lists and to `uris` reach `on_notification`.
 
         `lists=False` leaves the lists out where they have to be asked for, which is in 2026-07-28.
         After a time in which changes could not arrive, each of these is reported as changed.
+        `on_lost` is given the reason when the client stops trying, for some of them or for all.
+
+        Entering waits for the server's grant, and raises if the first attempt fails. With `wait`,
+        it waits no longer than that many seconds, and raises only for a refusal.
         """
-        subscription = Subscription(uris, self._is_http, lists)
+        holder = Holder(list(dict.fromkeys(uris)), lists, on_lost)
+        subscriptions = self._link.subscriptions
         try:
-            try:
-                await subscription.start(self._driver)
-            except SessionExpired:
-                await self._renew()
-                await subscription.start(self._driver)
-            self._subscriptions.append(subscription)
+            if wait is not None:
+                await subscriptions.add(holder, wait)
+            else:
+                for _ in range(2):  # Like a request, it goes once more if the connection expires.
+                    driver = await self._link.ready("a subscription")
+                    await subscriptions.add(holder)
+                    if not driver.expired:
+                        break
+            subscriptions.enter(holder, must_be_live=wait is None)
             yield
         finally:
-            self._subscriptions = [each for each in self._subscriptions if each is not subscription]
-            await subscription.stop({uri for each in self._subscriptions for uri in each.uris})
+            await subscriptions.remove(holder)
 
     @property
     def _driver(self) -> ClientDriver:
-        if self._current_driver is None:
-            raise RuntimeError("The client is not open. Use `async with Client(...) as client`.")
-        return self._current_driver
+        return self._link.driver
 
-    async def _open(self, config: ClientConfig) -> None:
-        driver = self._current_driver = self._connect(config, self._callbacks)
-        await self._agree_and_subscribe(driver)
 
-    async def _agree_and_subscribe(self, driver: ClientDriver) -> None:
-        try:
-            await driver.open()
-            for subscription in self._subscriptions[:]:
-                if subscription in self._subscriptions:
-                    await subscription.start(driver, again=True)
-            self._driver.require_open()  # The client may have been closed meanwhile.
-            driver.on_gap = self._report_gap
-        except BaseException:
-            await driver.close()
-            raise
+def _task_calls(requests: Requests) -> "TaskCalls":
+    from .task_calls import TaskCalls
 
-    async def _renew(self) -> None:
-        """Replace an expired session, subscriptions and all. On failure, the next request tries."""
-        async with self._opening:
-            old = self._driver
-            old.require_open()
-            if old.expired:
-                config = evolve(self._config, versions=self._config.handshake_versions)
-                new = self._connect(config, self._callbacks)
-                await self._agree_and_subscribe(new)
-                self._current_driver = new
-                new.spawn(old.close())
-                if self._on_open is not None:
-                    self._on_open(self.agreement)
-                self._report_gap()
+    return TaskCalls(requests)
 
-    def _report_gap(self) -> None:
-        report_gap(self._driver, self._subscriptions)
 
-    def _task_calls(self, answer: RequestHandler | None = None) -> "TaskCalls":
-        from .task_calls import TaskCalls
-
-        request, ask = partial(self._rounds, answer=answer), partial(self._answer_task, answer)
-        return TaskCalls(self._driver, self.agreement.version, request, self._tool_pages, ask)
-
-    async def _answer_task(self, answer: RequestHandler | None, method: str, params: Json) -> Json:
-        self._require_allowed_question(method, params)
-        return await (answer or self._callbacks.answer)(method, params)
-
-    def _require_allowed_question(self, method: str, params: Json) -> None:
-        if error := self._driver.dispatcher.refusal(method, params):
-            raise RpcError(error["code"], error["message"], error.get("data"))
-
-    async def _rounds(
-        self,
-        method: str,
-        params: Json | None,
-        timeout: float | None,
-        on_progress: Callable[[Json], object] | None,
-        answer: RequestHandler | None,
-    ) -> Json:
-        retry, result = params, None
-        for _ in range(_MAX_ROUNDS):
-            try:
-                result = await self._round(method, retry, timeout, on_progress)
-                if result.get("resultType") != "input_required" or self.agreement.version != MODERN:
-                    return result
-                inputs = await self._inputs_for(result, answer or self._callbacks.answer)
-            except ConnectionClosed as error:
-                error.may_have_run |= result is not None  # An earlier round has.
-                raise
-            retry = {**(params or {}), **inputs}
-        raise RpcError(
-            INTERNAL_ERROR, f"{method} still asked for input after {_MAX_ROUNDS} rounds."
-        )
-
-    async def _round(
-        self,
-        method: str,
-        params: Json | None,
-        timeout: float | None,
-        on_progress: Callable[[Json], object] | None,
-    ) -> Json:
-        """One request. It is sent again after the two HTTP refusals that mean it was not run."""
-        try:
-            return await self._driver.request(method, params, timeout, on_progress)
-        except SessionExpired:
-            await self._renew()
-        except RpcError as error:
-            # To a handshake-era server that code means something else, and the tool may have run.
-            is_mismatch = error.code == HEADER_MISMATCH and self.agreement.version == MODERN
-            if not is_mismatch or method != "tools/call":
-                raise
-            # The transport learns from the pages which arguments each tool wants in headers.
-            async for _ in self._tool_pages(timeout):
-                pass
-        return await self._driver.request(method, params, timeout, on_progress)
-
-    async def _tool_pages(self, timeout: float | None) -> AsyncIterator[Json]:
-        params = None
-        for _ in range(_MAX_PAGES):
-            page = await self._round("tools/list", params, timeout, None)
-            yield page
-            if (cursor := page.get("nextCursor")) is None:
-                return
-            params = {"cursor": cursor}
-
-    async def _inputs_for(self, result: Json, answer: RequestHandler) -> Json:
-        retry = {"requestState": result["requestState"]} if "requestState" in result else {}
-        if asked := member(result, "inputRequests"):
-            for wanted in asked.values():  # All of them first, so that nobody answers in vain.
-                self._require_allowed_question(wanted["method"], member(wanted, "params"))
-            retry["inputResponses"] = {
-                name: await answer(wanted["method"], member(wanted, "params"))
-                for name, wanted in asked.items()
-            }
-        return retry
+def _demands_tasks(error: RpcError) -> bool:
+    data = error.data if error.code == MISSING_CAPABILITY and isinstance(error.data, dict) else {}
+    return declares(member(data, "requiredCapabilities"), TASKS_CAPABILITY)
 
 
 def _with_capabilities_for(handled: Iterable[str], given: ClientConfig) -> ClientConfig:
@@ -393,11 +287,11 @@ def _with_capabilities_for(handled: Iterable[str], given: ClientConfig) -> Clien
 
 
 def _http_connector(
-    url: str, headers: Mapping[str, str], on_expiry: Callable[[], Coroutine[Any, Any, None]]
-) -> _Connector:
+    url: str, headers: Mapping[str, str], http: dict[str, Any]
+) -> Callable[..., ClientDriver]:
     try:
         from ..http.driver import HttpDriver
         from ..http.remote import Remote
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError("A URL needs mcpfsm's 'http' extra.", name=error.name) from error
-    return partial(HttpDriver, remote=Remote.parse(url, headers), on_expiry=on_expiry)
+    return partial(HttpDriver, remote=Remote.parse(url, headers, **http))

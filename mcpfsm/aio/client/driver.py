@@ -7,12 +7,12 @@ from attrs import frozen
 
 from ...core.client import ClientDispatcher
 from ...core.config import ClientConfig
-from ...core.events import Notification, Ready, Request
+from ...core.events import Agreement, Failed, Notification, Ready, Request, Response
 from ...core.methods import TASKS_CAPABILITY, declares
 from ...core.violation import Violation
 from ...core.vocabulary import METHOD_NOT_FOUND, MODERN, TASKS_VERSION, Json, RequestId
 from ..driver import Driver, first_of, logger
-from ..errors import RequestTimeout, RpcError
+from ..errors import ConnectionClosed, RequestTimeout, RpcError
 
 InputHandler = Callable[[Json], Awaitable[Json]]
 #: Takes the method of a server's request, and its params.
@@ -48,10 +48,9 @@ class ClientDriver(Driver[ClientDispatcher]):
         super().__init__(dispatcher, self.flush)
         self._callbacks = callbacks
         self.ready: asyncio.Future[None] = self._loop.create_future()
-        #: The server has forgotten the session, so only a new connection can go on.
+        #: The server has forgotten the session or changed era, so only a new connection can go on.
         self.expired = False
-        #: The server can make tasks of calls, and this client has no methods of its own for them.
-        self.server_has_tasks = False
+        self.on_expiry: Callable[[], None] = lambda: None
         #: The tools that may or must be called as tasks in 2025-11-25, once they have been listed.
         self.task_support: dict[str, str] | None = None
         #: Who hears the progress or the acknowledgement of each request, by its id. For a task,
@@ -59,6 +58,34 @@ class ClientDriver(Driver[ClientDispatcher]):
         self.watchers: dict[RequestId, Callable[[Json], object]] = {}
         #: Called when announcements arrive again, after a time in which some may have been missed.
         self.on_gap: Callable[[], None] = lambda: None
+        #: Why the session has no stream for announcements, once the server has refused one.
+        self.stream_refusal: ConnectionClosed | None = None
+        self.on_stream_refused: Callable[[], None] = lambda: None
+
+    @property
+    def agreement(self) -> Agreement:
+        if (agreement := self.dispatcher.agreement) is None:
+            raise RuntimeError("The client is not open.")
+        return agreement
+
+    @property
+    def is_modern(self) -> bool:
+        agreement = self.dispatcher.agreement
+        return agreement is not None and agreement.version == MODERN
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the transport is finding out if the connection has expired."""
+        return False
+
+    @property
+    def server_has_tasks(self) -> bool:
+        """Whether it can make tasks of calls, and this client has no own methods for them."""
+        agreement = self.dispatcher.agreement
+        if agreement is None or self.dispatcher.config.role.has_own_tasks:
+            return False
+        path = _TASKS_OF_CALLS.get(agreement.version)
+        return path is not None and declares(agreement.server_capabilities, path)
 
     async def connect(self) -> None:
         raise NotImplementedError
@@ -83,7 +110,10 @@ class ClientDriver(Driver[ClientDispatcher]):
         self.wake()
         await first_of(self.ready, self.closed)
         if not self.ready.done():
-            raise self.closed_error(self.closed.result())
+            error = self.closed_error(self.closed.result())
+            if isinstance(failure := self.dispatcher.opening_failure, Failed):
+                _add_refusal(error, failure)
+            raise error
 
     async def close(self) -> None:
         self.feed(self.dispatcher.shutdown("the client was closed"))
@@ -116,31 +146,75 @@ class ClientDriver(Driver[ClientDispatcher]):
         if not self.has_room:
             await self._wait_to_send(method, timeout)
         progress = on_progress is not None
-        request_id = self.dispatcher.request(method, params, timeout=timeout, progress=progress)
+        may_become_task = method == "tools/call" and self.server_has_tasks
+        asks_for_task = may_become_task and not self.is_modern and "task" in (params or {})
+        # A request for a task outlives its caller's patience, so that the task can be cancelled.
+        limit = max(timeout or 0, self.dispatcher.config.request_timeout) if asks_for_task else None
+        request_id = self.dispatcher.request(
+            method, params, timeout=limit or timeout, progress=progress
+        )
         if on_progress is not None:
             self.watchers[request_id] = on_progress
         answer = self.expect(request_id)
         try:
             self.flush()  # At once, so that the next request knows whether there is room.
+            if may_become_task:
+                await self._wait_for_call(request_id, answer, asks_for_task, timeout)
             return await self.wait_for_result(request_id, answer)
         finally:
             self.watchers.pop(request_id, None)
+
+    async def wait_for_result(
+        self, request_id: RequestId, answer: "asyncio.Future[Response | Failed]"
+    ) -> Json:
+        try:
+            return await super().wait_for_result(request_id, answer)
+        except ConnectionClosed as error:
+            if isinstance(failure := answer.result(), Failed):
+                _add_refusal(error, failure)
+            raise
+
+    async def _wait_for_call(
+        self,
+        request_id: RequestId,
+        answer: "asyncio.Future[Response | Failed]",
+        asks_for_task: bool,
+        timeout: float | None,
+    ) -> None:
+        """If the caller gives up while a task's id is on its way, cancel the task when it comes.
+
+        `notifications/cancelled` does not stop a task, and 2025-11-25 forbids it for a request that
+        asks for one. In 2026-07-28 the call may be a plain one, so the notification is sent.
+        """
+        try:
+            await asyncio.wait([answer], timeout=timeout if asks_for_task else None)
+            if not answer.done():
+                raise RequestTimeout("tools/call: the server did not answer in time")
+        except (asyncio.CancelledError, RequestTimeout):
+            if asks_for_task or answer.done():
+                answer.add_done_callback(self._cancel_task_in)
+            else:
+                self.withdraw(request_id)
+            raise
+
+    def _cancel_task_in(self, answer: "asyncio.Future[Response | Failed]") -> None:
+        if isinstance(outcome := answer.result(), Response) and outcome.result:
+            self.dispatcher.cancel_task_in(outcome.result)
+            self.wake()
 
     async def _wait_to_send(self, method: str, timeout: float | None) -> None:
         try:
             async with asyncio.timeout(timeout or self.dispatcher.config.request_timeout):
                 await self.wait_for_room()
         except TimeoutError:
-            raise RequestTimeout(f"{method}: not sent, as the server is not reading") from None
+            reason = f"{method}: not sent, as the server is not reading"
+            raise RequestTimeout(reason, may_have_run=False) from None
         self.require_open()
 
     async def handle(self, request: Request) -> Json:
         return await self._callbacks.answer(request.method, request.params)
 
     def on_ready(self, event: Ready) -> None:
-        path = _TASKS_OF_CALLS.get(event.agreement.version)
-        if path and not self.dispatcher.config.role.has_own_tasks:
-            self.server_has_tasks = declares(event.agreement.server_capabilities, path)
         self.ready.set_result(None)
 
     def on_notification(self, event: Notification) -> None:
@@ -150,19 +224,24 @@ class ClientDriver(Driver[ClientDispatcher]):
         if event.method == "notifications/tools/list_changed":
             self.task_support = None
         if watcher and event.method.endswith(("/progress", "/acknowledged")):
-            self._run_callback(lambda: watcher(event.params))
+            self.run_callback(lambda: watcher(event.params))
         elif listener := self._callbacks.on_notification:
-            self._run_callback(lambda: listener(event))
+            self.run_callback(lambda: listener(event))
 
     def on_violation(self, event: Violation) -> None:
         super().on_violation(event)
         if listener := self._callbacks.on_violation:
-            self._run_callback(lambda: listener(event))
+            self.run_callback(lambda: listener(event))
 
-    def _run_callback(self, callback: Callable[[], object]) -> None:
+    def run_callback(self, callback: Callable[[], object]) -> None:
         """A callback's failure must not lose the events that came with it."""
         try:
             if asyncio.iscoroutine(outcome := callback()):
                 self.spawn(outcome)
         except Exception:
             logger.exception("A callback failed.")
+
+
+def _add_refusal(error: ConnectionClosed, failure: Failed) -> None:
+    error.may_have_run, error.status = failure.may_have_run, failure.status
+    error.challenge, error.retry_after = failure.challenge, failure.retry_after

@@ -1,11 +1,11 @@
 """Following a task that a server runs, in either wire form."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeAlias
 
+from ...core.backoff import Backoff
 from ...core.methods import TASKS_CAPABILITY
 from ...core.tasks.status import FINAL, TaskStatus, poll_interval_key
 from ...core.violation import LocalProtocolError
@@ -20,17 +20,17 @@ from ...core.vocabulary import (
 )
 from ...core.wire import quote
 from ..capabilities import declaring, merged
-from ..errors import ConnectionClosed, RequestTimeout, RpcError
-from .driver import RequestHandler
+from ..errors import ConnectionClosed, RequestError, RequestTimeout, RpcError
+from .requests import Requests
 
 #: One request, from its method, its params and its timeout.
 Send: TypeAlias = Callable[[str, Json, float | None], Awaitable[Json]]
 
 _DEFAULT_POLL_MS, _SHORTEST_POLL_MS, _LONGEST_POLL_MS = 1000, 10, 3_600_000
-#: A task outlives a worker's restart or a store's outage, so one failure does not end the wait.
-_ATTEMPTS = 4
+_LONGEST_PAUSE_SECONDS = 10
 #: Giving up on `tasks/result` withdraws the question that the user may be answering.
 _RESULT_SECONDS = 600
+#: How long a caller that gives up waits for the task's cancel. The client then goes on alone.
 _CANCEL_SECONDS = 1
 
 
@@ -40,11 +40,6 @@ def declaring_tasks(params: Json | None, capabilities: Json) -> Json:
     return with_meta(params, {META_CAPABILITIES: declared})
 
 
-def _is_permanent(error: Exception) -> bool:
-    """Whether sending the same request again would only get the same error."""
-    return isinstance(error, RpcError) and error.code != INTERNAL_ERROR
-
-
 class RemoteTask:
     """A task on the server, as it was when last heard of. `Client.start_task` gives one.
 
@@ -52,14 +47,10 @@ class RemoteTask:
     """
 
     def __init__(
-        self,
-        send: Send,
-        answer: RequestHandler,
-        version: str,
-        created: Json,
-        result: Json | None = None,
+        self, send: Send, requests: Requests, created: Json, result: Json | None = None
     ) -> None:
-        self._send, self._answer, self._version = send, answer, version
+        self._send, self._answer, self._link = send, requests.answer_if_allowed, requests.link
+        self._version = self._link.driver.agreement.version
         self._last_report, self._result = created, result
         self.id: str | None = created.get("taskId")
         self.status: TaskStatus = TaskStatus.completed
@@ -68,6 +59,10 @@ class RemoteTask:
         self._next_poll = asyncio.get_running_loop().time() + self.poll_interval
         #: The keys of the questions that have been answered, which a poll may still show.
         self._answered: set[str] = set()
+        #: The failure of the latest request about the task, until another succeeds.
+        self._setback: RequestError | None = None
+        #: When the server's last `Retry-After` runs out.
+        self._quiet_until = 0.0
 
     @property
     def status_message(self) -> str | None:
@@ -84,50 +79,101 @@ class RemoteTask:
     async def poll(self) -> TaskStatus:
         """Ask the server now, and return the status."""
         if self._result is None:
-            self._take_report(await self._request("tasks/get"))
-            self._next_poll = asyncio.get_running_loop().time() + self.poll_interval
+            with self._naming_task():
+                self._take_poll(await self._request("tasks/get"))
         return self.status
 
     async def cancel(self) -> None:
         """Ask the server to stop the task. One that has ended is left as it is."""
         if self.status in FINAL:
             return
-        try:
-            reply = await self._request("tasks/cancel")
-        except RpcError:
-            if self._version == MODERN or await self.poll() not in FINAL:
-                raise
-        else:
-            if self._version != MODERN:
-                self._take_report(reply)
+        with self._naming_task():
+            try:
+                reply = await self._request("tasks/cancel")
+            except RpcError:
+                if self._version == MODERN or await self.poll() not in FINAL:
+                    raise
+            else:
+                if self._version != MODERN:
+                    self._take_report(reply)
 
     async def result(self) -> Json:
         """Wait for the task to end, keeping the poll interval and answering its questions.
 
         Raises `RpcError` if it ends with an error or is cancelled. If you stop waiting, it runs on.
+        A task outlives a worker's restart or a store's outage, so a request that fails for such a
+        reason is sent again, for as long as the client is open.
         """
         if self._result is None:
             follow = self._follow_by_polling if self._version == MODERN else self._follow_to_result
-            self._result = await follow()
+            with self._naming_task():
+                self._result = await follow()
         return self._result
 
     async def _result_or_cancel(self, timeout: float) -> Json:
         """For a caller that never sees the task, and so could not cancel it."""
+        with self._naming_task():
+            try:
+                async with asyncio.timeout(timeout) as waiting:
+                    return await self.result()
+            except BaseException as error:
+                setback = self._setback
+                if self.status not in FINAL and not isinstance(error, GeneratorExit):
+                    cancelling = self._link.start_task(self._abandon(), cancel_on_close=True)
+                    await asyncio.wait([cancelling], timeout=_CANCEL_SECONDS)
+                if isinstance(error, TimeoutError) and waiting.expired():
+                    raise RequestTimeout("tools/call: its task did not end in time") from setback
+                raise
+
+    async def _abandon(self) -> None:
+        with suppress(RequestError, LocalProtocolError, TimeoutError):
+            async with asyncio.timeout(self._link.config.request_timeout):
+                await self._insist("tasks/cancel")
+
+    @contextmanager
+    def _naming_task(self) -> Iterator[None]:
+        """Whatever became of a request about the task, the call that made the task has run."""
         try:
-            async with asyncio.timeout(timeout) as waiting:
-                return await self.result()
-        except BaseException as error:
-            if self.status not in FINAL and not isinstance(error, GeneratorExit):
-                with suppress(RpcError, RequestTimeout, ConnectionClosed, LocalProtocolError):
-                    await self._request("tasks/cancel", _CANCEL_SECONDS)
-            if isinstance(error, TimeoutError) and waiting.expired():
-                raise RequestTimeout("tools/call: its task did not end in time") from None
-            if isinstance(error, ConnectionClosed):
-                error.may_have_run = True  # Only a poll may have gone unsent.
+            yield
+        except RequestError as error:
+            error.task_id = self.id
+            error.note_earlier_run()
+            raise
+        except LocalProtocolError as error:
+            error.add_note(f"It was about the task {self.id!r}.")
             raise
 
     async def _request(self, method: str, timeout: float | None = None, **more: Json) -> Json:
         return await self._send(method, {"taskId": self.id, **more}, timeout)
+
+    async def _insist(self, method: str, **more: Json) -> Json:
+        """Send a request until it succeeds, or fails in a way that trying again would not mend."""
+        backoff = self._new_backoff()
+        while True:
+            if (quiet := self._quiet_until - asyncio.get_running_loop().time()) > 0:
+                await asyncio.sleep(quiet)
+            try:
+                reply = await self._request(method, None, **more)
+            except RequestError as error:
+                await self._pause_or_raise(error, backoff)
+            else:
+                self._setback = None
+                return reply
+
+    def _new_backoff(self) -> Backoff:
+        return Backoff(self.poll_interval, max(self.poll_interval, _LONGEST_PAUSE_SECONDS))
+
+    async def _pause_or_raise(self, error: RequestError, backoff: Backoff) -> None:
+        if not self._link.is_open or (isinstance(error, RpcError) and error.code != INTERNAL_ERROR):
+            raise error
+        now = asyncio.get_running_loop().time()
+        asked = error.retry_after if isinstance(error, ConnectionClosed) else None
+        self._setback, self._quiet_until = error, max(self._quiet_until, now + (asked or 0))
+        await asyncio.sleep(backoff.next_pause(now, asked))
+
+    def _take_poll(self, task: Json) -> None:
+        self._take_report(task)
+        self._next_poll = asyncio.get_running_loop().time() + self.poll_interval
 
     def _take_report(self, task: Json) -> None:
         if not isinstance(self.id, str) or task.get("status") not in tuple(TaskStatus):
@@ -137,37 +183,29 @@ class RemoteTask:
     def _seconds_to_poll(self) -> float:
         return self._next_poll - asyncio.get_running_loop().time()
 
-    async def _retrying(self, send: Callable[[], Awaitable[object]]) -> None:
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            try:
-                await send()
-                return
-            except (RpcError, RequestTimeout, ConnectionClosed) as error:
-                if _is_permanent(error) or not attempts_left:
-                    raise
-            await asyncio.sleep(self.poll_interval)
-
     async def _follow_to_result(self) -> Json:
         """In 2025-11-25 the questions come as requests, while `tasks/result` is open."""
-        failures = 0
+        backoff, last_error = self._new_backoff(), None
         while self.status is not TaskStatus.cancelled:
             if self.status is not TaskStatus.working:
                 try:
                     result = await self._request("tasks/result", _RESULT_SECONDS)
                 except RequestTimeout:
                     pass
-                except (RpcError, ConnectionClosed) as error:
-                    # An error is the outcome only of a task that has failed, which a poll shows.
-                    is_outcome = isinstance(error, RpcError) and self.status is TaskStatus.failed
-                    failures += 1
-                    if is_outcome or _is_permanent(error) or failures == _ATTEMPTS:
+                except RequestError as error:
+                    # An internal error is the task's outcome, and not an outage, if it comes
+                    # again after a poll has shown that the task failed.
+                    is_repeat = isinstance(error, RpcError) and error.args == last_error
+                    if is_repeat and self.status is TaskStatus.failed:
                         raise
+                    last_error = error.args
+                    await self._pause_or_raise(error, backoff)
                 else:
                     has_failed = result.get("isError") is True
                     self.status = TaskStatus.failed if has_failed else TaskStatus.completed
                     return result
             await asyncio.sleep(self._seconds_to_poll())
-            await self._retrying(self.poll)
+            self._take_poll(await self._insist("tasks/get"))
         raise self._error()
 
     async def _follow_by_polling(self) -> Json:
@@ -175,7 +213,8 @@ class RemoteTask:
         answering: dict[str, asyncio.Task[None]] = {}
         try:
             if self.status in FINAL and not self._last_report.keys() & {"result", "error"}:
-                await self._retrying(self.poll)  # The result of a creation has no outcome.
+                # The result of a creation has no outcome.
+                self._take_poll(await self._insist("tasks/get"))
             while self.status not in FINAL:
                 questions = member(self._last_report, "inputRequests")
                 self._answered &= questions.keys()
@@ -186,7 +225,7 @@ class RemoteTask:
                         reply = self._reply(key, member(questions, key))
                         answering[key] = asyncio.create_task(reply)
                 await self._wait_to_poll(list(answering.values()))
-                await self._retrying(self.poll)
+                self._take_poll(await self._insist("tasks/get"))
         finally:
             for each in answering.values():
                 each.cancel()
@@ -207,7 +246,7 @@ class RemoteTask:
 
     async def _reply(self, key: str, question: Json) -> None:
         answer = await self._answer(str(question.get("method")), member(question, "params"))
-        await self._retrying(partial(self._request, "tasks/update", inputResponses={key: answer}))
+        await self._insist("tasks/update", inputResponses={key: answer})
         self._answered.add(key)
 
     def _error(self) -> RpcError:

@@ -1,8 +1,8 @@
 """A client's connection over Streamable HTTP: asyncio and httpx2 around a `ClientEndpoint`."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -11,27 +11,18 @@ from ...core.config import ClientConfig
 from ...core.wire import printable
 from ...http import Abort, ClientEndpoint, ClientExchange
 from ..client.driver import Callbacks, ClientDriver
-from ..errors import ConnectionClosed, SessionExpired
+from ..errors import ConnectionClosed
 from .remote import Connections, Remote, body_of, events_of
 
 #: httpx2 can swallow a cancellation, so it is repeated this often until it takes.
 _CANCEL_AGAIN_SECONDS = 1.0
-_CANNOT_CONNECT = "cannot connect to"
+_CANNOT_CONNECT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
 class HttpDriver(ClientDriver):
-    """`on_expiry` is called when an idle session turns out to be gone."""
-
-    def __init__(
-        self,
-        config: ClientConfig,
-        callbacks: Callbacks,
-        remote: Remote,
-        on_expiry: Callable[[], Coroutine[Any, Any, None]],
-    ) -> None:
+    def __init__(self, config: ClientConfig, callbacks: Callbacks, remote: Remote) -> None:
         super().__init__(config, callbacks)
         self._address = remote.address
-        self._on_expiry: Callable[[], Coroutine[Any, Any, None]] | None = on_expiry
         self._endpoint = ClientEndpoint(
             self.dispatcher, clock=self._loop.time, address=self._address
         )
@@ -43,6 +34,10 @@ class HttpDriver(ClientDriver):
         self._is_disconnected = False
         self._is_reading = True
         self._stream_gaps = 0
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._endpoint.is_in_doubt
 
     async def connect(self) -> None:
         """There is nothing to set up before the first POST."""
@@ -58,10 +53,6 @@ class HttpDriver(ClientDriver):
                 self._abort(item.exchange)
             else:
                 events.append(item)
-        self.expired = endpoint.expired
-        if endpoint.stream_expired and self._on_expiry is not None:
-            on_expiry, self._on_expiry = self._on_expiry, None
-            self.spawn(_report_expiry(on_expiry))
         self._poll_at(endpoint.deadline)
         self._polled.set()
         if events:
@@ -69,6 +60,14 @@ class HttpDriver(ClientDriver):
         if self._stream_gaps != endpoint.stream_gaps:
             self._stream_gaps = endpoint.stream_gaps
             self.on_gap()
+        if self.stream_refusal is None and (status := endpoint.stream_refusal):
+            reason = f"{self._address} offers no stream for changes: it answered HTTP {status}"
+            self.stream_refusal = ConnectionClosed(reason)
+            self.stream_refusal.status = status
+            self.on_stream_refused()
+        if endpoint.expired and not self.expired:
+            self.expired = True
+            self.on_expiry()
 
     async def disconnect(self) -> None:
         try:
@@ -91,12 +90,6 @@ class HttpDriver(ClientDriver):
         self._is_reading = is_reading
         self._polled.set()
 
-    def closed_error(self, reason: str) -> ConnectionClosed:
-        is_expiry = reason == ClientEndpoint.EXPIRED
-        error = SessionExpired(reason) if is_expiry else ConnectionClosed(reason)
-        error.may_have_run = not (is_expiry or reason.startswith(_CANNOT_CONNECT))
-        return error
-
     def _poll_at(self, when: float | None) -> None:
         if self._poll_timer is not None:
             self._poll_timer.cancel()
@@ -117,14 +110,15 @@ class HttpDriver(ClientDriver):
             self._loop.call_later(_CANCEL_AGAIN_SECONDS, self._abort, exchange)
 
     async def _run(self, exchange: ClientExchange) -> None:
-        failure, unreadable = None, False
+        failure, unreadable, unsent = None, False, False
         try:
             async with self._connections.send(exchange) as response:
                 await self._read(exchange, response)
         except Exception as error:  # Whatever it is, the caller must not be left to time out.
             failure = self._explain(error)
             unreadable = isinstance(error, httpx2.SSEError | httpx2.DecodingError)
-        self._endpoint.end(exchange, failure, unreadable=unreadable)
+            unsent = isinstance(error, _CANNOT_CONNECT)
+        self._endpoint.end(exchange, failure, unreadable=unreadable, unsent=unsent)
         self.flush()
 
     async def _read(self, exchange: ClientExchange, response: httpx2.Response) -> None:
@@ -135,7 +129,8 @@ class HttpDriver(ClientDriver):
             endpoint.receive_body(exchange, await body_of(response, limit))
             self.flush()
             return
-        async for each, terminated in events_of(response, limit):
+        on_bytes = partial(endpoint.receive_keep_alive, exchange)
+        async for each, terminated in events_of(response, limit, on_bytes):
             fields: dict[str, Any] = {"event": each.event, "id": each.id, "retry": each.retry}
             endpoint.receive_event(exchange, each.data, terminated=terminated, **fields)
             self.flush()
@@ -143,11 +138,6 @@ class HttpDriver(ClientDriver):
 
     def _explain(self, error: Exception) -> str:
         detail = printable(str(error)[:200]) or type(error).__name__
-        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
-            return f"{_CANNOT_CONNECT} {self._address}: {detail}"
+        if isinstance(error, _CANNOT_CONNECT):
+            return f"cannot connect to {self._address}: {detail}"
         return f"the exchange with {self._address} failed: {detail}"
-
-
-async def _report_expiry(on_expiry: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    with suppress(ConnectionClosed, TimeoutError):  # The next request will try again.
-        await on_expiry()

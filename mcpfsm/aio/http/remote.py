@@ -1,10 +1,12 @@
 """A server at a URL, the connections to it, and the reading of its replies."""
 
-import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+import asyncio
+import ipaddress
+import ssl
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from http.cookiejar import CookieJar
-from typing import Self
+from typing import Any, Self
 
 import httpx2
 from attrs import define, field, frozen
@@ -19,15 +21,22 @@ _CONNECT_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 2
 _MOST_REDIRECTS = 3
 _EXCHANGES_PER_POOL = 8
+#: The official SDK's `BrowserAuth` adds a token only to a request that names its server in this.
+_SERVER_URL_EXTENSION = "mcp.server_url"
+_LOOPBACK_HOSTS = ("localhost", "*.localhost", "127.0.0.1", "[::1]")
 
 
 @frozen
 class Remote:
     url: httpx2.URL = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
+    auth: httpx2.Auth | None = field(default=None, repr=False)
+    ssl_context: ssl.SSLContext | None = None
+    #: It is its giver's to close, since it serves one connection after another.
+    transport: httpx2.AsyncBaseTransport | None = None
 
     @classmethod
-    def parse(cls, url: str, headers: Mapping[str, str]) -> Self:
+    def parse(cls, url: str, headers: Mapping[str, str], **http: Any) -> Self:
         """Raises `ValueError`, with no secret in its text, for what could not be sent."""
         try:
             parsed = httpx2.URL(url)
@@ -40,7 +49,25 @@ class Remote:
                 raise ValueError(f"{quote(name)} is no header name.")
             if not (value.isascii() and value.isprintable()):
                 raise ValueError(f"The value of the header {name} has to be printable ASCII.")
-        return cls(parsed, {name: value.strip() for name, value in headers.items()})
+        return cls(parsed, {name: value.strip() for name, value in headers.items()}, **http)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.auth, httpx2.Auth | None):
+            raise TypeError("auth is an httpx2.Auth. A fixed token goes in headers.")
+        if not isinstance(self.ssl_context, ssl.SSLContext | None):
+            raise TypeError("ssl_context is an ssl.SSLContext, as from ssl.create_default_context.")
+        if self.ssl_context is not None and self.transport is not None:
+            raise TypeError("A transport makes its own connections, so give it the SSL context.")
+
+    @property
+    def unproxied(self) -> dict[str, None]:
+        """The mounts that keep loopback from `HTTP_PROXY`, for which httpx2 makes no exception."""
+        hosts, host = [*_LOOPBACK_HOSTS], self.url.host
+        with suppress(ValueError):
+            address = ipaddress.ip_address(host)
+            if address.is_loopback or address.is_unspecified:
+                hosts.append(f"[{host}]" if address.version == 6 else host)
+        return dict.fromkeys(f"all://{each}" for each in hosts)
 
     @property
     def address(self) -> str:
@@ -53,6 +80,7 @@ class Remote:
     ) -> AsyncIterator[httpx2.Response]:
         """Redirects are followed within the origin only, since the headers hold secrets."""
         request = http.build_request(verb, self.url, headers=headers, content=body or None)
+        request.extensions[_SERVER_URL_EXTENSION] = str(self.url)
         response = await http.send(request, stream=True)
         try:
             for _ in range(_MOST_REDIRECTS):
@@ -82,7 +110,9 @@ class Connections:
 
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
-        self._cookies, self._tls = CookieJar(), httpx2.create_ssl_context()
+        self._clock = asyncio.get_running_loop().time
+        self._cookies = CookieJar()
+        self._tls = remote.ssl_context or bool(remote.transport) or httpx2.create_ssl_context()
         self._pools: list[_Pool] = []
 
     @asynccontextmanager
@@ -97,11 +127,16 @@ class Connections:
                 yield response
         finally:
             pool.exchanges -= 1
-            pool.last_used = time.monotonic()
+            pool.last_used = self._clock()
 
     async def close(self) -> None:
         while self._pools:
-            await self._pools.pop().client.aclose()
+            await self._close_last_pool()
+
+    async def _close_last_pool(self) -> None:
+        client = self._pools.pop().client
+        if self._remote.transport is None:
+            await client.aclose()
 
     def _pool_with_room(self) -> _Pool:
         for pool in self._pools:
@@ -110,6 +145,9 @@ class Connections:
         # The dispatcher times each request, and bounds how many there are.
         client = httpx2.AsyncClient(
             headers=self._remote.headers,
+            auth=self._remote.auth,
+            transport=self._remote.transport,
+            mounts=self._remote.unproxied,
             cookies=self._cookies,
             verify=self._tls,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
@@ -120,9 +158,9 @@ class Connections:
 
     async def _close_idle_pools(self) -> None:
         """A pool drops its old connections only when it is used, which the last may never be."""
-        idle_since = time.monotonic() - _KEEP_ALIVE_SECONDS
+        idle_since = self._clock() - _KEEP_ALIVE_SECONDS
         while not self._pools[-1].exchanges and self._pools[-1].last_used < idle_since:
-            await self._pools.pop().client.aclose()
+            await self._close_last_pool()
 
 
 def _origin(request: httpx2.Request) -> tuple[str, bytes]:
@@ -143,7 +181,7 @@ async def stream_of(response: httpx2.Response, cursor: Cursor, limit: int) -> As
 
 
 async def events_of(
-    response: httpx2.Response, limit: int
+    response: httpx2.Response, limit: int, on_bytes: Callable[[], None] = lambda: None
 ) -> AsyncIterator[tuple[httpx2.ServerSentEvent, bool]]:
     """Each event of a stream, and whether the server terminated it with a blank line."""
     terminated = True
@@ -151,6 +189,7 @@ async def events_of(
     async def chunks() -> AsyncIterator[bytes]:
         nonlocal terminated
         async for chunk in response.aiter_bytes():
+            on_bytes()
             yield chunk
         terminated = False
         yield b"\n\n"  # Otherwise httpx2 drops what is left.

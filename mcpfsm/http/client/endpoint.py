@@ -22,21 +22,25 @@ from typing import Any
 from ...core.client import ClientDispatcher
 from ...core.events import Event, Failed, Response
 from ...core.vocabulary import Json, RequestId, is_id, member
-from ...core.wire import decode, encode
-from ..headers import LAST_EVENT_ID, SESSION_ID, Headers
+from ...core.wire import decode
+from ..headers import SESSION_ID, Headers
 from . import statuses
 from .exchange import Abort, ClientExchange, Purpose, Transfer
 from .schedule import Schedule
 from .session import INITIALIZED, ClientSession
+from .stream import SessionStream
 
 logger = logging.getLogger("mcpfsm")
 
-#: For what we can do without and a server may never do: open its stream, end a reply that has
-#: been answered, or take our last messages.
+#: For what we can do without and a server may never do: end a reply that has been answered, give
+#: the id of a task that is no longer wanted, or take our last messages.
 _OPTIONAL_WAIT_SECONDS = 1.0
 _DELETE_SECONDS = 2.0
 _CHECK_SECONDS = 5.0
-_LONGEST_BACKOFF_SECONDS = 30
+#: A path can die with no FIN, and only silence shows it. A server need not send keep-alives, so
+#: this is long: a quiet stream that is taken for dead costs a reconnection and a reported gap.
+_SILENCE_SECONDS = 300.0
+_SILENT = "the server did not reply in time"
 
 
 class ClientEndpoint:
@@ -57,17 +61,14 @@ class ClientEndpoint:
     ) -> None:
         self._dispatcher, self._clock, self._address = dispatcher, clock, address
         self._limits = dispatcher.config.limits
-        #: The session is gone. Only a new dispatcher and endpoint can go on.
+        #: The session is gone, or the server has changed era. Only a new dispatcher and endpoint
+        #: can go on.
         self.expired = False
-        #: The session's stream ended with it, so announcements are missed until there is another.
-        self.stream_expired = False
-        #: How often the stream has been opened again with no event to resume from. Each time,
-        #: announcements may have been missed.
-        self.stream_gaps = 0
         #: `close` has run its course.
         self.is_closed = False
         self._session = ClientSession(dispatcher)
         self._schedule = Schedule(clock, self._limits.message_bytes)
+        self._stream = SessionStream(self._schedule, clock, address)
         self._open: dict[ClientExchange, Transfer] = {}
         self._exchange_of: dict[Transfer, ClientExchange] = {}
         #: Our requests that have no outcome yet.
@@ -75,23 +76,51 @@ class ClientEndpoint:
         #: The streams on which the server has sent requests.
         self._asking: set[ClientExchange] = set()
         self._output: list[Event | ClientExchange | Abort] = []
-        self._sent_initialize = self._has_streamed = self._is_checking = self._is_deleting = False
+        self._check: Transfer | None = None
         self._check_numbers = count(1)
-        self._stream_failures = 0
+        self._is_deleting = False
         self._close_at: float | None = None
+
+    @property
+    def stream_expired(self) -> bool:
+        """The session had a stream, so announcements are missed until there is another session."""
+        return self.expired and self._stream.grants > 0
+
+    @property
+    def stream_gaps(self) -> int:
+        """How often the stream has opened after a time in which announcements could be missed."""
+        return self._stream.gaps
+
+    @property
+    def stream_refusal(self) -> int | None:
+        """The status with which the server has refused a stream to a session that it knows."""
+        return None if self.expired or self.is_in_doubt else self._stream.refusal
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether a check is finding out if the connection has expired. Requests wait for it."""
+        return self._check is not None
 
     @property
     def deadline(self) -> float | None:
         """When to call `poll` next. It covers the dispatcher's deadline."""
-        times = (self._schedule.deadline, self._dispatcher.deadline, self._close_at)
+        own = self._schedule.deadline, self._stream.retry_at, self._close_at
+        times = (*own, self._dispatcher.deadline)
         return min((each for each in times if each is not None), default=None)
 
     def poll(self) -> list[Event | ClientExchange | Abort]:
         """What the host has to act on, in order."""
         self._add_events(self._dispatcher.tick())
         for transfer in self._schedule.overdue():
+            exchange = self._exchange_of.get(transfer)
             self._abort(transfer)
-            self._end_transfer(transfer, "the server did not reply in time")
+            if exchange is not None and transfer.purpose is Purpose.STREAM:
+                self._stream.note_end(exchange, _SILENT)
+            else:
+                self._end_transfer(transfer, _SILENT)
+        if self.expired:
+            self._stream.close()
+        self._stream.tick()
         # Starting a transfer can fail a request, after which the dispatcher may have more to send.
         while True:
             for transfer in self._schedule.ready():
@@ -128,25 +157,26 @@ class ClientEndpoint:
         headers = Headers(headers)
         exchange.status, exchange.body = status, b""
         exchange.is_stream = statuses.is_stream(status, headers.get("content-type"))
+        if not statuses.is_success(status):
+            exchange.challenge = headers.get("www-authenticate")
+            exchange.retry_after = statuses.retry_after(headers)
         transfer = self._open.get(exchange)
         if transfer is None:
             return
+        self.receive_keep_alive(exchange)
         if transfer.purpose is Purpose.CHECK:
             self.expired |= status in (*statuses.SESSION_GONE, statuses.SESSION_IN_DOUBT)
             self._schedule.lift_barrier(transfer)
-        elif transfer.purpose is Purpose.STREAM and exchange.is_stream:
-            self._has_streamed, self._stream_failures = True, 0
-            if transfer.attempts > 1 and LAST_EVENT_ID not in exchange.headers:
-                self.stream_gaps += 1
-            self._schedule.lift_barrier(transfer)
+        elif transfer.purpose is Purpose.STREAM:
+            self._receive_stream_head(exchange)
         elif transfer.method == "initialize" and exchange.verb == "POST":
             if statuses.is_success(status) and not self._session.adopt_id(headers.get(SESSION_ID)):
                 self._abort(transfer)
                 self._end_transfer(transfer, f"the server's {SESSION_ID} is not visible ASCII")
-        elif self._is_about_the_session(exchange, transfer):
-            self.expired |= status in statuses.SESSION_GONE
+        elif self._dispatcher.agreement is not None and not transfer.modern_headers:
+            self.expired |= statuses.says_session_is_gone(exchange) and not self._is_deleting
             if status == statuses.SESSION_IN_DOUBT:
-                self._check_session()
+                self._check_connection()
 
     def receive_body(self, exchange: ClientExchange, body: bytes) -> None:
         """A whole body, or enough of one to show that it is past `limits.message_bytes`."""
@@ -157,14 +187,24 @@ class ClientEndpoint:
         if statuses.is_success(status):
             if body.strip():
                 self._receive(exchange, value, body)
-        elif (error := statuses.error_in(value)) and not statuses.says_session_is_gone(exchange):
-            if status in statuses.CARRIES_ANSWER:
-                # A server that refused before reading the body could not know the id.
-                answer = {"jsonrpc": "2.0", "id": transfer.request_id, "error": error}
-                self._receive(exchange, answer, body)
-            else:
-                reason = f"{self._describe(exchange)}: {statuses.text_of(error)}"
-                self._fail_request(transfer, reason, status)
+            return
+        error = statuses.error_in(value)
+        if self._session.is_modern and statuses.doubts_the_era(status, error):
+            self._check_connection()
+        if error is None or statuses.says_session_is_gone(exchange):
+            return
+        if status in statuses.CARRIES_ANSWER:
+            # A server that refused before reading the body could not know the id.
+            answer = {"jsonrpc": "2.0", "id": transfer.request_id, "error": error}
+            self._receive(exchange, answer, body)
+        else:
+            self._refuse_request(transfer, exchange, error)
+
+    def receive_keep_alive(self, exchange: ClientExchange) -> None:
+        """Bytes have come on a stream, if only a comment, which shows that its path is alive."""
+        transfer = self._open.get(exchange)
+        if transfer is not None and _is_open_ended(transfer):
+            self._schedule.give_up_in(_SILENCE_SECONDS, transfer)
 
     def receive_event(
         self,
@@ -184,6 +224,7 @@ class ClientEndpoint:
         transfer = self._open.get(exchange)
         if transfer is None:
             return
+        self.receive_keep_alive(exchange)
         body = data.encode()
         value = decode(body, self._limits) if event == "message" and body.strip() else None
         if terminated or isinstance(value, dict | list):
@@ -196,12 +237,18 @@ class ClientEndpoint:
         return exchange in self._asking and self._schedule.has_backlog
 
     def end(
-        self, exchange: ClientExchange, failure: str | None = None, *, unreadable: bool = False
+        self,
+        exchange: ClientExchange,
+        failure: str | None = None,
+        *,
+        unreadable: bool = False,
+        unsent: bool = False,
     ) -> None:
         """The exchange is over. `failure` says how, if it broke.
 
         A stream is `unreadable` if its content was at fault, as with an event past the limit.
-        Resuming it would only bring the same again.
+        Resuming it would only bring the same again. An exchange is `unsent` if no connection could
+        be made for it.
         """
         transfer = self._forget(exchange)
         if transfer is None:
@@ -209,20 +256,21 @@ class ClientEndpoint:
         if unreadable:
             transfer.cursor.last_event_id = ""
         if transfer.purpose is Purpose.STREAM:
-            self._reopen_stream(exchange, transfer)
+            self._stream.note_end(exchange, failure)
         elif self._is_unanswered(transfer) and statuses.can_resume(exchange, transfer):
             # A server may close a stream early and be polled. The request's timeout ends this.
-            self._schedule.start_in(transfer.cursor.retry_seconds, transfer)
+            pause = max(transfer.cursor.retry_seconds, exchange.retry_after or 0)
+            self._schedule.start_in(pause, transfer)
         elif exchange.verb == "GET" and not exchange.is_stream:
             reason = f"the server closed the stream, and resuming it got HTTP {exchange.status}"
-            self._end_transfer(transfer, reason)
+            self._end_transfer(transfer, reason, status=exchange.status)
         elif statuses.says_session_is_gone(exchange):
-            self._end_transfer(transfer, self.EXPIRED)
+            self._end_transfer(transfer, self.EXPIRED, may_have_run=False, status=exchange.status)
         elif exchange.status is not None and not statuses.is_success(exchange.status):
-            self._fail_request(transfer, self._describe(exchange), exchange.status)
+            self._refuse_request(transfer, exchange, None)
             self._end_transfer(transfer, self._describe(exchange))
         else:
-            self._end_transfer(transfer, failure)
+            self._end_transfer(transfer, failure, may_have_run=not unsent or transfer.attempts > 1)
 
     # Sending.
 
@@ -241,21 +289,25 @@ class ClientEndpoint:
                 return
         if transfer.request_id is not None:
             self._unanswered[transfer.request_id] = transfer
-        self._sent_initialize |= transfer.method == "initialize"
         if not self._schedule.add(transfer):
             logger.warning("Dropped a message: %s is not taking those before it.", self._address)
 
     def _start(self, transfer: Transfer) -> None:
-        if self.expired and (transfer.body or transfer.purpose is Purpose.STREAM):
-            self._end_transfer(transfer, self.EXPIRED)
+        if self.expired and transfer.body:
+            self._end_transfer(transfer, self.EXPIRED, may_have_run=False)
             return
         exchange = self._exchange_of[transfer] = self._session.next_exchange(transfer)
         self._open[exchange] = transfer
         self._output.append(exchange)
         if transfer.purpose is Purpose.ONE_WAY:
             self._schedule.give_up_in(self._dispatcher.config.request_timeout, transfer)
+        elif transfer.purpose is Purpose.STREAM:
+            self._schedule.give_up_in(_SILENCE_SECONDS, transfer)
+        elif transfer.purpose is Purpose.REQUEST:
+            self._stream.note_request()
 
     def _end_session(self) -> None:
+        self._stream.close()
         for transfer in list(self._exchange_of):
             self._abort(transfer)
         self._schedule = Schedule(self._clock, self._limits.message_bytes)
@@ -303,11 +355,13 @@ class ClientEndpoint:
         """A reply that the server ends by itself leaves its connection fit for the next POST.
 
         One that has not begun is not waited for, since the request's body may still be unsent.
+        The exception is a call that may have become a task, which only its id can cancel.
         """
         assert request.request_id is not None
         del self._unanswered[request.request_id]
         exchange = self._exchange_of.get(request)
-        if exchange and (has_answer or (exchange.status and not request.modern_headers)):
+        is_worth_a_wait = has_answer or request.may_become_task
+        if exchange and (is_worth_a_wait or (exchange.status and not request.modern_headers)):
             self._schedule.give_up_in(_OPTIONAL_WAIT_SECONDS, request)
         else:
             self._abort(request)
@@ -325,77 +379,73 @@ class ClientEndpoint:
             del self._exchange_of[transfer]
         return transfer
 
-    def _end_transfer(self, transfer: Transfer, failure: str | None) -> None:
+    def _end_transfer(self, transfer: Transfer, failure: str | None, **known: Any) -> None:
+        """`known` are further fields of a request's `Failed`."""
         self._schedule.remove(transfer)
         if transfer.purpose is Purpose.REQUEST:
-            self._fail_request(
-                transfer, failure or "the server ended its reply before it had answered"
-            )
-        elif transfer.purpose is Purpose.STREAM:
-            self.stream_expired = self.expired and self._has_streamed
+            reason = failure or "the server ended its reply before it had answered"
+            self._fail_request(transfer, reason, **known)
         elif transfer.purpose is Purpose.CHECK:
-            self._is_checking = False
+            self._check = None
         elif transfer.purpose is Purpose.DELETE:
             self.is_closed = True
         elif failure is not None:
             logger.info("A message was not delivered: %s", failure)
+        if transfer.method == INITIALIZED and not self._session.is_modern:
             # A session that was never confirmed is of no use.
-            self.expired |= transfer.method == INITIALIZED and self._session.id is not None
-        elif transfer.method == INITIALIZED and not self._session.is_modern:
-            # What the server announces before the stream is open is lost, so requests wait for it.
-            stream = Transfer(Purpose.STREAM)
-            self._schedule.start_in(0, stream)
-            self._schedule.raise_barrier(stream, _OPTIONAL_WAIT_SECONDS)
+            self.expired |= failure is not None and self._session.id is not None
+            if not self.expired:
+                self._stream.want()
 
-    def _fail_request(self, request: Transfer, reason: str, status: int | None = None) -> None:
-        if request.request_id is None or not self._unanswered.pop(request.request_id, None):
-            return
-        is_opening = self._dispatcher.agreement is None and not self._sent_initialize
-        if is_opening and request.method == "server/discover" and status in statuses.TRY_LATER:
-            # The dispatcher would take a lost probe for the sign of an old server.
-            self._add_events(
-                self._dispatcher.shutdown(f"server/discover failed: {reason}", drain=0)
-            )
-        else:
-            self._add_events(self._dispatcher.lose(request.request_id, reason))
+    def _refuse_request(
+        self, request: Transfer, exchange: ClientExchange, error: Json | None
+    ) -> None:
+        self._fail_request(
+            request,
+            self._describe(exchange) + (f": {statuses.text_of(error)}" if error else ""),
+            may_have_run=statuses.may_have_run(exchange.status, error),
+            status=exchange.status,
+            challenge=exchange.challenge,
+            retry_after=exchange.retry_after,
+        )
 
-    # The session.
+    def _fail_request(self, request: Transfer, reason: str, **known: Any) -> None:
+        if request.request_id is not None and self._is_unanswered(request):
+            del self._unanswered[request.request_id]
+            self._add_events(self._dispatcher.lose(request.request_id, reason, **known))
 
-    def _is_about_the_session(self, exchange: ClientExchange, transfer: Transfer) -> bool:
-        # From a server that has never streamed, a GET's 404 only means that it has no such route.
-        is_first_get = transfer.purpose is Purpose.STREAM and not self._has_streamed
-        return SESSION_ID in exchange.headers and not is_first_get and not self._is_deleting
+    # Whether the connection has expired.
 
-    def _check_session(self) -> None:
-        """Tell a bad request from a dead session by a ping, which cannot be a bad request.
+    def _receive_stream_head(self, exchange: ClientExchange) -> None:
+        """To a server's first GET, 404 may only mean that it has no such route."""
+        status, has_streamed = exchange.status, self._stream.grants > 0
+        self._stream.note_head(exchange)
+        if has_streamed and statuses.says_session_is_gone(exchange):
+            self.expired = True
+            self._stream.close()
+        elif status in (*statuses.SESSION_GONE, statuses.SESSION_IN_DOUBT):
+            if has_streamed or SESSION_ID in exchange.headers:
+                self._check_connection()
+        elif has_streamed and status == statuses.NO_STREAM:  # As from a 2026-07-28 server.
+            self._check_connection()
 
-        Giving the session up at once would lose what the server keeps in it. The ping is no
+    def _check_connection(self) -> None:
+        """Tell a bad request from a dead session or another era, by a request that cannot be bad.
+
+        Giving the session up at once would lose what the server keeps in it. The check is no
         request of the dispatcher's, since only its status matters.
         """
-        if not self._is_checking:
-            self._is_checking = True
-            ping_id = f"session-check-{next(self._check_numbers)}"
-            ping = encode({"jsonrpc": "2.0", "id": ping_id, "method": "ping"})
-            check = Transfer(Purpose.CHECK, ping)
-            self._schedule.start_in(0, check)
-            self._schedule.raise_barrier(check)
-            self._schedule.give_up_in(_CHECK_SECONDS, check)
+        if self._check is None and not self._is_deleting:
+            self._check = self._session.check(next(self._check_numbers))
+            self._schedule.start_in(0, self._check)
+            self._schedule.raise_barrier(self._check)
+            self._schedule.give_up_in(_CHECK_SECONDS, self._check)
 
     def _answers_check(self, transfer: Transfer, value: object) -> bool:
         is_response = isinstance(value, dict) and "method" not in value
         return is_response and transfer.purpose is Purpose.CHECK
 
-    def _reopen_stream(self, exchange: ClientExchange, stream: Transfer) -> None:
-        self._schedule.lift_barrier(stream)
-        self._stream_failures += 1
-        # After a 400, the next try finds the session expired, or else goes without the event id.
-        is_in_doubt = exchange.status == statuses.SESSION_IN_DOUBT and self._has_streamed
-        if is_in_doubt:
-            stream.cursor.last_event_id = ""
-        if not self.expired and (
-            exchange.is_stream or is_in_doubt or statuses.may_stream_later(exchange.status)
-        ):
-            backoff = min(self._stream_failures, _LONGEST_BACKOFF_SECONDS)
-            self._schedule.start_in(stream.cursor.retry_seconds + backoff, stream)
-        else:
-            self._end_transfer(stream, None)
+
+def _is_open_ended(transfer: Transfer) -> bool:
+    """No request's timeout covers these."""
+    return transfer.purpose is Purpose.STREAM or transfer.method == "subscriptions/listen"

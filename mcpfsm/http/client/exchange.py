@@ -14,7 +14,7 @@ class Purpose(Enum):
     ONE_WAY = auto()
     #: The session's GET stream.
     STREAM = auto()
-    #: A ping that finds out whether the server still knows the session.
+    #: A ping or a probe that finds out whether the connection has expired.
     CHECK = auto()
     DELETE = auto()
 
@@ -48,6 +48,8 @@ class Transfer:
     cursor: Cursor = Factory(Cursor)
     #: How many exchanges it has had.
     attempts: int = 0
+    #: A call whose result may be a task, which hanging up would not stop.
+    may_become_task: bool = False
 
 
 @define(eq=False)
@@ -61,6 +63,9 @@ class ClientExchange:
     status: int | None = field(default=None, init=False)
     #: Whether the reply is an event stream, and not a body to read whole.
     is_stream: bool = field(default=False, init=False)
+    #: The reply's `WWW-Authenticate`, and its `Retry-After` in seconds.
+    challenge: str | None = field(default=None, init=False)
+    retry_after: float | None = field(default=None, init=False)
 
 
 @frozen

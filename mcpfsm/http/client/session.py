@@ -3,7 +3,9 @@
 import re
 
 from ...core.client import ClientDispatcher
-from ...core.vocabulary import META_VERSION, MODERN, Json, member
+from ...core.methods import TASKS_CAPABILITY, declares
+from ...core.vocabulary import META_CAPABILITIES, META_VERSION, MODERN, Json, member
+from ...core.wire import encode
 from .. import mirror
 from ..headers import EVENT_STREAM, JSON, LAST_EVENT_ID, SESSION_ID, VERSION
 from .exchange import ClientExchange, Purpose, Transfer
@@ -52,7 +54,11 @@ class ClientSession:
         method, params = message.get("method"), member(message, "params")
         if method and "id" in message:
             transfer = Transfer(Purpose.REQUEST, body, method, message["id"])
-            is_modern = META_VERSION in member(params, "_meta")
+            meta = member(params, "_meta")
+            is_modern = META_VERSION in meta
+            transfer.may_become_task = method == "tools/call" and (
+                "task" in params or declares(member(meta, META_CAPABILITIES), TASKS_CAPABILITY)
+            )
         else:
             transfer = Transfer(Purpose.ONE_WAY, body, method)
             # A handshake that lost the race with the probe is still owed its confirmation.
@@ -63,6 +69,16 @@ class ClientSession:
             values = mirror.mirrored(method or "", params, annotations)
             transfer.modern_headers = {VERSION: MODERN, **mirror.headers_for(values)}
         return transfer
+
+    def check(self, number: int) -> Transfer:
+        """A request that cannot be a bad one, unless the connection has expired."""
+        message: Json = {"jsonrpc": "2.0", "id": f"session-check-{number}", "method": "ping"}
+        if self.is_modern:
+            params = {"_meta": self._dispatcher.modern_meta()}
+            message |= {"method": "server/discover", "params": params}
+        body = encode(message)
+        headers = self.transfer_of(message, body).modern_headers
+        return Transfer(Purpose.CHECK, body, modern_headers=headers)
 
     def next_exchange(self, transfer: Transfer) -> ClientExchange:
         """A body is sent once. Whatever follows for the same transfer is a GET."""

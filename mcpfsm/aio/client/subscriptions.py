@@ -1,0 +1,165 @@
+"""All that a client's callers want to hear of, in whichever era a connection turns out to speak."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import copy
+from functools import partial
+
+from ...core.events import Notification
+from ...core.methods import RESOURCE_UPDATED
+from ...core.subscription import Input, State
+from ..errors import ConnectionClosed
+from .driver import ClientDriver
+from .keepers import Holder, Keeper, ListenKeeper, UriKeeper, changing_lists
+
+#: How long a new connection is kept from requests while its subscriptions start.
+_ATTACH_SECONDS = 5.0
+#: Over HTTP each `resources/subscribe` in flight takes a connection.
+_URIS_AT_ONCE = 16
+
+
+class Subscriptions:
+    """The holders last as long as their blocks, and the keepers as long as one connection."""
+
+    def __init__(self) -> None:
+        self._holders: dict[Holder, None] = {}
+        self._keepers: dict[Holder | str, Keeper] = {}
+        self._driver: ClientDriver | None = None
+        #: Why there is no connection to subscribe on, if there is none.
+        self._absence: ConnectionClosed | None = ConnectionClosed("the client is not open")
+        #: While a new connection is not yet in use, the keepers whose gaps wait to be reported.
+        self._unreported: list[Keeper] | None = None
+        self._turns = asyncio.Semaphore(_URIS_AT_ONCE)
+
+    # Holders.
+
+    async def add(self, holder: Holder, wait: float | None = None) -> None:
+        """Wait for the outcome of its first attempt, or else for `wait` seconds."""
+        if holder not in self._holders:
+            self._holders[holder] = None
+            self._join(holder)
+        await _settled(holder.keepers, wait)
+
+    def enter(self, holder: Holder, *, must_be_live: bool) -> None:
+        """Raise why `holder` will not hear, or else let it go on into its block."""
+        if must_be_live and self._absence is not None:
+            raise copy(self._absence)
+        losses = []
+        for keeper in holder.keepers:
+            if keeper.state is not State.LIVE:
+                keeper.step(Input.OVERDUE)
+            if keeper.error is None:
+                continue
+            if keeper.state is State.LIVE and (keeper.uris or not holder.uris):
+                losses.append(keeper.error)
+            elif must_be_live or keeper.state in (State.LIVE, State.REFUSED):
+                raise keeper.error
+        holder.is_inside = True
+        if self._driver is not None and self._absence is None:
+            for loss in losses:
+                holder.report_loss(self._driver, loss)
+            self._report_stream_refusal([holder])
+
+    async def remove(self, holder: Holder) -> None:
+        """Wait for the server to hear of it, where it has been answering."""
+        self._holders.pop(holder, None)
+        stopping = []
+        for keeper in holder.keepers:
+            del keeper.holders[holder]
+            if not keeper.holders:
+                stopping += [keeper] if keeper.state is State.LIVE else []
+                keeper.step(Input.UNWANT)
+        holder.keepers = []
+        await _settled(stopping, None)
+
+    # Connections.
+
+    async def attach(self, driver: ClientDriver) -> None:
+        """Subscribe on a new connection. `report_new_connection` or `detach` follows."""
+        self._driver, self._absence, self._unreported = driver, None, []
+        self._turns = asyncio.Semaphore(_URIS_AT_ONCE)
+        for holder in self._holders:
+            self._join(holder)
+        keepers = list(self._keepers.values())
+        for keeper in keepers:
+            keeper.step(Input.OVERDUE)
+        await _settled(keepers, _ATTACH_SECONDS)
+
+    def report_new_connection(self, is_renewal: bool) -> None:
+        assert self._driver is not None
+        keepers, self._unreported = self._unreported or [], None
+        self._driver.on_gap = self._report_stream_gap
+        self._driver.on_stream_refused = lambda: self._report_stream_refusal(self._holders)
+        if is_renewal or self._holders:
+            self._report_changes(keepers, self._unasked_lists())
+        self._report_stream_refusal(self._holders)
+
+    def detach(self, reason: ConnectionClosed) -> None:
+        keepers, self._keepers, self._absence = self._keepers, {}, reason
+        for keeper in keepers.values():
+            keeper.step(Input.CLOSE)
+        for holder in self._holders:
+            holder.keepers = []
+        if self._driver is not None:
+            self._driver.on_gap = self._driver.on_stream_refused = lambda: None
+
+    def report_loss(self, error: Exception) -> None:
+        assert self._driver is not None
+        for holder in self._holders:
+            holder.report_loss(self._driver, error)
+
+    def _join(self, holder: Holder) -> None:
+        if (driver := self._driver) is None or self._absence is not None:
+            return
+        keys: Iterable[Holder | str] = [holder] if driver.is_modern else holder.uris
+        for key in keys:
+            if key not in self._keepers:
+                common = driver, self._report_gap, partial(self._keepers.pop, key)
+                self._keepers[key] = (
+                    UriKeeper(key, self._turns, *common)
+                    if isinstance(key, str)
+                    else ListenKeeper(key, *common)
+                )
+            keeper = self._keepers[key]
+            keeper.holders[holder] = None
+            holder.keepers.append(keeper)
+            keeper.step(Input.WANT)
+
+    # Reports.
+
+    def _report_gap(self, keeper: Keeper) -> None:
+        if self._unreported is None:
+            self._report_changes([keeper], [])
+        else:
+            self._unreported.append(keeper)
+
+    def _report_stream_gap(self) -> None:
+        """A session's changes all come on its GET stream."""
+        live = [keeper for keeper in self._keepers.values() if keeper.state is State.LIVE]
+        self._report_changes(live, self._unasked_lists())
+
+    def _report_stream_refusal(self, holders: Iterable[Holder]) -> None:
+        if self._driver is not None and (error := self._driver.stream_refusal):
+            for holder in holders:
+                if holder.uris or (holder.lists and self._unasked_lists()):
+                    holder.report_loss(self._driver, error)
+
+    def _unasked_lists(self) -> list[str]:
+        """A handshake-era client hears of the lists without subscribing."""
+        assert self._driver is not None
+        return [] if self._driver.is_modern else changing_lists(self._driver)
+
+    def _report_changes(self, keepers: list[Keeper], lists: list[str]) -> None:
+        assert self._driver is not None
+        for method in dict.fromkeys([*lists, *(m for each in keepers for m in each.lists)]):
+            self._driver.on_notification(Notification(method, {}))
+        for uri in dict.fromkeys(uri for each in keepers for uri in each.uris):
+            self._driver.on_notification(Notification(RESOURCE_UPDATED, {"uri": uri}))
+
+
+async def _settled(keepers: list[Keeper], seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            for keeper in keepers:
+                await keeper.settled()
