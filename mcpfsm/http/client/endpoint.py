@@ -77,7 +77,7 @@ class ClientEndpoint:
         self._asking: set[ClientExchange] = set()
         self._output: list[Event | ClientExchange | Abort] = []
         self._check: Transfer | None = None
-        self._check_numbers = count(1)
+        self._check_numbers, self._stream_numbers = count(1), count(1)
         self._is_deleting = False
         self._close_at: float | None = None
 
@@ -329,10 +329,10 @@ class ClientEndpoint:
             isinstance(value, dict) and value.keys() >= {"id", "method"}
         ):
             self._asking.add(exchange)
+        transfer.stream_number = transfer.stream_number or next(self._stream_numbers)
         # `receive` takes no str, so a body that is a JSON string goes in as its bytes.
-        self._add_events(
-            self._dispatcher.receive(body + b"\n" if isinstance(value, str) else value)
-        )
+        message = body if isinstance(value, str) else value
+        self._add_events(self._dispatcher.receive(message, exchange=transfer.stream_number))
 
     def _add_events(self, events: list[Event]) -> None:
         self._output += events

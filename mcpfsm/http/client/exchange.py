@@ -48,6 +48,8 @@ class Transfer:
     cursor: Cursor = Factory(Cursor)
     #: How many exchanges it has had.
     attempts: int = 0
+    #: Tells the dispatcher which messages came on one stream, and so kept their order.
+    stream_number: int | None = None
     #: A call whose result may be a task, which hanging up would not stop.
     may_become_task: bool = False
 
