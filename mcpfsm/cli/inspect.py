@@ -14,6 +14,7 @@ from ..core.violation import Violation
 from ..core.vocabulary import SERVER, VERSIONS, Json
 from ..core.wire import printable
 from ..system import on_stop_signal
+from ..system.environment import command_environment
 from .common import (
     CLEAN,
     UsageError,
@@ -54,6 +55,7 @@ def run(options: argparse.Namespace) -> int:
         client = Client(
             server,
             headers=headers,
+            env=command_environment(),
             versions=[options.revision] if options.revision else VERSIONS,
             request_timeout=options.timeout,
             on_violation=lambda violation: mistakes.setdefault(violation.rule, violation),

@@ -44,7 +44,7 @@ def test_a_program_can_pass_on_its_whole_environment():
     assert seen.items() >= SECRETS.items()
 
 
-@pytest.mark.parametrize("words", [["proxy"], ["tap", "-o", "trace"], ["verify"]])
+@pytest.mark.parametrize("words", [["proxy"], ["inspect"], ["tap", "-o", "trace"], ["verify"]])
 def test_a_command_passes_on_all_but_its_own_variables(words, tmp_path):
     server = python("import json, os; open('seen', 'w').write(json.dumps(dict(os.environ)))")
     subprocess.run([*MCPFSM, *words, "--", *server], cwd=tmp_path, input=b"", capture_output=True)
