@@ -30,7 +30,7 @@ from mcpfsm import (
 )
 from mcpfsm.core.table import RULES
 from mcpfsm.core.verdict import Verdict
-from mcpfsm.trace.record import Record
+from mcpfsm.monitor.record import Record
 from models.fingerprint import fingerprint
 from models.scenes import SCENES, Application, Scene
 

@@ -15,11 +15,12 @@ MAY_IMPORT = {
     "core": set(),
     "system": set(),
     "http": {"core"},
-    "trace": {"system", "core", "http"},
-    "diagram": {"core", "http", "trace"},
-    "aio": {"system", "core", "http", "trace"},
-    "verify": {"system", "core", "http", "trace", "diagram", "aio"},
-    "cli": {"system", "core", "http", "trace", "diagram", "aio", "verify"},
+    "monitor": {"core", "http"},
+    "trace": {"system", "core", "http", "monitor"},
+    "diagram": {"core", "http", "monitor", "trace"},
+    "aio": {"system", "core", "http", "monitor", "trace"},
+    "verify": {"system", "core", "http", "monitor", "trace", "diagram", "aio"},
+    "cli": {"system", "core", "http", "monitor", "trace", "diagram", "aio", "verify"},
 }
 IO_MODULES = {
     "asyncio",
@@ -92,7 +93,7 @@ def test_imports_point_down(layer):
     assert used <= {layer, "__version__", *MAY_IMPORT[layer]}
 
 
-@pytest.mark.parametrize("layer", ["core", "http"])
+@pytest.mark.parametrize("layer", ["core", "http", "monitor"])
 def test_the_lower_layers_do_no_io(layer):
     assert not {name.split(".")[0] for name in imports_of(layer)} & IO_MODULES
 

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ..core.vocabulary import CLIENT, SERVER, Json, Side
 from ..core.wire import Limits, LineSplitter
-from ..trace.record import Record
+from ..monitor.record import Record
 from ..trace.recorder import Recorder, record_of
 from .driver import logger
 

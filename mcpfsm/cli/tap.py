@@ -8,8 +8,8 @@ import argparse
 import os
 from contextlib import suppress
 
+from ..monitor.record import Record
 from ..system import exit_like_child
-from ..trace.record import Record
 from ..trace.recorder import Recorder
 from ..trace.tap import LiveJudge, tap
 from .common import complain

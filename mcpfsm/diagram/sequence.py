@@ -9,10 +9,10 @@ from attrs import Factory, define
 from ..core.connection import ConnectionState
 from ..core.vocabulary import CLIENT, member
 from ..core.wire import printable, quote
+from ..monitor.record import Record
 from ..trace.checker import likeness
 from ..trace.connections import Observed, Step, observe_all
 from ..trace.diagnosis import Outcome
-from ..trace.record import Record
 
 _BANDS = {
     ConnectionState.DISCONNECTED: "rgb(238, 238, 238)",

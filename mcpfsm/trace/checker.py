@@ -7,9 +7,9 @@ from attrs import Factory, define, evolve
 
 from ..core.violation import Level, Violation
 from ..core.vocabulary import Json
+from ..monitor.record import Record
 from .connections import Observed, observe_all
 from .diagnosis import Outcome
-from .record import Record
 
 _PARTICULARS = re.compile(r'"(?:\\.|[^"\\])*"|-?\d[\d.e+-]*')
 _MOST_UNOPENED = 20

@@ -17,10 +17,10 @@ from ..core.rules.base import Rule
 from ..core.violation import Violation
 from ..core.vocabulary import CLIENT, SERVER, Side, member
 from ..core.wire import quote
+from ..monitor.note import NoteKind
+from ..monitor.record import Record
 from .diagnosis import Outcome, diagnose
 from .history import History
-from .notes import NoteKind
-from .record import Record
 
 
 def _ids(*rules: Rule) -> frozenset[str]:

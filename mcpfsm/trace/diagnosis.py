@@ -14,10 +14,11 @@ from ..core.rules.base import Rule
 from ..core.violation import Level, Violation
 from ..core.vocabulary import CLIENT, HANDSHAKE_VERSIONS, MODERN, SERVER, Json, Side
 from ..core.wire import quote
+from ..monitor.note import NoteKind
 from . import rules
 from .evidence import Evidence, quotable
 from .history import History, Trouble
-from .notes import NoteKind, Reason, reason_for, status_in
+from .notes import Reason, reason_for, status_in
 from .statuses import rule_for
 
 #: An `initialize` that has gone unanswered for this long has failed, whatever the host does next.

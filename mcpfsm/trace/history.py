@@ -22,9 +22,10 @@ from ..core.vocabulary import (
     member,
 )
 from ..core.wire import quote
+from ..monitor.note import Note, NoteKind
+from ..monitor.record import Record
 from .evidence import Evidence, Stderr, quotable
-from .notes import Note, NoteKind, Reason, reason_for
-from .record import Record
+from .notes import Reason, reason_for
 from .rules import MESSAGE_REJECTED, PING_REPLY
 
 _PROBE = "server/discover"

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
+from ..monitor.record import Record, TraceError
 from .formats import FORMATS, guess
 from .formats.lines import SAMPLE_LINES, Format, Line
-from .record import Record, TraceError
 
 _NO_TRAFFIC = (
     "no MCP traffic found, and no sign of how a connection went. The forms that can be read are "

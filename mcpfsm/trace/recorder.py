@@ -15,8 +15,8 @@ from typing import Any
 
 from ..core.vocabulary import Side
 from ..core.wire import Defect, Limits, Malformed, decode
+from ..monitor.record import Record
 from ..system import open_to_append, reserve_file, start_thread, write_all
-from .record import Record
 
 _RAW_CHARACTERS = 4096
 #: How far the reader of a FIFO may fall behind before the recording stops.

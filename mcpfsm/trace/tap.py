@@ -9,12 +9,12 @@ from ..core.observer import Observer
 from ..core.violation import Violation
 from ..core.vocabulary import CLIENT, SERVER, Side
 from ..core.wire import Limits, LineSplitter
+from ..monitor.note import NoteKind
+from ..monitor.record import Record
 from ..system import forward_signals, start_thread, wait_for_input, write_all
 from ..system.child import Child
 from ..system.streams import claim_standard_streams
 from .checker import likeness
-from .notes import NoteKind
-from .record import Record
 from .recorder import record_of
 
 _LIMITS = Limits(nesting=512)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from attrs import Factory, field, frozen
 
 from ..core.vocabulary import Json, Side, member
-from ..trace.record import Record, TraceError
+from ..monitor.record import Record, TraceError
 from .messages import PLAIN_REQUESTS, members_of, meta_of, with_params
 
 #: Where a saved trace has a step's `header_mistake`.

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from mcpfsm.core import lifecycle
 from mcpfsm.core.table import EDGES, RULES
-from mcpfsm.trace.record import Record
+from mcpfsm.monitor.record import Record
 from models import lockstep, pair
 from models.mutations import machine_for
 from models.scenes import SCENES

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ..notes import NoteKind, Reason, reason_for
-from ..record import Record
+from ...monitor.note import NoteKind
+from ...monitor.record import Record
+from ..notes import Reason, reason_for
 from .contents import host_error, stderr
 from .lines import TIME, Entry, Format, Line, entries, first_with
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from ...core.vocabulary import CLIENT, SERVER, Side
+from ...monitor.note import NoteKind
+from ...monitor.record import Record
 from ..evidence import is_error
-from ..notes import NoteKind
-from ..record import Record
 from .contents import closed, host_error, logged_message, stderr, take_json
 from .lines import SAMPLE_LINES, TIME, Entry, Format, Line, entries, first_with
 

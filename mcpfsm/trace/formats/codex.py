@@ -9,9 +9,10 @@ from collections import deque
 from collections.abc import Iterator
 
 from ...core.vocabulary import SERVER
+from ...monitor.note import NoteKind
+from ...monitor.record import Record
 from ..evidence import is_error
-from ..notes import NoteKind, Reason, reason_for
-from ..record import Record
+from ..notes import Reason, reason_for
 from .contents import host_error, stderr
 from .lines import HEAD, TIME, Entry, Format, Line, entries, first_with
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from ...core.vocabulary import SERVER, Json, Side, is_id
 from ...core.wire import salvage
-from ..notes import NoteKind
-from ..record import Record
+from ...monitor.note import NoteKind
+from ...monitor.record import Record
 from .lines import HEAD, Entry, Line
 
 _CUT = re.compile(r"\[\d+ chars truncated\]")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ...core.vocabulary import SERVER
-from ..notes import NoteKind
-from ..record import Record
+from ...monitor.note import NoteKind
+from ...monitor.record import Record
 from .contents import closed, host_error, stderr
 from .lines import TIME, Entry, Format, Line, entries, first_with
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ..notes import NoteKind
-from ..record import Record
+from ...monitor.note import NoteKind
+from ...monitor.record import Record
 from .contents import host_error, stderr
 from .lines import Format, Line, entries, first_with
 

@@ -11,8 +11,8 @@ from attrs import Factory, define
 
 from ...core.vocabulary import CLIENT, SERVER, is_id, member
 from ...http import headers
-from ..notes import NoteKind
-from ..record import Record
+from ...monitor.note import NoteKind
+from ...monitor.record import Record
 from .jsonrpc import Found, messages_among, record_of
 from .lines import HEAD, Format, Line, bare, first_with
 

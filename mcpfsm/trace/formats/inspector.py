@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...core.vocabulary import PEER, Json, Side, is_id, member
-from ..record import Record, TraceError
+from ...monitor.record import Record, TraceError
 from .contents import host_error
 from .lines import Format, Line, bare, seconds_of
 from .senders import Senders

@@ -13,7 +13,7 @@ from typing import Any
 from attrs import define
 
 from ...core.vocabulary import CLIENT, PEER, Json, Side
-from ..record import Record
+from ...monitor.record import Record
 from .contents import logged_message, stderr
 from .lines import HEAD, SAMPLE_LINES, Format, Line, bare, first_with, undecorated
 from .senders import Senders

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from attrs import Factory, define, frozen
 
-from ..record import Record
+from ...monitor.record import Record
 
 #: Its number in the file, and its text.
 Line: TypeAlias = tuple[int, str]

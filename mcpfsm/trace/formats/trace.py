@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..record import Record, TraceError
+from ...monitor.record import Record, TraceError
 from .lines import Format, Line, bare
 
 _NOT_JSON = object()

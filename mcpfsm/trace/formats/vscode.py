@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ...core.vocabulary import CLIENT, SERVER, member
-from ..notes import NoteKind, Reason, reason_for
-from ..record import Record
+from ...monitor.note import NoteKind
+from ...monitor.record import Record
+from ..notes import Reason, reason_for
 from .contents import closed, host_error, logged_message, stderr, take_json
 from .lines import TIME, Entry, Format, Line, entries, first_with
 

@@ -10,7 +10,7 @@ from ...core.rules.base import Rule
 from ...core.table import RULES, Edge
 from ...core.violation import Level, Violation
 from ...core.vocabulary import PEER, Json, Side
-from ...trace.record import Record
+from ...monitor.record import Record
 from ...trace.recorder import record_of
 from ..rules import ALL_RULES
 from ..steps import Script, Step

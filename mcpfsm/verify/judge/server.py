@@ -18,7 +18,7 @@ from ...core.vocabulary import (
     member,
 )
 from ...core.wire import quote
-from ...trace.record import Record
+from ...monitor.record import Record
 from ..messages import (
     CANCELLED,
     INITIALIZED,

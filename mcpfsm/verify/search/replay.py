@@ -13,7 +13,7 @@ from attrs import frozen
 
 from ...core.violation import Level
 from ...core.vocabulary import PEER, Json, Side, member
-from ...trace.record import TraceError
+from ...monitor.record import TraceError
 from ..errors import Unreachable, VerifyError
 from ..judge.evidence import Evidence
 from ..steps import Script, script_in

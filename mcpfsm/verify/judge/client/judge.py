@@ -21,7 +21,7 @@ from ....core.vocabulary import (
     member,
 )
 from ....core.wire import quote
-from ....trace.record import Record
+from ....monitor.record import Record
 from ...acts import ENDS_SERVER, LOSES_ANSWER, MISTAKE, NTH, ON, SILENCES, Act, act_of
 from ...messages import (
     CANCELLED,

@@ -10,7 +10,7 @@ from attrs import Factory, define
 
 from ....core.observer import Observer
 from ....core.vocabulary import META_CAPABILITIES, MODERN, Json, member
-from ....trace.record import Record
+from ....monitor.record import Record
 from ...messages import DISCOVER, is_modern, meta_of, params_of
 
 OPENING_METHODS = ("initialize", DISCOVER)

@@ -10,7 +10,7 @@ from ..core.vocabulary import CLIENT, SERVER, VERSIONS, Json, Side, is_id, membe
 from ..core.wire import printable
 from ..http.headers import VERSION
 from ..http.rules import HTTP_RULES, HttpRule
-from .notes import Note, NoteKind
+from .note import Note, NoteKind
 
 
 class TraceError(ValueError):
