@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..system import is_broken_pipe
-from .common import COULD_NOT_RUN, UsageError, complain
+from .common import COULD_NOT_RUN, UsageError
+from .output import complain, masking
 
 __all__ = ["main"]
 
@@ -27,6 +28,7 @@ _COMMANDS = {
 }
 
 
+@masking()
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(

@@ -5,7 +5,6 @@ A connection that failed is a finding at the level `must`.
 """
 
 import argparse
-import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -21,11 +20,11 @@ from .common import (
     UsageError,
     add_judging_options,
     check_rule_ids,
-    complain,
     exit_status,
 )
 from .files import records_in
 from .findings import describe, describe_outcome
+from .output import complain, show, show_json
 
 EXAMPLES = """\
   mcpfsm check ~/Library/Logs/Claude/mcp-server-weather.log
@@ -58,11 +57,11 @@ def run(options: argparse.Namespace) -> int:
                 if not options.json:
                     _print_report("<stdin>" if path == "-" else path, result)
     if options.json:
-        print(json.dumps({**_as_json(reports), "skipped": skipped, "errors": errors}, indent=2))
+        show_json({**_as_json(reports), "skipped": skipped, "errors": errors})
     elif reports and len(reports) + len(skipped) > 1:
         passed_over = f"; skipped {counted(len(skipped), 'file')} with nothing of MCP"
         total = f"{counted(len(reports), 'file')}: {_totals(reports.values())}"
-        print(f"in all, {total}{passed_over if skipped else ''}")
+        show(f"in all, {total}{passed_over if skipped else ''}")
     levels = [f.violation.level for report in reports.values() for f in report.findings]
     return COULD_NOT_RUN if errors else exit_status(levels, options.fail_on)
 
@@ -116,15 +115,15 @@ def _as_json(reports: dict[str, Report]) -> dict[str, object]:
 
 def _print_report(path: str, report: Report) -> None:
     for outcome in report.outcomes:
-        print(describe_outcome(path, outcome))
+        show(describe_outcome(path, outcome))
     # A failure has been told above. A broken rule of the table is listed even if it caused one.
     told = {outcome.failure for outcome in report.outcomes}
     for finding in report.findings:
         if finding.violation not in told or finding.violation.rule in RULES:
-            print(describe(path, finding.violation, finding.count, finding.server))
-    print(printable(f"{path}: {_totals([report])}"))
+            show(describe(path, finding.violation, finding.count, finding.server))
+    show(printable(f"{path}: {_totals([report])}"))
     if report.not_judged:
-        print(
+        show(
             f"    not judged, as the file shows too little: {', '.join(sorted(report.not_judged))}"
         )
 

@@ -3,23 +3,19 @@
 import argparse
 import importlib.util
 import math
-import sys
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
+from ..core.masking import is_secret_name
 from ..core.violation import Level
-from ..core.wire import printable
+from .output import complain as complain
+from .output import keep_secret
 
 CLEAN, FOUND, COULD_NOT_RUN = 0, 1, 2
 
 
 class UsageError(Exception):
     """A mistake of the user's, or of their files. It is shown with no traceback."""
-
-
-def complain(text: str) -> None:
-    lines = [printable(line) for line in text.splitlines()]
-    print("mcpfsm", "\n  ".join(lines), file=sys.stderr)
 
 
 def require_extra(extra: str, *modules: str) -> None:
@@ -63,7 +59,11 @@ def headers_in(options: argparse.Namespace) -> dict[str, str]:
         raise UsageError("--header needs --url")
     if not all(":" in header for header in options.header):
         raise UsageError("give each header as 'NAME: VALUE'")
-    return dict(header.split(":", 1) for header in options.header)
+    headers: dict[str, str] = dict(header.split(":", 1) for header in options.header)
+    for name, value in headers.items():
+        if is_secret_name(name.strip()):
+            keep_secret(value.strip().rpartition(" ")[2])  # Without a scheme such as Bearer.
+    return headers
 
 
 def add_judging_options(parser: argparse.ArgumentParser) -> None:

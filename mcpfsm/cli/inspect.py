@@ -19,11 +19,11 @@ from .common import (
     CLEAN,
     UsageError,
     add_server_options,
-    complain,
     headers_in,
     seconds,
     server_in,
 )
+from .output import complain, safe, show, show_json
 
 EXAMPLES = """\
   mcpfsm inspect -- node server.js
@@ -71,7 +71,10 @@ def run(options: argparse.Namespace) -> int:
     finally:
         for mistake in mistakes.values():
             complain(f"inspect: {mistake.level} [{mistake.rule}] server: {mistake.message}")
-    print(json.dumps(report, indent=2) if options.json else _as_text(report))
+    if options.json:
+        show_json(report)
+    else:
+        show(_as_text(report))
     return CLEAN
 
 
@@ -101,7 +104,7 @@ def _as_text(report: Json) -> str:
         f"capabilities: {json.dumps(report['capabilities'])}",
     ]
     if report["instructions"]:
-        text = str(report["instructions"])
+        text = safe(str(report["instructions"]))
         lines.append(f"instructions: {text[:200]}{'...' if len(text) > 200 else ''}")
     lines += [
         "allowed by the negotiation (not tried):",

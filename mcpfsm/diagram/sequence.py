@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from attrs import Factory, define
 
 from ..core.connection import ConnectionState
+from ..core.masking import masked
 from ..core.vocabulary import CLIENT, member
 from ..core.wire import printable, quote
 from ..monitor.record import Record
@@ -44,9 +45,9 @@ def sequence_diagram(records: Iterable[Record], *, limit: int = 200) -> str:
             findings_left_out += len(step.violations)
     lines = ["sequenceDiagram", "participant C as Client", "participant S as Server"]
     for number, (connection, drawing) in enumerate(drawings.items(), 1):
-        name = connection.server or connection.session
+        name = connection.server or (connection.session and f"session {connection.session}")
         if name or len(drawings) > 1:
-            title = f"Connection {number}" + (f" ({name[:60]})" if name else "")
+            title = f"Connection {number}" + (f" ({masked(name)[:60]})" if name else "")
             lines.append(f"Note over C,S: {_label(title)}")
         lines += [*drawing.lines, "end"] if drawing.lines else []
         lines += _conclusion(drawing.outcome) if drawing.outcome else []
@@ -72,7 +73,7 @@ class _Drawing:
             self.state = state
         sender, receiver = "CS" if record.sender is CLIENT else "SC"
         arrow, text = _describe(record)
-        lines = [f"{sender}{arrow}{receiver}: {_label(text)}"]
+        lines = [f"{sender}{arrow}{receiver}: {_label(masked(text))}"]
         for found in step.violations:
             if likeness(found) in self.explained:
                 continue
@@ -90,7 +91,7 @@ def _conclusion(outcome: Outcome) -> list[str]:
 
 
 def _note(text: str) -> str:
-    return f"Note over C,S: {'<br>'.join(map(_label, textwrap.wrap(text, 34)))}"
+    return f"Note over C,S: {'<br>'.join(map(_label, textwrap.wrap(masked(text), 34)))}"
 
 
 def _describe(record: Record) -> tuple[str, str]:

@@ -4,35 +4,42 @@ import re
 
 from attrs import Factory, define, frozen
 
+from ..core.masking import HIDDEN, masked
+
+#: A line is quoted whole up to this length, which also bounds the work of each pattern run on it.
+LONGEST_LINE = 2000
 _LONGEST_QUOTE = 300
-_SECRET_NAME = r"[\w-]{0,40}(?:key|token|secret|passw(?:or)?d|auth|credential|session)[\w-]{0,40}"
-#: Each keeps its first group, and hides the rest of what it matches.
-_SECRETS = [
+#: A host repeats a server's command and environment, where any word can be a secret. Each pattern
+#: keeps its first group, and hides the rest of what it matches.
+_ARGUMENTS = [
     re.compile(pattern)
     for pattern in (
         # A whole command line, less its program. A path may hold spaces.
-        r"(\bspawn (?:[A-Z]:\\|/)\S+(?: [\w()]+[\\/]\S*)* |\bspawn \S+ )(?![\w()]+[\\/]).+"
-        r"(?= E[A-Z]{4,}\b)",
+        r"(\bspawn (?:[A-Z]:\\|/)\S+(?: [\w()]+[\\/]\S*)* |\bspawn \S+ )(?![\w()]+[\\/])"
+        r"(?!E[A-Z]{4,}\b).+?(?= E[A-Z]{4,}\b)",
         r"((?i:command(?: failed| line)?:|(?:error|ERR!) command|Command '\[) ?\S+ ).+",
-        r"(\b(?:spawnargs|args|argv|env)\W{1,3})[\[{].*",
-        r"(://)[^/\s@]+(?=@)",
-        r"(://[^\s?]{1,300}\?)[^\s)]+",
-        r"(\b(?:Bearer|Basic) )[\w.~+/=-]{6,}",
-        rf"(?i)((?<![\w-])--?{_SECRET_NAME}[ =])\S+",
-        rf"(?i)(\b{_SECRET_NAME}(?:=|[\"']: ?))[^\s,}}]+",
-        r"(?i)(\bpassword: )\S+",
+        r"(\b(?:spawnargs|args|argv|env)\W{1,3})(?:\{.*\}(?=;)|[\[{].*)",
+        r"(\bargs=)\S+",
         r"((?<![\w-])(?:--[\w-]+|[A-Z][A-Z\d_]+)=)\S+",
-        r"()(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z\d]{20})[\w-]{24,}",
     )
 ]
 
 
-def quotable(text: str) -> str:
-    """`text` on one short line, without a command's arguments or what looks like a credential."""
-    text = " ".join(text[: 3 * _LONGEST_QUOTE].split())
-    for secret in _SECRETS:
-        text = secret.sub(r"\1***", text)
-    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
+def shortened(text: str, length: int = LONGEST_LINE) -> str:
+    """A long line loses its middle: it begins with what failed, and ends with why."""
+    if len(text) <= length:
+        return text
+    # Masked first, since the cut could part a secret from the name that gives it away.
+    half = length // 2 - 3
+    return f"{masked(text[: 2 * length])[:half]} ... {masked(text[-2 * length :])[-half:]}"
+
+
+def quotable(text: str, length: int = _LONGEST_QUOTE) -> str:
+    """`text` on one line, without a command's arguments or what looks like a credential."""
+    text = " ".join(shortened(text).split())
+    for arguments in _ARGUMENTS:
+        text = arguments.sub(rf"\1{HIDDEN}", text)
+    return shortened(masked(text), length)
 
 
 @frozen
