@@ -17,6 +17,7 @@ import atheris
 
 with atheris.instrument_imports(include=["mcpfsm"]):
     import mcpfsm
+    from mcpfsm.core.masking import masked
     from mcpfsm.core.methods import METHODS
     from mcpfsm.diagram import sequence_diagram
     from mcpfsm.trace import TraceError, check, read
@@ -143,6 +144,9 @@ def logs(data: bytes) -> None:
         records = list(read(io.BytesIO(data)))
         json.dumps([outcome.to_json() for outcome in check(records).outcomes])
         sequence_diagram(records).encode()
+    with suppress(TraceError):  # The general reading, even of what looks like a known form.
+        check(read(io.BytesIO(data), format="text"))
+    masked(data.decode(errors="replace"))
 
 
 def _seeds(target: Callable[[bytes], None]) -> list[bytes]:
@@ -165,8 +169,10 @@ def _seeds(target: Callable[[bytes], None]) -> list[bytes]:
         b'[{"timestamp":"2026-01-05T09:00:00Z","message":%b,"response":{"id":1},"duration":1}]',
         b'-> %b\n<- {"id":1,"result":{}}\n',
     )
-    hosts = runpy.run_path(str(Path(__file__).parent.parent / "tests/trace/hosts.py"))
-    samples = [*(log for log, _, _ in hosts["FAILURES"].values()), *hosts["HEALTHY"].values()]
+    samples: list[str] = []
+    for name in ("hosts.py", "other_hosts.py"):
+        hosts = runpy.run_path(str(Path(__file__).parent.parent / "tests/trace" / name))
+        samples += [*(log for log, _, _ in hosts["FAILURES"].values()), *hosts["HEALTHY"].values()]
     return [sample.encode() for sample in samples] + [
         b"".join(form % message for message in _TEMPLATES[n::3]) for form in forms for n in range(3)
     ]

@@ -11,6 +11,7 @@ from pathlib import Path
 from ..core.table import RULES
 from ..core.wire import counted, printable
 from ..http.rules import HTTP_RULES
+from ..monitor.note import Certainty
 from ..trace import Report, check
 from ..trace.formats import FORMATS
 from ..trace.reader import NothingToJudge
@@ -31,6 +32,10 @@ EXAMPLES = """\
   mcpfsm check ~/Library/Logs/Claude
   mcpfsm check --json --fail-on should --ignore client-info trace.jsonl"""
 
+_DOUBTS = {
+    Certainty.LIKELY: "this is read from the log's wording, and not from messages",
+    Certainty.POSSIBLE: "this is read from the wording alone, and nothing in the text names MCP",
+}
 _LOG_SUFFIXES = (".log", ".jsonl", ".json", ".txt")
 
 
@@ -78,11 +83,17 @@ def _judge(
             result = check(records_in(path, options.format), ignore=options.ignore)
         except UsageError as error:
             result = None if is_folder and isinstance(error.__cause__, NothingToJudge) else error
+        if is_folder and isinstance(result, Report) and _never_names_mcp(result):
+            result = None
         has_log |= result is not None
         yield path, result
     if not has_log:
         suffixes = ", ".join(_LOG_SUFFIXES)
         yield given, UsageError(f"no file in the directory {given} ({suffixes}) is a log of MCP")
+
+
+def _never_names_mcp(report: Report) -> bool:
+    return {outcome.certainty for outcome in report.outcomes} == {Certainty.POSSIBLE}
 
 
 def _logs_below(folder: Path) -> list[str]:
@@ -91,6 +102,8 @@ def _logs_below(folder: Path) -> list[str]:
 
 
 def _as_json(reports: dict[str, Report]) -> dict[str, object]:
+    outcomes = [outcome for report in reports.values() for outcome in report.outcomes]
+    nobodys = {outcome.failure for outcome in outcomes if not outcome.is_side_known}
     return {
         "outcomes": [
             {**outcome.to_json(), "file": path}
@@ -99,6 +112,7 @@ def _as_json(reports: dict[str, Report]) -> dict[str, object]:
         ],
         "findings": [
             {**finding.to_json(), "file": path}
+            | ({"by": "unknown"} if finding.violation in nobodys else {})
             for path, report in reports.items()
             for finding in report.findings
         ],
@@ -116,6 +130,8 @@ def _as_json(reports: dict[str, Report]) -> dict[str, object]:
 def _print_report(path: str, report: Report) -> None:
     for outcome in report.outcomes:
         show(describe_outcome(path, outcome))
+        if outcome.certainty in _DOUBTS:
+            show(f"    {outcome.certainty}: {_DOUBTS[outcome.certainty]}")
     # A failure has been told above. A broken rule of the table is listed even if it caused one.
     told = {outcome.failure for outcome in report.outcomes}
     for finding in report.findings:

@@ -207,6 +207,9 @@ def _observe(connection: Observed, record: Record) -> Step:
         broken = {violation.rule for violation in violations}
         doubtful = broken - _NEED_ONE_MESSAGE if connection.overlaps else broken & _ABOUT_IDS
         violations = _without(doubtful, violations, observer)
+    if violations and record.server is not None and connection.history.is_reply(record):
+        # An error with no id, in reply to a request's own POST, answers no notification.
+        violations = _without(_ids(requests.notification_one_way), violations, observer)
     if record.kind == "message":
         violations += connection.history.follow_message(record, observer, violations)
     return Step(connection, record, violations, observer.state)

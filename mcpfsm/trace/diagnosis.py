@@ -14,7 +14,7 @@ from ..core.rules.base import Rule
 from ..core.violation import Level, Violation
 from ..core.vocabulary import CLIENT, HANDSHAKE_VERSIONS, MODERN, SERVER, Json, Side
 from ..core.wire import quote
-from ..monitor.note import NoteKind
+from ..monitor.note import LONGEST_LINE, Certainty, NoteKind
 from . import rules
 from .evidence import Evidence, quotable
 from .history import History, Trouble
@@ -24,11 +24,21 @@ from .statuses import rule_for
 #: An `initialize` that has gone unanswered for this long has failed, whatever the host does next.
 _LONGEST_OPENING_SECONDS = 30
 _Status = Literal["ok", "faulty", "failed", "unknown"]
+_QUOTED_AS_RULES = (Reason.REJECTED_MESSAGE, Reason.NOT_JSON)
 _RUN_BY_HAND = "Run the server's command in a terminal, with the host's environment."
 _USE_TAP = (
     "To record it, put `mcpfsm tap -o /full/path/trace.jsonl --` before the server's command in "
     "the host's configuration, and check that file. For a URL, run `mcpfsm inspect --url URL`."
 )
+_OLD_TRANSPORT = "The server speaks HTTP+SSE, the transport of 2024-11-05."
+_USE_OLD_TRANSPORT = (
+    "Tell the host that the server's type is SSE, or move the server to Streamable HTTP."
+)
+_KEEP_STREAM = (
+    "Have the server send a comment on an idle stream now and then, and raise the idle timeout of "
+    "any proxy before it."
+)
+_ANSWER_GET = "Answer a GET with an event stream, or with 405 if the server offers none."
 
 
 @frozen
@@ -48,6 +58,9 @@ class Outcome:
     failure: Violation | None = None
     evidence: tuple[Evidence, ...] = ()
     count: int = 1
+    certainty: Certainty = Certainty.CERTAIN
+    #: False if nothing shows at which side it failed, so that `failure.by` accuses nobody.
+    is_side_known: bool = True
 
     def to_json(self) -> Json:
         return {
@@ -60,6 +73,7 @@ class Outcome:
             "fix": self.failure and self.failure.fix,
             "evidence": [{"line": each.line, "text": each.text} for each in self.evidence],
             "count": self.count,
+            "certainty": self.certainty.value,
         }
 
 
@@ -74,6 +88,10 @@ class _Cause:
     is_missing: bool = False
     #: The broken rule that it comes down to, in place of `rule`.
     violation: Violation | None = None
+    #: The evidence itself shows the side, as an exit code does and a timeout does not.
+    shows_side: bool = False
+    #: The file ends before the failure that it points to.
+    is_foreseen: bool = False
 
 
 def diagnose(history: History, server: str | None, *, is_one_sided: bool) -> Outcome:
@@ -85,8 +103,28 @@ def diagnose(history: History, server: str | None, *, is_one_sided: bool) -> Out
     # An old server may answer a probe by exiting, and the client then starts it again.
     cause = None if history.only_probed and not history.is_last else _cause(history)
     outcome = _failed(history, cause, server) if cause else _not_failed(history, is_one_sided)
-    quoted = (Evidence(each.line, quotable(each.text)) for each in outcome.evidence if each.text)
-    return evolve(outcome, server=server or None, evidence=tuple(dict.fromkeys(quoted)))
+    # Where the messages tell the whole story, the words around them add no doubt.
+    certainty = history.certainty
+    if history.spoke and not (history.notes or history.errors):
+        certainty = Certainty.CERTAIN
+    evidence = outcome.evidence
+    if certainty is not Certainty.CERTAIN:
+        evidence += (*history.errors,)  # The reader may see more in them than the patterns do.
+    is_side_known = cause is None or cause.shows_side or certainty is Certainty.CERTAIN
+    if cause and cause.is_foreseen and certainty is Certainty.CERTAIN:
+        certainty = Certainty.LIKELY
+    summary = outcome.summary
+    if history.endpoint_event:
+        summary, evidence = f"{summary} {_OLD_TRANSPORT}", (*evidence, history.endpoint_event)
+    quoted = (Evidence(e.line, quotable(e.text, LONGEST_LINE)) for e in evidence if e.text)
+    return evolve(
+        outcome,
+        summary=summary,
+        server=server or None,
+        evidence=tuple(dict.fromkeys(quoted)),
+        certainty=certainty,
+        is_side_known=is_side_known or outcome.failure == history.recent_violation,
+    )
 
 
 def _failed(history: History, cause: _Cause, server: str | None) -> Outcome:
@@ -144,11 +182,24 @@ def _progress(history: History) -> str:
     if Reason.NOT_RUNNABLE in history.troubles:
         return "Never left DISCONNECTED"
     has_failed = history.troubles or history.notes.keys() & {NoteKind.FAILED, NoteKind.EXITED}
-    return "Did not reach READY" if has_failed else "Shows no handshake"
+    # An excerpt of an unknown form may begin after a handshake that worked.
+    is_whole = history.is_launch_seen or history.certainty is Certainty.CERTAIN
+    return "Did not reach READY" if has_failed and is_whole else "Shows no handshake"
 
 
 def _cause(history: History) -> _Cause | None:
-    for find in (_never_ran, _refused, _left_because_of_version, _timed_out, _exited, _given_up):
+    for find in (
+        _never_ran,
+        _other_transport,
+        _refused_by_status,
+        _refused_by_answer,
+        _left_because_of_version,
+        _timed_out,
+        _stream_lost,
+        _exited,
+        _given_up,
+        _ends_in_error,
+    ):
         if cause := find(history):
             return cause
     return None
@@ -173,18 +224,56 @@ def _never_ran(history: History) -> _Cause | None:
     return None
 
 
-def _refused(history: History) -> _Cause | None:
-    if trouble := history.troubles.get(Reason.HTTP_STATUS):
-        status = status_in(trouble.evidence.text) or 0
-        if status in (401, 404) and not history.is_last:
-            return None  # A client is meant to sign in, or to start a new session, and it did.
-        sentence = f"The server refused a request: {_quoted(trouble)}"
-        by = CLIENT if status < 500 else SERVER
-        return _Cause(rule_for(status, trouble.evidence.text), sentence, [trouble.evidence], by)
-    trouble = history.troubles.get(Reason.ERROR_ANSWER)
-    if trouble is None or history.has_opened:
+def _other_transport(history: History) -> _Cause | None:
+    if history.has_opened or not (trouble := history.troubles.get(Reason.ENDPOINT_EVENT)):
         return None
-    sentence = f"The server refused {trouble.request or 'to open'}: {_quoted(trouble)}"
+    sentence = "The host took the server's endpoint event for a message."
+    return _Cause(evolve(rules.FAILED, fix=_USE_OLD_TRANSPORT), sentence, [trouble.evidence])
+
+
+def _refused_by_status(history: History) -> _Cause | None:
+    if not (trouble := history.troubles.get(Reason.HTTP_STATUS)):
+        return None
+    text, evidence = trouble.evidence.text, [trouble.evidence]
+    status = status_in(text) or 0
+    if status in (401, 404) and not history.is_last:
+        return None  # A client is meant to sign in, or to start a new session, and it did.
+    if status in (400, 404) and "open SSE stream" in text:
+        sentence = f"The server refused the GET for its stream: {_quoted(trouble)}"
+        return _Cause(
+            evolve(rules.HTTP_STATUS, fix=_ANSWER_GET), sentence, evidence, shows_side=True
+        )
+    # A server often logs its reason on another line.
+    words = " ".join([text, *(each.text for each in history.errors)])
+    if status == 404 and history.has_opened:
+        words += " session"  # A path that has worked is not a wrong one.
+    elif status == 404 and history.reached is ConnectionState.INITIALIZING and not history.agreed:
+        words = ""  # Whatever the client calls it, there was no session to lose.
+    sentence = f"The server refused a request: {_quoted(trouble)}"
+    by = CLIENT if status < 500 else SERVER
+    return _Cause(rule_for(status, words), sentence, evidence, by, shows_side=by is SERVER)
+
+
+def _refused_by_answer(history: History) -> _Cause | None:
+    if not (trouble := history.troubles.get(Reason.ERROR_ANSWER)):
+        return None
+    if (
+        trouble.has_null_id
+        and history.recent_violation
+        and (history.has_opened or not trouble.request)
+    ):
+        return None  # It is the right answer to what could not be read.
+    if trouble.request:
+        sentence = f"The server refused {trouble.request}: {_quoted(trouble)}"
+    else:
+        sentence = f"The server answered with an error: {_quoted(trouble)}"
+    if history.has_opened:
+        is_fatal = trouble.has_null_id or NoteKind.FAILED in history.notes
+        return (
+            _Cause(rules.FAILED, sentence, [trouble.evidence], shows_side=True)
+            if is_fatal
+            else None
+        )
     broken = trouble.request and trouble.request.violation
     if broken:
         rule = evolve(rules.OPENING_REFUSED, fix=broken.fix)
@@ -199,7 +288,7 @@ def _refused(history: History) -> _Cause | None:
     is_about_version = "version" in trouble.evidence.text.lower()
     rule = rules.NO_COMMON_VERSION if is_about_version else rules.OPENING_REFUSED
     stderr = history.stderr.evidence() if history.stderr.has_trouble else []
-    return _Cause(rule, sentence, [trouble.evidence, *stderr])
+    return _Cause(rule, sentence, [trouble.evidence, *stderr], shows_side=True)
 
 
 def _left_because_of_version(history: History) -> _Cause | None:
@@ -225,7 +314,8 @@ def _left_because_of_version(history: History) -> _Cause | None:
 def _timed_out(history: History) -> _Cause | None:
     is_opening = not history.has_opened and not history.agreed
     if trouble := history.troubles.get(Reason.TIMEOUT):
-        what = trouble.request or ("initialize" if is_opening else "a request")
+        shows_start = history.reached or NoteKind.FAILED in history.notes
+        what = trouble.request or ("initialize" if is_opening and shows_start else "a request")
         after = f" after {trouble.seconds:.0f} s" if (trouble.seconds or 0) >= 1 else ""
         said = "." if after else f": {_quoted(trouble)}"
         sentence, evidence = f"The host timed out on {what}{after}{said}", trouble.evidence
@@ -245,6 +335,13 @@ def _timed_out(history: History) -> _Cause | None:
     return _Cause(rules.TIMEOUT, sentence, [evidence, *history.stderr.evidence()])
 
 
+def _stream_lost(history: History) -> _Cause | None:
+    if not (trouble := history.troubles.get(Reason.STREAM_LOST)):
+        return None
+    sentence = f"An event stream broke off, and is not seen to come back: {_quoted(trouble)}"
+    return _Cause(evolve(rules.FAILED, fix=_KEEP_STREAM), sentence, [trouble.evidence])
+
+
 def _exited(history: History) -> _Cause | None:
     closed, exited = history.troubles.get(Reason.CLOSED), history.notes.get(NoteKind.EXITED)
     stderr, unanswered = history.stderr, history.unanswered
@@ -261,11 +358,10 @@ def _exited(history: History) -> _Cause | None:
         is_awaited = history.opening or history.ended_by
         has_failed = bool(history.exit_code or (is_awaited and is_starting and stderr.has_error))
     verdict = history.notes.get(NoteKind.FAILED)
-    has_said_so = verdict and verdict.text.startswith("Server exited")
-    if not (has_failed or closed or has_said_so) or Reason.HTTP_STATUS in history.troubles:
+    if not (has_failed or closed or (exited and verdict)) or Reason.HTTP_STATUS in history.troubles:
         return None
     code = history.exit_code
-    how = "exited" if exited or has_said_so else "closed the connection"
+    how = "exited" if exited else "closed the connection"
     if code is not None:
         how = f"was killed by signal {-code}" if -65 < code < 0 else f"exited with code {code}"
     if unanswered:
@@ -277,12 +373,13 @@ def _exited(history: History) -> _Cause | None:
     if stderr.has_trouble:
         evidence = stderr.evidence()
         sentence = f"The server {how}{when}: {_sentence(stderr.text)}"
-        return _Cause(rules.SERVER_EXIT, sentence, [*evidence, sign])
+        return _Cause(rules.SERVER_EXIT, sentence, [*evidence, sign], shows_side=bool(exited))
     other = history.troubles.get(Reason.OTHER)
     if other and other.evidence != verdict and not history.recent_violation:
         return _Cause(rules.FAILED, f"The host reports: {_quoted(other)}", [other.evidence, sign])
     evidence = [sign, *stderr.evidence()]
-    return _Cause(rules.SERVER_EXIT, f"The server {how}{when}.", evidence, is_missing=True)
+    sentence = f"The server {how}{when}."
+    return _Cause(rules.SERVER_EXIT, sentence, evidence, is_missing=True, shows_side=bool(exited))
 
 
 def _given_up(history: History) -> _Cause | None:
@@ -290,11 +387,11 @@ def _given_up(history: History) -> _Cause | None:
     verdict, other = history.notes.get(NoteKind.FAILED), history.troubles.get(Reason.OTHER)
     if Reason.HTTP_STATUS in history.troubles:
         return None
-    if verdict or (other and history.ended_by and not history.has_opened):
+    if verdict or (other and (history.ended_by or history.is_last) and not history.has_opened):
         said = other.evidence if other else verdict
         assert said is not None
         # A rejected message is quoted as the rule that was broken, and need not be quoted twice.
-        is_news = said.text and reason_for(said.text) is not Reason.REJECTED_MESSAGE
+        is_news = said.text and reason_for(said.text) not in _QUOTED_AS_RULES
         sentence = f"The host reports: {_sentence(said.text)}" if is_news else "The host gave up."
         is_missing = bool(history.recent_violation) or not said.text or "incomplete" in said.text
         evidence = [said, *history.stderr.evidence()]
@@ -309,3 +406,15 @@ def _given_up(history: History) -> _Cause | None:
     if absent and not history.is_launch_seen:
         return _Cause(rules.FAILED, "The server was not connected.", [absent], is_missing=True)
     return None
+
+
+def _ends_in_error(history: History) -> _Cause | None:
+    """A paste is often cut where its writer saw the error, before the exit that followed it."""
+    stderr = history.stderr
+    is_starting = not (history.has_opened or history.agreed)
+    is_fatal = stderr.ends_in_death or (stderr.ends_in_error and is_starting)
+    if not (is_fatal and stderr.has_lines and history.is_last) or history.was_stopped:
+        return None
+    rule = rules.SERVER_EXIT if history.certainty is Certainty.CERTAIN else rules.FAILED
+    sentence = f"The log ends with an error, and nothing works after it: {_sentence(stderr.text)}"
+    return _Cause(rule, sentence, stderr.evidence(), is_foreseen=True)

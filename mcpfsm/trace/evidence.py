@@ -5,9 +5,8 @@ import re
 from attrs import Factory, define, frozen
 
 from ..core.masking import HIDDEN, masked
+from ..monitor.note import shortened
 
-#: A line is quoted whole up to this length, which also bounds the work of each pattern run on it.
-LONGEST_LINE = 2000
 _LONGEST_QUOTE = 300
 #: A host repeats a server's command and environment, where any word can be a secret. Each pattern
 #: keeps its first group, and hides the rest of what it matches.
@@ -18,20 +17,12 @@ _ARGUMENTS = [
         r"(\bspawn (?:[A-Z]:\\|/)\S+(?: [\w()]+[\\/]\S*)* |\bspawn \S+ )(?![\w()]+[\\/])"
         r"(?!E[A-Z]{4,}\b).+?(?= E[A-Z]{4,}\b)",
         r"((?i:command(?: failed| line)?:|(?:error|ERR!) command|Command '\[) ?\S+ ).+",
-        r"(\b(?:spawnargs|args|argv|env)\W{1,3})(?:\{.*\}(?=;)|[\[{].*)",
+        r"(\b(?:spawnargs|args|argv|env)\W{1,3})[\[{].*",
         r"(\bargs=)\S+",
+        r"(^\S+: \S+ ).+(?= - [✗✘✓✔⚠])",  # A line of a host's list of servers.
         r"((?<![\w-])(?:--[\w-]+|[A-Z][A-Z\d_]+)=)\S+",
     )
 ]
-
-
-def shortened(text: str, length: int = LONGEST_LINE) -> str:
-    """A long line loses its middle: it begins with what failed, and ends with why."""
-    if len(text) <= length:
-        return text
-    # Masked first, since the cut could part a secret from the name that gives it away.
-    half = length // 2 - 3
-    return f"{masked(text[: 2 * length])[:half]} ... {masked(text[-2 * length :])[-half:]}"
 
 
 def quotable(text: str, length: int = _LONGEST_QUOTE) -> str:
@@ -51,14 +42,31 @@ class Evidence:
 
 
 # These describe the shapes that error output takes in any language, not particular errors.
+_FRAME = re.compile(r"\W*(at \S|File \"|raise |throw |(Exception Group )?Traceback |goroutine )")
 _NO_CONTENT = re.compile(
-    r"[\W\d_]*$|\W*(at \S|File \"|raise |throw |Traceback |Node\.js v|Require stack|goroutine )"
+    rf"[\W\d_]*$|{_FRAME.pattern}|\W*(Node\.js v|Require stack|(\w+\.)?(Base)?ExceptionGroup: )"
     r"|\s+\w+: .*,$|\s+(code|errno|syscall|path|requireStack|url): |.*complete log of this run"
+    r"|During handling of|The above exception"
+)
+#: What a runtime prints as its process dies.
+_DYING = re.compile(
+    r"\s*(Node\.js v\d|panic: |thread 'main' panicked|Fatal Python error|Segmentation fault|Killed$"
+    r"|FATAL ERROR|Unhandled exception\. |Exception in thread \"main\")"
+)
+#: An error that lacks the form of one.
+_CANNOT_START = re.compile(
+    r"\W*(npm (error|ERR!) |[Uu]sage:|Require stack|Cannot |Can't |Could not |Unable to |Missing )"
+    r"|.*(is not recognized as an internal|No module named|(is|are) required|must be set)"
+)
+_RUNNING = re.compile(
+    r"(?i)(?<!not )\b(running|listening|started|ready|connected|serving|continuing|retrying)\b"
+    r"|(?-i:\b(INFO|DEBUG)\b)"
 )
 _HARMLESS = re.compile(r"(?i:warn(ing)?\b|deprecat|\b(no|0|without) errors?\b)|\b(INFO|DEBUG)\b")
 _ERROR_LEAD = re.compile(
     r"[^\"{(]{0,80}?(\b[\w.$]{0,80}(Error|Exception)( \[\w+\])?:|\b(?i:fatal( error)?|panic|error):"
     r"|\bpanicked\b|\b(FATAL|CRITICAL)\b|\u00d7 )"
+    r"|[\w./-]{1,80}: .{0,200}(command not found|No such file or directory|Permission denied)"
 )
 _TROUBLE = re.compile(
     r"\b(err(or)?|exception|fail(ed|ure)?|cannot|can't|could not|unable|not (found|set|recognized)"
@@ -79,6 +87,11 @@ def _weight(text: str) -> int:
     return _SUSPECT if _TROUBLE.search(text) and not harmless else _ORDINARY
 
 
+def is_frame(text: str) -> bool:
+    """Whether a line is part of a stack trace, and not the error that the trace is of."""
+    return bool(_FRAME.match(text))
+
+
 def is_error(text: str) -> bool:
     """Whether a line of stderr has the form of an error, such as `KeyError: 'HOME'`."""
     return _weight(text[:_LONGEST_QUOTE]) == _ERROR
@@ -94,6 +107,10 @@ class Stderr:
     _goes_on: bool = False
     #: A later line of less weight, which may be the real cause after a harmless error.
     _later: Evidence | None = None
+    #: The last word is an error, with no sign that the process lived on.
+    ends_in_error: bool = False
+    #: The last word is that of a dying process.
+    ends_in_death: bool = False
 
     @property
     def has_lines(self) -> bool:
@@ -108,7 +125,13 @@ class Stderr:
         return self._weight >= _SUSPECT
 
     def add(self, line: Evidence) -> None:
-        weight = _weight(line.text[:_LONGEST_QUOTE])
+        start = line.text[:_LONGEST_QUOTE]
+        weight = _weight(start)
+        if weight == _ORDINARY and _RUNNING.search(start):
+            self.ends_in_error = self.ends_in_death = False
+        self.ends_in_death |= bool(_DYING.match(start))
+        is_said_plainly = _CANNOT_START.match(start) and not _HARMLESS.search(start)
+        self.ends_in_error |= weight == _ERROR or bool(is_said_plainly)
         if weight == _NOTHING:
             self._goes_on = False
         elif self._goes_on and weight < _ERROR and self._continues(line.text, weight):

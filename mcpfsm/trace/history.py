@@ -4,6 +4,8 @@ A `History` is told each record in turn, and keeps only what is still unexplaine
 forgotten once the connection is seen to work after it. `diagnosis.py` draws the conclusion.
 """
 
+import re
+from collections import deque
 from typing import Any
 
 from attrs import Factory, define, frozen
@@ -22,15 +24,24 @@ from ..core.vocabulary import (
     member,
 )
 from ..core.wire import quote
-from ..monitor.note import Note, NoteKind
+from ..monitor.note import Certainty, Note, NoteKind
 from ..monitor.record import Record
 from .evidence import Evidence, Stderr, quotable
-from .notes import Reason, reason_for
+from .notes import Reason, reason_for, status_in
 from .rules import MESSAGE_REJECTED, PING_REPLY
 
 _PROBE = "server/discover"
 #: Where a log hides the reason for a cancel, one that comes this late is Claude Desktop's timeout.
 _TIMEOUT_SECONDS = 59
+#: An error that names the step at which it came shows how far the connection got.
+_IN_HANDSHAKE = re.compile(
+    r"""["'`]initialize\b|for initialize\b|initialize (request|response)|initialized notif"""
+    r"|notifications/initialized|handshak"
+)
+_AFTER_HANDSHAKE = re.compile(r"(?i)tools/(list|call)|(list|fetch|get)\w{0,4} (the )?tools")
+#: A client is meant to go on from these: by another URL, a sign-in, or the older transport.
+_PASSING_STATUSES = (301, 302, 307, 308, 401, 405)
+_MOST_ERRORS = 4
 
 
 @frozen
@@ -58,6 +69,8 @@ class Trouble:
     evidence: Evidence
     request: Asked | None = None
     seconds: float | None = None
+    #: For an error response: it had a null id, so the request was not even taken in.
+    has_null_id: bool = False
 
 
 @define
@@ -84,10 +97,19 @@ class History:
     has_sent_more: bool = False
     is_confirmed: bool = False
     pending: dict[Side, dict[Any, Asked]] = Factory(lambda: {CLIENT: {}, SERVER: {}})
+    #: The client's last call, if that was a request and has no answer yet.
+    last_asked: Asked | None = None
+    last_exchange: int | str | None = None
     only_probed: bool = False
 
     #: The first of each reason, since the connection was last seen to work.
     troubles: dict[Reason, Trouble] = Factory(dict)
+    #: The latest errors since then, whatever their reason.
+    errors: deque[Evidence] = Factory(lambda: deque(maxlen=_MOST_ERRORS))
+    #: The server was seen to speak HTTP+SSE.
+    endpoint_event: Evidence | None = None
+    #: That of the least certain note.
+    certainty: Certainty = Certainty.CERTAIN
     #: The last timeout that the connection outlived.
     survived: Trouble | None = None
     notes: dict[NoteKind, Evidence] = Factory(dict)
@@ -138,18 +160,32 @@ class History:
                 self._follow_call(sender, message, record, violations)
             elif is_id(message.get("id")):
                 found += self._follow_response(sender, message, record)
-            elif "error" in message and not any(each.by is sender for each in violations):
-                self._forget_unreadable(PEER[sender])
+            elif "error" in message and self._may_be_refusal(sender, violations):
+                self._follow_refusal(sender, message, record.line)
         if record.message is None:  # It may have been any response.
             self.pending[PEER[sender]].clear()
         if observer.state is ConnectionState.READY:
             self.reached, self.has_opened = ConnectionState.READY, True
         return found
 
-    def _forget_unreadable(self, asker: Side) -> None:
-        """An error with no id is the answer to a request that could not be read."""
-        if len(self.pending[asker]) == 1:
-            self.pending[asker].clear()
+    def is_reply(self, record: Record) -> bool:
+        """Whether it came in the HTTP response to the client's last request."""
+        is_paired = record.exchange is not None and record.exchange == self.last_exchange
+        return is_paired and record.sender is SERVER and self.last_asked is not None
+
+    def _may_be_refusal(self, sender: Side, violations: list[Violation]) -> bool:
+        """Whether an error with no id can be about a request, and not about a notification."""
+        is_after_request = self.last_asked is not None and sender is SERVER
+        return is_after_request or not any(each.by is sender for each in violations)
+
+    def _follow_refusal(self, sender: Side, message: Json, line: int | None) -> None:
+        """An error with no id is the answer to a request that was not taken in."""
+        pending = self.pending[PEER[sender]]
+        asked = pending.popitem()[1] if len(pending) == 1 else None
+        self.last_asked = None
+        if sender is SERVER and (asked or pending or not self.has_opened):
+            evidence = Evidence(line, _error_in(message))
+            self._add(Trouble(Reason.ERROR_ANSWER, evidence, asked, has_null_id=True))
 
     def remember(self, violations: list[Violation]) -> None:
         for violation in violations:
@@ -172,6 +208,8 @@ class History:
             self.pending[sender][asked.id] = asked
         if sender is SERVER:
             return
+        self.last_asked = asked if is_id(message.get("id")) else None
+        self.last_exchange = record.exchange
         self.only_probed = method == _PROBE and (self.only_probed or not self.has_sent_more)
         if method == "initialize" and is_id(message.get("id")):
             self.opening, self.offered = asked, params.get("protocolVersion")
@@ -198,14 +236,12 @@ class History:
 
     def _follow_response(self, sender: Side, message: Json, record: Record) -> list[Violation]:
         asked = self.pending[PEER[sender]].pop(message["id"], None)
+        self.last_asked = None if asked is self.last_asked else self.last_asked
         if "error" not in message:
             if sender is SERVER:
                 self._follow_result(asked, member(message, "result"), record.line)
             return []
-        code, text = (member(message, "error").get(key) for key in ("code", "message"))
-        said = f"error {quote(code)}" + (
-            f": {text[:1000]}" if text and isinstance(text, str) else ""
-        )
+        said = _error_in(message)
         if asked and asked.method == "ping":
             if asked.violation or self.version == MODERN or self.ended_by:
                 return []
@@ -232,12 +268,19 @@ class History:
     def _follow_note(self, note: Note, line: int | None) -> list[Violation]:
         kind, evidence = note.kind, Evidence(line, note.text)
         self.has_content |= kind is not NoteKind.STOPPING
+        self.certainty = max(self.certainty, note.certainty, key=list(Certainty).index)
         if kind is NoteKind.STDERR:
             self.stderr.add(evidence)
         elif kind is NoteKind.CONNECTED:
             self.reached, self.has_opened = ConnectionState.READY, True
             self._forget_end()
             self._works()
+        elif kind is NoteKind.SERVED:
+            self.has_opened = True
+            if NoteKind.FAILED not in self.notes:  # HTTP's 200 can carry the next refusal.
+                self._works()
+        elif kind is NoteKind.ENDPOINT:
+            self.endpoint_event = evidence
         elif kind is NoteKind.STOPPING:
             self.was_stopped |= self.ended_by is None and NoteKind.FAILED not in self.notes
             self._end(CLIENT, line)
@@ -254,11 +297,28 @@ class History:
 
     def _follow_error(self, evidence: Evidence) -> list[Violation]:
         reason = reason_for(evidence.text)
+        if not self.has_opened:
+            self._follow_step(evidence.text, reason)
+        if all(evidence.text != earlier.text for earlier in self.errors):
+            self.errors.append(evidence)
+        if reason is Reason.NOT_JSON:  # The text itself is a message, and has been judged.
+            return []
+        earlier = self.troubles.get(reason)
+        if earlier and _is_passing(earlier.evidence) and not _is_passing(evidence):
+            del self.troubles[reason]
         if reason is Reason.REJECTED_MESSAGE:
             cause = f"The host rejected a message: {quotable(evidence.text)}"
             return [MESSAGE_REJECTED.violation(SERVER, self.version, cause, evidence.line)]
         self._add(Trouble(reason, evidence, self.unanswered))
         return []
+
+    def _follow_step(self, text: str, reason: Reason) -> None:
+        was_answered = reason in (Reason.ERROR_ANSWER, Reason.REJECTED_MESSAGE)
+        if _IN_HANDSHAKE.search(text):
+            if reason not in (Reason.NOT_RUNNABLE, Reason.UNREACHABLE):
+                self.reached = ConnectionState.INITIALIZING
+        elif was_answered and NoteKind.FAILED in self.notes and _AFTER_HANDSHAKE.search(text):
+            self.reached, self.has_opened = ConnectionState.READY, True
 
     def _add(self, trouble: Trouble) -> None:
         self.troubles.setdefault(trouble.reason, trouble)
@@ -269,6 +329,7 @@ class History:
         if self.stderr.has_lines:
             self.stderr = Stderr()
         self.troubles.clear()
+        self.errors.clear()
         self.notes.clear()
 
     def _end(self, side: Side, line: int | None) -> None:
@@ -279,3 +340,12 @@ class History:
         self.ended_by = self.end_line = self.exit_code = None
         self.was_stopped = False
         self.notes.pop(NoteKind.EXITED, None)
+
+
+def _is_passing(error: Evidence) -> bool:
+    return status_in(error.text) in _PASSING_STATUSES
+
+
+def _error_in(response: Json) -> str:
+    code, text = (member(response, "error").get(key) for key in ("code", "message"))
+    return f"error {quote(code)}" + (f": {text[:1000]}" if text and isinstance(text, str) else "")

@@ -4,17 +4,19 @@ import io
 import json
 import os
 from collections.abc import Iterator
-from itertools import chain, islice
-from typing import Any, BinaryIO
+from itertools import chain
+from typing import Any, BinaryIO, TextIO
 
 from ..monitor.record import Record, TraceError
 from .formats import FORMATS, guess
-from .formats.lines import SAMPLE_LINES, Format, Line
+from .formats.lines import Format, Line, blocks
 
 _NO_TRAFFIC = (
-    "no MCP traffic found, and no sign of how a connection went. The forms that can be read are "
-    f"{', '.join(FORMATS)}. To record the traffic of any host, use `mcpfsm tap`"
+    "no MCP traffic found, and no sign of how a connection went. To record the traffic of any "
+    "host, use `mcpfsm tap`"
 )
+#: Room for the largest message that `tap` records, with every character escaped.
+_LONGEST_LINE = 256 * 1024 * 1024
 
 
 class NothingToJudge(TraceError):
@@ -34,10 +36,9 @@ def read(
     binary = io.BufferedReader(raw)
     says_something = False
     with io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)[:4]), "replace") as text:
-        lines: Iterator[Line] = enumerate(text, 1)
-        form, lines = (FORMATS[format], lines) if format else _guessed(lines)
-        for record in form.read(lines):
-            says_something |= record.kind not in ("open", "eof")
+        lines = _lines_of(text)
+        for record in FORMATS[format].read(lines) if format else _read_any_form(lines):
+            says_something |= _says_something(record)
             yield record
     if not says_something and format:
         raise NothingToJudge(f"nothing of the format {format} was found. Is it another format?")
@@ -45,11 +46,39 @@ def read(
         raise NothingToJudge(_NO_TRAFFIC)
 
 
-def _guessed(lines: Iterator[Line]) -> tuple[Format, Iterator[Line]]:
-    """Look at one sample after another, keeping the last in case an entry began in it."""
-    earlier: list[Line] = []
-    while sample := list(islice(lines, SAMPLE_LINES)):
-        if form := guess(earlier[-10:] + sample):
-            return form, chain(earlier, sample, lines)
-        earlier = sample
-    raise NothingToJudge(_NO_TRAFFIC)
+def _says_something(record: Record) -> bool:
+    return record.kind not in ("open", "eof")
+
+
+def _lines_of(text: TextIO) -> Iterator[Line]:
+    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+        if len(line) == _LONGEST_LINE:
+            raise TraceError(f"line {number}: a line has at most {_LONGEST_LINE} characters")
+        yield number, line
+
+
+def _read_any_form(lines: Iterator[Line]) -> Iterator[Record]:
+    """Read it as any text, up to the first sample that shows a known form."""
+    samples = blocks(lines, lambda line: len(line[1]))
+    form: Format | None = None
+    start: list[Line] = []
+
+    def unknown_lines() -> Iterator[Line]:
+        nonlocal form, start
+        for sample in samples:  # The sample before is kept, in case an entry began in it.
+            if form := guess(start[-10:] + sample):
+                start += sample
+                return
+            yield from start
+            start = sample
+        yield from start
+
+    yield from FORMATS["text"].read(unknown_lines())
+    if form is None:
+        return
+    says_something = False
+    for record in form.read(chain(start, chain.from_iterable(samples))):
+        says_something |= _says_something(record)
+        yield record
+    if not says_something:  # One line looked like a host's, but its reader made nothing of it.
+        yield from FORMATS["text"].read(iter(start))

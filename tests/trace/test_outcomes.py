@@ -296,10 +296,13 @@ def test_a_log_can_come_on_stdin():
 
 
 @needs_shared
-def test_the_labelled_logs():
-    for case in json.loads((SHARED / "log-cases/index.json").read_text("utf-8")):
-        found = report((SHARED / "log-cases" / case["file"]).read_bytes())
-        blamed = {f.violation.by for f in found.findings if f.violation.level == "must"}
+@pytest.mark.parametrize("folder", ["log-cases", "log-cases/other-hosts"])
+def test_the_labelled_logs(folder):
+    for case in json.loads((SHARED / folder / "index.json").read_text("utf-8")):
+        found = report((SHARED / folder / case["file"]).read_bytes())
+        nobodys = [outcome.failure for outcome in found.outcomes if not outcome.is_side_known]
+        musts = [f.violation for f in found.findings if f.violation.level == "must"]
+        blamed = {violation.by for violation in musts if violation not in nobodys}
         assert case["innocent"] not in blamed, case["file"]
         assert bool(grave(found)) != case["healthy"], case["file"]
         assert case["healthy"] or re.search(case["evidence"], printed(found), re.I), case["file"]
@@ -324,5 +327,5 @@ def test_a_quoted_error_keeps_its_question_mark_and_loses_its_password():
 
 
 def test_the_wrong_format_is_named_as_the_cause():
-    with pytest.raises(TraceError, match="nothing of the format gemini"):
-        report(desktop(START + OPENING), format="gemini")
+    with pytest.raises(TraceError, match="nothing of the format codex"):
+        report(desktop(START + OPENING), format="codex")

@@ -1,4 +1,4 @@
-"""The forms of file that can be read. Each module here defines one, as `FORMAT`."""
+"""The forms of file that can be read. The module for a form defines it as `FORMAT`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,23 +7,20 @@ from . import (
     claude_desktop,
     codex,
     cursor,
-    gemini,
     http_dump,
     inspector,
-    jsonrpc,
+    text,
     trace,
     vscode,
 )
 from .lines import Format, Line
 
-# Any log can quote HTTP or JSON-RPC, so those two count only where nothing before them is found.
-_GROUPS = (
-    (inspector, trace, claude_desktop, claude_code, vscode, cursor, codex, gemini),
-    (http_dump,),
-    (jsonrpc,),
-)
+# Any log can quote HTTP, so that counts only where nothing before it is found.
+_GROUPS = ((inspector, trace, claude_desktop, claude_code, vscode, cursor, codex), (http_dump,))
 FORMATS: Mapping[str, Format] = {
-    module.FORMAT.name: module.FORMAT for group in _GROUPS for module in group
+    **{module.FORMAT.name: module.FORMAT for group in _GROUPS for module in group},
+    # These forms need no reader of their own.
+    **dict.fromkeys(("gemini", "jsonrpc", "text"), text.FORMAT),
 }
 
 

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ...monitor.note import NoteKind
 from ...monitor.record import Record
-from ..notes import Reason, reason_for
-from .contents import host_error, stderr
+from .contents import stderr
 from .lines import TIME, Entry, Format, Line, entries, first_with
+from .wording import said_in
 
 _OWN_WORDS = (
     r"Starting connection (with|attempt)|Server stderr:|Connection (failed|error|established)"
@@ -23,15 +22,6 @@ _PREFIX = re.compile(
     rf"|(?P<json>)(?={_KEY})|(?P<other>^\s*(?:\S+Z )?\[(?:DEBUG|ERROR|INFO|WARN)\] (?!MCP server))"
 )
 _TEXT = re.compile(rf'{_KEY}((?:[^"\\]|\\.)*+)')
-_NOTES = {
-    r"Successfully connected|Connection established|Tool '.*' completed": NoteKind.CONNECTED,
-    r"Sending SIG|MCP server process exited cleanly": NoteKind.STOPPING,
-    r"\w+ connection closed after .*\(cleanly\)": NoteKind.STOPPING,
-    r"(?i:stdio) connection (dropped|closed)": NoteKind.EXITED,
-}
-_FAILED = re.compile(r"(?:\w+ )?Connection failed(?: after \d+ms)?(?: \(\w+\))?: ?")
-_ERROR = re.compile(r"Connection error: ?|(?=Connection timeout triggered)")
-_CALL_FAILED = re.compile(r"Tool '.*' failed after \w+: |Error calling tool \S+ ")
 
 
 def _read(lines: Iterator[Line]) -> Iterator[Record]:
@@ -55,17 +45,7 @@ def _records(entry: Entry) -> list[Record]:
     text = entry.joined
     if text.startswith("Starting connection"):
         return [Record("open")]
-    if lead := _FAILED.match(text):
-        return [host_error(text[lead.end() :], NoteKind.FAILED)]
-    if lead := _ERROR.match(text):
-        return [host_error(text[lead.end() :])]
-    if lead := _CALL_FAILED.match(text[:300]):
-        # A tool's own error says nothing about the connection.
-        reason = text[lead.end() :][:300]
-        is_lost = "MCP error" in reason and reason_for(reason) in (Reason.TIMEOUT, Reason.CLOSED)
-        return [host_error(text)] if is_lost else []
-    kinds = [kind for words, kind in _NOTES.items() if re.match(words, text[:300])]
-    return [Record.noting(kind, text) for kind in kinds[:1]]
+    return said_in(text, may_be_servers=True)
 
 
 FORMAT = Format(

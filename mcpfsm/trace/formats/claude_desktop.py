@@ -8,8 +8,9 @@ from ...core.vocabulary import CLIENT, SERVER, Side
 from ...monitor.note import NoteKind
 from ...monitor.record import Record
 from ..evidence import is_error
-from .contents import closed, host_error, logged_message, stderr, take_json
+from .contents import closed, logged_message, stderr, take_json
 from .lines import SAMPLE_LINES, TIME, Entry, Format, Line, entries, first_with
+from .wording import host_error, said_in
 
 _OWN_WORDS = (
     r"Message from (client|server):|Initializing server\.\.\.|Shutting down server\.\.\."
@@ -104,7 +105,9 @@ class _Reader:
         elif entry.field("level") == "error" or text.startswith("Unexpected token"):
             wrapped = takewhile(lambda line: line[1].startswith(" "), entry.following)
             rest = details if text.endswith("[") else " ".join(line for _, line in wrapped)
-            return [host_error(f"{text} {rest}".removesuffix("{ metadata: undefined }"))]
+            return host_error(f"{text} {rest}".removesuffix("{ metadata: undefined }"))
+        else:
+            return said_in(text, may_be_servers=True)
         return []
 
 

@@ -13,8 +13,9 @@ from ...monitor.note import NoteKind
 from ...monitor.record import Record
 from ..evidence import is_error
 from ..notes import Reason, reason_for
-from .contents import host_error, stderr
+from .contents import stderr
 from .lines import HEAD, TIME, Entry, Format, Line, entries, first_with
+from .wording import host_error
 
 _PREFIX = re.compile(
     r"MCP client for [`']?(?P<name>[^`'\s]{1,200})[`']?(?: |$)"
@@ -51,7 +52,7 @@ def _read(lines: Iterator[Line]) -> Iterator[Record]:
             earlier = _take_output(held, name, reason_for(reason[:1000]))
             again = [Record("open")] if name in failed else []
             failed.add(name)
-            yield from entry.place([*again, *earlier, host_error(reason, NoteKind.FAILED)], name)
+            yield from entry.place([*again, *earlier, *host_error(reason, NoteKind.FAILED)], name)
         elif entry.field("incomplete"):
             listed = re.search(r"failed: ([^)]*)", entry.joined)
             for name in re.findall(r"[^\s,]+", listed[1] if listed else ""):
@@ -80,9 +81,6 @@ def _take_output(held: dict[str, deque[Record]], name: str, reason: Reason) -> l
 
 FORMAT = Format(
     "codex",
-    first_with(
-        r"MCP client for \S+ (failed|timed)|MCP server stderr\b|MCP startup inc"
-        r"|rmcp(_client)?::"
-    ),
+    first_with(r"MCP client for \S+ (failed|timed)|MCP server stderr\b|MCP startup inc"),
     _read,
 )

@@ -1,27 +1,21 @@
-"""Records from the things that several hosts log alike: a message, an error, and stderr."""
+"""Records from the things that several hosts log alike: a message, stderr, and an end."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from ...core.vocabulary import SERVER, Json, Side, is_id
+from ...core.vocabulary import Json, Side, is_id
 from ...core.wire import salvage
 from ...monitor.note import NoteKind
 from ...monitor.record import Record
-from .lines import HEAD, Entry, Line
+from .lines import Entry, Line
 
 _CUT = re.compile(r"\[\d+ chars truncated\]")
 _SUMMARY = re.compile(
     r'(?:method="(?P<method>[^"]*)" ?)?(?:id=(?P<id>"[^"]*"|\S+) ?)?'
     r"(?:(?P<body>params|result|error)(?:\(code=(?P<code>-?\d{1,9}))?.*)?"
 )
-# JavaScript's complaints, less "Unexpected end of JSON input", which a blank line earns too.
-_NOT_JSON = re.compile(
-    r"(SyntaxError: |JSON Parse error: )?(Unexpected (token|identifier)"
-    r"|[\w ',:}\]-]{1,80} JSON at position \d)"
-)
-_SCHEMA_ISSUE = re.compile(r'"path": ?\[([^\]]{0,200})\], ?"message": ?"((?:\\.|[^"\\]){1,200})')
 _decoder = json.JSONDecoder(strict=False)
 
 
@@ -34,7 +28,7 @@ def logged_message(sender: Side, text: str) -> Record:
     if cut:
         members = salvage(text[: cut.start()].removesuffix("..."), text[cut.end() :][-200:])
     else:
-        members = salvage(text) if text.startswith("{") else _summarised(text)
+        members = salvage(text, text[-200:]) if text.startswith("{") else _summarised(text)
     if "error" in members:
         code = members["error"].get("code") if isinstance(members["error"], dict) else None
         members["error"] = {"code": code if type(code) is int else 0, "message": ""}
@@ -79,24 +73,6 @@ def take_json(entry: Entry, start: int) -> str:
         length += len(parts[taken])
     del entry.following[:taken]
     return whole[:end]
-
-
-def host_error(text: str, kind: NoteKind = NoteKind.ERROR) -> Record:
-    """A host's error. One about text that is not JSON stands for that text on stdout."""
-    text = " ".join(text[:20_000].split())
-    if _NOT_JSON.match(text):
-        shown = re.search(r', (?:\.\.\.)?"(.*)"(?:\.\.\.)? is\b', text[:HEAD])
-        return Record("message", SERVER, shown[1] if shown else text[:HEAD])
-    if issues := _SCHEMA_ISSUE.findall(text):
-        # The list runs to pages, since it says why the message is none of the four kinds.
-        said = (f"{_dotted(path)}{message}" for path, message in issues)
-        text = "ZodError: " + "; ".join([*dict.fromkeys(said)][:3])
-    return Record.noting(kind, text)
-
-
-def _dotted(path: str) -> str:
-    keys = re.findall(r"[\w/-]+", path)
-    return f"{'.'.join(keys)}: " if keys else ""
 
 
 def stderr(lines: Iterable[Line]) -> Iterator[Record]:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from ...core.vocabulary import SERVER
 from ...monitor.note import NoteKind
 from ...monitor.record import Record
-from .contents import closed, host_error, stderr
+from .contents import closed, stderr
 from .lines import TIME, Entry, Format, Line, entries, first_with
+from .wording import said_in
 
 _OWN_WORDS = (
     r"Handling \w+ action|Starting new stdio process|Client (error|closed) for command"
@@ -19,14 +20,7 @@ _PREFIX = re.compile(
     rf"{_OWN_WORDS})))(?:(?P<tag>[^:]{{4}}|(?:user|project)-[^:]{{1,80}}): )?"
 )
 _LAUNCH = re.compile(r"Starting new stdio process|Creating \w+ transport|Handling CreateClient")
-_CONNECTED = re.compile(r"Successfully (connected to|called tool)|Connected to \w+ server|Found \d")
 _STOP = re.compile(r"Handling (Reload|Delete)Client|Cleaning up")
-_FAILED = re.compile(
-    r"(?:Failed to (?:reload|create) client|Error connecting to SSE server after fallback"
-    r"|Pending server creation failed|Connection failed): ?"
-)
-_ERROR = re.compile(r"Client error for command ?|Error connecting to \w+ server[^:]*: ?")
-_ECHO = re.compile(r"Error in MCP:|Error (calling tool|listing)")
 
 
 class _Reader:
@@ -53,10 +47,6 @@ class _Reader:
             self._connected.discard(name)
             self._launching.add(name)
             return [Record("open")]
-        if _CONNECTED.match(text):
-            self._connected.add(name)
-            self._launching.discard(name)
-            return [Record.noting(NoteKind.CONNECTED, text)]
         if _STOP.match(text):
             if name in self._connected:
                 self._stopping.add(name)
@@ -69,15 +59,17 @@ class _Reader:
             return [*exited, *closed(SERVER)]
         if text.startswith("No server info found"):
             return [Record.noting(NoteKind.NOT_CONNECTED, text)]
-        for pattern, kind in ((_FAILED, NoteKind.FAILED), (_ERROR, NoteKind.ERROR)):
-            if lead := pattern.match(text):
-                return [host_error(text[lead.end() :], kind)]
-        if _ECHO.match(text):
-            is_lost = re.search(r"MCP error -3200[01]: (Connection closed|Request timed)", text)
-            return [host_error(text)] if is_lost else []
-        if entry.field("level") == "error":
+        if text.startswith("Error in MCP: Client closed"):  # An orderly close earns this too.
+            return []
+        is_error = entry.field("level") == "error"
+        said = said_in(text, is_error=is_error, may_be_servers=True)
+        kinds = {record.note.kind for record in said if record.note}
+        if is_error and not kinds & {NoteKind.ERROR, NoteKind.FAILED, NoteKind.SERVED}:
             return [*stderr([(entry.line, entry.text), *entry.following])]
-        return []
+        if NoteKind.CONNECTED in kinds:
+            self._connected.add(name)
+            self._launching.discard(name)
+        return said
 
 
 FORMAT = Format(

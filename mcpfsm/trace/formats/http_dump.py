@@ -116,6 +116,9 @@ class _Reader:
             records += [Record.noting(NoteKind.STOPPING, "DELETE", line=request.line)]
         elif response and not sent and (request is None or request.word == "POST"):
             records += [Record("message", CLIENT, None, line=response.line, partial=True)]
+        for number, text in response.body[:5] if response else []:
+            if re.match(r"event: ?endpoint$", text):
+                records += [Record.noting(NoteKind.ENDPOINT, text, line=number)]
         if any(found.first.get("method") == "initialize" for found in sent):
             if self._was_initialized:
                 yield Record("open", line=sent[0].line)

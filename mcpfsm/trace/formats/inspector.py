@@ -8,9 +8,9 @@ from typing import Any
 
 from ...core.vocabulary import PEER, Json, Side, is_id, member
 from ...monitor.record import Record, TraceError
-from .contents import host_error
 from .lines import Format, Line, bare, seconds_of
 from .senders import Senders
+from .wording import host_error
 
 _SEPARATOR = re.compile(r"[\s,]*")
 _ARRAY = re.compile(r'^[ \t]*(\[)\s{0,200}\{\s{0,200}"\w+"\s*:', re.M)
@@ -104,9 +104,9 @@ def _calls(text: str, position: int, line: int) -> Iterator[_Call]:
             raise TraceError(f"line {line}: {error}") from None
         yield call
         if isinstance(complaint := entry.get("clientError"), str):
-            note = host_error(complaint)
-            note.time, note.line, note.server = (call[1] or call[0]).time, line, ""
-            yield note, None
+            for said in host_error(complaint):
+                said.time, said.line, said.server = (call[1] or call[0]).time, line, ""
+                yield said, None
         line += text.count("\n", start, position)
 
 

@@ -7,15 +7,14 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
 from typing import Any
 
 from attrs import define
 
-from ...core.vocabulary import CLIENT, PEER, Json, Side
+from ...core.vocabulary import CLIENT, PEER, SERVER, Json, Side
 from ...monitor.record import Record
-from .contents import logged_message, stderr
-from .lines import HEAD, SAMPLE_LINES, Format, Line, bare, first_with, undecorated
+from .contents import logged_message
+from .lines import HEAD, Line, bare, undecorated
 from .senders import Senders
 
 _MARK = re.compile(
@@ -24,8 +23,10 @@ _MARK = re.compile(
     re.I,
 )
 _START = re.compile(r'(?:\[\s*)?\{\s*(?:$|"(?:jsonrpc|id|method|params|result|error)")')
+_CURL_BODY = re.compile(r"(?:^|\s)(?:-d|--data[\w-]{0,12}|--json)[ =]?\$?['\"]?$")
 _BRACKETS = re.compile(r'\\.|["{}\[\]]')
 _MOST_LINES = 20_000
+_LONGEST = 4_000_000
 _decoder = json.JSONDecoder(strict=False)
 
 
@@ -63,17 +64,18 @@ class _Unfinished:
     """JSON that goes on over several lines, because it is indented or was wrapped."""
 
     def __init__(self, number: int, lead: str, text: str) -> None:
-        self._lead, self._depth, self._in_string = lead, 0, False
+        self._lead, self._depth, self._in_string, self._length = lead, 0, False, 0
         self.lines: list[Line] = []
         self.add(number, text)
 
     @property
     def is_over(self) -> bool:
-        return self._depth <= 0 or len(self.lines) >= _MOST_LINES
+        return self._depth <= 0 or len(self.lines) >= _MOST_LINES or self._length > _LONGEST
 
     def add(self, number: int, text: str) -> None:
         self.lines.append((number, text))
-        for token in _BRACKETS.findall(text):
+        self._length += len(text)
+        for token in _BRACKETS.findall(text[:_LONGEST]):
             if token == '"':
                 self._in_string = not self._in_string
             elif not self._in_string and len(token) == 1:
@@ -81,15 +83,16 @@ class _Unfinished:
 
     def finish(self) -> Iterator[Found | Line]:
         number, text = self.lines[0][0], "".join(text.strip() for _, text in self.lines)
+        as_text = [(number, bare(self._lead + self.lines[0][1])), *self.lines[1:]]
         try:
             value = _decoder.raw_decode(text)[0]
         except (ValueError, RecursionError):
             was_message = '"jsonrpc"' in text or '"method"' in text
             if was_message:
                 yield Found(number, self._lead, self.lines[0][1].strip())
-            yield from self.lines[was_message:]
+            yield from as_text[was_message:]
         else:
-            yield from [Found(number, self._lead, text, value)] if _is_message(value) else ()
+            yield from [Found(number, self._lead, text, value)] if _is_message(value) else as_text
 
 
 def messages_among(lines: Iterable[Line]) -> Iterator[Found | Line]:
@@ -106,6 +109,7 @@ def messages_among(lines: Iterable[Line]) -> Iterator[Found | Line]:
         elif start is None:
             yield number, bare(text)
         lead = text[: start.start()] if start else ""
+        is_taken = start is None or unfinished is not None
         while start and not unfinished:
             try:
                 value, end = _decoder.raw_decode(text, start.start())
@@ -113,8 +117,11 @@ def messages_among(lines: Iterable[Line]) -> Iterator[Found | Line]:
                 unfinished = _Unfinished(number, lead, bare(text[start.start() :]))
             else:
                 if _is_message(value):
-                    yield Found(number, lead, "", value)
+                    is_taken = True
+                    yield Found(number, lead, text[start.start() : end], value)
                 start = _START.search(text, end)
+        if not (is_taken or unfinished):
+            yield number, bare(text)
         if unfinished and unfinished.is_over:
             yield from unfinished.finish()
             unfinished = None
@@ -152,30 +159,34 @@ def _meanings(sample: list[Found]) -> dict[str, Side]:
     return {clients: CLIENT, other: PEER[CLIENT]} if votes <= 0 <= client_votes[clients] else {}
 
 
-def _read(lines: Iterator[Line]) -> Iterator[Record]:
-    items = messages_among(lines)
-    sample = list(islice(items, SAMPLE_LINES))
-    meanings = _meanings([item for item in sample if isinstance(item, Found)])
-    senders, has_begun, was_initialized = Senders(), False, False
-    for item in chain(sample, items):
-        if not isinstance(item, Found):
-            for record in stderr([item] if has_begun else []):
-                record.server = ""
-                yield record
-            continue
-        message, has_begun = item.first, True
+class Traffic:
+    """Turns the messages of one file into records, each with its sender."""
+
+    def __init__(self) -> None:
+        self.has_begun = self.has_answer = self._was_initialized = False
+        self._senders, self._meanings = Senders(), dict[str, Side]()
+        #: The line of the last command, if that was curl's. What follows it is the reply to it.
+        self._exchange: int | None = None
+
+    def learn_marks(self, sample: list[Found]) -> None:
+        if not self.has_begun:
+            self._meanings = _meanings(sample)
+
+    def records(self, found: Found) -> Iterator[Record]:
+        message, self.has_begun = found.first, True
         if message.get("method") == "initialize":
-            if was_initialized:
-                senders = Senders()
-                yield Record("open", line=item.line, server="")
-            was_initialized = True
-        known = meanings.get(item.mark) or senders.certain(message)
-        record = record_of(known or senders.likely(message), item)
+            if self._was_initialized:
+                self._senders = Senders()
+                yield Record("open", line=found.line, server="")
+            self._was_initialized = True
+        known = self._meanings.get(found.mark) or self._senders.certain(message)
+        sender = known or self._senders.likely(message)
+        record = record_of(sender, found)
         record.guessed = known is None and "method" in message
-        assert record.sender is not None
-        for each in item.value if isinstance(item.value, list) else [message]:
-            senders.follow(record.sender, each if isinstance(each, dict) else {})
+        if sender is CLIENT:
+            self._exchange = found.line if _CURL_BODY.search(found.lead) else None
+        record.exchange = self._exchange
+        self.has_answer |= sender is SERVER
+        for each in found.value if isinstance(found.value, list) else [message]:
+            self._senders.follow(sender, each if isinstance(each, dict) else {})
         yield record
-
-
-FORMAT = Format("jsonrpc", first_with(r'"jsonrpc"\s*:|\{"(method|result)"\s*:'), _read)

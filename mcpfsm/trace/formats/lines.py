@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import chain, islice, pairwise
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from attrs import Factory, define, frozen
 
@@ -13,6 +13,7 @@ from ...monitor.record import Record
 
 #: Its number in the file, and its text.
 Line: TypeAlias = tuple[int, str]
+_Item = TypeVar("_Item")
 
 #: How many lines are looked at to guess something about a whole file.
 SAMPLE_LINES = 300
@@ -21,6 +22,7 @@ HEAD = 600
 TIME = r"(?P<time>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?Z?)"
 
 _MOST_LINES = 1000
+_BLOCK_CHARACTERS = 1_000_000
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,30}m")
 _MARGIN = re.compile(r"(?:\s{0,8}>(?: |$)){0,8}(?:\s{0,8}[│┃] ?)?")
 _FRAME = re.compile(r"\s*(```\w*|==> .* <==|[╭╰┌└]─+[╮╯┐┘]?)$")
@@ -44,6 +46,19 @@ def first_with(words: str) -> Callable[[Sequence[Line]], int | None]:
         return next((n for n, text in sample if re.search(words, bare(text[:HEAD]))), None)
 
     return find
+
+
+def blocks(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Iterator[list[_Item]]:
+    """`SAMPLE_LINES` of `items` at a time, or fewer if they are long."""
+    block, size = list[_Item](), 0
+    for item in items:
+        block.append(item)
+        size += size_of(item)
+        if len(block) == SAMPLE_LINES or size >= _BLOCK_CHARACTERS:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
 
 
 def undecorated(text: str) -> str:

@@ -5,17 +5,16 @@ not, and it stands between the states "starting" and "running". So the words for
 language, are learnt from their places around it.
 """
 
-import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
 from ...core.vocabulary import CLIENT, SERVER, member
 from ...monitor.note import NoteKind
 from ...monitor.record import Record
 from ..notes import Reason, reason_for
-from .contents import closed, host_error, logged_message, stderr, take_json
+from .contents import closed, logged_message, stderr, take_json
 from .lines import TIME, Entry, Format, Line, entries, first_with
+from .wording import host_error, said_in
 
 _OWN_WORDS = (
     r"Connection state: |\[(editor -> server|server -> editor|Client Says|Server Says)\]"
@@ -57,11 +56,6 @@ class _Reader:
         if entry.text.startswith(mark := "[server stderr]"):
             return [*stderr([(entry.line, entry.text[len(mark) + 1 :]), *entry.following])]
         text = entry.joined
-        if text.startswith(mark := "Failed to parse message:"):
-            shown = text[len(mark) :].strip()
-            with suppress(ValueError, RecursionError):
-                shown = str(json.loads(shown))
-            return [Record("message", SERVER, shown)] if shown.strip() else []
         if re.match(r"Starting server from \w+ extension", text):
             return self._launch_in_any_language()
         if state := _STATE.match(text):
@@ -69,12 +63,8 @@ class _Reader:
                 return self._state(state[2], _STATE.sub(r"\2", entry.text))
             if _EXIT.search(text) or re.match(r"\S+ spawn .* E[A-Z]+$", state[2]):
                 return _failure(state[2]) if entry.field("level") in ("info", "") else []
-        for words, kind in _NOTES.items():
-            if re.match(words, text):
-                return [Record.noting(kind, text)]
-        if entry.field("level") == "error" and re.match(r"(Error: )?MPC -?\d", text):
-            return [host_error(text)]
-        return []
+        # A server's log messages are here too, with no mark.
+        return said_in(text, is_error=entry.field("level") == "error", may_be_servers=True)
 
     def _launch_in_any_language(self) -> list[Record]:
         naming, state = self._before[0], _STATE.match(self._before[1])
@@ -116,21 +106,13 @@ class _Reader:
         return state == self._starting or not self._is_launching
 
 
-_NOTES = {
-    r"Discovered \d+ tools": NoteKind.CONNECTED,
-    r"Waiting for server to respond to": NoteKind.WAITING,
-    r"Server exited before responding": NoteKind.FAILED,
-    r"Stopping server ": NoteKind.STOPPING,
-}
-
-
 def _failure(state: str) -> list[Record]:
     if exited := _EXIT.search(state):
         code = None if exited[1] == "null" else int(exited[1])
-        note = Record.noting(NoteKind.EXITED, exited[0], exit_code=code)
+        said = [Record.noting(NoteKind.EXITED, exited[0], exit_code=code)]
     else:
-        note = host_error(state.removeprefix("Error "), NoteKind.FAILED)
-    return [note, *closed(SERVER, CLIENT)]
+        said = host_error(state.removeprefix("Error "), NoteKind.FAILED)
+    return [*said, *closed(SERVER, CLIENT)]
 
 
 FORMAT = Format(

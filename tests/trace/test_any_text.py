@@ -1,0 +1,124 @@
+"""The general reading, of text whose form has no reader."""
+
+import gc
+import io
+import json
+import tracemalloc
+
+import pytest
+
+from mcpfsm.cli import main
+from mcpfsm.trace import TraceError, read, reader
+from tests.trace import hosts
+from tests.trace.hosts import VSCODE_START, http, report
+from tests.trace.other_hosts import FAILURES, HEALTHY, UNRELATED, server_stderr
+from tests.trace.test_outcomes import PASTES, grave, printed
+
+SAVED = {name: paste for name, paste in PASTES.items() if "wrapped" not in name and name != "boxed"}
+
+
+@pytest.mark.parametrize("case", FAILURES)
+def test_the_cause_is_named(case):
+    text, rule, words = FAILURES[case]
+    for name, paste in SAVED.items():
+        found = report(paste(text))
+        assert (grave(found), words in printed(found)) == ([rule], True), (name, printed(found))
+        assert "hunter2" not in printed(found), name
+
+
+@pytest.mark.parametrize("case", FAILURES)
+def test_a_failure_is_still_one_when_its_lines_were_wrapped(case):
+    for name in PASTES.keys() - SAVED.keys():
+        assert len(grave(report(PASTES[name](FAILURES[case][0])))) == 1, name
+
+
+@pytest.mark.parametrize("case", HEALTHY)
+def test_a_healthy_log_is_no_failure(case):
+    for name, paste in PASTES.items():
+        found = report(paste(HEALTHY[case]))
+        assert (found.findings, found.unopened) == ([], []), (name, printed(found))
+        assert {outcome.status for outcome in found.outcomes} == {"ok"}, name
+
+
+@pytest.mark.parametrize("case", UNRELATED)
+def test_text_about_something_else_is_refused(case):
+    with pytest.raises(TraceError, match="no MCP traffic"):
+        report(UNRELATED[case])
+
+
+def checked(text, tmp_path, capsys, *flags):
+    (tmp_path / "a.log").write_text(text, "utf-8")
+    main(["check", *flags, str(tmp_path / "a.log")])
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("text", "certainty", "by"),
+    [
+        (hosts.FAILURES["desktop, crash"][0], "certain", "server"),
+        (FAILURES["a null id, at the opening"][0], "certain", "server"),
+        (FAILURES["cut before the exit"][0], "likely", "server"),
+        (FAILURES[".NET, exit"][0], "likely", "server"),
+        (FAILURES["access, a wrong path"][0], "likely", "unknown"),
+        (FAILURES["Java, timeout"][0], "likely", "unknown"),
+        (FAILURES["a bare spawn error"][0], "possible", "unknown"),
+    ],
+)
+def test_a_reading_says_how_sure_it_is_and_blames_on_evidence(
+    text, certainty, by, tmp_path, capsys
+):
+    found = json.loads(checked(text, tmp_path, capsys, "--json"))
+    assert [outcome["certainty"] for outcome in found["outcomes"]] == [certainty]
+    assert [each["by"] for each in found["findings"] if each["level"] == "must"] == [by]
+    assert (f"    {certainty}: " in checked(text, tmp_path, capsys)) == (certainty != "certain")
+
+
+def test_in_a_folder_a_text_that_never_names_mcp_is_skipped(tmp_path, capsys):
+    (tmp_path / "git.log").write_text("spawn git ENOENT\n")
+    (tmp_path / "oven.log").write_text(HEALTHY["a retry"])
+    assert main(["check", str(tmp_path)]) == 0
+    assert "skipped 1 file" in capsys.readouterr().out
+
+
+def test_the_decisive_line_is_quoted_whole():
+    line = f"MCP startup failed: {'in a::long::Type, ' * 50}the door is open"
+    [outcome] = report(line).outcomes
+    assert [each.text for each in outcome.evidence] == [line]
+
+
+def test_an_error_that_the_server_outlives_is_not_fatal():
+    text = VSCODE_START + server_stderr("Error: no cache", "Oven is running on stdio")
+    assert [outcome.status for outcome in report(text).outcomes] == ["unknown"]
+
+
+def test_the_endpoint_event_names_the_transport_and_is_no_fault():
+    stream = "event: endpoint\ndata: /messages?sessionId=hunter2\n"
+    for text in (stream, http(None, 200, verb="GET") + stream):
+        found = report(text)
+        assert (found.findings, "HTTP+SSE" in printed(found)) == ([], True)
+
+
+def test_a_failure_is_found_far_into_a_log():
+    noise = "2026-01-05T09:00:00Z ERROR [updater] fetch failed\n" * 2000
+    [outcome] = report(noise + FAILURES["among other things"][0] + noise).outcomes
+    assert (outcome.line, outcome.failure.rule) == (2002, "host-timeout")
+
+
+def test_memory_is_flat_however_many_servers_and_tags_a_text_has():
+    line = "[t{0}] Failed to connect to MCP server 's{0}'\nthe door cannot open\n"
+    text, held = "".join(map(line.format, range(4001))).encode(), {}
+    tracemalloc.start()
+    try:
+        for record in read(io.BytesIO(text)):
+            if record.line in (3001, 7501):
+                gc.collect()
+                held[record.line] = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held[7501] - held[3001] < 50_000
+
+
+def test_a_line_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(reader, "_LONGEST_LINE", 100)
+    with pytest.raises(TraceError, match="line 2: a line has at most 100"):
+        report("mcp\n" + "x" * 1000)
