@@ -75,3 +75,8 @@ class ConnectionClosed(RequestError, ConnectionError):
         if self.stderr.strip():
             text += f". The end of its stderr:\n{self.stderr.rstrip()}"
         return text
+
+
+def retry_after(error: Exception | None) -> float | None:
+    """The seconds that the server asked us to wait, if it did."""
+    return error.retry_after if isinstance(error, ConnectionClosed) else None

@@ -253,7 +253,7 @@ class Client:
             else:
                 for _ in range(2):  # Like a request, it goes once more if the connection expires.
                     driver = await self._link.ready("a subscription")
-                    await subscriptions.add(holder)
+                    await subscriptions.add(holder, self._link.config.max_request_timeout)
                     if not driver.expired:
                         break
             subscriptions.enter(holder, must_be_live=wait is None)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from typing import Any
 
 from attrs import Factory, define
@@ -12,7 +13,7 @@ from ...core.subscription import SUBSCRIPTION, Effect, Input, State
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import INTERNAL_ERROR, Json, member
 from ..driver import first_of, logger
-from ..errors import ConnectionClosed, RequestError, RpcError
+from ..errors import ConnectionClosed, RequestError, RequestTimeout, RpcError, retry_after
 from .driver import ClientDriver
 
 _RESOURCES = LISTEN_FILTERS[RESOURCE_UPDATED]
@@ -62,6 +63,7 @@ class Keeper:
         self.uris: list[str] = []
         #: Why it is not live, or why some of it was not granted.
         self.error: Exception | None = None
+        self.was_granted = False
         self._backoff = Backoff()
         self._pause: asyncio.TimerHandle | None = None
         self._work: asyncio.Task[None] | None = None
@@ -80,8 +82,7 @@ class Keeper:
             case Effect.START:
                 self._work = loop.create_task(self._attempt())
             case Effect.PAUSE:
-                asked = self.error.retry_after if isinstance(self.error, ConnectionClosed) else None
-                pause = self._backoff.next_pause(loop.time(), asked)
+                pause = self._backoff.next_pause(loop.time(), retry_after(self.error))
                 self._pause = loop.call_later(pause, self.step, Input.RETRY)
             case Effect.STOP:
                 assert self._work is not None
@@ -120,6 +121,7 @@ class Keeper:
         self.step(Input.STOPPED)
 
     def _take_grant(self) -> None:
+        self.was_granted = True
         self._backoff.note_success(asyncio.get_running_loop().time())
         self.step(Input.GRANT)
 
@@ -146,21 +148,47 @@ class Keeper:
 
 
 class UriKeeper(Keeper):
-    """A session has one subscription to a URI, however many holders want it."""
+    """A session has one subscription to a URI, however many holders want it.
+
+    No stream closes to end it, so the server holds it until it has taken an unsubscribe. That goes
+    for a subscribe whose answer was lost, too.
+    """
 
     def __init__(self, uri: str, turns: asyncio.Semaphore, *common: Any) -> None:
         super().__init__(*common)
         self.uris, self._turns = [uri], turns
+        self._may_be_held = False
 
     async def _start(self) -> None:
-        await self._send("resources/subscribe")
+        try:
+            await self._send("resources/subscribe")
+        except (ConnectionClosed, RequestTimeout) as error:
+            self._may_be_held |= error.may_have_run
+            raise
+        except RpcError:
+            with suppress(RequestError):  # `refused` means that the server holds nothing.
+                await self._unsubscribe()
+            raise
+        self._may_be_held = True
         if self.state in _ATTEMPTING:
             self.error = None
             self._take_grant()
 
     async def _undo(self, attempt: "asyncio.Task[None]") -> None:
         await attempt  # Or the unsubscribe could overtake it.
-        await self._send("resources/unsubscribe")
+        loop, backoff = asyncio.get_running_loop(), Backoff()
+        while True:
+            try:
+                return await self._unsubscribe()
+            except (ConnectionClosed, RequestTimeout) as error:
+                await asyncio.sleep(backoff.next_pause(loop.time(), retry_after(error)))
+            if self.state is State.QUEUED:
+                return None
+
+    async def _unsubscribe(self) -> None:
+        if self._may_be_held:
+            await self._send("resources/unsubscribe")
+            self._may_be_held = False
 
     async def _send(self, method: str) -> None:
         async with self._turns:

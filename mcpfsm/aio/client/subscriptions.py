@@ -9,12 +9,13 @@ from functools import partial
 from ...core.events import Notification
 from ...core.methods import RESOURCE_UPDATED
 from ...core.subscription import Input, State
-from ..errors import ConnectionClosed
+from ..errors import ConnectionClosed, RequestTimeout
 from .driver import ClientDriver
 from .keepers import Holder, Keeper, ListenKeeper, UriKeeper, changing_lists
 
-#: How long a new connection is kept from requests while its subscriptions start.
-_ATTACH_SECONDS = 5.0
+#: How long a new connection waits for its subscriptions to start, and a holder that leaves for
+#: its own to stop. The keepers then go on alone.
+_PATIENCE_SECONDS = 5.0
 #: Over HTTP each `resources/subscribe` in flight takes a connection.
 _URIS_AT_ONCE = 16
 
@@ -34,8 +35,8 @@ class Subscriptions:
 
     # Holders.
 
-    async def add(self, holder: Holder, wait: float | None = None) -> None:
-        """Wait for the outcome of its first attempt, or else for `wait` seconds."""
+    async def add(self, holder: Holder, wait: float) -> None:
+        """Wait for the outcome of its first attempt, but no longer than `wait` seconds."""
         if holder not in self._holders:
             self._holders[holder] = None
             self._join(holder)
@@ -49,12 +50,12 @@ class Subscriptions:
         for keeper in holder.keepers:
             if keeper.state is not State.LIVE:
                 keeper.step(Input.OVERDUE)
-            if keeper.error is None:
-                continue
-            if keeper.state is State.LIVE and (keeper.uris or not holder.uris):
+            if must_be_live and not keeper.was_granted and keeper.state is not State.REFUSED:
+                raise keeper.error or RequestTimeout("a subscription: it did not start in time")
+            if keeper.error is not None and keeper.state in (State.LIVE, State.REFUSED):
+                if keeper.state is State.REFUSED or (holder.uris and not keeper.uris):
+                    raise keeper.error
                 losses.append(keeper.error)
-            elif must_be_live or keeper.state in (State.LIVE, State.REFUSED):
-                raise keeper.error
         holder.is_inside = True
         if self._driver is not None and self._absence is None:
             for loss in losses:
@@ -71,7 +72,7 @@ class Subscriptions:
                 stopping += [keeper] if keeper.state is State.LIVE else []
                 keeper.step(Input.UNWANT)
         holder.keepers = []
-        await _settled(stopping, None)
+        await _settled(stopping, _PATIENCE_SECONDS)
 
     # Connections.
 
@@ -84,7 +85,7 @@ class Subscriptions:
         keepers = list(self._keepers.values())
         for keeper in keepers:
             keeper.step(Input.OVERDUE)
-        await _settled(keepers, _ATTACH_SECONDS)
+        await _settled(keepers, _PATIENCE_SECONDS)
 
     def report_new_connection(self, is_renewal: bool) -> None:
         assert self._driver is not None
@@ -158,7 +159,7 @@ class Subscriptions:
             self._driver.on_notification(Notification(RESOURCE_UPDATED, {"uri": uri}))
 
 
-async def _settled(keepers: list[Keeper], seconds: float | None) -> None:
+async def _settled(keepers: list[Keeper], seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             for keeper in keepers:

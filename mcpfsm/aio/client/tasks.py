@@ -20,7 +20,7 @@ from ...core.vocabulary import (
 )
 from ...core.wire import quote
 from ..capabilities import declaring, merged
-from ..errors import ConnectionClosed, RequestError, RequestTimeout, RpcError
+from ..errors import RequestError, RequestTimeout, RpcError, retry_after
 from .requests import Requests
 
 #: One request, from its method, its params and its timeout.
@@ -167,7 +167,7 @@ class RemoteTask:
         if not self._link.is_open or (isinstance(error, RpcError) and error.code != INTERNAL_ERROR):
             raise error
         now = asyncio.get_running_loop().time()
-        asked = error.retry_after if isinstance(error, ConnectionClosed) else None
+        asked = retry_after(error)
         self._setback, self._quiet_until = error, max(self._quiet_until, now + (asked or 0))
         await asyncio.sleep(backoff.next_pause(now, asked))
 
