@@ -21,9 +21,11 @@ BOTH_ERAS = pytest.mark.parametrize("version", [LEGACY, MODERN])
 
 
 @asynccontextmanager
-async def hosting(app):
+async def hosting(app, **options):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1)
+        config = uvicorn.Config(
+            app, log_config=None, ws="none", timeout_graceful_shutdown=1, **options
+        )
         server = uvicorn.Server(config)
         serving = asyncio.create_task(server.serve([listener]))
         try:
