@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from models import export
+from models import export, subscription_graph
 from models.spin import Result
 
 # The one property that is no `ltl` claim: Spin looks for an invalid end state.
@@ -104,5 +104,47 @@ MODELS = {
             "ended_work_stops": ["BUG_TRUSTS_NOTICE"],
         },
         needs_fairness="ended_work_stops",
+    ),
+    "subscription": Model(
+        "subscription.pml",
+        states=1_236,
+        safety={
+            "live_is_true": ["BUG_IGNORES_END", "BUG_LIVE_BEFORE_GRANT", "BUG_STARTS_DURING_STOP"],
+            "one_at_a_time": [
+                "BUG_STARTS_TWICE",
+                "BUG_STOPS_TWICE",
+                "BUG_PAUSES_TWICE",
+                "BUG_PAUSES_DURING_STOP",
+            ],
+            "failure_waits": ["BUG_CUTS_BACKOFF_SHORT", "BUG_SPINS_ON_FAIL", "BUG_SPINS_ON_END"],
+            "refusal_stands": ["BUG_RETRIES_REFUSAL", "BUG_OVERDUE_ASKS_AGAIN"],
+            "no_unwanted_timer": ["BUG_KEEPS_TIMER"],
+            "no_needless_stop": ["BUG_STOPS_WHEN_REFUSED", "BUG_STOPS_WHEN_UNWANTED"],
+            "no_needless_gap": ["BUG_GAP_ON_FIRST_GRANT", "BUG_GAP_ON_RESUME"],
+            "no_early_gap": ["BUG_GAP_BEFORE_GRANT"],
+            "refusal_is_reported": ["BUG_SILENT_REFUSAL"],
+            "close_leaves_nothing": ["BUG_CLOSE_KEEPS_TIMER"],
+            "every_input_has_a_step": ["BUG_MISSING_ROW"],
+        },
+        liveness={
+            "never_deaf": [
+                "BUG_GIVES_UP",
+                "BUG_NO_RESTART",
+                "BUG_NO_GAP",
+                "BUG_IGNORES_OVERDUE",
+                "BUG_LOSES_WANT",
+                "BUG_FORGETS_BACKOFF",
+                "BUG_FORGETS_REFUSED",
+                "BUG_FORGETS_QUEUED",
+            ],
+            "wait_ends": ["BUG_NEVER_ASKS_AGAIN"],
+            "no_leak": [
+                "BUG_NO_STOP_WHEN_STARTING",
+                "BUG_NO_STOP_WHEN_LIVE",
+                "BUG_NO_STOP_IN_BACKOFF",
+            ],
+        },
+        needs_fairness="never_deaf",
+        check_graph=subscription_graph.check,
     ),
 }
