@@ -4,16 +4,22 @@ from itertools import groupby
 from pathlib import Path
 
 from mcpfsm import VERSIONS
+from mcpfsm.core.opening import OPENING
+from mcpfsm.core.renewal import CLIENT
 from mcpfsm.core.rules.base import GuardedRule, Reaction, Rule
+from mcpfsm.core.subscription import SUBSCRIPTION
 from mcpfsm.core.table import RULES
 from mcpfsm.core.tasks.requests import SERVED_TASK_RULES
 from mcpfsm.diagram import http_diagram, render, state_diagram
+from mcpfsm.diagram.rows import rows_diagram
 from mcpfsm.diagram.task import task_diagram
 from mcpfsm.http import HTTP_RULES, HttpRule
 from mcpfsm.trace.rules import CONNECTION_RULES
 from mcpfsm.verify.rules import CLIENT_PROBES, SERVER_PROBES
 
 ROOT = Path(__file__).parent.parent
+#: The small machines, by the names of their files.
+TABLES = {"client": CLIENT, "client-opening": OPENING, "subscription": SUBSCRIPTION}
 
 _INTRODUCTION = """\
 # Rules
@@ -152,6 +158,9 @@ def text_files() -> dict[Path, str]:
     files[ROOT / "diagrams/task.mmd"] = task_diagram("mermaid")
     files[ROOT / "diagrams/http-session.dot"] = http_diagram("dot")
     files[ROOT / "diagrams/http-session.mmd"] = http_diagram()
+    for name, table in TABLES.items():
+        files[ROOT / f"diagrams/{name}.dot"] = rows_diagram(table, "dot")
+        files[ROOT / f"diagrams/{name}.mmd"] = rows_diagram(table, "mermaid")
     return files
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diagrams.generate import ROOT, text_files
+from diagrams.generate import ROOT, TABLES, text_files
 from mcpfsm import ConnectionState, ServerConfig, ServerDispatcher, Side
 from mcpfsm.diagram import GraphvizError, render, sequence_diagram, state_diagram
 from mcpfsm.trace import Record
@@ -21,6 +21,22 @@ def test_the_generated_files_are_current():
             words = r"[a-z]+(?:-[a-z]+)+"
             assert set(re.findall(words, text)) <= set(re.findall(words, drawn))
     assert "diagrams/overview.svg" in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_small_machines_picture_has_each_row_that_does_something(name):
+    rows, text = TABLES[name].rows, (ROOT / f"diagrams/{name}.mmd").read_text()
+    drawn = {
+        (state, *label.partition(" / ")[::2], destination)
+        for source, destination, labels in re.findall(r"(\w+) --> (\w+): (.+)", text)
+        for label in labels.split("<br>")
+        for state in ({state for state, _ in rows} if source == "any" else [source])
+    }
+    assert drawn == {
+        (state, given, effect or "", destination)
+        for (state, given), (effect, destination) in rows.items()
+        if effect or destination != state
+    }
 
 
 def test_the_overview_is_the_lifecycle():
