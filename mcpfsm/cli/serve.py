@@ -2,8 +2,8 @@
 
 The demo has the tools echo(text), sleep(seconds) and greet().
 
-Processes that serve the same clients need the same key to sign requestState. Put one of 16
-characters or more in the environment variable MCPFSM_STATE_KEY.
+If a handler has rerun=True, processes that serve the same clients need the same key to sign
+requestState. Put one of 16 characters or more in the environment variable MCPFSM_STATE_KEY.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
         if len(key) < 16:
             raise UsageError(f"{_STATE_KEY} needs 16 characters or more")
         server.signer = evolve(server.signer, key=key)
-    if options.redis is not None and _STATE_KEY not in os.environ:
+    if options.redis is not None and server.rerun_methods and _STATE_KEY not in os.environ:
         complain(f"serve: workers need one key for requestState. Set {_STATE_KEY}, or state_key")
     serving.serve("serve", server, options)
     return CLEAN

@@ -3,9 +3,14 @@
 A replica remembers the snapshot that it last saw in the store. What differs from that here is this
 worker's change, and what differs from it in a newer snapshot is another's. Both are kept: each
 subscription, the log level and each top-level key of `session.data` is merged on its own.
+
+Where both have changed one key of the data, even to equal values, no merge can keep both: two
+increments of a counter look just so. The stored value stands, since a client may have been told of
+it. This worker's is undone, and `on_data_lost` is called, so that no client is told of that one.
 """
 
 import json
+from collections.abc import Callable
 from typing import NamedTuple
 
 from attrs import evolve
@@ -17,14 +22,19 @@ from .machine import logger
 from .message import Kind, Message
 from .rules.handshake import send_initialized
 from .server import ServerDispatcher
-from .vocabulary import CLIENT, Json, Side
+from .session_data import NOT_JSON, as_texts, undo_what_is_not_json, updated
+from .vocabulary import CLIENT, Side
 from .wire import encode_received
 
 _INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
 #: The kinds of message that belong to a request in flight, and start no work of their own.
 ABOUT_A_REQUEST = (Kind.RESPONSE, Kind.CANCEL, Kind.PROGRESS)
-#: The member of a stored snapshot that names the worker which is taking the session to READY.
+#: The member of a stored snapshot that names the worker whose turn it is to change the session.
 _CLAIMANT = "claimant"
+#: The member that names the worker which changed the data. Without it, a worker could take
+#: another's equal change for its own.
+_WRITER = "writer"
+_CONFLICT = "Another worker changed session.data at the same time, and its change was kept instead."
 
 
 class _Shared(NamedTuple):
@@ -46,16 +56,29 @@ class Replica(ServerDispatcher):
     #: The snapshot that it last saw in the store.
     stored: str | None = None
     claimant: str | None = None
+    #: This worker's name, if it shares the store.
+    worker: str | None = None
+    #: How many requests need this worker to stay the `claimant`.
+    claims = 0
+    #: How many requests wait for what their guards wrote to be stored. A guard may have read any
+    #: key, so meanwhile any change of another worker's is a conflict.
+    guards_waiting = 0
+    #: Is given the cause.
+    on_data_lost: Callable[[str], None] | None = None
+    #: The last result of `unsaved`, which the store may have taken although no reply said so.
+    _offered: str | None = None
     _base = _Shared(ConnectionState.DISCONNECTED, None, frozenset(), {})
     #: Where the session stood when this worker, and not the session, began to shut down.
     _left_in: ConnectionState | None = None
     #: The session itself is ending, and not only this worker's copy of it.
     _is_ending = False
-    _reported_keys: frozenset[object] = frozenset()
 
     def catch_up(self, text: str) -> list[Event]:
         """Take in what others have changed since `stored`, and keep what changed here."""
         if text == self.stored:
+            return []
+        if text == self._offered:
+            self.mark_stored(text)
             return []
         is_blank, base, loaded = self.stored is None, self._base, snapshot.load(text, self._conn)
         self._note_stored(text, loaded)
@@ -95,6 +118,7 @@ class Replica(ServerDispatcher):
             (self._left_in or conn.state) is not base.state
             or conn.log_level != base.log_level
             or conn.subscriptions != base.subscriptions
+            or self._next_claimant != self.claimant
             or self.has_unsaved_data
         )
 
@@ -107,12 +131,20 @@ class Replica(ServerDispatcher):
         if not self.has_unsaved_changes:
             return None
         conn = evolve(self._conn, state=self._left_in) if self._left_in else self._conn
-        data = {key: json.loads(text) for key, text in self._storable_data(self._base.data).items()}
-        return snapshot.dump(conn, data, principal=self._session.principal)
+        texts = self._storable_data(self._base.data)
+        data = {key: json.loads(text) for key, text in texts.items()}
+        writer = self.worker if texts != self._base.data else None
+        marks = {_CLAIMANT: self._next_claimant, _WRITER: writer}
+        self._offered = snapshot.dump(conn, data, principal=self._session.principal, marks=marks)
+        return self._offered
 
-    def stored_with_claimant(self, worker: str) -> str:
-        """`stored`, with `worker` as its `claimant`. The next change to be stored removes that."""
-        return encode_received(json.loads(self.stored or "{}") | {_CLAIMANT: worker}).decode()
+    def stored_with_claim(self) -> str:
+        """`stored`, with this worker as its `claimant`."""
+        return encode_received(json.loads(self.stored or "{}") | {_CLAIMANT: self.worker}).decode()
+
+    def undo_what_is_not_json(self) -> None:
+        if undo_what_is_not_json(self._session._data, self._base.data) and self.on_data_lost:
+            self.on_data_lost(NOT_JSON)
 
     def client_bytes(self) -> int:
         """How much of the snapshot is the client's doing."""
@@ -134,41 +166,37 @@ class Replica(ServerDispatcher):
             for each in (message, *map(self.parse, members))
         )
 
+    @property
+    def _next_claimant(self) -> str | None:
+        return None if self.claimant == self.worker and not self.claims else self.claimant
+
     def _note_stored(self, text: str, loaded: snapshot.Snapshot) -> None:
         conn: Connection = loaded.conn
-        data = {key: _as_text(value) for key, value in loaded.data.items()}
-        self.stored = text
+        data = as_texts(loaded.data)[0]
+        self.stored, self._offered, self.claimant = text, None, loaded.marks.get(_CLAIMANT)
         self._base = _Shared(conn.state, conn.log_level, frozenset(conn.subscriptions), data)
-        is_opening = conn.state is ConnectionState.INITIALIZING
-        self.claimant = json.loads(text).get(_CLAIMANT) if is_opening else None
 
     def _storable_data(self, base: dict[str, str]) -> dict[str, str]:
         """A key whose value is not JSON keeps what it had in `base`, and the others are stored."""
-        texts = {}
-        for key, value in self._session.data.items():
-            try:
-                if not isinstance(key, str):
-                    raise TypeError("the key is not a str")
-                texts[key] = _as_text(value)
-            except (TypeError, ValueError, RecursionError) as error:
-                texts |= {key: base[key]} if key in base else {}
-                if key not in self._reported_keys:
-                    self._reported_keys |= {key}
-                    logger.error(
-                        "session.data[%r] is not JSON, so it is not stored: %s", key, error
-                    )
-        return texts
+        texts, faults = as_texts(self._session._data)
+        return texts | {key: base[key] for key in faults if key in base} if faults else texts
 
     def _merge_data(self, base: dict[str, str], theirs: dict[str, str]) -> None:
-        """Take the keys that they changed and we did not. Where both did, we write later."""
-        data: Json = self._session.data
-        ours = self._storable_data(base)
-        for key in base.keys() | theirs.keys():
-            if ours.get(key) == base.get(key) != theirs.get(key):
+        if theirs == base:
+            return
+        data, ours, lost = self._session._data, self._storable_data(base), []
+        for key in base | theirs | ours:
+            if self.guards_waiting or theirs.get(key) != base.get(key):
+                if ours.get(key) != base.get(key):
+                    lost.append(key)
                 if key in theirs:
-                    data[key] = json.loads(theirs[key])
+                    data[key] = updated(data.get(key), json.loads(theirs[key]))
                 else:
-                    del data[key]
+                    data.pop(key, None)
+        if lost:
+            logger.warning("Undid a change to session.data%r. %s", lost, _CONFLICT)
+            if self.on_data_lost is not None:
+                self.on_data_lost(_CONFLICT)
 
     def _begin_shutdown(self, sender: Side, kind: Kind, reason: str, drain: float | None) -> None:
         self._left_in = self._left_in or self._conn.state
@@ -182,8 +210,3 @@ class Replica(ServerDispatcher):
     def _forget_callbacks_of(self, *kinds: Kind) -> None:
         due = self._session._due
         due[:] = [event for event in due if event.args[0].kind not in kinds]  # type: ignore[index]
-
-
-def _as_text(value: object) -> str:
-    """The text that `value` has once stored and read back: `{1: "a", "1": "b"}` loses a key."""
-    return encode_received(json.loads(encode_received(value))).decode()

@@ -1,5 +1,6 @@
 """One connection, as its embedder sees it."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 from random import SystemRandom
 
@@ -7,6 +8,7 @@ from transitions import EventData
 
 from .connection import Connection, ConnectionState
 from .events import Agreement
+from .session_data import UnkeptData
 from .vocabulary import Json, member
 
 
@@ -21,11 +23,11 @@ class Session:
     """What guards, callbacks and handlers are given. It is the model of the `transitions` machine.
 
     2026-07-28 has no sessions, so such a request has the session of whatever carried it: the
-    connection on stdio, and a new one for each POST over HTTP. Its state stays DISCONNECTED.
+    connection on stdio, and one of its own over HTTP and in memory. Its state stays DISCONNECTED.
     """
 
     __slots__ = (
-        *("_conn", "_id", "_principal", "_data", "_discovered"),
+        *("_conn", "_id", "_principal", "_data", "_on_data_use", "_discovered"),
         *("_due", "_running", "__weakref__"),
     )
 
@@ -35,6 +37,7 @@ class Session:
         # The machine and the dispatchers use these. They are not for embedders.
         self._conn, self._id, self._principal = conn, id, principal
         self._data: Json = {}
+        self._on_data_use: Callable[[], None] | None = None
         #: A client's agreement, where it came from `server/discover` and not from a handshake.
         self._discovered: Agreement | None = None
         #: The firings whose callbacks have yet to run, oldest first.
@@ -47,6 +50,10 @@ class Session:
     def _forbid_in_guard(self) -> None:
         if self._running is UserCode.GUARD:
             raise RuntimeError("A guard cannot use the dispatcher. Do that in a callback.")
+
+    def _stop_keeping_data(self) -> None:
+        """Nothing will store `data` from now on, so a write to it raises."""
+        self._data, self._on_data_use = UnkeptData(self._data), None
 
     @property
     def id(self) -> str:
@@ -66,7 +73,12 @@ class Session:
 
     @property
     def data(self) -> Json:
-        """Yours to keep JSON values in. It travels in the snapshot."""
+        """Yours to keep JSON values in. It travels in the snapshot.
+
+        Where the session ends with its one request, a write raises `RuntimeError`.
+        """
+        if self._on_data_use is not None:
+            self._on_data_use()
         return self._data
 
     @property

@@ -24,6 +24,8 @@ class Snapshot:
     session_id: str | None
     principal: str | None
     data: Json
+    #: The whole of what was stored, which has the `marks` that were given to `dump`.
+    marks: Json
 
 
 def dump(
@@ -32,8 +34,12 @@ def dump(
     last_id: RequestId | None = None,
     session_id: str | None = None,
     principal: str | None = None,
+    marks: Json | None = None,
 ) -> str:
-    """Raises `TypeError` or `ValueError` if `data` is not JSON."""
+    """`marks` are further members, which workers leave for each other.
+
+    Raises `TypeError` or `ValueError` if `data` is not JSON.
+    """
     stored = {
         "format": FORMAT,
         "state": conn.state.value,
@@ -44,7 +50,7 @@ def dump(
         "lastId": last_id,
     }
     # Optional members: a reader takes one that is absent for empty, and skips one that is unknown.
-    optional = {"id": session_id, "principal": principal, "data": data or None}
+    optional = {"id": session_id, "principal": principal, "data": data or None, **(marks or {})}
     stored |= {key: value for key, value in optional.items() if value is not None}
     return encode_received(stored).decode()
 
@@ -87,6 +93,7 @@ def load(text: str | bytes, conn: Connection) -> Snapshot:
         stored.get("id"),
         stored.get("principal"),
         member(stored, "data"),
+        stored,
     )
 
 

@@ -240,6 +240,13 @@ HEADERS_UNCHECKED = HttpRule(
     code=INTERNAL_ERROR,
     status=503,
 )
+DATA_CONFLICT = HttpRule(
+    "http-data-conflict",
+    summary="A request is served only if session.data is still what its guards saw.",
+    fix="Try again.",
+    code=INTERNAL_ERROR,
+    status=503,
+)
 UNSAVED = HttpRule(
     "http-unsaved",
     summary="A result is sent only once what its handler changed in the session has been stored.",

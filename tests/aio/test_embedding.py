@@ -41,19 +41,19 @@ async def test_a_call_knows_its_id_headers_and_session(version):
     seen = []
 
     async def count(call):
-        call.session.data["calls"] = call.session.data.get("calls", 0) + 1
         seen.append((call.id, call.session))
-        return {"about": [call.principal, dict(call.headers), call.session.data["calls"]]}
+        return {"about": [call.principal, dict(call.headers)]}
 
     server = serving(count)
     options = {"versions": [version], "principal": "ada", "headers": {"X-Tenant": "7"}}
     async with Client(server, **options) as ada, Client(server, versions=[version]) as other:
         results = [(await call(client))["about"] for client in (ada, ada, other)]
     tenant = {"x-tenant": "7"}
-    assert results == [["ada", tenant, 1], ["ada", tenant, 2], [None, {}, 1]]
+    assert results == [["ada", tenant], ["ada", tenant], [None, {}]]
     (first_id, first), (second_id, second), (_, third) = seen
     assert first_id != second_id
-    assert first.id == second.id != third.id
+    assert (first.id == second.id) == (version != R5)
+    assert second.id != third.id
 
 
 @both_eras
@@ -568,8 +568,8 @@ def test_the_example():
         "  ada: call allowed",
         "  ada: session closed",
         "  ada: call allowed",
-        "  ada: call refused",
         "  ada: session closed",
+        "  ada: call refused",
         "  bob: call allowed",
         "  bob: session closed",
         "Notebooks still open: 0",

@@ -65,8 +65,6 @@ class Shop:
             await asyncio.sleep(arguments.pop("after", 0))
             session.data.update(arguments)
             seen = {"data": dict(session.data), "id": session.id, "user": call.headers.get("User")}
-            if call.params["name"] == "spoil":
-                session.data["socket"] = object()
             return {"content": [], "structuredContent": seen}
 
 
@@ -110,16 +108,6 @@ async def test_data_travels_and_concurrent_writers_keep_their_own_keys(count):
         assert session["mcp-session-id"] not in seen["id"]
 
 
-@virtual
-async def test_a_value_that_is_not_json_costs_only_its_own_key(caplog):
-    async with site_of(1) as site:
-        session = await site.first.open()
-        await site.first.post(call("spoil", kept=1), session)
-        seen = await seen_by(site.first.post(call("read"), session))
-    assert seen["data"] == {"welcomed": True, "kept": 1}
-    assert caplog.text.count("session.data['socket'] is not JSON") == 1
-
-
 @one_or_two
 @pytest.mark.parametrize("end", ["DELETE", "expiry", "stop"])
 @virtual
@@ -150,13 +138,12 @@ async def test_hooks_and_callbacks_run_once_for_a_real_transition(count, end):
 async def test_a_request_with_no_session_has_one_of_its_own_that_closes():
     async with site_of(1) as site:
         await site.first.modern(request("server/discover"))
-        seen = [await seen_by(site.first.modern(call("write", **{k: 1}), ADA)) for k in "ab"]
-        assert [each["data"] for each in seen] == [{"a": 1}, {"b": 1}]
+        seen = [await seen_by(site.first.modern(call("read"), ADA)) for _ in range(2)]
         assert seen[0]["id"] != seen[1]["id"]
-        site.first.modern(call("write", after=1, c=1))
+        site.first.modern(call("read", after=1))
         await settle()
-    closed = sorted((*each[2], each[1]) for each in site.log if each != "CLOSED")
-    assert (closed, site.log.count("CLOSED")) == ([("a", "ada"), ("b", "ada"), ("c", None)], 3)
+    closed = [each[1] for each in site.log if each != "CLOSED"]
+    assert (closed, site.log.count("CLOSED")) == (["ada", "ada", None], 3)
     assert {method for _, method, _ in site.first.tools.seen} == {"tools/call"}
 
 
@@ -211,8 +198,10 @@ async def test_a_result_is_withheld_while_its_change_cannot_be_stored():
         def down(*arguments):
             raise ConnectionError("The store is down.")
 
+        reply = site.first.post(call("write", after=1, a=1), session)
+        await asyncio.sleep(0.5)
         site.store.swap = down
-        reply = await site.first.post(call("write", a=1), session)
+        await reply
         assert (reply.status, reply.error["data"]["rule"]) == (500, "http-unsaved")
         del site.store.swap
         await asyncio.sleep(2)

@@ -13,8 +13,10 @@ from ...core.vocabulary import Json
 from ...http.server.channel import Channel, Delivery
 from ...http.server.endpoint import Endpoint
 from ...http.server.exchange import Exchange
+from ...http.server.refusal import Refusal
 from ...http.server.store import StoreCall
 from ..driver import logger
+from ..errors import RpcError
 from ..server.base import BaseServer
 from ..server.driver import ServerDriver
 from ..server.peer import Peer
@@ -280,6 +282,13 @@ class _ChannelDriver(ServerDriver):
 
         self._channel.retain()
         return release
+
+    async def store_session_data(self) -> None:
+        refusals: asyncio.Queue[Refusal | None] = asyncio.Queue()
+        self._runner.endpoint.store_data(self._channel, refusals.put_nowait)
+        self.wake()
+        if refusal := await refusals.get():
+            raise RpcError(**refusal.error)
 
     def context_of(self, exchange: object) -> Context:
         return self._runner.context_of(exchange)

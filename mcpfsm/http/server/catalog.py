@@ -111,6 +111,7 @@ class Catalog:
     def _ask(self, params: Json, exchange: Exchange) -> Steps[Json | None]:
         clock = self._state.scheduler.clock
         dispatcher = Replica(self._config, clock=clock, principal=exchange.principal)
+        dispatcher.session._stop_keeping_data()
         channel = Channel(self._state, dispatcher, None, self._discard)
         channel.retain()
         self.channels[channel] = None

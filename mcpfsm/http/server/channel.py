@@ -49,6 +49,8 @@ class EndpointState:
     #: Whether the host acts on `Closed`. Ending a session takes time that is otherwise saved.
     reports_closed: Callable[[], bool]
     is_draining: bool = False
+    #: The application has been seen to use `session.data`.
+    uses_session_data: bool = False
     #: What the next tick returns.
     deliveries: list[Delivery] = Factory(list)
     #: What the last tick returned.
@@ -57,6 +59,9 @@ class EndpointState:
     @property
     def is_closing_observed(self) -> bool:
         return self.reports_closed() or self.config.lifecycle is not None
+
+    def note_data_use(self) -> None:
+        self.uses_session_data = True
 
     def require_running(self) -> None:
         if self.is_draining:
@@ -159,11 +164,16 @@ class Channel:
         self, message: Message | Json, body: bytes, exchange: Exchange | None, modern: bool = False
     ) -> None:
         """Put a client's message to the dispatcher. `body` is how it came, for the trace."""
+        self.deliver(self._events_of(message, body, exchange, modern), exchange)
+
+    def _events_of(
+        self, message: Message | Json, body: bytes, exchange: Exchange | None, modern: bool = False
+    ) -> list[Event]:
         if self.tracer:
             self.flush()  # So that the trace has the order that the dispatcher saw.
             number = exchange.number if exchange else None
             self.tracer.message(CLIENT, body, number, modern)
-        self.deliver(self.dispatcher.receive(message, exchange=exchange, modern=modern), exchange)
+        return self.dispatcher.receive(message, exchange=exchange, modern=modern)
 
     def deliver(self, events: Iterable[Event], exchange: Exchange | None = None) -> None:
         """Pass on what a call to the dispatcher returned, and what it has to send."""

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import copy_context
 from itertools import count
 
 from ...core.config import ServerConfig
@@ -14,6 +15,7 @@ from ..headers import SESSION_ID, VERSION, Headers
 from .access import AccessDenied, refusal_for
 from .budget import SMALL_BODY_BYTES, Budget
 from .channel import Channel, Delivery, EndpointState, Tracer
+from .data_losses import current_use
 from .exchange import Exchange
 from .live_session import LiveSession
 from .origins import AllowList
@@ -214,6 +216,20 @@ class Endpoint:
             self._scheduler.start(self._sessions.revoke(channel, reason))
         else:
             channel.end(reason)
+
+    def store_data(self, channel: Channel, on_done: Callable[[Refusal | None], None]) -> None:
+        """For work that outlasts its request, to call in that request's context when it ends."""
+
+        def steps() -> Steps[None]:
+            try:
+                if isinstance(channel, LiveSession) and (use := current_use.get()):
+                    yield from channel.store_data(use)
+            except Refusal as refusal:
+                on_done(refusal)
+            else:
+                on_done(None)
+
+        self._scheduler.start(steps(), copy_context())
 
     def store_calls(self) -> list[StoreCall]:
         """Take the calls that are to be made on the shared store, in order."""

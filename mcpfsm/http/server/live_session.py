@@ -3,6 +3,16 @@
 Other workers may be serving it too, each from a replica of its own. A replica is brought up to date
 for every request, and what it changes is stored by compare-and-swap before the client hears of it.
 `models/sessions.pml` shows what goes wrong when either is left out.
+
+That alone loses nothing that a client was told of, but of two requests that change one key of
+`session.data` at once, one has to fail: its handler cannot be run again. So workers take turns. A
+worker first writes its name into the stored session, as its claimant, and the others wait until the
+name is gone. A claim lasts for a request's guards and the first moments of its handler, so no call
+waits for a slow one. It is a courtesy and no lock: one that lasts too long is taken over, and what
+is safe is still decided by the compare-and-swap.
+
+The same claim makes sure that only one worker runs the callbacks of READY, when a client that sends
+`notifications/initialized` again reaches two at once.
 """
 
 from __future__ import annotations  # Or those of inner functions are built for each request.
@@ -12,20 +22,25 @@ from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 from ...core.connection import ConnectionState
-from ...core.events import Ready
+from ...core.events import Notification, Ready, Request
 from ...core.message import Message
 from ...core.replica import Replica
 from ...core.snapshot import SnapshotError
+from ...core.vocabulary import INTERNAL_ERROR
 from .. import rules
 from .budget import Budget
 from .channel import Channel, EndpointState, Tracer
+from .data_losses import DataLosses, DataUse
+from .exchange import Exchange
 from .refusal import Refusal
-from .scheduler import Signal, Steps, logger
+from .scheduler import Signal, Steps, Timer, logger
 
 #: How long a request waits for the `notifications/initialized` that it may have overtaken.
 OVERTAKING_SECONDS = 1.0
 #: How long a worker has to run the callbacks of READY before another takes it for dead.
 CLAIM_SECONDS = 10.0
+#: The same for a claim on `session.data`, and how long a handler that has not answered keeps one.
+DATA_CLAIM_SECONDS, _TURN_SECONDS = 2.0, 0.05
 _RETRY_SECONDS = 1.0
 #: How many times a change that no request is waiting for is offered to a failing store.
 _RETRIES = 60
@@ -55,7 +70,9 @@ class LiveSession(Channel):
         self.key = replica.session.id
         self.budget = Budget("session", state.budget.limit // _SHARE_OF_BUDGET)
         self._call_store = call_store
-        self._initialized = Signal()
+        self.losses = losses = DataLosses(state.note_data_use)
+        replica.session._on_data_use, replica.on_data_lost = losses.note_use, losses.add
+        self._initialized, self._adopted = Signal(), Signal()
         self._last_store_call: Signal | None = None
         self._store_failures, self._store_failure = 0, ""
         self._loads_begun = self._newest_load = 0
@@ -89,6 +106,12 @@ class LiveSession(Channel):
             self.endpoint_state.scheduler.start(self._save_later())  # It releases in our place.
         else:
             super().release()
+
+    def discard(self) -> None:
+        """Whoever has kept the `Session` must not write to a copy that nothing stores any more."""
+        self.dispatcher.undo_what_is_not_json()
+        self.dispatcher.session._stop_keeping_data()
+        super().discard()
 
     # Keeping in step with the store.
 
@@ -143,6 +166,7 @@ class LiveSession(Channel):
         """The session has ended elsewhere, or never existed, so no callback runs here."""
         self.is_gone = True
         self._initialized.set()
+        self._adopted.set()
         self.shutdown("the session has ended", drain=0)
 
     def catch_up(self, snapshot: str) -> None:
@@ -153,6 +177,8 @@ class LiveSession(Channel):
         if snapshot is not None and not self.is_gone:
             try:
                 self.catch_up(snapshot)
+                adopted, self._adopted = self._adopted, Signal()
+                adopted.set()
                 return
             except SnapshotError as error:
                 logger.warning("Gave up a stored session: %s", error)
@@ -206,30 +232,106 @@ class LiveSession(Channel):
             yield from self.refresh()
             yield from self._wait_for_claimant()
 
-    def claim_ready_transition(self, name: str) -> Steps[None]:
-        """Make sure that no other worker is taking the session to READY, and running callbacks.
-
-        A client that sends `notifications/initialized` again can reach two workers at once. So a
-        worker first writes its name into the stored session. The other waits for it to finish, and
-        then sees a mere repeat. If it does not finish, it has died, and the other takes over.
-        """
-        replica = self.dispatcher
-        while replica.state is ConnectionState.INITIALIZING and replica.claimant != name:
-            claimant = replica.claimant
-            yield from self._wait_for_claimant()
-            if replica.claimant == claimant:
-                yield from self._serialized(self._claim(name, claimant))
-
-    def _claim(self, name: str, instead_of: str | None) -> Steps[None]:
-        replica = self.dispatcher
-        if replica.state is ConnectionState.INITIALIZING and replica.claimant == instead_of:
-            claimed = replica.stored_with_claimant(name)
-            self._adopt((yield from self._call_store("swap", self.key, replica.stored, claimed)))
-
     def _wait_for_claimant(self) -> Steps[None]:
         if self.dispatcher.claimant and self.dispatcher.state is ConnectionState.INITIALIZING:
             yield from self.endpoint_state.scheduler.wait(CLAIM_SECONDS, self._initialized)
             yield from self.refresh()
+
+    # Taking turns.
+
+    def claim(self) -> Steps[Claim]:
+        """Wait for this worker's turn. A claimant that takes too long is taken for dead."""
+        replica, scheduler = self.dispatcher, self.endpoint_state.scheduler
+        patience = DATA_CLAIM_SECONDS if self._initialized.is_set else CLAIM_SECONDS
+        awaited, give_up = None, 0.0
+        while True:
+            self.require_known()
+            is_others = replica.claimant not in (None, replica.worker)
+            if is_others and replica.claimant != awaited:
+                awaited, give_up = replica.claimant, scheduler.clock() + patience
+            if is_others and (left := give_up - scheduler.clock()) > 0:
+                yield from scheduler.wait(left, self._adopted)
+            elif claim := (yield from self._serialized(self._try_to_claim(replica.claimant))):
+                return claim
+
+    def _try_to_claim(self, instead_of: str | None) -> Steps[Claim | None]:
+        replica = self.dispatcher
+        if replica.claimant != replica.worker and replica.claimant in (None, instead_of):
+            claimed = replica.stored_with_claim()
+            self._adopt((yield from self._call_store("swap", self.key, replica.stored, claimed)))
+        return Claim(self) if replica.claimant == replica.worker and not self.is_gone else None
+
+    # `session.data`.
+
+    def receive_request(self, message: Message, exchange: Exchange, use: DataUse) -> Steps[None]:
+        """As `receive`, but what guards have written is stored before any handler starts."""
+        replica = self.dispatcher
+        events = self._events_of(message, exchange.take_body(), exchange)
+        if not (replica.worker and use.has_begun and self.has_unsaved_data):
+            self.deliver(events, exchange)
+            return
+        work = [event for event in events if isinstance(event, Request | Notification)]
+        self.deliver((e for e in events if not isinstance(e, Request | Notification)), exchange)
+        if not work:
+            return
+        replica.guards_waiting += 1
+        try:
+            yield from self.save()
+            self.require_known()
+            if use.loss:
+                raise Refusal(rules.DATA_CONFLICT, use.loss)
+        except Refusal as refusal:
+            for event in work:
+                if isinstance(event, Request):
+                    replica.fail(event, INTERNAL_ERROR, refusal.cause)
+            self.flush()
+            raise
+        finally:
+            replica.guards_waiting -= 1
+        self.deliver(work, exchange)
+
+    def store_data(self, use: DataUse) -> Steps[None]:
+        """After a handler has run: store its changes, or refuse to let its result go out."""
+        if not use.has_begun and not self.has_unsaved_data:
+            return
+        if use.has_begun:
+            self.dispatcher.undo_what_is_not_json()
+        try:
+            if self.has_unsaved_data:
+                yield from self.save()
+        except Refusal as refusal:
+            cause = (
+                f"The request was served, but what it changed is not stored yet. {refusal.cause}"
+            )
+            raise Refusal(rules.UNSAVED, cause) from None
+        if use.loss:
+            raise Refusal(rules.UNSAVED, f"The request was served. {use.loss}")
+
+
+class Claim:
+    """One request's share in its worker's turn. The turn ends once every share is given back."""
+
+    def __init__(self, session: LiveSession) -> None:
+        self._session: LiveSession | None = session
+        self._scheduler = session.endpoint_state.scheduler
+        self._timer: Timer | None = None
+        session.retain()
+        session.dispatcher.claims += 1
+
+    def give_back(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            self._scheduler.cancel(self._timer)
+            session.dispatcher.claims -= 1
+            session.release()  # Which stores the end of the turn, with what was changed in it.
+
+    def give_back_soon(self, answered: Signal) -> None:
+        """Keep it for the first moments of a handler that is about to start."""
+        if answered.is_set:
+            self.give_back()
+        else:
+            self._timer = self._scheduler.call_later(_TURN_SECONDS, self.give_back)
+            answered.listeners.append(self.give_back)
 
 
 def no_such_session() -> Refusal:

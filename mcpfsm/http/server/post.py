@@ -26,8 +26,9 @@ from ..statuses import status_of
 from .budget import cost_of
 from .catalog import Catalog
 from .channel import Channel, EndpointState
+from .data_losses import DataUse
 from .exchange import Exchange
-from .live_session import LiveSession
+from .live_session import Claim, LiveSession
 from .refusal import Refusal, error_body
 from .scheduler import Steps
 from .sessions import Sessions
@@ -153,6 +154,7 @@ class Posts:
         dispatcher = Replica(
             self._config, clock=state.scheduler.clock, principal=exchange.principal
         )
+        dispatcher.session._stop_keeping_data()
         tracer = state.tracer_for and state.tracer_for(f"exchange-{exchange.number}")
         if tracer:
             tracer.open()
@@ -200,6 +202,7 @@ class Posts:
         self._charge_budgets(exchange)
         self._require_session_room(_stored_size(message.body))
         session_id, session = self._sessions.begin(exchange.principal)
+        session.losses.begin_request()
         headers = []
         try:
             exchange.may_stream = False  # The headers have to wait for the session's id.
@@ -216,30 +219,38 @@ class Posts:
         exchange.finish(_status(exchange.answer), exchange.answer or b"", headers)
 
     def _serve_in(self, session: LiveSession, exchange: Exchange, message: Message) -> Steps[None]:
-        parts = _parts_of(message)
-        if message.kind not in ABOUT_A_REQUEST:  # The work in flight may need these to finish.
+        parts, claim = _parts_of(message), None
+        starts_work = message.kind not in ABOUT_A_REQUEST  # The rest may let work in flight finish.
+        if starts_work:
             self._state.require_running()
             self._charge_budgets(exchange, session)
             if message.id is not None or any(map(_is_request, message.members or ())):
                 exchange.keep_alive_until_answered()
             yield from session.wait_for_initialized(message)
-            if self._sessions.is_shared and any(m == "notifications/initialized" for m, _ in parts):
-                yield from session.claim_ready_transition(self._sessions.name)
-            session.require_known()
-            self._state.require_running()
+            if self._sessions.is_shared and self._needs_claim(session, parts):
+                claim = yield from session.claim()
         growth = sum(_stored_size(p.get("uri")) for m, p in parts if m == "resources/subscribe")
-        if growth:
-            kept = session.dispatcher.client_bytes() + session.reserved_bytes
-            self._require_session_room(kept + growth)
         session.reserved_bytes += growth
         try:
+            if starts_work:
+                session.require_known()
+                self._state.require_running()
+            if growth:
+                self._require_session_room(
+                    session.dispatcher.client_bytes() + session.reserved_bytes
+                )
+            use = session.losses.begin_request()
             if not (yield from self._sessions.forward(session, message, exchange.body)):
-                yield from self._deliver(session, exchange, message)
+                yield from self._deliver(session, exchange, message, use, claim)
             # Before the answer, since the client's next request may reach another worker.
             if any(method in _CHANGE_THE_SESSION for method, _ in parts):
                 yield from session.save()
-            elif session.has_unsaved_data:
-                yield from _save_after_handler(session)
+            if exchange.answer != b"":  # A cancelled request has no answer to hold back.
+                yield from session.store_data(use)
+        except Exception:
+            if claim is not None:
+                claim.give_back()
+            raise
         finally:
             session.reserved_bytes -= growth
         if message.kind in (Kind.REQUEST, Kind.INITIALIZE):
@@ -247,11 +258,29 @@ class Posts:
         else:
             _finish(exchange, message)
 
-    def _deliver(self, session: LiveSession, exchange: Exchange, message: Message) -> Steps[None]:
+    def _needs_claim(self, session: LiveSession, parts: list[tuple[Any, Json]]) -> bool:
+        """A turn costs two more calls to the store, so only those who use the data pay for it."""
+        if session.dispatcher.state is ConnectionState.INITIALIZING:
+            return any(method == "notifications/initialized" for method, _ in parts)
+        uses_data = self._state.uses_session_data or session.dispatcher.session._data
+        return bool(uses_data) and any(method != "ping" for method, _ in parts)
+
+    def _deliver(
+        self,
+        session: LiveSession,
+        exchange: Exchange,
+        message: Message,
+        use: DataUse,
+        claim: Claim | None,
+    ) -> Steps[None]:
         was_handled = session.transition_handled
-        session.receive(message, exchange.take_body(), exchange)
+        yield from session.receive_request(message, exchange, use)
         if session.transition_handled is not was_handled and session.transition_handled:
             yield session.transition_handled
+            if claim is not None:
+                claim.give_back()
+        elif claim is not None:
+            claim.give_back_soon(exchange.answered)
         expects_answer = message.id is not None or message.kind is _BATCH
         if expects_answer and message.malformed is None and not session.is_closed:
             yield exchange.answered
@@ -279,14 +308,6 @@ def session_required() -> Refusal:
 def _check_headers(exchange: Exchange, values: Json) -> None:
     if cause := mirror.mismatch(values, exchange.headers):
         raise Refusal(rules.HEADER_MATCH, f"Header mismatch: {cause}")
-
-
-def _save_after_handler(session: LiveSession) -> Steps[None]:
-    try:
-        yield from session.save()
-    except Refusal as refusal:
-        cause = f"The request was served, but what it changed is not stored yet. {refusal.cause}"
-        raise Refusal(rules.UNSAVED, cause) from None
 
 
 def _finish(exchange: Exchange, message: Message) -> None:

@@ -99,6 +99,7 @@ class Sessions:
             principal=principal,
             session_id=key,
         )
+        replica.worker = self.name if self.is_shared else None
         return LiveSession(state, replica, self._tracer_for(key), self._on_unused, self._call_store)
 
     def _tracer_for(self, key: str) -> Tracer | None:
