@@ -55,7 +55,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 class Machine(asyncio.BaseEventLoop):
     def __init__(self, loop: VirtualLoop, name: str) -> None:
         self._loop, self.name = loop, name
-        self.is_alive = True
+        self.is_alive, self.has_exited_cleanly = True, False
+        #: Until then it reads from no pipe and no connection.
+        self.stalled_until = 0.0
         #: What its peers notice when it dies, such as the end of a pipe.
         self.on_death: dict[object, Callable[[], object]] = {}
         self.last_active = loop.time()
@@ -88,9 +90,9 @@ class Machine(asyncio.BaseEventLoop):
             raise asyncio.CancelledError(f"{self.name} has died.")
         return task.result()
 
-    def kill(self) -> None:
+    def end(self, is_clean: bool = False) -> None:
         if self.is_alive:
-            self.is_alive, self._is_frozen = False, True
+            self.is_alive, self.has_exited_cleanly, self._is_frozen = False, is_clean, True
             for notice in list(self.on_death.values()):
                 notice()
 

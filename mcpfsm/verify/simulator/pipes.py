@@ -9,12 +9,14 @@ from ...aio.server.base import BaseServer
 from ...aio.server.stream import StreamDriver
 from ...core.vocabulary import CLIENT, SERVER, Side
 from ...core.wire import Limits, decode
-from ...trace.record import Record
+from ...monitor.record import Record
 from .world import World
 
 #: Far less than a real pipe and the buffers around it take, so that back-pressure costs little.
 ROOM_BYTES = 16 * 1024
 _TERMINATED, _KILLED = -15, -9
+#: Less than this is left of a sleep only by rounding.
+_INSTANT = 1e-6
 
 
 class Pipe:
@@ -59,17 +61,17 @@ class Pipe:
 
     async def read(self) -> bytes:
         """All that has arrived, or `b""` at the end."""
-        chunks = self._chunks
+        chunks, world, reader = self._chunks, self._world, self._world.current_machine()
         while True:
-            if chunks and (wait := chunks[0][0] - self._world.now) > 0:
-                await asyncio.sleep(wait)
-            if chunks and not self._is_paused and chunks[0][0] <= self._world.now + 1e-6:
-                break
             if not chunks or self._is_paused:
                 self._readable.clear()
                 await self._readable.wait()
+            elif (wait := max(chunks[0][0], reader.stalled_until) - world.now) > _INSTANT:
+                await asyncio.sleep(wait)
+            else:
+                break
         data, had_room = b"", self.has_room
-        while chunks and chunks[0][1] and chunks[0][0] <= self._world.now + 1e-6:
+        while chunks and chunks[0][1] and chunks[0][0] - world.now <= _INSTANT:
             data += chunks.popleft()[1]
         self._unread_bytes -= len(data)
         if self.has_room and not had_room:
@@ -103,7 +105,10 @@ class Process:
         self.exited = asyncio.Event()
         self._driver: StreamDriver | None = None
         self._stdin, self._stdout = Pipe(world), Pipe(world)
-        world.record(Record("open"), self.machine.name)
+        #: All that it has written to stdout.
+        self.written = bytearray()
+        self._label = f"{self.parent.name}/{self.machine.name}"
+        world.record(Record("open"), self._label)
         self.parent.on_death[self] = self.crash  # No child outlives its owner.
         self._reading = self.parent.create_task(self._read_stdout())
         self.machine.start(self._main(build))
@@ -177,6 +182,7 @@ class Process:
 
     async def _serve(self, server: BaseServer, first: bytes) -> None:
         def write(data: bytes) -> None:
+            self.written += data
             self._send(SERVER, self._stdout, data)
             if not self._stdout.has_room:
                 follow_room()
@@ -204,14 +210,14 @@ class Process:
 
     def _send(self, sender: Side, pipe: Pipe, data: bytes) -> None:
         for line in data.splitlines():
-            self._world.record_message(sender, line, self.machine.name)
+            self._world.record_message(sender, line, self._label)
         pipe.write(data)
 
     def _exit(self, status: int, stderr: str = "") -> None:
         if self.exit_status is None:
             self.exit_status, self.stderr = status, stderr
             del self.parent.on_death[self]
-            self.machine.kill()
+            self.machine.end(is_clean=status == 0)
             self._stdin.abandon()
             self._stdout.end()
             self.resume_reading()

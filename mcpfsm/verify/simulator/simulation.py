@@ -73,6 +73,9 @@ class Simulation(World):
         """Run `work` on the main machine. Raises `Stuck` if it cannot end."""
         return self.loop.run_until_complete(self.main.run(work))
 
+    def note_error(self, message: str, error: BaseException | None) -> None:
+        self.errors.append("".join([message, "\n", *traceback.format_exception(error)]))
+
     def __enter__(self) -> Self:
         entropy = random.Random(self.random.random())
         on_violation = Driver.on_violation
@@ -97,10 +100,10 @@ class Simulation(World):
         if gc.isenabled():
             gc.disable()
             self._exits.callback(gc.enable)
-        handler, logger = _Tracebacks(self.errors), logging.getLogger("mcpfsm")
+        handler, logger = _Log(self), logging.getLogger("mcpfsm")
         logger.addHandler(handler)
         self._exits.callback(logger.removeHandler, handler)
-        self.loop.set_exception_handler(self._note_error)
+        self.loop.set_exception_handler(self._on_loop_error)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -144,23 +147,20 @@ class Simulation(World):
             raise httpx2.ConnectError("Name or service not known", request=request)
         return await self.sites[request.url.host].send(request)
 
-    def _note_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        error = context.get("exception")
-        self.errors.append(_described(context["message"].partition(" <")[0], error))
+    def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        self.note_error(context["message"], context.get("exception"))
 
 
-class _Tracebacks(logging.Handler):
-    def __init__(self, errors: list[str]) -> None:
-        super().__init__(logging.ERROR)
-        self._errors = errors
+class _Log(logging.Handler):
+    def __init__(self, simulation: Simulation) -> None:
+        super().__init__(logging.WARNING)
+        self._simulation = simulation
 
     def emit(self, record: logging.LogRecord) -> None:
+        simulation = self._simulation
+        simulation.note(f"{simulation.current_machine().name} logs: {record.getMessage()}")
         if record.exc_info:
-            self._errors.append(_described(record.getMessage(), record.exc_info[1]))
-
-
-def _described(message: str, error: BaseException | None) -> str:
-    return "".join([message, "\n", *traceback.format_exception(error)]) if error else message
+            simulation.note_error(record.getMessage(), record.exc_info[1])
 
 
 @cache

@@ -1,25 +1,32 @@
 """HTTP in memory: from httpx2, through a gateway that can fail, to a worker's ASGI application."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Callable, MutableMapping
+from functools import cached_property
 from typing import Any
 
 import httpx2
 
 from ...aio.http.app import HttpApp
-from ...core.vocabulary import CLIENT, MODERN, SERVER
+from ...core.vocabulary import CLIENT, MODERN, SERVER, Json, member
 from ...http.headers import EVENT_STREAM, SESSION_ID, VERSION
-from ...trace.record import Record
+from ...http.rules import HTTP_RULES, UNSAVED
+from ...monitor.record import Record
 from .pipes import Pipe
 from .world import World
 
 #: A worker keeps writing to a stream that has gone silent, and after this long its write fails.
 _WRITE_FAILS_SECONDS = 40
+#: After the drain, how long a slow reader has to take its last answer.
+_LAST_WRITE_SECONDS = 1
 RETRY_AFTER_SECONDS = 2
 _GATEWAY_HEADERS = {
     401: {"WWW-Authenticate": 'Bearer error="invalid_token"'},
     429: {"Retry-After": str(RETRY_AFTER_SECONDS)},
 }
+#: An endpoint that refuses with these says that something has ended or is down, not who is wrong.
+_BLAMELESS = (404, 500, 503)
 #: Stands in the pipe for the head of a reply.
 _HEAD = b"."
 
@@ -39,7 +46,7 @@ class Worker:
 
     def crash(self) -> None:
         self._world.note(f"{self.machine.name} crashes")
-        self.machine.kill()
+        self.machine.end()
 
     def terminate(self) -> None:
         """It drains, and the gateway goes on sending it requests until it has exited."""
@@ -56,7 +63,7 @@ class Worker:
         except ConnectionError as error:  # A proxy cannot start without its server.
             self._world.note(f"{self.machine.name} cannot start: {error}")
         finally:
-            self.machine.call_later(0.001, self.machine.kill)  # After its last writes.
+            self.machine.call_later(_LAST_WRITE_SECONDS, self.machine.end, True)
 
 
 class Site:
@@ -94,6 +101,7 @@ class Site:
         exchange = Exchange(self._world, request, await request.aread())
         self.exchanges.append(exchange)
         if not self.is_reachable:
+            self._world.note(f"{exchange} cannot connect")
             await exchange.aclose()
             await asyncio.sleep(self._world.delay())
             raise httpx2.ConnectError("Connection refused", request=request)
@@ -129,12 +137,20 @@ class Exchange(httpx2.AsyncByteStream):
         self._reply, self._is_whole = Pipe(world), False
         self._disconnected = asyncio.Event()
         self._has_given_body = False
-        self._label, self._number = "", len(world.records)
+        self._label, self._number = "", world.name("exchange")
         self._labels: dict[str, str] = {}
         self.client.on_death[self] = self._hang_up
 
     def __repr__(self) -> str:
-        return f"{self.client.name}'s {self.request.method} of {self.sent_at:.3f} s"
+        return f"{self.client.name}'s {self.subject} of {self.sent_at:.3f} s"
+
+    @cached_property
+    def message(self) -> Json:
+        return json.loads(self.body) if self.body else {}
+
+    @property
+    def subject(self) -> str:
+        return str(self.message.get("method", "answer") if self.body else self.request.method)
 
     def cut(self) -> None:
         """Reset the connection. Both ends notice."""
@@ -259,6 +275,8 @@ class Exchange(httpx2.AsyncByteStream):
     async def _send(self, event: MutableMapping[str, Any]) -> None:
         if event["type"] == "http.response.start":
             self._begin_reply(event["status"], httpx2.Headers(event["headers"]))
+            if not self.body:
+                self._world.note(f"{self} gets {self.status} in {self._label}")
             if SESSION_ID in self.headers:
                 self._labels.setdefault(self.headers[SESSION_ID], self._label)
             return
@@ -274,6 +292,25 @@ class Exchange(httpx2.AsyncByteStream):
         messages = [data]
         if self.headers.get("content-type", "").startswith(EVENT_STREAM):
             messages = [line[5:] for line in data.split(b"\n") if line.startswith(b"data:")]
+        elif data and self.status and self.status >= 400 and self._record_refusal(data):
+            return
         for message in messages:
             if message.strip():
                 self._world.record_message(SERVER, message, self._label).exchange = self._number
+
+    def _record_refusal(self, body: bytes) -> bool:
+        """What the endpoint turned away was no message of the connection."""
+        error = member(json.loads(body), "error")
+        rule = member(error, "data").get("rule")
+        if rule not in HTTP_RULES:
+            return False
+        world = self._world
+        world.note(f"{self} gets {self.status}, by {rule}")
+        if rule != UNSAVED.id:  # Which replaces the answer of a handler that did run.
+            world.records[:] = [each for each in world.records if each.exchange != self._number]
+        if self.status not in _BLAMELESS:
+            headers = {VERSION.lower(): self.request.headers.get(VERSION)}
+            refusal = {"verb": self.request.method, "status": self.status, "rule": rule}
+            refusal |= {"cause": error["message"], "headers": headers}
+            world.record(Record("refusal", SERVER, http=refusal), self._label)
+        return True

@@ -6,7 +6,7 @@ from random import Random
 
 from ...core.vocabulary import Side
 from ...core.wire import Limits
-from ...trace.record import Record
+from ...monitor.record import Record
 from ...trace.recorder import record_of
 from .loop import Machine, VirtualLoop
 
@@ -44,7 +44,7 @@ class World:
         return self.machines[-1]
 
     def current_machine(self) -> Machine:
-        loop = asyncio.get_running_loop()
+        loop = asyncio._get_running_loop()
         return loop if isinstance(loop, Machine) else self.main
 
     def note(self, text: str) -> None:

@@ -1,0 +1,62 @@
+"""What one seed sets up. Each takes only some kinds of fault, so that no kind hides another."""
+
+from enum import StrEnum
+from random import Random
+from typing import Self
+
+from attrs import frozen
+
+from ...core.vocabulary import HANDSHAKE_VERSIONS, MODERN, VERSIONS
+
+USERS = ("ada", "bob", "cyd")
+OLD, NEW, BOTH = tuple(HANDSHAKE_VERSIONS), (MODERN,), tuple(VERSIONS)
+FAULTS = (
+    *("crash", "drain", "crash_loop", "redeploy", "stall", "vanish"),
+    *("cut", "silence", "outage", "refuse_some", "lose_some"),
+    *("redis_down", "redis_silent", "redis_forgets", "redis_loses_replies"),
+)
+
+
+class Tier(StrEnum):
+    """How a server, or a proxy, is run."""
+
+    STDIO = "stdio"
+    HTTP = "http"
+    REDIS = "http with Redis"
+    TWO_WORKERS = "two workers"
+
+
+@frozen
+class Plan:
+    server: Tier
+    server_versions: tuple[str, ...]
+    proxy: Tier | None
+    #: The revisions that each user's client speaks.
+    users: dict[str, tuple[str, ...]]
+    faults: tuple[str, ...]
+    latency: float
+    steps: int
+
+    @classmethod
+    def draw(cls, random: Random) -> Self:
+        proxy = random.choice([None, None, None, Tier.STDIO, Tier.HTTP])
+        server = random.choice([Tier.STDIO, Tier.HTTP] * (3 if proxy else 1) + [*Tier])
+        versions = random.choice([OLD, NEW, BOTH, BOTH])
+        faults = tuple(random.sample(FAULTS, random.choice([0, 2, 3, 4, 6, 10])))
+        spoken = [BOTH, NEW, OLD, OLD, OLD[: random.randint(1, len(OLD))]]
+        if proxy is None:
+            needed = {OLD[-1], MODERN} if "redeploy" in faults else set()
+            spoken = [each for each in spoken if {*each} & {*versions} and needed <= {*each}]
+        users = {name: random.choice(spoken) for name in USERS[: random.choice([1, 2, 2, 3])]}
+        latency = random.choice([0.001, 0.01, 0.05])
+        return cls(server, versions, proxy, users, faults, latency, random.randint(5, 25))
+
+    def __str__(self) -> str:
+        users = ", ".join(f"{name} ({_era(versions)})" for name, versions in self.users.items())
+        proxy = f" -> proxy on {self.proxy}" if self.proxy else ""
+        server = f"server ({_era(self.server_versions)}) on {self.server}"
+        return f"{users}{proxy} -> {server}. Faults: {', '.join(self.faults) or 'none'}"
+
+
+def _era(versions: tuple[str, ...]) -> str:
+    return "both eras" if versions == BOTH else versions[-1]
