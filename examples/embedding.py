@@ -1,7 +1,7 @@
 """A notebook service that embeds the machine. Run it as a script to see it in use.
 
-It has a quota for each user as a guard, an audit log from callbacks, and a database for each
-session that is released when that session closes. To serve it:
+It has a quota for each user as a guard, an audit log from callbacks, and a database that is open
+while the server runs. To serve it:
 
     mcpfsm serve examples/embedding.py:server
 """
@@ -57,22 +57,19 @@ lifecycle.on_enter_READY(lambda event: audit(event, "session opened"))
 lifecycle.on_enter_CLOSED(lambda event: audit(event, "session closed"))
 lifecycle.finalize_event.append(audit_call)
 
-# A resource for each session. It is opened on first use, since a 2026-07-28 client makes no
-# handshake and so never causes `on_ready`.
-notebooks: dict[str, sqlite3.Connection] = {}
+# The notes. They too are kept by principal, since in 2026-07-28 a session may end with its request.
+databases: list[sqlite3.Connection] = []
 
 
-def notebook_of(session: Session) -> sqlite3.Connection:
-    if session.id not in notebooks:
-        notebooks[session.id] = sqlite3.connect(":memory:")
-        notebooks[session.id].execute("CREATE TABLE notes (text)")
-    return notebooks[session.id]
+@server.on_startup
+def open_database() -> None:
+    databases.append(sqlite3.connect(":memory:"))
+    databases[0].execute("CREATE TABLE notes (owner, text)")
 
 
-@server.on_close
-async def release_notebook(session: Session) -> None:
-    if notebook := notebooks.pop(session.id, None):
-        notebook.close()
+@server.on_shutdown
+def close_database() -> None:
+    databases.pop().close()
 
 
 @server.handler("tools/list")
@@ -85,8 +82,10 @@ async def list_tools(call: Call) -> Json:
 async def call_tool(call: Call) -> Json:
     match call.params:
         case {"name": "note", "arguments": {"text": str(text)}}:
-            added = notebook_of(call.session).execute("INSERT INTO notes VALUES (?)", [text])
-            return {"content": [{"type": "text", "text": f"Kept as note {added.lastrowid}."}]}
+            database, owner = databases[0], call.principal
+            database.execute("INSERT INTO notes VALUES (?, ?)", [owner, text])
+            [[count]] = database.execute("SELECT count(*) FROM notes WHERE owner IS ?", [owner])
+            return {"content": [{"type": "text", "text": f"Kept as note {count}."}]}
     raise RpcError(-32602, "The only tool is note, which takes a text.")
 
 
@@ -103,11 +102,11 @@ async def visit(user: str, revision: str, notes: int) -> None:
 
 
 async def main() -> None:
-    await visit("ada", "2025-11-25", notes=2)
-    await visit("ada", "2026-07-28", notes=2)
-    await visit("bob", "2026-07-28", notes=1)
+    async with server.running():
+        await visit("ada", "2025-11-25", notes=2)
+        await visit("ada", "2026-07-28", notes=2)
+        await visit("bob", "2026-07-28", notes=1)
     print("Audit log:", *audit_log, sep="\n  ")
-    print("Notebooks still open:", len(notebooks))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextvars import Context
 from typing import Any, Generic, TypeVar
 
 from ..core.dispatcher import Dispatcher
@@ -154,6 +155,10 @@ class Driver(Generic[DispatcherT]):
     def headers_of(self, exchange: object) -> Mapping[str, str]:
         """The headers that came with an exchange, by their names in lower case."""
         return {}
+
+    def context_of(self, exchange: object) -> Context:
+        """A copy of the context variables of this connection's peer, whoever is running now."""
+        return Context()
 
     def park(self, request: Request, input_required: Json) -> None:
         raise NotImplementedError

@@ -113,9 +113,11 @@ class ServerConfig(Config):
     #: The cache hints of 2026-07-28 results that bring none of their own.
     cache_ttl_ms: int = field(default=0, validator=ge(0))
     cache_scope: str = field(default="private", validator=in_(("private", "public")))
-    #: A subscription also covers the resources below its URI. With this, each of those is put to
-    #: you as a `resources/subscribe` before its update is sent, so that you can refuse it.
-    check_subresources: bool = False
+    #: A subscription also covers the resources below its URI. Each of those is put to you as a
+    #: `resources/subscribe` before its update is sent. Turn that off only if you would refuse none.
+    check_subresources: bool = True
+    #: Set by `mcpfsm.aio`. Do so for the update of the subscribed resource itself, too.
+    check_every_update: bool = field(default=False, repr=False)
     #: Set by `mcpfsm.aio`. A request whose `requestState` begins so goes on with a parked call.
     #: Guards were asked about that call when it came, and are not asked again.
     ticket_prefix: str | None = field(default=None, repr=False)

@@ -69,6 +69,8 @@ class Connection:
     early_request: Message | None = None
     log_level: str | None = None
     subscriptions: set[str] = Factory(set)
+    #: What a server remembers of the URL elicitations that it has put. See `elicitations.py`.
+    elicitations: tuple[str, ...] = ()
 
     # 2026-07-28 keeps no session. These are what the server has shown of itself.
     discovery: Json | None = None

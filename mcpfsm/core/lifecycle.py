@@ -15,6 +15,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
+from attrs import evolve
 from transitions import EventData, Machine, MachineError
 from transitions.core import Condition
 
@@ -80,6 +81,11 @@ class EdgeTransition(FixedTransition):
 
     def add_user_rule(self, rule: UserRule) -> None:
         self.user_rules.append(rule)
+        if self.edge.kind is Kind.MODERN_REQUEST and rule.concerns("initialize"):
+            # As after a handshake, no other guard hears of a caller whom this one refuses.
+            place = sum(each.sees_initialize for each in self.user_rules)
+            rule = evolve(rule, sees_initialize=True)
+            self.user_rules.insert(place, rule)
         list.append(self.conditions, RuleCondition(rule))
 
 
@@ -214,6 +220,8 @@ class Lifecycle(FixedMachine):
         It is asked about a peer's request or notification of one of `methods`, in either era,
         once the protocol's own guards have let that through. A refused request gets an error with
         `code`, the reason, and `data.rule`, which is the function's name with hyphens.
+
+        2026-07-28 has no handshake, so there a guard on `initialize` is asked about every request.
         """
         make_rule = user_rule(methods, code)
 
@@ -259,6 +267,9 @@ class Lifecycle(FixedMachine):
     def _ask_user_guards(self, session: Session, message: Message) -> Verdict:
         """Ask about a request that is part of another message, and so takes no edge of its own."""
         return _ask(self._user_rules.values(), session, message, Verdict(None))
+
+    def _has_guard_on(self, method: str) -> bool:
+        return any(rule.concerns(method) for rule in self._user_rules.values())
 
     def _rules_on(self, edge: Edge) -> Sequence[GuardedRule]:
         return [*edge.rules, *(rule for rule in self._user_rules.values() if rule.stands_on(edge))]

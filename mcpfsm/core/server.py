@@ -1,12 +1,13 @@
 """The server's end of a connection."""
 
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import Self
 
-from . import parse, snapshot
+from . import elicitations, parse, snapshot
 from .config import ServerConfig
 from .connection import Connection, ConnectionState
 from .dispatcher import Dispatcher
@@ -53,6 +54,8 @@ _BEFORE_READY = (ConnectionState.DISCONNECTED, ConnectionState.INITIALIZING)
 _CLOSING = (ConnectionState.SHUTDOWN, ConnectionState.CLOSED)
 #: How many notifications wait for the handshake. Past this, the oldest is dropped.
 _HELD_NOTIFICATIONS = 64
+#: How many updates may wait for their check, for each check that may run.
+_WAITING_UPDATES_PER_CHECK = 64
 
 
 class ServerDispatcher(Dispatcher[ServerConfig]):
@@ -83,6 +86,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         self._held: list[tuple[str, Json | None]] = []
         self._last_id: RequestId | None = None
         self._checks: dict[Request, Check] = {}
+        self._waiting_updates: OrderedDict[tuple[Pending | None, str], Json] = OrderedDict()
         self._opening_listens: dict[Pending, OpeningListen] = {}
 
     def snapshot(self) -> str:
@@ -128,9 +132,17 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         if related is not None and related.version == MODERN:
             raise ValueError(f"In {MODERN}, ask for input with an input_required result.")
         about = self._ours(related) if related else None
+        params = elicitations.with_id(self._conn, method, params)
         request_id = self._last_id = self._request(method, params, timeout, progress, about).id
+        elicitations.note_asked(self._conn, params)
         self._run_callbacks()
         return request_id
+
+    def fail(self, request: Request, code: int, message: str, data: object = None) -> None:
+        """Answer `request` with an error. If it was cancelled meanwhile, nothing happens."""
+        if not (request.finished or self._is_check(request)) and request.version != MODERN:
+            elicitations.note_demanded(self._conn, {"code": code, "data": data})
+        super().fail(request, code, message, data)
 
     def notify(self, method: str, params: Json | None = None) -> None:
         """Send a notification. A change goes to whoever asked to hear of it, in either era."""
@@ -150,6 +162,8 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         """Whether this client asked to hear of that change, or may be sent that notification."""
         if method in LISTEN_FILTERS:
             return any(subscribers(self._conn, method, (params or {}).get("uri")))
+        if method == elicitations.COMPLETE and not elicitations.was_asked(self._conn, params):
+            return False
         payload = {"method": method, "params": params}
         message = parse.notification(self._conn, SERVER, payload)
         return self._lifecycle._would_allow(self._session, message)
@@ -172,8 +186,8 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         That server's mistake is not the caller's, so what the protocol forbids is dropped quietly.
         """
         with suppress(LocalProtocolError, ValueError):
-            if method in LISTEN_FILTERS:
-                self.notify(method, params)
+            if method in LISTEN_FILTERS or method == elicitations.COMPLETE:
+                self.announce(method, params)
             elif method == LOG:
                 self._log({"level": None, **(params or {})}, related)
             elif related is None or related._pending.ending is not Ending.CANCELLED:
@@ -278,7 +292,6 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
             message = as_subscribe(self._conn, uri, listen, opens=True)
             if self._lifecycle._ask_user_guards(self._session, message):
                 opening.uris[uri] = None
-                # A server of 2026-07-28 alone has had no reason to handle `resources/subscribe`.
                 if config.handshake_versions or config.check_subresources:
                     opening.unchecked.add(uri)
                     self._start_check(message, Check(uri, listen, None))
@@ -299,24 +312,31 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
     def _announce_change(self, method: str, params: Json | None) -> None:
         uri = (params or {}).get("uri")
         for subscriber in subscribers(self._conn, method, uri):
-            if subscriber.uri in (None, uri):
+            is_granted = subscriber.uri == uri and not self.config.check_every_update
+            if subscriber.uri is None or is_granted:
                 self._send_change(method, params, subscriber.listen)
             else:
-                self._announce_subresource(params or {}, subscriber)
+                self._check_update(params or {}, subscriber)
 
-    def _announce_subresource(self, update: Json, subscriber: Subscriber) -> None:
-        listen, parent = subscriber
+    def _check_update(self, update: Json, subscriber: Subscriber) -> None:
+        listen, subscribed = subscriber
         message = as_subscribe(self._conn, update["uri"], listen, opens=False)
         if not self._lifecycle._ask_user_guards(self._session, message):
             return
         if not self.config.check_subresources:
             self._send_change(RESOURCE_UPDATED, update, listen)
-        elif len(self._checks) >= self.config.limits.subscriptions or self.state in _CLOSING:
-            # It cannot be checked, yet must not be lost. So report it as a change of the parent,
-            # which the client may hear of.
-            self._send_change(RESOURCE_UPDATED, {"uri": parent}, listen)
-        else:
-            self._start_check(message, Check(update["uri"], listen, update))
+        elif self.state not in _CLOSING:
+            waiting, limit = self._waiting_updates, self.config.limits.subscriptions
+            if len(waiting) >= limit * _WAITING_UPDATES_PER_CHECK:
+                update = {"uri": subscribed}  # Which tells the client to read it all again.
+            waiting[listen, update["uri"]] = update
+            self._start_waiting_checks()
+
+    def _start_waiting_checks(self) -> None:
+        while self._waiting_updates and len(self._checks) < self.config.limits.subscriptions:
+            (listen, uri), update = self._waiting_updates.popitem(last=False)
+            message = as_subscribe(self._conn, uri, listen, opens=False)
+            self._start_check(message, Check(uri, listen, update))
 
     def _send_change(self, method: str, params: Json | None, listen: Pending | None) -> None:
         if listen is None:
@@ -333,6 +353,14 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
     def _is_check(self, request: Request) -> bool:
         """Whether `request` is ours about a subscription, and none that the client made."""
         return request in self._checks
+
+    def _is_check_of_update(self, request: Request) -> bool:
+        return request in self._checks and self._checks[request].update is not None
+
+    def _guards_allow_read(self, check: Request) -> bool:
+        """Whether the guards would let the client read the resource that `check` is about."""
+        read = check._pending.message._replace(method="resources/read")
+        return bool(self._lifecycle._ask_user_guards(self._session, read))
 
     def _ours(self, request: Request) -> Pending:
         return request._pending if request in self._checks else super()._ours(request)
@@ -359,12 +387,16 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
             for subscriber in subscribers(self._conn, RESOURCE_UPDATED, check.uri):
                 if subscriber.listen is check.listen:
                     self._send_change(RESOURCE_UPDATED, check.update, check.listen)
+        self._start_waiting_checks()
 
     def _cancel_checks(self, listen: Pending | None, reason: str | None) -> None:
         for request in [each for each, check in self._checks.items() if check.listen is listen]:
             del self._checks[request]
             request._pending.ending = Ending.CANCELLED
             self._events.append(Cancelled(request, reason))
+        for key in [key for key in self._waiting_updates if key[0] is listen]:
+            del self._waiting_updates[key]
+        self._start_waiting_checks()
 
     def _withdraw(self, pending: Pending, reason: str | None) -> None:
         super()._withdraw(pending, reason)
@@ -373,6 +405,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
             self._opening_listens.pop(pending, None)
 
     def _end_open_ended_requests(self) -> None:
+        self._waiting_updates.clear()
         self._cancel_checks(None, self._close_reason)
         for listen in list(self._conn.ledgers[CLIENT].listens):
             self._cancel_checks(listen, self._close_reason)

@@ -8,7 +8,8 @@ changing era. So each URI of a listen is put to the application as if it were a
 acknowledged with the URIs that were allowed.
 
 A subscription also covers the resources below its URI, which is a second way around a refusal. So
-before an update is sent under a parent's subscription, its own URI can be checked too.
+before an update is sent under a parent's subscription, its own URI is checked too. Only so many
+checks run at once. The other updates wait their turn, and none is ever sent unchecked.
 """
 
 from collections.abc import Iterator

@@ -27,7 +27,14 @@ from .rules.base import Fault, GuardedRule, levels
 from .rules.handshake import shutting_down
 from .session import Session, UserCode
 from .table import Edge
-from .vocabulary import INTERNAL_ERROR, VERSIONS, is_reserved_code
+from .vocabulary import (
+    INTERNAL_ERROR,
+    META_CAPABILITIES,
+    META_CLIENT_INFO,
+    VERSIONS,
+    is_reserved_code,
+    member,
+)
 
 UserGuard: TypeAlias = Callable[[Session, Message], str | None]
 
@@ -44,6 +51,8 @@ _PART_OF_THE_LIFECYCLE = (
 @frozen(eq=False, kw_only=True)
 class UserRule(GuardedRule):
     func: UserGuard = field(repr=False)
+    #: It is shown each 2026-07-28 request as the `initialize` that its `_meta` stands for.
+    sees_initialize: bool = False
 
     def stands_on(self, edge: Edge) -> bool:
         """Whether a message of one of its methods can take `edge`."""
@@ -58,7 +67,9 @@ class UserRule(GuardedRule):
         side = session._conn.role.side
         if message.sender is side or brings_ticket(session._conn.role, message):
             return None
-        if not self.concerns(message.method):
+        if self.sees_initialize:
+            message = _as_initialize(message)
+        elif not self.concerns(message.method):
             # A guard on listens also holds for the handshake era's way to hear of a resource.
             # A subscription that is part of a listen has been put to it already, with the listen.
             if message.method != _SUBSCRIBE or message.request or not self.concerns(_LISTEN):
@@ -92,12 +103,20 @@ def brings_ticket(role: Role, message: Message) -> bool:
     )
 
 
+def _as_initialize(request: Message) -> Message:
+    # A name is optional in that revision, and a guard written for the handshake may rely on one.
+    info = {"name": "", "version": "", **member(request.meta, META_CLIENT_INFO)}
+    capabilities = member(request.meta, META_CAPABILITIES)
+    offer = {"protocolVersion": request.revision, "capabilities": capabilities, "clientInfo": info}
+    return request._replace(method="initialize", body=offer)
+
+
 def _can_take(edge: Edge, name: str) -> bool:
     sender = METHODS[name].sender if name in METHODS else None
     if sender and edge.sender and sender is not edge.sender:
         return False
     if name == "initialize":
-        return edge.kind is Kind.INITIALIZE
+        return edge.kind in (Kind.INITIALIZE, Kind.MODERN_REQUEST)
     if name in (_LISTEN, "server/discover"):
         return edge.kind is Kind.MODERN_REQUEST
     if not name.startswith("notifications/"):

@@ -5,7 +5,7 @@ import tracemalloc
 
 from mcpfsm.aio import Server
 from mcpfsm.aio.server import stream
-from tests.aio.support import both_eras, run
+from tests.aio.support import both_eras, run, until
 from tests.wire import INITIALIZED, R5, initialize, lines, modern, parsed, request
 
 UPDATED = "notifications/resources/updated"
@@ -53,6 +53,7 @@ async def test_repeats_are_merged_and_the_last_change_is_heard(version):
         server.announce(UPDATED, {"uri": uri})
     assert written == []
     driver.set_room(True)
+    await until(lambda: len(parsed(b"".join(written))) >= len(uris))
     assert [message["params"]["uri"] for message in parsed(b"".join(written))] == uris
 
 

@@ -10,7 +10,7 @@ import pytest
 from mcpfsm import Lifecycle, LocalProtocolError, Method
 from mcpfsm.aio import Client, ConnectionClosed, RpcError, Server
 from tests.aio.support import both_eras, run, until
-from tests.wire import FORM, R3, R4, R5, ROOT
+from tests.wire import FORM, R4, ROOT
 
 UPDATED = "notifications/resources/updated"
 NAME = {"method": "elicitation/create", "params": FORM}
@@ -348,23 +348,6 @@ async def test_leaving_one_subscription_keeps_another_to_the_same_uri(version):
     assert len(heard) == 1
 
 
-@pytest.mark.parametrize(
-    ("version", "modes", "is_told"),
-    [(R4, {"url": {}}, True), (R4, {}, False), (R3, {"url": {}}, False), (R5, {"url": {}}, False)],
-)
-@run
-async def test_the_end_of_an_elicitation_is_announced_to_those_that_know_it(
-    version, modes, is_told
-):
-    server, heard = serving(), []
-    options = {"capabilities": {"elicitation": modes}, "on_notification": heard.append}
-    async with Client(server, versions=[version], **options) as client:
-        await call(client)
-        server.announce("notifications/elicitation/complete", {"elicitationId": "e"})
-        await call(client)
-    assert [event.params for event in heard] == [{"elicitationId": "e"}] * is_told
-
-
 # Questions from several tasks.
 
 
@@ -559,7 +542,7 @@ def test_the_example():
     assert shown.splitlines() == [
         "ada: Kept as note 1.",
         "ada: Kept as note 2.",
-        "ada: Kept as note 1.",
+        "ada: Kept as note 3.",
         "ada: All 3 calls of today have been used.",
         "bob: Kept as note 1.",
         "Audit log:",
@@ -572,5 +555,4 @@ def test_the_example():
         "  ada: call refused",
         "  bob: call allowed",
         "  bob: session closed",
-        "Notebooks still open: 0",
     ]

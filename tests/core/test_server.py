@@ -256,6 +256,8 @@ def test_a_change_reaches_those_who_asked_in_either_era():
     assert ack["params"] == {"_meta": tag, "notifications": {"resourceSubscriptions": ["a://c"]}}
     for uri in ("a://b/part", "a://c", "a://bb"):
         dispatcher.notify(UPDATED, {"uri": uri})
+        for check in dispatcher.tick():
+            dispatcher.respond(check, {})
     dispatcher.notify(TOOLS_CHANGED)
     assert sent(dispatcher) == [
         note(UPDATED, uri="a://b/part"),
@@ -427,8 +429,12 @@ def test_a_refusal_remembers_that_initialize_failed(offer):
 
 def test_an_announcement_leaves_out_a_client_that_may_not_hear_it():
     complete = "notifications/elicitation/complete"
-    able = ready(client={"elicitation": {"url": {}}})
-    for dispatcher in (able, ready(), server()):
+    able, unasked = (ready(client={"elicitation": {"url": {}}}) for _ in range(2))
+    visit = {"mode": "url", "message": "Sign in.", "url": "https://a.example", "elicitationId": "e"}
+    able.request("elicitation/create", visit)
+    able.data_to_send()
+    able = ServerDispatcher.restore(able.config, able.snapshot())
+    for dispatcher in (able, unasked, ready(), server()):
         dispatcher.announce(complete, {"elicitationId": "e"})
         assert sent(dispatcher) == (
             [note(complete, elicitationId="e")] if dispatcher is able else []

@@ -88,21 +88,38 @@ def test_a_scheme_alone_covers_nothing(ask, scheme):
 
 
 @either_era
-@pytest.mark.parametrize(("checks", "heard"), [(True, [MINE]), (False, [MINE, THEIRS])])
-def test_the_resources_below_a_parent_can_be_checked_too(ask, checks, heard):
-    dispatcher = server(check_subresources=checks)
+@pytest.mark.parametrize(
+    ("options", "heard"), [({}, [MINE]), ({"check_subresources": False}, [MINE, THEIRS])]
+)
+def test_the_resources_below_a_parent_are_checked_too(ask, options, heard):
+    dispatcher = server(**options)
     serve(dispatcher, dispatcher.receive(ask("notes://team")))
     assert updates_heard(dispatcher) == heard
 
 
-def test_with_too_many_checks_waiting_the_parent_is_announced():
-    dispatcher = server(check_subresources=True, limits=Limits(subscriptions=1))
-    serve(dispatcher, dispatcher.receive(listen("notes://team")))
-    assert updates_heard(dispatcher) == ["notes://team", MINE]
+@either_era
+def test_updates_wait_for_their_check_and_past_a_limit_become_the_parents(ask):
+    dispatcher, heard = server(limits=Limits(subscriptions=1)), []
+    serve(dispatcher, dispatcher.receive(ask("notes://team")))
+    uris = [THEIRS, *(f"{MINE}/{number}" for number in range(100))]
+    for uri in uris:
+        dispatcher.notify(UPDATED, {"uri": uri})
+    while events := dispatcher.tick():
+        assert len(events) == 1
+        heard += [update["params"]["uri"] for update in serve(dispatcher, events)]
+    assert heard == [*uris[1:65], "notes://team"]
+
+
+def test_a_server_that_is_closing_sends_no_update_unchecked():
+    dispatcher = server()
+    serve(dispatcher, dispatcher.receive(subscribe("notes://team")))
+    dispatcher.receive(request(2, "resources/list"))
+    dispatcher.shutdown()
+    assert updates_heard(dispatcher) == []
 
 
 def test_an_update_is_not_sent_after_an_unsubscribe_that_overtook_its_check():
-    dispatcher = server(check_subresources=True)
+    dispatcher = server()
     serve(dispatcher, dispatcher.receive(subscribe("notes://team")))
     dispatcher.notify(UPDATED, {"uri": MINE})
     check, leaving = dispatcher.receive(request(2, "resources/unsubscribe", uri="notes://team"))
@@ -125,9 +142,8 @@ def test_shutdown_ends_a_listen_that_was_still_being_checked():
     assert (granted(acknowledgement), result["id"], dispatcher.state) == ([MINE], "L", "CLOSED")
 
 
-def test_a_server_with_no_handshake_is_asked_only_if_it_wants_to_be():
-    assert server(versions=[R5]).receive(listen(MINE)) == []
-    assert len(server(versions=[R5], check_subresources=True).receive(listen(MINE))) == 1
+def test_a_server_with_no_handshake_is_asked_too():
+    assert len(server(versions=[R5]).receive(listen(MINE))) == 1
 
 
 def test_listens_count_towards_the_limit_of_subscriptions():

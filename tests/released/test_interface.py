@@ -33,7 +33,10 @@ FINDING_MEMBERS = """rule level by message fix section fingerprint intermittent 
     provoked_by stderr related trace step file"""
 #: Pairs of a callable and a parameter that changed because users gain by it, as with a safe
 #: default. The changelog has to name each parameter.
-CHANGED_ON_PURPOSE = {("mcpfsm.aio:TaskOptions", "max_task_bytes")}
+CHANGED_ON_PURPOSE = {
+    ("mcpfsm.aio:TaskOptions", "max_task_bytes"),
+    ("mcpfsm:ServerConfig", "check_subresources"),
+}
 
 
 def stored(name):

@@ -77,7 +77,6 @@ class BaseServer:
         self._config: ServerConfig | None = None
         self._startup_hooks: list[Hook] = []
         self._shutdown_hooks: list[Hook] = []
-        self._has_user_middleware = False
         self._users = 0
         self._has_started = False
         self._starting = asyncio.Lock()
@@ -106,6 +105,10 @@ class BaseServer:
     def handler_for(self, method: str) -> Handler:
         raise NotImplementedError
 
+    def has_handler(self, method: str) -> bool:
+        """Whether that handler is the application's, and no default."""
+        return True
+
     def notification_handler_for(self, method: str, session: Session) -> NotificationHandler | None:
         raise NotImplementedError
 
@@ -128,7 +131,6 @@ class BaseServer:
         if not inspect.iscoroutinefunction(layer):
             raise TypeError("Middleware has to be an async def that takes (call, proceed).")
         self.middleware_layers.append(layer)
-        self._has_user_middleware = True
         return layer
 
     def on_startup(self, hook: HookT) -> HookT:
@@ -168,10 +170,7 @@ class BaseServer:
     def config(self) -> ServerConfig:
         """The configuration that the handlers imply. Reading it ends registration."""
         if self._config is None:
-            given = self._given
-            if self._has_user_middleware:  # It may refuse a resource below an allowed one.
-                given = evolve(given, check_subresources=True)
-            config = self.complete_config(given)
+            config = self.complete_config(self._given)
             self._config = evolve(config, ticket_prefix=self.ticket_prefix(config))
         return self._config
 

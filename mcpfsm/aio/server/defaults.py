@@ -10,7 +10,7 @@ async def _empty_list(call: Call) -> Json:
     return {LIST_KEYS[call.method]: []}
 
 
-async def _accept(call: Call) -> Json:
+async def accept_uri(call: Call) -> Json:
     if not isinstance(call.params.get("uri"), str):
         raise RpcError(INVALID_PARAMS, f"{call.method} needs a uri.")
     return {}
@@ -28,4 +28,4 @@ def default_handler(name: str) -> Handler:
     """For a method that one capability opens along with others, where it has no handler."""
     if name in LIST_KEYS:
         return _empty_list
-    return _accept if METHODS[name].capability[-1:] == ("subscribe",) else _not_found
+    return accept_uri if METHODS[name].capability[-1:] == ("subscribe",) else _not_found

@@ -9,10 +9,12 @@ from ...core.events import Notification, Ready, Request
 from ...core.methods import MAY_NEED_INPUT
 from ...core.server import ServerDispatcher
 from ...core.user_guards import brings_ticket
-from ...core.vocabulary import MODERN, Json
+from ...core.vocabulary import MODERN, RESOURCE_NOT_FOUND, Json
 from ..driver import CANCEL_GRACE, AlreadyAnswered, Driver, logger
+from ..errors import RpcError
 from .base import BaseServer, NotificationHandler, SessionHook, run_hook
-from .call import Call, copy_of
+from .call import Call, Handler, copy_of
+from .defaults import accept_uri
 from .rerun import Rerun
 
 
@@ -51,8 +53,12 @@ class ServerDriver(Driver[ServerDispatcher]):
 
     def announce(self, method: str, params: Json | None, principal: str | None = None) -> None:
         if self.is_addressed(principal):
-            self.dispatcher.announce(method, params)
-            self.wake()
+            # Guards decide what this client may hear, so they must not see the announcer's context.
+            self.context_of(None).run(self._announce, method, params)
+
+    def _announce(self, method: str, params: Json | None) -> None:
+        self.dispatcher.announce(method, params)
+        self.wake()
 
     # Handlers.
 
@@ -60,6 +66,8 @@ class ServerDriver(Driver[ServerDispatcher]):
         call = Call(self, request)
         if request.version == MODERN and request.method in MAY_NEED_INPUT:
             return self._handle_in_rounds(call)
+        if request.method == "resources/subscribe" and self.dispatcher.config.check_every_update:
+            return self._allow_if_readable(call)
         return self._start(call)
 
     def park(self, request: Request, input_required: Json) -> None:
@@ -96,6 +104,21 @@ class ServerDriver(Driver[ServerDispatcher]):
             _finish_parked(call, result)
         return result
 
+    async def _allow_if_readable(self, call: Call) -> Json:
+        """The application does not decide subscriptions, so a caller hears of what it may read.
+
+        That is decided for each update and not for the subscription, since a folder cannot be read,
+        nor can a resource that is yet to be made.
+        """
+        request, allowed = call._request, await self._start(call)
+        if self.dispatcher._is_check_of_update(request):
+            if not self.dispatcher._guards_allow_read(request):
+                raise RpcError(RESOURCE_NOT_FOUND, "A guard refuses the read.")
+            read = Call(self, request)
+            read.method, read.params = "resources/read", {"uri": request.params["uri"]}
+            return await self._proceed(0, read)
+        return allowed
+
     def _start(self, call: Call) -> Coroutine[Any, Any, Json]:
         return self._handle_when_ready(call) if self._ready_hooks else self._proceed(0, call)
 
@@ -103,13 +126,19 @@ class ServerDriver(Driver[ServerDispatcher]):
         """Run the middleware from `depth` inwards, and the handler inside them."""
         layers = self.server.middleware_layers
         if depth == len(layers) or not self.uses_middleware:
-            handling = self.server.handler_for(call.method)(call)
+            handling = self._handler_of(call)(call)
         else:
             if depth == 0:
                 # Middleware may change the params. A subscription must not follow.
                 call.params = copy_of(call.params)
             handling = layers[depth](call, partial(self._proceed, depth + 1))
         return handling if call._rerun is None else call._rerun.result_of(handling)
+
+    def _handler_of(self, call: Call) -> Handler:
+        is_trial_read = call.method == "resources/read" and self.dispatcher._is_check(call._request)
+        if is_trial_read and not self.server.has_handler(call.method):
+            return accept_uri  # The server only announces, so there is no read to go by.
+        return self.server.handler_for(call.method)
 
     async def _handle_when_ready(self, call: Call) -> Json:
         await self.wait_for_ready_hooks()

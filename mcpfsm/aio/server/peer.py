@@ -30,6 +30,9 @@ class Peer:
 
     def notify(self, method: str, params: Json | None = None) -> None:
         """Send a notification, unless the client may not be sent it or has not asked for it."""
+        self._driver.context_of(self._exchange).run(self._relay, method, params)
+
+    def _relay(self, method: str, params: Json | None) -> None:
         self._driver.dispatcher.relay(method, params, related=self._request)
         self._driver.wake()
 
@@ -38,10 +41,11 @@ class Peer:
     ) -> Json:
         """Ask a handshake-era client. It raises what `Client.request` does."""
         driver = self._driver
-        request_id = driver.dispatcher.request(
-            method, params, timeout=timeout, related=self._request
+        context = driver.context_of(self._exchange)
+        request_id = context.run(
+            driver.dispatcher.request, method, params, timeout=timeout, related=self._request
         )
-        return await driver.result_of(request_id)
+        return await driver.wait_for_result(request_id, context.run(driver.expect, request_id))
 
     @property
     def has_room(self) -> bool:

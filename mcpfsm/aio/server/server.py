@@ -139,6 +139,9 @@ class Server(BaseServer):
     def handler_for(self, method: str) -> Handler:
         return self._handlers.get(method) or self._default_handlers.get(method, method_not_found)
 
+    def has_handler(self, method: str) -> bool:
+        return method in self._handlers
+
     def notification_handler_for(self, method: str, session: Session) -> NotificationHandler | None:
         return self._notification_handlers.get(method)
 
@@ -148,6 +151,9 @@ class Server(BaseServer):
             is_ours = method.sender is not SERVER and not name.startswith("notifications/")
             if is_ours and method.capability and declares(capabilities, method.capability):
                 self._default_handlers[name] = default_handler(name)
+        decides_subscriptions = "resources/subscribe" in self._handlers or bool(
+            given.lifecycle and given.lifecycle._has_guard_on("resources/subscribe")
+        )
         methods = {method.name: method for method in given.methods} | self._methods
         if self._tasks is not None:
             if own := sorted(self._tasks.handlers.keys() & methods.keys()):
@@ -158,7 +164,8 @@ class Server(BaseServer):
             capabilities=capabilities,
             methods=methods.values(),
             lists_tasks_by_principal=self._tasks is not None and not self.has_one_client,
-            check_subresources=given.check_subresources or "resources/subscribe" in self._handlers,
+            check_subresources=True,
+            check_every_update=not decides_subscriptions,
         )
 
     def _serve_tasks(

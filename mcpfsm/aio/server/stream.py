@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from contextvars import Context, copy_context
 from types import MappingProxyType
 
 from ...core.server import ServerDispatcher
@@ -39,6 +40,7 @@ class StreamDriver(ServerDriver):
         dispatcher = ServerDispatcher(server.config, clock=clock, principal=principal)
         super().__init__(server, dispatcher, self._write_output)
         self._write = write
+        self._context = copy_context()
         self._headers = headers or MappingProxyType[str, str]({})
         self._has_room = asyncio.Event()
         self._has_room.set()
@@ -61,7 +63,10 @@ class StreamDriver(ServerDriver):
             await self.finish()
 
     def shutdown(self, reason: str, drain: float | None = None) -> None:
-        self.feed(self.dispatcher.shutdown(reason, drain=drain))
+        self.context_of(None).run(lambda: self.feed(self.dispatcher.shutdown(reason, drain=drain)))
+
+    def end_session(self, reason: str) -> None:
+        self.shutdown(reason, drain=0)
 
     def set_room(self, has_room: bool) -> None:
         if has_room:
@@ -84,13 +89,17 @@ class StreamDriver(ServerDriver):
     def _find_peer(self, session_id: str) -> Peer | None:
         return Peer(self) if session_id == self.dispatcher.session.id else None
 
+    def context_of(self, exchange: object) -> Context:
+        return self._context.copy()
+
     def headers_of(self, exchange: object) -> Mapping[str, str]:
         return self._headers
 
     def announce(self, method: str, params: Json | None, principal: str | None = None) -> None:
         if self._has_room.is_set():
             super().announce(method, params, principal)
-            self._write_output()  # At once, so that a burst finds out when the room is used up.
+            # At once, so that a burst finds out when the room is used up.
+            self.context_of(None).run(self._write_output)
         elif self.is_addressed(principal) and self.dispatcher.wants(method, params):
             self._hold(encode([method, params]))
 

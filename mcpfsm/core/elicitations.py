@@ -1,0 +1,43 @@
+"""URL elicitations in 2025-11-25, whose end may be announced only to the client that was asked.
+
+A session remembers the ids that it was given, in a request or in the error that demands a visit.
+"""
+
+import hashlib
+import os
+
+from .connection import Connection
+from .vocabulary import TASKS_VERSION, URL_ELICITATION_REQUIRED, Json, member
+
+COMPLETE = "notifications/elicitation/complete"
+#: How many ids a session remembers. The end of an older elicitation is not announced.
+REMEMBERED = 64
+
+
+def with_id(conn: Connection, method: str, params: Json | None) -> Json | None:
+    """2026-07-28 has no `elicitationId`, so a handler for both eras may well give none."""
+    is_url = method == "elicitation/create" and params is not None and params.get("mode") == "url"
+    if params and is_url and conn.revision == TASKS_VERSION and "elicitationId" not in params:
+        return {**params, "elicitationId": os.urandom(16).hex()}
+    return params
+
+
+def note_asked(conn: Connection, params: object) -> None:
+    if isinstance(params, dict) and "elicitationId" in params and not was_asked(conn, params):
+        conn.elicitations = (*conn.elicitations, _digest(params))[-REMEMBERED:]
+
+
+def note_demanded(conn: Connection, error: Json) -> None:
+    demanded = member(error, "data").get("elicitations")
+    if error["code"] == URL_ELICITATION_REQUIRED and isinstance(demanded, list | tuple):
+        for params in demanded:
+            note_asked(conn, params)
+
+
+def was_asked(conn: Connection, params: Json | None) -> bool:
+    return _digest(params or {}) in conn.elicitations
+
+
+def _digest(params: Json) -> str:
+    """It keeps a stored session small, however long the ids are."""
+    return hashlib.sha256(ascii(params.get("elicitationId")).encode()).hexdigest()[:20]
