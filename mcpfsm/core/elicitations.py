@@ -5,6 +5,7 @@ A session remembers the ids that it was given, in a request or in the error that
 
 import hashlib
 import os
+from collections.abc import Iterable
 
 from .connection import Connection
 from .vocabulary import TASKS_VERSION, URL_ELICITATION_REQUIRED, Json, member
@@ -23,8 +24,12 @@ def with_id(conn: Connection, method: str, params: Json | None) -> Json | None:
 
 
 def note_asked(conn: Connection, params: object) -> None:
-    if isinstance(params, dict) and "elicitationId" in params and not was_asked(conn, params):
-        conn.elicitations = (*conn.elicitations, _digest(params))[-REMEMBERED:]
+    if isinstance(params, dict) and "elicitationId" in params:
+        conn.elicitations = joined(conn.elicitations, [_digest(params)])
+
+
+def joined(older: Iterable[str], newer: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*older, *newer]))[-REMEMBERED:]
 
 
 def note_demanded(conn: Connection, error: Json) -> None:

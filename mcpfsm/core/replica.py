@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from . import snapshot
+from . import elicitations, snapshot
 from .connection import Connection, ConnectionState
 from .events import Event
 from .machine import logger
@@ -43,6 +43,7 @@ class _Shared(NamedTuple):
     state: ConnectionState
     log_level: str | None
     subscriptions: frozenset[str]
+    elicitations: tuple[str, ...]
     #: Each value as JSON text, so that it can be compared, and no handler can alter it.
     data: dict[str, str]
 
@@ -67,7 +68,7 @@ class Replica(ServerDispatcher):
     on_data_lost: Callable[[str], None] | None = None
     #: The last result of `unsaved`, which the store may have taken although no reply said so.
     _offered: str | None = None
-    _base = _Shared(ConnectionState.DISCONNECTED, None, frozenset(), {})
+    _base = _Shared(ConnectionState.DISCONNECTED, None, frozenset(), (), {})
     #: Where the session stood when this worker, and not the session, began to shut down.
     _left_in: ConnectionState | None = None
     #: The session itself is ending, and not only this worker's copy of it.
@@ -90,6 +91,8 @@ class Replica(ServerDispatcher):
         conn, theirs = self._conn, self._base
         conn.subscriptions -= base.subscriptions - theirs.subscriptions
         conn.subscriptions |= theirs.subscriptions - base.subscriptions
+        asked_here = [each for each in conn.elicitations if each not in base.elicitations]
+        conn.elicitations = elicitations.joined(theirs.elicitations, asked_here)
         if theirs.log_level != base.log_level:
             conn.log_level = theirs.log_level
         self._merge_data(base.data, theirs.data)
@@ -119,8 +122,13 @@ class Replica(ServerDispatcher):
             or conn.log_level != base.log_level
             or conn.subscriptions != base.subscriptions
             or self._next_claimant != self.claimant
+            or self.has_unsaved_elicitations
             or self.has_unsaved_data
         )
+
+    @property
+    def has_unsaved_elicitations(self) -> bool:
+        return self._conn.elicitations != self._base.elicitations
 
     @property
     def has_unsaved_data(self) -> bool:
@@ -174,7 +182,8 @@ class Replica(ServerDispatcher):
         conn: Connection = loaded.conn
         data = as_texts(loaded.data)[0]
         self.stored, self._offered, self.claimant = text, None, loaded.marks.get(_CLAIMANT)
-        self._base = _Shared(conn.state, conn.log_level, frozenset(conn.subscriptions), data)
+        subscriptions = frozenset(conn.subscriptions)
+        self._base = _Shared(conn.state, conn.log_level, subscriptions, conn.elicitations, data)
 
     def _storable_data(self, base: dict[str, str]) -> dict[str, str]:
         """A key whose value is not JSON keeps what it had in `base`, and the others are stored."""

@@ -51,6 +51,7 @@ def dump(
     }
     # Optional members: a reader takes one that is absent for empty, and skips one that is unknown.
     optional = {"id": session_id, "principal": principal, "data": data or None, **(marks or {})}
+    optional["elicitations"] = conn.elicitations or None
     stored |= {key: value for key, value in optional.items() if value is not None}
     return encode_received(stored).decode()
 
@@ -72,9 +73,11 @@ def load(text: str | bytes, conn: Connection) -> Snapshot:
     state = ConnectionState(stored["state"])
     level, uris = stored.get("logLevel"), stored.get("subscriptions")
     _require(level is None or level in LOG_LEVELS, "logLevel")
-    _require(isinstance(uris, list) and all(isinstance(uri, str) for uri in uris), "subscriptions")
+    _require(_is_list_of_strings(uris), "subscriptions")
+    _require(_is_list_of_strings(stored.get("elicitations", [])), "elicitations")
     restored = Connection(conn.role, state, log_level=level, subscriptions=set(uris or ()))
     restored.discovery = conn.discovery
+    restored.elicitations = tuple(stored.get("elicitations", ()))
     if stored.get("answer") is not None or state.name in ("INITIALIZING", "READY"):
         _require(state is not ConnectionState.DISCONNECTED, "state")
         restored.offer = _opening(stored, "offer", "clientInfo")
@@ -103,6 +106,10 @@ def _opening(stored: Json, key: str, identity: str) -> Json:
     for name in ("capabilities", identity):
         _require(isinstance(body.get(name), dict), f"{key}.{name}")
     return body
+
+
+def _is_list_of_strings(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
 
 
 def _require(holds: bool, field: str) -> None:

@@ -10,7 +10,7 @@ import pytest
 from mcpfsm import Lifecycle, LocalProtocolError, Method
 from mcpfsm.aio import Client, ConnectionClosed, RpcError, Server
 from tests.aio.support import both_eras, run, until
-from tests.wire import FORM, R4, ROOT
+from tests.wire import FORM, R4, R5, ROOT
 
 UPDATED = "notifications/resources/updated"
 NAME = {"method": "elicitation/create", "params": FORM}

@@ -1,6 +1,6 @@
 """Random handlers, guards and middleware do the same in both eras, whatever carries the call.
 
-Each program is run by two callers at once, in six settings. The handshake on stdio is the yardstick.
+Two callers run each program at once, in six settings. The yardstick is stdio in 2025-11-25.
 """
 
 import asyncio
@@ -19,8 +19,12 @@ from tests.wire import FORM, R4, R5
 CALLERS = ("ada", "bob")
 names = st.sampled_from(["sure", "other"])
 step = st.one_of(
-    st.sampled_from(["act", "act", "progress", "log", "take argument", "sleep"]).map(lambda s: (s,)),
-    st.tuples(st.sampled_from(["ask", "ask", "ask side by side"]), st.lists(names, min_size=1, max_size=2)),
+    st.sampled_from(["act", "act", "progress", "log", "take argument", "sleep"]).map(
+        lambda s: (s,)
+    ),
+    st.tuples(
+        st.sampled_from(["ask", "ask", "ask side by side"]), st.lists(names, min_size=1, max_size=2)
+    ),
     st.sampled_from(["stop if declined", "refuse", "crash", "keep data"]).map(lambda s: (s,)),
 )
 steps = st.lists(step, max_size=3)
@@ -89,7 +93,10 @@ class Run:
         def questions(names):
             text = f"{place} {len(effects)}"
             return {
-                name: {"method": "elicitation/create", "params": {**FORM, "message": f"{text} {name}"}}
+                name: {
+                    "method": "elicitation/create",
+                    "params": {**FORM, "message": f"{text} {name}"},
+                }
                 for name in names
             }
 
@@ -145,7 +152,9 @@ class Run:
                         result = await client.request(
                             self.program["method"],
                             params,
-                            on_progress=lambda report: seen.append(("progress", report["progress"])),
+                            on_progress=lambda report: seen.append(
+                                ("progress", report["progress"])
+                            ),
                         )
                         seen.append(("result", result["value"]))
                     except RpcError as error:

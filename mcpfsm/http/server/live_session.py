@@ -93,6 +93,10 @@ class LiveSession(Channel):
         elif self._awaits_client and not awaits_client:
             self.endpoint_state.scheduler.call_later(0, self.release)
         self._awaits_client = awaits_client
+        # An elicitation can end before its call does, and another worker may have the stream.
+        if self.dispatcher.has_unsaved_elicitations and self.references:
+            self.retain()
+            self.release()
 
     def release(self) -> None:
         """Store any unsaved change first, and keep the reference until that is done.

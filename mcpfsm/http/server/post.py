@@ -1,6 +1,7 @@
 """What a POST does, in each era."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from attrs import evolve
@@ -245,6 +246,9 @@ class Posts:
             # Before the answer, since the client's next request may reach another worker.
             if any(method in _CHANGE_THE_SESSION for method, _ in parts):
                 yield from session.save()
+            elif session.dispatcher.has_unsaved_elicitations:
+                with suppress(Refusal):  # The request was served, and the session goes on trying.
+                    yield from session.save()
             if exchange.answer != b"":  # A cancelled request has no answer to hold back.
                 yield from session.store_data(use)
         except Exception:
