@@ -4,7 +4,7 @@ A session remembers the ids that it was given, in a request or in the error that
 """
 
 import hashlib
-import os
+import secrets
 from collections.abc import Iterable
 
 from .connection import Connection
@@ -19,7 +19,7 @@ def with_id(conn: Connection, method: str, params: Json | None) -> Json | None:
     """2026-07-28 has no `elicitationId`, so a handler for both eras may well give none."""
     is_url = method == "elicitation/create" and params is not None and params.get("mode") == "url"
     if params and is_url and conn.revision == TASKS_VERSION and "elicitationId" not in params:
-        return {**params, "elicitationId": os.urandom(16).hex()}
+        return {**params, "elicitationId": secrets.token_hex(16)}
     return params
 
 
