@@ -1,5 +1,7 @@
 """Over HTTP, messages on different streams change places, and that is nobody's fault."""
 
+import json
+
 import pytest
 
 from mcpfsm import (
@@ -11,6 +13,7 @@ from mcpfsm import (
     ServerDispatcher,
     Violation,
 )
+from mcpfsm.http import ClientEndpoint, ClientExchange
 from tests.wire import (
     INITIALIZED,
     R4,
@@ -102,6 +105,30 @@ def test_a_question_that_its_cancel_overtook_is_not_asked(earlier_pings):
     assert (sent(client), client.in_flight) == ([], 0)
     [next_question] = client.receive(request(8, "roots/list"), exchange="POST")
     assert isinstance(next_question, Request)
+
+
+def test_the_http_client_tells_its_streams_apart():
+    dispatcher = ClientDispatcher(ClientConfig("client", "1", {"roots": {}}, versions=[R4]))
+    endpoint = ClientEndpoint(dispatcher)
+
+    def reply_to_next(status, content_type):
+        [exchange] = [each for each in endpoint.poll() if isinstance(each, ClientExchange)]
+        headers = {"content-type": content_type, "mcp-session-id": "s"}
+        endpoint.receive_head(exchange, status, headers)
+        return exchange
+
+    opening = reply_to_next(200, "application/json")
+    endpoint.receive_body(opening, json.dumps(agreed(1, capabilities=DECLARED)).encode())
+    endpoint.end(opening)
+    endpoint.end(reply_to_next(202, ""))
+    get = reply_to_next(200, "text/event-stream")
+    dispatcher.request(*CALL)
+    post = reply_to_next(200, "text/event-stream")
+    assert (get.verb, post.verb) == ("GET", "POST")
+    endpoint.receive_event(get, json.dumps(cancel(7)))
+    endpoint.receive_event(post, json.dumps(request(7, "roots/list")))
+    endpoint.receive_event(post, json.dumps(request(8, "roots/list")))
+    assert [(type(event), event.id) for event in endpoint.poll()] == [(Request, 8)]
 
 
 def test_on_one_channel_a_stray_cancel_does_not_withdraw_a_later_question():
