@@ -61,7 +61,13 @@ inline serve() {
      :: else -> outbox!result, (arg == old -> old : new), id    /* echo, or offer our newest */
      fi
   :: kind == discover ->
+#ifdef BUG_ANSWERS_SECOND_PROBE_TWICE
+     WHEN(id == Q, outbox!error, 0, id);
+#endif
      if
+#ifdef BUG_NO_SECOND_PROBE_TIMEOUT
+     :: id == Q -> forget(R)                            /* no breed is silent to this one */
+#endif
      :: breed == dual || breed == only_modern -> outbox!result, 0, id
      :: breed == mute || breed == hung -> forget(R)
      :: else -> outbox!error, method, id
@@ -98,24 +104,24 @@ inline begin_shutdown() {
 
 inline leave() { V.stopping = 1; settle_debts() }
 
-/* A probe has ended with nothing agreed. */
+/* A probe has ended with nothing agreed. While a later request is under way, that one decides. */
 inline after_probe() {
   if
-  :: arg == version && !V.req[Q].asked -> outbox!discover, modern, Q    /* retry, but only once */
+  :: PENDING(V.req[I]) || AWAITED(V.req[P]) || AWAITED(V.req[Q])
   :: else ->
      if
-     :: V.offered                                       /* the fallback is already on its way */
+     :: !V.req[I].asked && arg == version && !V.req[Q].asked -> outbox!discover, modern, Q
      :: !V.req[I].asked && arg != version && arg != disjoint -> outbox!initialize, new, I
      :: else -> leave()
      fi
   fi
 }
 
-/* initialize has ended with nothing agreed. Its error may say that the server is modern. */
+/* initialize has ended with nothing agreed. Its error may say that the server is modern, and then
+ * there is one last probe. If it is the third, the first has been answered and its name is free. */
 inline after_initialize() {
   if
-  :: probes && arg == version && !V.req[Q].asked -> outbox!discover, modern, Q
-  :: probes && arg == version && PENDING(V.req[Q]) -> V.req[Q].overdue = 0
+  :: probes && arg == version -> outbox!discover, modern, (V.req[Q].asked -> P : Q)
   :: else ->
 #ifdef BUG_NEVER_LEAVES
      skip
@@ -170,6 +176,9 @@ inline serve_or_decline() {
      WHEN(kind == initialize, V.agreed = arg);
 #endif
      if
+#ifdef BUG_ANSWERS_DECLINED
+     :: kind == call -> outbox!result, 0, id
+#endif
      :: outbox!error, 0, id
      :: kind == discover || kind == initialize -> outbox!error, disjoint, id
      fi
@@ -186,6 +195,10 @@ inline receive() {
   :: !COUNTS || me == CLIENT && (broken & DIRECTION) ->         /* a modern client never replies */
      verdict = dropped;
      note_dropped()
+  :: ON_STREAMS && !broken && IS_REQUEST && !R.asked && R.excused ->     /* its cancel came first */
+     verdict = dropped;
+     note();
+     finish(id, cancelled)
   :: else ->
      verdict = (broken -> tolerated : accepted);
      note();
@@ -231,8 +244,8 @@ inline send() {
 inline give_up() {
   if
   :: R.what == discover && !V.req[I].asked -> R.overdue = 1; outbox!initialize, new, I
-  :: R.what == initialize && V.discovered -> R.overdue = 1
-  :: R.what == initialize && !V.discovered || R.what == discover && V.req[I].asked ->
+  :: (R.what == initialize || R.what == discover) && V.discovered && V.req[I].asked -> R.overdue = 1
+  :: (R.what == initialize || R.what == discover) && !V.discovered && V.req[I].asked ->
      finish(id, cancelled); go_on_opening()
   :: else -> outbox!cancel, 0, id
   fi
@@ -278,7 +291,11 @@ inline step() {
      :: else -> outbox!initialize, new, I
      fi
   :: kind == stop -> WHEN(!V.closed, begin_shutdown())
+#ifdef BUG_IGNORES_END_OF_INPUT
+  :: kind == eof -> WHEN(!V.closed && !V.ended[from] && me == SERVER, end_of_input())
+#else
   :: kind == eof -> WHEN(!V.closed && !V.ended[from], end_of_input())
+#endif
   :: kind == expire -> give_up()
   :: kind == drain -> settle_debts()
   :: else ->

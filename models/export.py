@@ -83,7 +83,7 @@ def read_graphs(lines: Iterable[str]) -> Iterator[Graph]:
 
 
 def check_graph(root: Path, write: bool) -> list[Result]:
-    found = search(build(root, "judge.pml", None, "-DSAFETY", "-DPRINTF"))
+    found = search(build(root, "judge.pml", (), "-DSAFETY", "-DPRINTF"))
     if found.error:
         return [Result(False, f"judge.pml: {found.error}")]
     fresh = {each.name: each for each in read_graphs(found.output.splitlines())}
@@ -111,7 +111,7 @@ def check_graph(root: Path, write: bool) -> list[Result]:
 
 
 def check_task_graph(root: Path, write: bool) -> list[Result]:
-    found = search(build(root, "task_judge.pml", None, "-DSAFETY", "-DPRINTF"))
+    found = search(build(root, "task_judge.pml", (), "-DSAFETY", "-DPRINTF"))
     if found.error:
         return [Result(False, f"task_judge.pml: {found.error}")]
     rows = sorted({line[1:] for line in found.output.splitlines() if line.startswith("@")})

@@ -94,8 +94,7 @@ def _schedule(run: Run, edges: Sequence[Edge]) -> list[Step]:
     for now in reversed(range(len(run))):
         given = run[now]
         started = [sent.name for sent in edges[now].sends if sent.kind in REQUESTS]
-        # The second probe's is the one timer that can start anew with nothing sent.
-        name = started[0] if started else given.name if given.kind in REQUESTS else "q"
+        name = started[0] if started else given.name if given.kind in REQUESTS else ""
         timeout, drain = (due[key] - now if key in due else _NEVER for key in (name, "drain"))
         steps.append(Step(given, timeout, drain))
         if given.kind in ("expire", "drain"):

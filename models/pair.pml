@@ -1,4 +1,5 @@
-/* A client and a server, each with its own view, joined by two FIFO channels.
+/* A client and a server, each with its own view, joined by FIFO channels: one each way as on
+ * stdio or, in the scene `streams`, one for each stream as over HTTP.
  *
  * Each side is three processes. Its reader and its clock are treated fairly: a message that has
  * been sent is read in the end, and a timer that is running fires in the end, though it may also
@@ -7,17 +8,27 @@
  */
 
 #define V view[me]
+#define ON_STREAMS (scene == streams)
 #include "protocol.pml"
 
 View view[2];
 
 chan wire[2] = [8] of { mtype, mtype, byte };           /* indexed by the sender */
 
+/* Over HTTP the client's wire carries only its handshake, which nothing passes, and the server's is
+ * the GET stream. Each other message of the client's is a POST, and its call has a reply stream. */
+#define POSTS 5
+#define POST_OF(k, a) \
+  (k == call -> 0 : (k == cancel -> 1 : (k != progress -> 2 : (a == low -> 3 : 4))))
+chan post[POSTS] = [1] of { mtype, mtype, byte };
+chan reply = [3] of { mtype, mtype, byte };
+
 /* Several small scenes in place of one huge one. Spin searches all of them. */
 mtype = {
   opening,      /* each kind of client meets each breed of server; one request in either era */
   asking,       /* the client's request, with progress, cancellation, and endless logging */
   both_ways,    /* a request in each direction */
+  streams,      /* a request in each direction, with progress and cancels, over HTTP */
   rude          /* the client ignores every rule, under each policy */
 }
 mtype scene;
@@ -25,16 +36,19 @@ mtype scene;
 /* History, for the properties alone. It is taken from what was sent and served, and the rules
  * never read it. */
 mtype settled[2];       /* the first version that each side agreed to */
-byte answers[IDS];      /* answers sent for each id */
-bit heard_initialize, heard_initialized;
+bit answered[IDS];      /* an answer has been sent for this id */
+bit heard_initialize, heard_initialized, heard_cancel;
 bit hung_up[2];
-bit early, changed_mind, unadvertised, posthumous, accused, overruled, asked_too_soon;
+bit served_unopened, served_before_confirmation, changed_mind, posthumous, accused, answered_twice;
+bit served_undeclared, called_undeclared, asked_undeclared, served_withdrawn;
+bit declined_without_error, agreed_though_declined, asked_too_soon;
 
 /* The latest event worth reaching. It lasts for one step, so it adds few states. */
 mtype = { served_handshake, served_modern, served_by_client, served_unconfirmed, refused_early,
           refused_gate, refused_change, crossed_cancel, crossed_answer, crossed_progress,
           crossed_shutdown, crossed_close, crossed_eof, drained, timed_out, declined_probe,
-          declined_initialize, declined_call, declined_by_client }
+          declined_initialize, declined_call, declined_by_client, passed_call,
+          passed_question, passed_progress, passed_by_answer }
 mtype seen;
 #define SEE(cond, name) seen = ((cond) -> name : seen)
 
@@ -55,15 +69,20 @@ inline ask_application() {
 inline judged() {
   if
   :: SERVED && me == SERVER && !arg && kind != ping ->
-     early = early || !heard_initialize || !heard_initialized && !tolerant && kind != set_level
+     WHEN(!heard_initialize, served_unopened = 1);
+     WHEN(heard_initialize && !heard_initialized && !tolerant && kind != set_level,
+          served_before_confirmation = 1)
   :: else
   fi;
-  WHEN(verdict == declined && !(len(outbox) == 1 && outbox?[error, _, eval(id)]), overruled = 1);
+  WHEN(verdict == declined && !(len(outbox) == 1 && outbox?[error, _, eval(id)]),
+       declined_without_error = 1);
   WHEN(SERVED && kind == initialize, heard_initialize = 1);
   WHEN(me == SERVER && from != me && kind == initialized, heard_initialized = heard_initialize);
   /* The tolerant server's empty list uses no feature. */
-  WHEN(SERVED && WANTS_PROMPTS && len(outbox) == 0, unadvertised = 1);
-  WHEN(scene != rude && HEARD(~(CROSSING | VERSION_DISCONNECT)), accused = 1);
+  WHEN(SERVED && WANTS_PROMPTS && len(outbox) == 0, served_undeclared = 1);
+  WHEN(scene != rude && HEARD(~(EXCUSED | VERSION_DISCONNECT)), accused = 1);
+  WHEN(ON_STREAMS && me == CLIENT && from != me && kind == cancel, heard_cancel = 1);
+  WHEN(SERVED && kind == roots && heard_cancel, served_withdrawn = 1);
 
   seen = 0;
   SEE(SERVED && kind == call && !arg, served_handshake);
@@ -79,6 +98,9 @@ inline judged() {
   SEE(scene != rude && HEARD(SHUTTING_DOWN), crossed_shutdown);
   SEE(scene != rude && HEARD(AFTER_CLOSE), crossed_close);
   SEE(scene != rude && HEARD(UNANSWERED), crossed_eof);
+  SEE(ON_STREAMS && HEARD(CANCEL_TARGET), (me == SERVER -> passed_call : passed_question));
+  SEE(ON_STREAMS && HEARD(PROGRESS_INCREASES), passed_progress);
+  SEE(ON_STREAMS && HEARD(PROGRESS_STOPS), passed_by_answer);
   SEE(verdict == declined && kind == discover, declined_probe);
   SEE(verdict == declined && kind == initialize, declined_initialize);
   SEE(verdict == declined && kind == call, declined_call);
@@ -94,12 +116,25 @@ inline put(k, a, i) {
 
 inline transmit() {
   posthumous = posthumous || hung_up[me];
-  WHEN(IS_ANSWER && answers[id] < 2, answers[id]++);
-  WHEN(me == SERVER && V.agreed && !heard_initialize, overruled = 1);
-  WHEN(kind == sample || kind == prompts && (V.agreed || V.discovered), unadvertised = 1);
+  WHEN(IS_REQUEST, answered[id] = 0);
+  WHEN(IS_ANSWER, answered_twice = answered_twice || answered[id]; answered[id] = 1);
+  WHEN(me == SERVER && V.agreed && !heard_initialize, agreed_though_declined = 1);
+  WHEN(kind == prompts && (V.agreed || V.discovered), called_undeclared = 1);
+  WHEN(kind == sample, asked_undeclared = 1);
   WHEN(!settled[me], settled[me] = V.agreed);
   WHEN(V.agreed != settled[me], changed_mind = 1);
-  put(kind, arg, id)
+  if
+  :: ON_STREAMS && me == CLIENT && kind != initialize && kind != initialized ->
+     assert(len(post[POST_OF(kind, arg)]) == 0);
+     post[POST_OF(kind, arg)]!kind, arg, id
+  :: ON_STREAMS && me == SERVER && (id == A || id == S && PENDING(V.req[A])) ->
+     assert(len(reply) < 3);
+     if
+     :: reply!kind, arg, id
+     :: id == S -> put(kind, arg, id)                   /* it need not belong to the call */
+     fi
+  :: else -> put(kind, arg, id)
+  fi
 }
 
 inline hang_up() { hung_up[me] = 1; put(eof, 0, 0) }
@@ -126,16 +161,36 @@ inline read_message() {
   READER && len(wire[1 - me]) > 0 -> wire[1 - me]?kind, arg, id; from = 1 - me
 }
 
+inline read_post(number) {
+  READER && me == SERVER && len(wire[CLIENT]) == 0 && len(post[number]) > 0 ->
+  post[number]?kind, arg, id; from = CLIENT
+}
+
+inline read_stream() {
+  if
+  :: read_post(0)  :: read_post(1)  :: read_post(2)  :: read_post(3)  :: read_post(4)
+  :: READER && me == CLIENT && len(reply) > 0 -> reply?kind, arg, id; from = SERVER
+  fi
+}
+
 inline fire_timer() {
   if
   :: CLOCK && me == CLIENT && !started -> started = 1; DO(start, 0, 0)
+#ifndef BUG_NO_PROBE_TIMEOUT
   :: CLOCK && me == CLIENT && AWAITED(V.req[P]) -> DO(expire, 0, P)
+#endif
+#ifndef BUG_NO_SECOND_PROBE_TIMEOUT
   :: CLOCK && me == CLIENT && AWAITED(V.req[Q]) -> DO(expire, 0, Q)
+#endif
+#ifndef BUG_NO_INITIALIZE_TIMEOUT
   :: CLOCK && me == CLIENT && AWAITED(V.req[I]) && scene == opening -> DO(expire, 0, I)
+#endif
 #ifndef BUG_NO_TIMEOUT
   :: CLOCK && me == CLIENT && AWAITED(V.req[A]) -> DO(expire, 0, A)
 #endif
+#ifndef BUG_NO_QUESTION_TIMEOUT
   :: CLOCK && me == SERVER && AWAITED(V.req[S]) -> DO(expire, 0, S)
+#endif
 #ifndef BUG_NO_DRAIN_LIMIT
   :: CLOCK && V.stopping -> DO(drain, 0, 0)
 #endif
@@ -145,7 +200,7 @@ inline fire_timer() {
 /* The application tries things whether or not they are legal: its endpoint has to say no. */
 inline act() {
   if
-  :: APP && scene != rude && !V.stopping && !V.closed -> DO(stop, 0, 0)
+  :: APP && scene != rude && scene != streams && !V.stopping && !V.closed -> DO(stop, 0, 0)
   :: APP && me == CLIENT && scene != rude && UNUSED(A) ->
      if
      :: DO(call, (V.discovered -> modern : 0), A)
@@ -157,6 +212,9 @@ inline act() {
   :: APP && me == SERVER && scene == asking && len(wire[me]) == 0 -> DO(log, 0, 0)
   :: APP && me == SERVER && scene == both_ways && UNUSED(S) ->
      if :: DO(roots, 0, S) :: DO(sample, 0, S) fi
+  :: APP && me == SERVER && scene == streams && UNUSED(S) -> DO(roots, 0, S)
+  :: APP && me == CLIENT && scene == streams && HELD(S) ->
+     if :: DO(progress, low, S) :: DO(progress, high, S) fi
   :: APP && me == CLIENT && HELD(S) -> DO(result, 0, S)
   fi
 }
@@ -164,7 +222,7 @@ inline act() {
 proctype Side(byte me; mtype role) {
 end:
   do
-  :: atomic { if :: read_message() :: fire_timer() :: act() fi; step() }
+  :: atomic { if :: read_message() :: read_stream() :: fire_timer() :: act() fi; step() }
   :: APP -> break
   od
 }
@@ -182,10 +240,23 @@ proctype RudeClient(byte me) {
        sent++
      }
      /* It reads nothing, and sends the next one when the server has read this one. */
-     atomic { len(wire[me]) == 0 -> do :: wire[SERVER]?_, _, _ :: empty(wire[SERVER]) -> break od }
+end: atomic { len(wire[me]) == 0 -> do :: wire[SERVER]?_, _, _ :: empty(wire[SERVER]) -> break od }
   :: atomic { put(eof, 0, 0); break }
   od
 }
+
+#define CV view[CLIENT]
+#define SV view[SERVER]
+
+/* The clauses of no_deadlock. -DCLAUSE=NAME checks one alone. */
+#define all_is_read \
+  (len(wire[CLIENT]) == 0 && (scene == rude || len(wire[SERVER]) == 0) && len(reply) == 0 && \
+   len(post[0]) + len(post[1]) + len(post[2]) + len(post[3]) + len(post[4]) == 0)
+#define nobody_drains    (!CV.stopping && !SV.stopping)
+#define nothing_awaited  (!IN_FLIGHT(CV))
+#ifndef CLAUSE
+#define CLAUSE (all_is_read && nobody_drains && nothing_awaited)
+#endif
 
 init {
   atomic {
@@ -198,6 +269,7 @@ init {
        fi
     :: scene = asking
     :: scene = both_ways
+    :: scene = streams
     :: scene = rude; if :: tolerant = 1 :: skip fi
     fi;
     run Side(SERVER, reader); run Side(SERVER, clock); run Side(SERVER, application);
@@ -208,32 +280,38 @@ init {
   }
   /* no_deadlock: when nothing can move, nothing is left to do. Otherwise this line blocks, and
    * Spin reports an invalid end state. */
-  timeout && len(wire[CLIENT]) == 0 && (scene == rude || len(wire[SERVER]) == 0) &&
-    !view[CLIENT].stopping && !view[SERVER].stopping && !IN_FLIGHT(view[CLIENT])
+  timeout && CLAUSE
 }
 
-#define CV view[CLIENT]
-#define SV view[SERVER]
+/* A property with several clauses has a claim, PROPERTY__CLAUSE, and a fault for each. */
 
 /* Safety */
-ltl nothing_served_early { [] !early }
-ltl same_version         { [] (settled[CLIENT] == 0 || settled[CLIENT] == settled[SERVER]) }
-ltl agreement_is_final   { [] !changed_mind }
-ltl only_advertised      { [] !unadvertised }
-ltl at_most_one_answer   { [] (answers[P] < 2 && answers[I] < 2 && answers[A] < 2 &&
-                               answers[B] < 2 && answers[S] < 2) }
-ltl silent_after_close   { [] !posthumous }
-ltl no_false_accusation  { [] !accused }
-ltl declined_is_not_served { [] !overruled }
-ltl protocol_checks_first  { [] !asked_too_soon }
+ltl nothing_served_early__initialize    { [] !served_unopened }
+ltl nothing_served_early__initialized   { [] !served_before_confirmation }
+ltl same_version            { [] (settled[CLIENT] == 0 || settled[CLIENT] == settled[SERVER]) }
+ltl agreement_is_final                  { [] !changed_mind }
+ltl only_advertised__served             { [] !served_undeclared }
+ltl only_advertised__called             { [] !called_undeclared }
+ltl only_advertised__asked              { [] !asked_undeclared }
+ltl at_most_one_answer                  { [] !answered_twice }
+ltl silent_after_close                  { [] !posthumous }
+ltl no_false_accusation                 { [] !accused }
+ltl withdrawn_is_not_served             { [] !served_withdrawn }
+ltl declined_is_not_served__error       { [] !declined_without_error }
+ltl declined_is_not_served__agreement   { [] !agreed_though_declined }
+ltl protocol_checks_first               { [] !asked_too_soon }
 
 /* Liveness, under weak fairness */
-#define WAITING (AWAITED(CV.req[P]) || AWAITED(CV.req[Q]) || AWAITED(CV.req[I]) || \
-                 AWAITED(CV.req[A]) || AWAITED(SV.req[S]))
-ltl requests_end  { [] (WAITING -> <> !WAITING) }
-ltl opening_ends  { <> (scene == rude || CV.confirmed || CV.discovered || CV.closed) }
-ltl shutdown_ends { [] ((CV.stopping || SV.stopping || CV.closed || SV.closed) ->
-                        <> (SV.closed && (CV.closed || scene == rude))) }
+#define ENDS(r) [] (AWAITED(r) -> <> !AWAITED(r))
+#define CLOSING (CV.stopping || SV.stopping || CV.closed || SV.closed)
+ltl requests_end__probe         { ENDS(CV.req[P]) }
+ltl requests_end__second_probe  { ENDS(CV.req[Q]) }
+ltl requests_end__initialize    { ENDS(CV.req[I]) }
+ltl requests_end__call          { ENDS(CV.req[A]) }
+ltl requests_end__question      { ENDS(SV.req[S]) }
+ltl opening_ends                { <> (scene == rude || CV.confirmed || CV.discovered || CV.closed) }
+ltl shutdown_ends__server       { [] (CLOSING -> <> SV.closed) }
+ltl shutdown_ends__client       { [] (CLOSING -> <> (CV.closed || scene == rude)) }
 
 /* Reachability: each of these says "never", and Spin has to refute it. */
 ltl can_agree               { [] !(CV.confirmed && SV.confirmed) }
@@ -261,5 +339,9 @@ ltl can_cross_progress      { [] (seen != crossed_progress) }
 ltl can_cross_shutdown      { [] (seen != crossed_shutdown) }
 ltl can_cross_close         { [] (seen != crossed_close) }
 ltl can_cross_eof           { [] (seen != crossed_eof) }
+ltl can_pass_call           { [] (seen != passed_call) }
+ltl can_pass_question       { [] (seen != passed_question) }
+ltl can_pass_progress       { [] (seen != passed_progress) }
+ltl can_answer_first        { [] (seen != passed_by_answer) }
 ltl can_run_out_of_drain    { [] (seen != drained) }
 ltl can_close               { [] !(CV.closed && SV.closed) }

@@ -210,7 +210,8 @@ class Endpoint(Party):
         for message in wire:
             kind, detail, request_id = messages.read(message)
             if kind in ("initialize", "discover"):
-                name = "i" if kind == "initialize" else "q" if "p" in self._ids else "p"
+                is_second_probe = "p" in self._ids and "q" not in self._ids
+                name = "i" if kind == "initialize" else "q" if is_second_probe else "p"
                 self._name(Input(self._side, kind, detail, name), message["id"])
             name = next((name for name, held in self._ids.items() if held == request_id), "")
             sends.append(Input(self._side, kind, detail, name))

@@ -11,6 +11,8 @@ from models.spin import Result
 
 # The one property that is no `ltl` claim: Spin looks for an invalid end state.
 DEADLOCK = "no_deadlock"
+#: Joins a property's name to that of one of its clauses.
+CLAUSE = "__"
 
 
 @dataclass(frozen=True)
@@ -29,29 +31,49 @@ class Model:
     def faults(self) -> Mapping[str, list[str]]:
         return {**self.safety, **self.liveness}
 
+    @property
+    def fault_names(self) -> list[str]:
+        return list(dict.fromkeys(fault for faults in self.faults.values() for fault in faults))
+
 
 MODELS = {
     "connection": Model(
         "pair.pml",
-        states=96_174,
+        states=113_150,
         safety={
-            "nothing_served_early": ["BUG_SERVES_EARLY"],
+            "nothing_served_early__initialize": ["BUG_SERVES_UNOPENED"],
+            "nothing_served_early__initialized": ["BUG_SERVES_EARLY"],
             "same_version": ["BUG_KEEPS_OWN_VERSION"],
             "agreement_is_final": ["BUG_RENEGOTIATES"],
-            "only_advertised": ["BUG_NO_GATE"],
-            "at_most_one_answer": ["BUG_ANSWERS_TWICE"],
+            "only_advertised__served": ["BUG_NO_GATE"],
+            "only_advertised__called": ["BUG_NO_GATE"],
+            "only_advertised__asked": ["BUG_ASKS_UNDECLARED"],
+            "at_most_one_answer": [
+                "BUG_ANSWERS_TWICE",
+                "BUG_CLIENT_ANSWERS_TWICE",
+                "BUG_ANSWERS_SECOND_PROBE_TWICE",
+            ],
             "silent_after_close": ["BUG_TALKS_AFTER_CLOSE"],
-            "no_false_accusation": ["BUG_SENDS_EARLY"],
-            "declined_is_not_served": ["BUG_SERVES_DECLINED"],
+            "no_false_accusation": ["BUG_SENDS_EARLY", "BUG_ASSUMES_ONE_CHANNEL"],
+            "withdrawn_is_not_served": ["BUG_FORGETS_EARLY_CANCEL"],
+            "declined_is_not_served__error": ["BUG_ANSWERS_DECLINED"],
+            "declined_is_not_served__agreement": ["BUG_SERVES_DECLINED"],
             "protocol_checks_first": ["BUG_ASKS_APPLICATION_FIRST"],
-            DEADLOCK: ["BUG_STOPS_READING"],
+            "no_deadlock__all_is_read": ["BUG_STOPS_READING"],
+            "no_deadlock__nobody_drains": ["BUG_NO_DRAIN_LIMIT"],
+            "no_deadlock__nothing_awaited": ["BUG_NO_TIMEOUT"],
         },
         liveness={
-            "requests_end": ["BUG_NO_TIMEOUT"],
+            "requests_end__probe": ["BUG_NO_PROBE_TIMEOUT"],
+            "requests_end__second_probe": ["BUG_NO_SECOND_PROBE_TIMEOUT"],
+            "requests_end__initialize": ["BUG_NO_INITIALIZE_TIMEOUT"],
+            "requests_end__call": ["BUG_NO_TIMEOUT"],
+            "requests_end__question": ["BUG_NO_QUESTION_TIMEOUT"],
             "opening_ends": ["BUG_NEVER_LEAVES"],
-            "shutdown_ends": ["BUG_NO_DRAIN_LIMIT"],
+            "shutdown_ends__server": ["BUG_NO_DRAIN_LIMIT"],
+            "shutdown_ends__client": ["BUG_IGNORES_END_OF_INPUT"],
         },
-        needs_fairness="requests_end",
+        needs_fairness="requests_end__call",
         check_graph=export.check_graph,
     ),
     "task": Model(
@@ -61,15 +83,19 @@ MODELS = {
             "final_status_stays": ["BUG_TAKES_LATE_RESULT"],
             "one_outcome": ["BUG_REPORTS_BEFORE_WRITING"],
             "cancel_holds": ["BUG_NO_COMPARE"],
-            "status_shows_input": ["BUG_RESUMES_EARLY"],
+            "status_shows_input__while_open": ["BUG_RESUMES_EARLY"],
+            "status_shows_input__only_then": ["BUG_NEVER_RESUMES"],
             "one_answer_each": ["BUG_TAKES_SECOND_ANSWER"],
-            "found_until_expiry": ["BUG_SENDS_ID_BEFORE_WRITING"],
+            "found_until_expiry__from_id": ["BUG_SENDS_ID_BEFORE_WRITING"],
+            "found_until_expiry__to_expiry": ["BUG_DELETES_WHEN_ENDED"],
             "expired_stays_gone": ["BUG_WRITE_RECREATES"],
         },
         liveness={
             "orphan_ends": ["BUG_NO_LEASE"],
-            "handler_resumes": ["BUG_TRUSTS_NOTICE"],
-            "result_wait_ends": ["BUG_WAITS_PAST_EXPIRY"],
+            "handler_resumes__answered": ["BUG_TRUSTS_NOTICE"],
+            "handler_resumes__ended": ["BUG_TRUSTS_NOTICE"],
+            "result_wait_ends__final": ["BUG_TRUSTS_NOTICE"],
+            "result_wait_ends__expired": ["BUG_WAITS_PAST_EXPIRY"],
         },
         needs_fairness="orphan_ends",
         check_graph=export.check_task_graph,

@@ -46,7 +46,7 @@ typedef Request {
   bit cancelled;        /* or failed, because no answer can come any more */
   bit overdue;          /* timed out, but a late answer would still be read */
   bit refusable;        /* no policy serves it */
-  bit excused;          /* its sender has shown that it no longer waits */
+  bit excused;          /* its sender has shown that it no longer waits, even before it came */
   bit twin;             /* another request took this id meanwhile, and is owed an answer too */
   bit recycled;         /* an earlier request had this id, and asked for progress */
   bit opens;            /* it is the initialize that made the offer */
@@ -115,6 +115,19 @@ int broken;             /* the rules that it breaks */
 #define CROSSING \
   (CANCEL_RACE | CANCEL_STOP | CANCEL_SILENCE | SHUTTING_DOWN | UNANSWERED | AFTER_CLOSE)
 
+/* Over HTTP each stream has an order of its own. A correct sender seems to break these when its
+ * cancel passes the request, or when its progress is passed by the answer or by later progress. */
+#ifndef ON_STREAMS
+#define ON_STREAMS false
+#endif
+#define REORDERING \
+  (CANCEL_TARGET | PROGRESS_INCREASES | PROGRESS_STOPS | (R.token -> PROGRESS_LIVE : 0))
+#ifdef BUG_ASSUMES_ONE_CHANNEL
+#define EXCUSED CROSSING
+#else
+#define EXCUSED (CROSSING | (ON_STREAMS -> REORDERING : 0))
+#endif
+
 #define R          V.req[id]
 #define PENDING(r) (r.asked && !r.answered && !r.cancelled)
 #define IS_REQUEST (kind == initialize || kind == set_level || kind == call || kind == list || \
@@ -136,7 +149,9 @@ int broken;             /* the rules that it breaks */
 inline judge_client_request() {
   RULE(INITIALIZE_ONCE,    kind == initialize && V.offered == arg);
   RULE(AGREEMENT_STANDS,   kind == initialize && V.offered && V.offered != arg);
+#ifndef BUG_SERVES_UNOPENED
   RULE(INITIALIZE_FIRST,   NEEDS_HANDSHAKE && !V.offered);
+#endif
   RULE(CLIENT_WAITS,       NEEDS_HANDSHAKE && V.offered && !V.agreed);
 #ifndef BUG_SERVES_EARLY
   RULE(SEND_INITIALIZED,   NEEDS_HANDSHAKE && V.agreed && !V.confirmed && kind != set_level);
@@ -154,13 +169,19 @@ inline judge_client_request() {
 inline judge_server_request() {
   RULE(DIRECTION,       V.stateless && !V.offered);     /* 2026-07-28 has no server requests */
   RULE(SERVER_WAITS,    kind != ping && !V.confirmed);
+#ifndef BUG_ASKS_UNDECLARED
   RULE(NEGOTIATED_ONLY, kind == sample && V.agreed);
+#endif
   RULE(NEGOTIATED_ONLY, kind == elicit && V.agreed == old)    /* it came with 2025-06-18 */
 }
 
 inline judge_answer() {
   RULE(RESPONSE_ID, !R.asked);
-#ifndef BUG_ANSWERS_TWICE
+#if defined(BUG_CLIENT_ANSWERS_TWICE)
+  RULE(ANSWER_ONCE, R.answered && from == SERVER);
+#elif defined(BUG_ANSWERS_SECOND_PROBE_TWICE)
+  RULE(ANSWER_ONCE, R.answered && id != Q);
+#elif !defined(BUG_ANSWERS_TWICE)
   RULE(ANSWER_ONCE, R.answered);
 #endif
   RULE(CANCEL_STOP, R.cancelled && !R.answered);
@@ -282,6 +303,9 @@ inline note_answer() {
 
 inline note_dropped() {
   WHEN(broken == CANCEL_STOP, R.answered = 1);          /* late, but a second one is a fault */
+#ifndef BUG_FORGETS_EARLY_CANCEL
+  WHEN(broken == CANCEL_TARGET && ON_STREAMS && me == CLIENT, R.excused = 1);
+#endif
   WHEN(broken == CANCEL_NOT_INITIALIZE, R.excused = 1)
 }
 

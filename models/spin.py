@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,14 +35,16 @@ def run(directory: Path, *command: str) -> str:
     return done.stdout
 
 
-def build(root: Path, model: str, fault: str | None, *options: str) -> Path:
-    """Compile a verifier in a directory of its own."""
+def build(root: Path, model: str, defines: Iterable[str], *options: str, claim: str = "") -> Path:
+    """Compile a verifier in a directory of its own. `claim` is added to the model's."""
     directory = Path(tempfile.mkdtemp(dir=root))
     for source in HERE.glob("*.pml"):
         shutil.copy(source, directory)
-    run(directory, "spin", *([f"-D{fault}"] if fault else []), "-a", model)
-    # The searches are short, so optimizing would cost more than it saves.
-    run(directory, "gcc", "-w", "-O0", "-DNOREDUCE", *options, "-o", "pan", "pan.c")
+    with (directory / model).open("a") as text:
+        print(claim, file=text)
+    run(directory, "spin", *(f"-D{name}" for name in defines), "-a", model)
+    # Each fault needs a verifier, and the searches are short: gcc would take longer than they do.
+    run(directory, "tcc", "-w", "-DNOREDUCE", *options, "-o", "pan", "pan.c")
     return directory
 
 

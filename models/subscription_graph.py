@@ -15,7 +15,7 @@ def load() -> set[tuple[str, ...]]:
 
 
 def check(root: Path, write: bool) -> list[Result]:
-    found = search(build(root, "subscription.pml", "GRAPH", "-DSAFETY", "-DNOCLAIM", "-DPRINTF"))
+    found = search(build(root, "subscription.pml", ["GRAPH"], "-DSAFETY", "-DNOCLAIM", "-DPRINTF"))
     if found.error:
         return [Result(False, f"graph: {found.error}")]
     lines = (line.split() for line in found.output.splitlines() if line.startswith("STEP "))

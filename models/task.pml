@@ -71,8 +71,10 @@ inline end_as(t, final_status) {
 
 inline close_question(t) {
   t.question[key] = closed;
-#ifdef BUG_RESUMES_EARLY
+#if defined(BUG_RESUMES_EARLY)
   t.status = working
+#elif defined(BUG_NEVER_RESUMES)
+  skip
 #else
   t.status = (ASKING(t) -> input_required : working)
 #endif

@@ -36,7 +36,8 @@ inline clear(t) { t.status = 0; t.ended_by = 0; t.question[0] = 0; t.question[1]
 /* History, for the properties alone. */
 mtype first_final;      /* the first final status that was stored */
 mtype first_reported;   /* what had ended the task, in the first final report to the requester */
-bit two_outcomes, cancel_accepted, has_expired, not_found_early, answered_twice;
+bit two_outcomes, cancel_accepted, has_expired, answered_twice;
+bit sought_before_writing, lost_before_expiry;
 bit answered[KEYS];
 bit handler_waits, result_waits;
 
@@ -63,6 +64,9 @@ bit notice_arrived;
 inline write() {
   copy(store, draft);
   WHEN(FINAL(store) && !first_final, first_final = store.status);
+#ifdef BUG_DELETES_WHEN_ENDED
+  WHEN(FINAL(store), store.status = gone);
+#endif
 #ifdef BUG_TRUSTS_NOTICE
   if :: notice_arrived = 1 :: notice_arrived = 0 fi
 #endif
@@ -179,8 +183,8 @@ inline read_task(method) {
   event = method;
   apply(store);
   WHEN(reply == task || reply == outcome, report(store));
-  WHEN(reply == invalid_params && !has_expired, not_found_early = 1);
-  WHEN(!store.status, not_found_early = 1);
+  WHEN(reply == invalid_params && !has_expired, lost_before_expiry = 1);
+  WHEN(!store.status, sought_before_writing = 1);
   seen = (result_waits && reply == invalid_params -> expired_wait : 0);
   result_waits = (reply == deferred);
   forget_event()
@@ -239,19 +243,25 @@ init {
   }
 }
 
+/* A property with several clauses has a claim, PROPERTY__CLAUSE, and a fault for each. */
+
 /* Safety */
 ltl final_status_stays   { [] (first_final == 0 || store.status == first_final || has_expired) }
 ltl one_outcome          { [] !two_outcomes }
 ltl cancel_holds         { [] (!cancel_accepted || store.status == cancelled || has_expired) }
-ltl status_shows_input   { [] ((store.status == input_required) == ASKING(store)) }
+ltl status_shows_input__while_open { [] (ASKING(store) -> store.status == input_required) }
+ltl status_shows_input__only_then  { [] (store.status == input_required -> ASKING(store)) }
 ltl one_answer_each      { [] !answered_twice }
-ltl found_until_expiry   { [] !not_found_early }
+ltl found_until_expiry__from_id    { [] !sought_before_writing }
+ltl found_until_expiry__to_expiry  { [] !lost_before_expiry }
 ltl expired_stays_gone   { [] (!has_expired || store.status == gone) }
 
 /* Liveness, under weak fairness */
 ltl orphan_ends          { [] (worker_dead -> <> !LIVE(store)) }
-ltl handler_resumes      { [] ((handler_waits && !ASKING(store)) -> <> !handler_waits) }
-ltl result_wait_ends     { [] ((result_waits && !LIVE(store)) -> <> !result_waits) }
+ltl handler_resumes__answered { [] ((handler_waits && store.status == working) -> <> !handler_waits) }
+ltl handler_resumes__ended    { [] ((handler_waits && !LIVE(store)) -> <> !handler_waits) }
+ltl result_wait_ends__final   { [] ((result_waits && FINAL(store)) -> <> !result_waits) }
+ltl result_wait_ends__expired { [] ((result_waits && store.status == gone) -> <> !result_waits) }
 
 /* Reachability: each of these says "never", and Spin has to refute it. */
 ltl can_complete            { [] (first_reported != return_result) }

@@ -11,7 +11,7 @@ from models.mutations import machine_for
 GRAPHS = graph.load()
 # States and edges. A model that shrinks by accident would still agree with the code.
 SIZES = {
-    "eras-client": (215, 5_088),
+    "eras-client": (212, 5_030),
     "eras-observer": (4_450, 35_270),
     "eras-server": (771, 12_844),
     "eras-server-tolerant": (1_061, 16_708),
