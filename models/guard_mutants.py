@@ -8,7 +8,6 @@ Exit status: 0 all well, 1 a mutant survived or is wrongly listed as equivalent,
 """
 
 import contextlib
-import io
 import sys
 from collections import Counter, defaultdict
 from fnmatch import filter as matching
@@ -22,7 +21,7 @@ from mcpfsm.core.rules.base import Fault, Guard, GuardedRule
 from mcpfsm.core.table import RULES
 from models.equivalent import GUARD_REASONS
 from models.guard_mutations import GuardMutant, guard_mutants
-from models.mutants import EXAMPLES, NOT_CIRCULAR, TESTS
+from models.mutants import run_examples
 
 
 class Hunt:
@@ -79,11 +78,9 @@ class Hunt:
 
 def main() -> int:
     hunt = Hunt()
-    options = ["-q", "--assert=plain", "--tb=no", "-p", "no:cacheprovider", "-k", NOT_CIRCULAR]
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        pytest.main([*options, *(str(TESTS / path) for path in EXAMPLES)], plugins=[hunt])
+    output = run_examples(hunt)
     if not hunt.caught:
-        print(f"Could not run: {output.getvalue()}", file=sys.stderr)
+        print(f"Could not run: {output}", file=sys.stderr)
         return 2
     tally: Counter[str] = Counter()
     equivalent = {name for pattern in GUARD_REASONS for name in matching(hunt.caught, pattern)}
