@@ -5,6 +5,7 @@ BASE_INSTALLED := $(VENV)/base-installed
 INSTALLED := $(VENV)/installed
 
 .PHONY: demo test lint format diagrams prove mutants conformance bench bench-proxy soak fuzz clean
+.PHONY: prove-models prove-code mutants-table mutants-guards plant
 .PHONY: test-slow test-install test-lowest test-newest test-wine test-proxy
 .PHONY: verify-faults verify-sdks verify-client-faults verify-client-sdks verify-proxy
 
@@ -78,14 +79,28 @@ diagrams: $(INSTALLED)
 	$(BIN)/python -m diagrams.generate
 	$(BIN)/python -m docs.signatures
 
-# Needs Spin and a C compiler.
+# Needs Spin, gcc (which Spin preprocesses with) and tcc.
+SIDE_BY_SIDE := $(MAKE) --no-print-directory --jobs --output-sync
 prove: $(INSTALLED)
+	$(SIDE_BY_SIDE) prove-models prove-code
+
+prove-models: $(INSTALLED)
 	$(BIN)/python -m models.prove
+
+prove-code: $(INSTALLED)
 	$(BIN)/python -m pytest -m slow --timeout 1200 tests/core tests/models
 
 mutants: $(INSTALLED)
+	$(SIDE_BY_SIDE) mutants-table mutants-guards plant
+
+mutants-table: $(INSTALLED)
 	$(BIN)/python -m models.mutants
+
+mutants-guards: $(INSTALLED)
 	$(BIN)/python -m models.guard_mutants
+
+plant: $(INSTALLED)
+	$(BIN)/python -m models.plant
 
 # The TypeScript SDKs join in where Node is present, and Python 3.14 where micromamba is.
 BENCH := .tools/bench

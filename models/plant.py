@@ -13,9 +13,11 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from models.spin import HERE, CouldNotRun
@@ -63,41 +65,56 @@ def load() -> tuple[list[Planting], dict[str, str]]:
     return plantings, untied
 
 
-def run_tests(tests: Iterable[str], edited_files: dict[str, str]) -> tuple[int, str]:
-    """Returns pytest's exit status and its output."""
+@contextmanager
+def copy_of(project: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="mcpfsm-plant-") as temporary:
-        copy = Path(temporary)
-        shutil.copy(ROOT / "pyproject.toml", copy)
+        shutil.copy(project / "pyproject.toml", temporary)
         for folder in COPIED:
-            shutil.copytree(ROOT / folder, copy / folder)
-        for file, text in edited_files.items():
-            (copy / file).write_text(text)
-        options = ["-xq", "-m", "", "--tb=line", "-p", "no:cacheprovider"]
-        options += ["--timeout", str(TEST_SECONDS)] if edited_files else []
-        done = subprocess.run(
-            [sys.executable, "-m", "pytest", *options, *tests],
-            cwd=copy,
-            env={**os.environ, "PYTHONPATH": temporary},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+            shutil.copytree(project / folder, Path(temporary, folder))
+        yield Path(temporary)
+
+
+def run_tests(project: Path, *arguments: str) -> tuple[int, str]:
+    """Returns pytest's exit status and its output."""
+    # The bytecode of the first run is copied too, so that no later run compiles it again.
+    env = {
+        **os.environ,
+        "PYTHONPATH": str(project),
+        "PYTHONDONTWRITEBYTECODE": "",
+        "COLUMNS": "200",
+    }
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-xq", "-m", "", "--tb=line", *arguments],
+        cwd=project,
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
     return done.returncode, done.stdout
 
 
-def is_caught(planting: Planting) -> bool:
-    status, output = run_tests([planting.caught_by], planting.edited_files())
+def failure_with(planting: Planting, project: Path = ROOT) -> str | None:
+    """pytest's line on the first test that failed, if one did."""
+    with copy_of(project) as copy:
+        for file, text in planting.edited_files().items():
+            (copy / file).write_text(text)
+        status, output = run_tests(copy, "--timeout", str(TEST_SECONDS), planting.caught_by)
     if status not in (0, 1) or any(slip in output for slip in SLIPS):
         raise CouldNotRun(f"{planting.name}:\n{output[-2000:]}")
-    return status == 1
+    failures = (line for line in output.splitlines() if line.startswith(("FAILED", "ERROR")))
+    return next(failures).partition(" ")[2] if status else None
 
 
-def try_each(plantings: list[Planting]) -> Iterator[tuple[Planting, bool]]:
-    status, output = run_tests(dict.fromkeys(each.caught_by for each in plantings), {})
-    if status or "SKIPPED" in output:
-        raise CouldNotRun(f"with nothing planted, not every test passes:\n{output[-2000:]}")
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        yield from zip(plantings, pool.map(is_caught, plantings), strict=True)
+def try_each(plantings: list[Planting]) -> Iterator[tuple[Planting, str | None]]:
+    for planting in plantings:
+        planting.edited_files()  # So that one that no longer fits is reported at once.
+    with copy_of(ROOT) as clean, ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        status, output = run_tests(clean, *dict.fromkeys(each.caught_by for each in plantings))
+        if status or "SKIPPED" in output:
+            raise CouldNotRun(f"with nothing planted, not every test passes:\n{output[-2000:]}")
+        failures = pool.map(partial(failure_with, project=clean), plantings)
+        yield from zip(plantings, failures, strict=True)
 
 
 def main() -> int:
@@ -109,10 +126,10 @@ def main() -> int:
         parser.error(f"no planting has {text!r} in its name")
     survivors = 0
     try:
-        for planting, was_caught in try_each(chosen):
-            outcome = "caught" if was_caught else "SURVIVED"
-            print(f"{outcome:<9}{planting.name}: {planting.caught_by}", flush=True)
-            survivors += not was_caught
+        for planting, failure in try_each(chosen):
+            outcome = "caught" if failure else "SURVIVED"
+            print(f"{outcome:<9}{planting.name}: {failure or planting.caught_by}", flush=True)
+            survivors += not failure
     except CouldNotRun as error:
         print(f"Could not run: {error}", file=sys.stderr)
         return 2
