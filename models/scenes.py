@@ -47,15 +47,15 @@ def _for_first_request(act: Callable[[Any, Request], object]) -> Move:
     return lambda app: app.handed and act(app.dispatcher, app.handed[0])
 
 
+def _ask_for_first_request(app: Application) -> None:
+    if app.handed:
+        app.sent.append(app.dispatcher.request("roots/list", progress=True, related=app.handed[0]))
+
+
 MOVES: Mapping[str, Move] = {
     "call": _request("tools/call", name="tool", progress=True),
     "roots": _request("roots/list", progress=True),
-    "ask for it": lambda app: (
-        app.handed
-        and app.sent.append(
-            app.dispatcher.request("roots/list", progress=True, related=app.handed[0])
-        )
-    ),
+    "ask for it": _ask_for_first_request,
     "ping": _request("ping"),
     "listen": _request("subscriptions/listen", notifications={"toolsListChanged": True}),
     "set level": _request("logging/setLevel", level="error"),
