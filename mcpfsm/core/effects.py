@@ -28,7 +28,10 @@ def nothing(conn: Connection, message: Message) -> None:
 
 
 def enter_request(conn: Connection, message: Message) -> None:
-    conn.ledgers[message.sender].enter(message)
+    ledger = conn.ledgers[message.sender]
+    pending = ledger.enter(message)
+    if message.method in conn.role.open_ended and message.revision == MODERN:
+        ledger.listens[pending] = None
 
 
 def enter_early_request(conn: Connection, message: Message) -> None:
@@ -168,6 +171,9 @@ def record_streamed(conn: Connection, message: Message) -> None:
         message.request.granted = member(message.body, "notifications")
     elif message.method in _SHOWING_TASKS:
         _note_tasks(conn, message)
+    elif (request := message.request) and request.ending is None:
+        if request.message.method not in conn.role.methods:  # It has shown itself open-ended.
+            conn.ledgers[CLIENT].listens[request] = None
 
 
 def record_notification(conn: Connection, message: Message) -> None:

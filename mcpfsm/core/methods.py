@@ -43,6 +43,10 @@ class Method:
     versions: tuple[str, ...] = VERSIONS
     #: The specification implies this gate without stating it, so a breach is only advice.
     inferred: bool = field(default=False, kw_only=True)
+    #: The param that 2026-07-28 repeats in the `Mcp-Name` header.
+    named_by: str | None = field(default=None, kw_only=True)
+    #: Like a listen, the request stays open, and notifications name it as their `subscriptionId`.
+    open_ended: bool = field(default=False, kw_only=True)
     is_notification: bool = field(init=False, repr=False)
 
     @is_notification.default
@@ -72,7 +76,7 @@ class _TaskMethod(Method):
         return TASKS_CAPABILITY if version == MODERN else self.capability
 
 
-_HANDSHAKE, _TASKS = HANDSHAKE_VERSIONS, (TASKS_VERSION,)
+_HANDSHAKE, _TASKS, _BOTH_TASKS = HANDSHAKE_VERSIONS, (TASKS_VERSION,), since(TASKS_VERSION)
 _SUBSCRIBE = ("resources", "subscribe")
 
 METHODS: Mapping[str, Method] = {
@@ -81,14 +85,14 @@ METHODS: Mapping[str, Method] = {
         Method("initialize", (), CLIENT, _HANDSHAKE),
         Method("ping", (), None, _HANDSHAKE),
         Method("server/discover", (), CLIENT, (MODERN,)),
-        Method("subscriptions/listen", (), CLIENT, (MODERN,)),
+        Method("subscriptions/listen", (), CLIENT, (MODERN,), open_ended=True),
         Method("tools/list", ("tools",)),
-        Method("tools/call", ("tools",)),
+        Method("tools/call", ("tools",), named_by="name"),
         Method("prompts/list", ("prompts",)),
-        Method("prompts/get", ("prompts",)),
+        Method("prompts/get", ("prompts",), named_by="name"),
         Method("resources/list", ("resources",)),
         Method("resources/templates/list", ("resources",)),
-        Method("resources/read", ("resources",)),
+        Method("resources/read", ("resources",), named_by="uri"),
         Method("resources/subscribe", _SUBSCRIBE, CLIENT, _HANDSHAKE),
         Method("resources/unsubscribe", _SUBSCRIBE, CLIENT, _HANDSHAKE, inferred=True),
         Method("completion/complete", ("completions",)),
@@ -96,11 +100,11 @@ METHODS: Mapping[str, Method] = {
         Method("roots/list", ("roots",), SERVER),
         Method("sampling/createMessage", ("sampling",), SERVER),
         Method("elicitation/create", ("elicitation",), SERVER, since("2025-06-18")),
-        _TaskMethod("tasks/get", ("tasks",), None, since(TASKS_VERSION), inferred=True),
+        _TaskMethod("tasks/get", ("tasks",), None, _BOTH_TASKS, inferred=True, named_by="taskId"),
         Method("tasks/result", ("tasks",), None, _TASKS, inferred=True),
         Method("tasks/list", ("tasks", "list"), None, _TASKS),
-        _TaskMethod("tasks/cancel", ("tasks", "cancel"), None, since(TASKS_VERSION)),
-        Method("tasks/update", TASKS_CAPABILITY, CLIENT, (MODERN,)),
+        _TaskMethod("tasks/cancel", ("tasks", "cancel"), None, _BOTH_TASKS, named_by="taskId"),
+        Method("tasks/update", TASKS_CAPABILITY, CLIENT, (MODERN,), named_by="taskId"),
         Method("notifications/initialized", (), CLIENT, _HANDSHAKE),
         Method("notifications/cancelled", (), None),
         Method("notifications/progress", (), None),
@@ -119,6 +123,18 @@ METHODS: Mapping[str, Method] = {
         ),
         Method("notifications/tasks/status", ("tasks",), None, _TASKS, inferred=True),
         Method("notifications/subscriptions/acknowledged", (), SERVER, (MODERN,)),
+    )
+}
+
+#: Requests of extensions that mcpfsm does not implement, and yet has to carry: those of Events.
+#: A side that declares a method of the same name goes by its own.
+CARRIED_METHODS: Mapping[str, Method] = {
+    method.name: method
+    for method in (
+        Method("events/poll", named_by="name"),
+        Method("events/stream", named_by="name", open_ended=True),
+        Method("events/subscribe", named_by="name"),
+        Method("events/unsubscribe", named_by="name"),
     )
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from attrs import Factory, field, frozen
 
-from .methods import METHODS, Method
+from .methods import CARRIED_METHODS, METHODS, Method
 from .vocabulary import HANDSHAKE_VERSIONS, VERSIONS, Json, Side
 from .wire import Limits
 
@@ -29,7 +29,23 @@ class Role:
     #: How the `requestState` of a call that this server has parked begins.
     ticket_prefix: str | None = None
     handshake_versions: tuple[str, ...] = field(init=False)
+    #: The names of the methods that are `open_ended`.
+    open_ended: frozenset[str] = field(init=False)
+    #: For each method that has one, the param that `Mcp-Name` repeats.
+    named_by: Mapping[str, str] = field(init=False)
 
     @handshake_versions.default
     def _handshake_versions(self) -> tuple[str, ...]:
         return tuple(version for version in self.versions if version in HANDSHAKE_VERSIONS)
+
+    @open_ended.default
+    def _open_ended(self) -> frozenset[str]:
+        return frozenset(method.name for method in self._carried() if method.open_ended)
+
+    @named_by.default
+    def _named_by(self) -> Mapping[str, str]:
+        return {method.name: method.named_by for method in self._carried() if method.named_by}
+
+    def _carried(self) -> list[Method]:
+        """A standard method that a side has replaced with its own still travels as it did."""
+        return [*METHODS.values(), *{**CARRIED_METHODS, **self.methods}.values()]

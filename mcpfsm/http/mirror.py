@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, TypeAlias
 
+from ..core.role import Role
 from ..core.vocabulary import META_VERSION, Json, member
 from ..core.wire import quote
 from .headers import METHOD, NAME, PARAM_PREFIX, TOKEN, VERSION, Headers
@@ -19,8 +20,7 @@ logger = logging.getLogger("mcpfsm")
 #: For each of a tool's `Mcp-Param-` headers, the path to its argument.
 Annotations: TypeAlias = Mapping[str, tuple[str, ...]]
 
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-_NAMED_BY |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
+_OBSERVER = Role()
 _NEVER_ENCODED = (VERSION, METHOD)
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
@@ -86,11 +86,13 @@ def _marked(
                 yield from _marked(value, None)
 
 
-def mirrored(method: str, params: Json, annotations: Annotations) -> dict[str, Any]:
+def mirrored(
+    method: str, params: Json, annotations: Annotations, role: Role = _OBSERVER
+) -> dict[str, Any]:
     """The body's value for each header. `None` means that the header is left out."""
     values = {VERSION: member(params, "_meta").get(META_VERSION), METHOD: method}
-    if method in _NAMED_BY:
-        values[NAME] = params.get(_NAMED_BY[method])
+    if method in role.named_by:
+        values[NAME] = params.get(role.named_by[method])
     for header, path in annotations.items():
         value = params.get("arguments")
         for key in path:

@@ -7,6 +7,7 @@ from ..methods import (
     CACHEABLE,
     LISTEN_FILTERS,
     MAY_NEED_INPUT,
+    METHODS,
     lacking_for_input,
 )
 from ..vocabulary import (
@@ -318,7 +319,7 @@ def log_opt_in(conn: Connection, message: Message) -> Fault | None:
 def listen_id(conn: Connection, message: Message) -> Fault | None:
     """A change, an acknowledgement or a server's cancel names an open listen."""
     ledger = conn.ledgers[CLIENT]
-    if message.request in ledger.listens:
+    if message.request in ledger.listens or _is_of_an_extension(conn, message):
         return None
     if message.partial or (message.reference is not None and not ledger.ended.complete):
         return UNKNOWN
@@ -328,6 +329,14 @@ def listen_id(conn: Connection, message: Message) -> Fault | None:
         return None
     section = "basic/patterns/cancellation#behavior-requirements" if is_cancel else None
     return Fault(f"{quote(message.method)} names no open listen.", section=section)
+
+
+def _is_of_an_extension(conn: Connection, message: Message) -> bool:
+    """A method that we do not know may be open-ended, and have notifications of its own."""
+    request, known = message.request, conn.role.methods
+    if request is None or request.ending is not None:
+        return False
+    return request.message.method not in known and message.method not in METHODS
 
 
 @rule(
