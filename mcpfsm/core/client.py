@@ -13,7 +13,7 @@ from .connection import ConnectionState
 from .dispatcher import Dispatcher
 from .events import Agreement, Event, Failed, Ready, Response
 from .message import Kind, Message, Pending
-from .methods import ACKNOWLEDGED
+from .methods import LISTEN_FILTERS
 from .opening import OPENING, Effect
 from .rules.base import UNKNOWN
 from .rules.capabilities import method_known, negotiated_only
@@ -71,7 +71,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         #: The requests that the dispatcher made by itself, of which the caller hears nothing.
         self._own_ids: set[RequestId] = set()
         self._last_probe_id: RequestId | None = None
-        self._step(opening.BEGIN if MODERN in config.versions else opening.BEGIN_WITH_HANDSHAKE)
+        self._step(opening.BEGIN if config.probes_first else opening.BEGIN_WITH_HANDSHAKE)
         self._run_callbacks()
 
     @property
@@ -215,7 +215,8 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         self._own_ids.add(probe.id)
 
     def _send_initialize(self) -> None:
-        version = self.config.handshake_versions[-1]
+        offered, versions = self.config.first_offer, self.config.handshake_versions
+        version = offered if offered is not None and offered in versions else versions[-1]
         offer = {
             "protocolVersion": version,
             "capabilities": self.config.capabilities_in(version),
@@ -283,7 +284,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             self._forget(listen)
             self._conclude(Response(listen.id, listen.message.method, {}, None))
             return
-        if listen and message.method == ACKNOWLEDGED:
+        if listen and message.method not in LISTEN_FILTERS:  # Which may precede a listen's grant.
             self._deadlines.stop(listen)
         super()._on_notification(message)
 

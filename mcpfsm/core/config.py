@@ -11,6 +11,7 @@ from .methods import METHODS, Method
 from .role import Role
 from .vocabulary import (
     CLIENT,
+    HANDSHAKE_VERSIONS,
     LOG_LEVELS,
     MODERN,
     SERVER,
@@ -154,3 +155,9 @@ class ClientConfig(Config):
     probe_timeout: float = field(default=3, validator=gt(0))
     #: The least severe log level to ask the server for.
     log_level: str | None = field(default=None, validator=optional(in_(LOG_LEVELS)))
+    #: Open with `initialize` in this revision, and probe only if the server then names 2026-07-28.
+    first_offer: str | None = field(default=None, validator=optional(in_(HANDSHAKE_VERSIONS)))
+
+    @property
+    def probes_first(self) -> bool:
+        return MODERN in self.versions and self.first_offer not in self.versions

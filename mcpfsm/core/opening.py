@@ -34,7 +34,7 @@ class State(StrEnum):
 
 class Input(StrEnum):
     BEGIN = auto()
-    #: The client's `versions` leave out 2026-07-28.
+    #: The client's `versions` leave out 2026-07-28, or it has a `first_offer`.
     BEGIN_WITH_HANDSHAKE = auto()
 
     # What became of a probe.

@@ -49,6 +49,7 @@ class _Options(TypedDict, total=False):
     limits: Limits
     lifecycle: Lifecycle | None
     log_level: str
+    first_offer: str | None
     probe_timeout: float
     request_timeout: float
     max_request_timeout: float
@@ -184,6 +185,7 @@ class Client:
         on_progress: Callable[[Json], object] | None = None,
         answer: RequestHandler | None = None,
         follow: bool = True,
+        on_streamed: Callable[[Notification], object] | None = None,
     ) -> Json:
         """Send a request and return its result, answering the server's questions on the way.
 
@@ -193,8 +195,11 @@ class Client:
 
         `answer(method, params)` takes the questions in this request's results, in place of the
         handlers. With `follow=False`, the first result is returned, whatever its type.
+        `on_streamed` takes the notifications that name an open-ended request as their subscription.
         """
-        requests = self._requests if answer is None else Requests(self._link, answer)
+        requests = self._requests
+        if answer or on_streamed:
+            requests = Requests(self._link, answer or requests.answer, on_streamed)
         if not follow:
             return await requests.send_once(method, params, timeout, on_progress)
         if method not in _TASK_METHODS or not self._driver.server_has_tasks:

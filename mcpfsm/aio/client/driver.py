@@ -56,6 +56,7 @@ class ClientDriver(Driver[ClientDispatcher]):
         #: Who hears the progress or the acknowledgement of each request, by its id. For a task,
         #: which outlasts its request, that is by its progress token.
         self.watchers: dict[RequestId, Callable[[Json], object]] = {}
+        self._stream_watchers: dict[RequestId | None, Callable[[Notification], object]] = {}
         #: Called when announcements arrive again, after a time in which some may have been missed.
         self.on_gap: Callable[[], None] = lambda: None
         #: Why the session has no stream for announcements, once the server has refused one.
@@ -136,6 +137,7 @@ class ClientDriver(Driver[ClientDispatcher]):
         params: Json | None = None,
         timeout: float | None = None,
         on_progress: Callable[[Json], object] | None = None,
+        on_streamed: Callable[[Notification], object] | None = None,
     ) -> Json:
         """One request and its result.
 
@@ -155,6 +157,8 @@ class ClientDriver(Driver[ClientDispatcher]):
         )
         if on_progress is not None:
             self.watchers[request_id] = on_progress
+        if on_streamed is not None:
+            self._stream_watchers[request_id] = on_streamed
         answer = self.expect(request_id)
         try:
             self.flush()  # At once, so that the next request knows whether there is room.
@@ -163,6 +167,7 @@ class ClientDriver(Driver[ClientDispatcher]):
             return await self.wait_for_result(request_id, answer)
         finally:
             self.watchers.pop(request_id, None)
+            self._stream_watchers.pop(request_id, None)
 
     async def wait_for_result(
         self, request_id: RequestId, answer: "asyncio.Future[Response | Failed]"
@@ -225,7 +230,9 @@ class ClientDriver(Driver[ClientDispatcher]):
             self.task_support = None
         if watcher and event.method.endswith(("/progress", "/acknowledged")):
             self.run_callback(lambda: watcher(event.params))
-        elif listener := self._callbacks.on_notification:
+        elif listener := self._stream_watchers.get(
+            event.request_id, self._callbacks.on_notification
+        ):
             self.run_callback(lambda: listener(event))
 
     def on_violation(self, event: Violation) -> None:

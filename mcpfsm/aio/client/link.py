@@ -11,7 +11,6 @@ from ...core.backoff import Backoff
 from ...core.config import ClientConfig
 from ...core.events import Agreement
 from ...core.renewal import CLIENT, Effect, Input, State
-from ...core.vocabulary import MODERN
 from ..driver import logger
 from ..errors import ConnectionClosed, RequestTimeout
 from .driver import ClientDriver
@@ -182,7 +181,7 @@ class Link:
         if error.retry_after is not None:
             return Input.TURNED_AWAY
         config = driver.dispatcher.config
-        may_fall_back = MODERN in config.versions and config.handshake_versions
+        may_fall_back = config.probes_first and config.handshake_versions
         return Input.DIED_OF_PROBE if may_fall_back and driver.ended_on_probe() else Input.FAILED
 
     def _end_attempt(self, outcome: Input, failure: ConnectionClosed) -> None:

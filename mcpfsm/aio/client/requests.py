@@ -14,6 +14,7 @@ from typing import TypeAlias
 from attrs import frozen
 
 from ...core.backoff import Backoff
+from ...core.events import Notification
 from ...core.methods import LIST_KEYS
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, UNSUPPORTED_VERSION, Json, member
@@ -57,6 +58,7 @@ class Requests:
 
     link: Link
     answer: RequestHandler
+    on_streamed: Callable[[Notification], object] | None = None
 
     async def send(
         self,
@@ -90,7 +92,7 @@ class Requests:
                 driver = await self.link.ready(method, timeout)
                 if tried and _continues_a_call(params):
                     _require_modern(driver)
-                return await driver.request(method, params, timeout, on_progress)
+                return await driver.request(method, params, timeout, on_progress, self.on_streamed)
             except (RequestError, LocalProtocolError) as error:
                 remedy = driver and _remedy_for(error, driver, method, params)
                 if not remedy or remedy in tried or not await self._prepare(remedy, timeout):

@@ -20,6 +20,7 @@ from itertools import count
 from typing import Any
 
 from ...core.client import ClientDispatcher
+from ...core.config import ClientConfig
 from ...core.events import Event, Failed, Response
 from ...core.vocabulary import Json, RequestId, is_id, member
 from ...core.wire import decode
@@ -203,7 +204,7 @@ class ClientEndpoint:
     def receive_keep_alive(self, exchange: ClientExchange) -> None:
         """Bytes have come on a stream, if only a comment, which shows that its path is alive."""
         transfer = self._open.get(exchange)
-        if transfer is not None and _is_open_ended(transfer):
+        if transfer is not None and _is_open_ended(transfer, self._dispatcher.config):
             self._schedule.give_up_in(_SILENCE_SECONDS, transfer)
 
     def receive_event(
@@ -446,6 +447,6 @@ class ClientEndpoint:
         return is_response and transfer.purpose is Purpose.CHECK
 
 
-def _is_open_ended(transfer: Transfer) -> bool:
+def _is_open_ended(transfer: Transfer, config: ClientConfig) -> bool:
     """No request's timeout covers these."""
-    return transfer.purpose is Purpose.STREAM or transfer.method == "subscriptions/listen"
+    return transfer.purpose is Purpose.STREAM or transfer.method in config.role.open_ended

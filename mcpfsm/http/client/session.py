@@ -66,7 +66,9 @@ class ClientSession:
         if is_modern:
             tool = params.get("name") if method == "tools/call" else None
             annotations = self._annotations.get(tool, {}) if isinstance(tool, str) else {}
-            values = mirror.mirrored(method or "", params, annotations)
+            values = mirror.mirrored(
+                method or "", params, annotations, self._dispatcher.config.role
+            )
             transfer.modern_headers = {VERSION: MODERN, **mirror.headers_for(values)}
         return transfer
 
