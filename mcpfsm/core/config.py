@@ -124,6 +124,8 @@ class ServerConfig(Config):
     ticket_prefix: str | None = field(default=None, repr=False)
     #: Set by `mcpfsm.aio`. Declare `tasks.list` only to a client that has a principal.
     lists_tasks_by_principal: bool = field(default=False, repr=False)
+    #: Set by a proxy. Over HTTP, a caller with no principal is served only in a session.
+    anonymous_needs_session: bool = field(default=False, repr=False)
     discovery: Json = field(init=False, repr=False)
 
     @discovery.default

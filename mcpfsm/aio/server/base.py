@@ -90,6 +90,8 @@ class BaseServer:
         self.close_hooks: list[SessionHook] = []
         self.audiences: set[Audience] = set()
         self.peer_finders: set[Callable[[str], Peer | None]] = set()
+        #: How a transport ends a session that has no peer to be found, by its id and a reason.
+        self.session_enders: set[Callable[[str, str], None]] = set()
         #: The Redis in which a transport keeps its sessions, and so where tasks go by default.
         self.redis_url: str | None = None
         #: Set on stdio, where every task is that one client's although it has no principal.
@@ -198,6 +200,14 @@ class BaseServer:
     def find_peer(self, session_id: str) -> Peer | None:
         """The client of the session with that `id`, if it has a connection or stream open here."""
         return next(filter(None, (find(session_id) for find in self.peer_finders)), None)
+
+    def end_session(self, session_id: str, reason: str) -> None:
+        """Close the connection of the session with that `id`. Over HTTP its client gets 404."""
+        if peer := self.find_peer(session_id):
+            peer.end_session(reason)
+        else:
+            for end in self.session_enders:
+                end(session_id, reason)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -1,5 +1,7 @@
 """A client as a server reaches it, for a server that passes on what another one sends."""
 
+from collections.abc import Callable
+
 from ...core.events import Request
 from ...core.server import ServerDispatcher
 from ...core.session import Session
@@ -27,6 +29,14 @@ class Peer:
     @property
     def session(self) -> Session:
         return self._driver.dispatcher.session
+
+    @property
+    def is_on_http(self) -> bool:
+        return self._exchange is not None
+
+    def keep_session_live(self) -> Callable[[], None]:
+        """Keep an HTTP session from being idle, until the result is called."""
+        return self._driver.keep_session_live()
 
     def notify(self, method: str, params: Json | None = None) -> None:
         """Send a notification, unless the client may not be sent it or has not asked for it."""
