@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+from typing import Any
 
 from ..aio.errors import ConnectionClosed
 from ..aio.server import stdio
@@ -65,13 +66,14 @@ def prepare(options: argparse.Namespace) -> None:
         logger.propagate = False
 
 
-def serve(command: str, server: BaseServer, options: argparse.Namespace) -> None:
+def serve(command: str, server: BaseServer, options: argparse.Namespace, **more: Any) -> None:
+    """`more` are further options of `HttpApp`."""
     if options.tolerant:
         server.configure(tolerant=True)
     if options.http is None:
         _serve_stdio(server, options.trace)
     else:
-        _serve_http(command, server, options)
+        _serve_http(command, server, options, more)
 
 
 def _check_transport(options: argparse.Namespace) -> None:
@@ -99,7 +101,9 @@ def _serve_stdio(server: BaseServer, trace: str | None) -> None:
     tracer.close()
 
 
-def _serve_http(command: str, server: BaseServer, options: argparse.Namespace) -> None:
+def _serve_http(
+    command: str, server: BaseServer, options: argparse.Namespace, more: dict[str, Any]
+) -> None:
     from ..aio.http import HttpApp
 
     host = options.host or "127.0.0.1"
@@ -110,7 +114,7 @@ def _serve_http(command: str, server: BaseServer, options: argparse.Namespace) -
     elif not options.allow_host:
         complain(f"{command}: only localhost is served. Name this machine with --allow-host")
     try:
-        app = HttpApp(server, trace=options.trace, **settings)
+        app = HttpApp(server, trace=options.trace, **settings, **more)
     except ValueError as error:
         raise UsageError(str(error)) from None
     try:

@@ -174,6 +174,8 @@ class HttpApp:
             stack.callback(server.audiences.discard, runner.announce)
             server.peer_finders.add(runner.find_peer)
             stack.callback(server.peer_finders.discard, runner.find_peer)
+            server.session_enders.add(runner.end_session)
+            stack.callback(server.session_enders.discard, runner.end_session)
             stack.push_async_callback(runner.close)
             stack.push_async_callback(runner.drain)
             self._running, self._runner = stack.pop_all(), runner

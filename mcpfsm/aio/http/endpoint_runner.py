@@ -119,6 +119,10 @@ class EndpointRunner:
         session.driver = session.driver or _ChannelDriver(self, session)
         return Peer(session.driver, exchange=session.stream)
 
+    def end_session(self, session_id: str, reason: str) -> None:
+        self.endpoint.end_session_by_id(session_id, reason)
+        self.tick_soon()
+
     async def drain(self) -> None:
         self.endpoint.shutdown()
         await self._until(lambda: self.endpoint.is_drained)

@@ -211,6 +211,10 @@ class Endpoint:
         """The session with that `Session.id`, while this worker has a request or stream of it."""
         return self._sessions.live.get(session_id)
 
+    def end_session_by_id(self, session_id: str, reason: str) -> None:
+        """`session_id` is a `Session.id`. The session may be idle."""
+        self._scheduler.start(self._sessions.revoke_by_key(session_id, reason))
+
     def end_session(self, channel: Channel, reason: str) -> None:
         if isinstance(channel, LiveSession):
             self._scheduler.start(self._sessions.revoke(channel, reason))

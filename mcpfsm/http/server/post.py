@@ -6,6 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
+from ...core.config import ServerConfig
 from ...core.connection import ConnectionState
 from ...core.message import Kind, Message
 from ...core.outbox import ErrorAnswer
@@ -55,6 +56,9 @@ class Posts:
         self._state, self._config = state, state.config
         self._sessions, self._session_bytes = sessions, session_bytes
         self._session_versions = state.config.handshake_versions
+        self._anonymous_config = state.config
+        if state.config.anonymous_needs_session and self._session_versions:
+            self._anonymous_config = evolve(state.config, versions=self._session_versions)
         self.catalog = Catalog(state)
         # A message with no session means the same to every new dispatcher, so this one reads them
         # all, and a request that its headers rule out costs none of its own.
@@ -113,17 +117,20 @@ class Posts:
         self._charge_budgets(exchange)
         exchange.keep_alive_until_answered()
         # A server without that revision must not use its error codes, or clients do not fall back.
-        if MODERN in self._config.versions:
-            method, params = message.method, message.body
-            if method == "subscriptions/listen" and not exchange.takes_stream:
+        if MODERN in self._config_for(exchange).versions:
+            method, params, role = message.method, message.body, self._config.role
+            if method in role.open_ended and not exchange.takes_stream:
                 raise Refusal(rules.ACCEPT_HEADER, "A listen is an event stream.")
-            _check_headers(exchange, mirror.mirrored(method, params, {}))
+            _check_headers(exchange, mirror.mirrored(method, params, {}, role))
             if method == "tools/call" and isinstance(name := params.get("name"), str):
                 annotations = yield from self.catalog.annotations_for(exchange, name)
                 if annotations:
                     _check_headers(exchange, mirror.mirrored(method, params, annotations))
         if not exchange.dropped:
             yield from self._serve_sessionless(exchange, message, True)
+
+    def _config_for(self, exchange: Exchange) -> ServerConfig:
+        return self._config if exchange.principal else self._anonymous_config
 
     def _check_sessionless(self, message: Message, version: str | None) -> None:
         """Refuse what is of neither era, unless the dispatcher has an error of its own for it."""
@@ -153,7 +160,7 @@ class Posts:
         if len(self._outlasting_reply) >= self._config.limits.in_flight:
             raise Refusal(rules.BUSY, "Too many handlers are still running.")
         dispatcher = Replica(
-            self._config, clock=state.scheduler.clock, principal=exchange.principal
+            self._config_for(exchange), clock=state.scheduler.clock, principal=exchange.principal
         )
         dispatcher.session._stop_keeping_data()
         tracer = state.tracer_for and state.tracer_for(f"exchange-{exchange.number}")

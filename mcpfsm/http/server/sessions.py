@@ -191,6 +191,16 @@ class Sessions:
             logger.warning("Could not end the session %s: %s", session.key, refusal.cause)
         session.release()
 
+    def revoke_by_key(self, key: str, reason: str) -> Steps[None]:
+        if session := self.live.get(key):
+            yield from self.revoke(session, reason)
+            return
+        try:
+            if (snapshot := (yield from self._call_store("delete", key))) is not None:
+                self.end(key, snapshot, reason)
+        except Refusal as refusal:
+            logger.warning("Could not end the session %s: %s", key, refusal.cause)
+
     def end(
         self, key: str, snapshot: str, reason: str, exchange: Exchange | None = None
     ) -> LiveSession | None:
