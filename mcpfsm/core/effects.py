@@ -172,7 +172,8 @@ def record_streamed(conn: Connection, message: Message) -> None:
     elif message.method in _SHOWING_TASKS:
         _note_tasks(conn, message)
     elif (request := message.request) and request.ending is None:
-        if request.message.method not in conn.role.methods:  # It has shown itself open-ended.
+        has_shown_itself_open_ended = request.message.method not in conn.role.methods
+        if has_shown_itself_open_ended:
             conn.ledgers[CLIENT].listens[request] = None
 
 

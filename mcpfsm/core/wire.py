@@ -5,6 +5,7 @@ import math
 import re
 from contextlib import suppress
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from attrs import Factory, define, field, frozen
@@ -54,8 +55,13 @@ def _reject_constant(name: str) -> None:
 
 
 _decoder = json.JSONDecoder(parse_constant=_reject_constant)
-# ASCII output carries half a surrogate pair and U+2028 safely.
-_encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
+_new_encoder = partial(
+    json.JSONEncoder, separators=(",", ":"), allow_nan=False, check_circular=False
+)
+_encoder, _ascii_encoder = _new_encoder(ensure_ascii=False), _new_encoder()
+_TOO_DEEP = "The value is circular, or nested too deeply for JSON."
+#: JSON allows these in a string, but some readers of lines and of event streams break at them.
+_LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 _MEMBER_NAME = re.compile(r'\s*[{,]\s*"(\w+)"\s*:\s*')
 _LAST_ID = re.compile(r'[{,]\s*"id"\s*:\s*(-?\d{1,40}|"[^"\\]*")\s*}\s*$')
 _SALVAGE_BYTES = 4096
@@ -66,20 +72,27 @@ _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]+|\\.)*+"|Infinity|NaN')
 
 
 def encode(value: object) -> bytes:
-    """One line's worth of JSON. Raises `ValueError` or `TypeError` for what JSON cannot hold."""
+    """One line of JSON in UTF-8. Raises `ValueError` or `TypeError` for what JSON cannot hold."""
     try:
-        return _encoder.encode(value).encode()
+        text = _encoder.encode(value)
     except RecursionError:
-        raise ValueError("The value is circular, or nested too deeply for JSON.") from None
+        raise ValueError(_TOO_DEEP) from None
+    if text.isascii():
+        return text.encode()
+    for line_break, escape in _LINE_BREAKS.items():
+        text = text.replace(line_break, escape)
+    return text.encode(errors="backslashreplace")  # Half a surrogate pair gets JSON's own escape.
 
 
 def encode_received(value: object) -> bytes:
-    """Like `encode`, for a value that holds what a peer sent.
+    """Like `encode`, for storing what a peer sent. It is ASCII, so its text's length is its size.
 
     `1e999` is valid JSON, which Python reads as infinity and then refuses to write.
     """
     try:
-        return encode(value)
+        return _ascii_encoder.encode(value).encode()
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
     except ValueError:
         text = json.dumps(value, separators=(",", ":"))
     return _STRING_OR_CONSTANT.sub(_as_json, text).encode()

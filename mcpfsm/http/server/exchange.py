@@ -226,5 +226,5 @@ class Exchange:
 
 
 def _event(data: bytes) -> bytes:
-    # The dispatcher's JSON is ASCII with no line break, so a message is one line of data.
+    # The dispatcher's JSON has no line break, so a message is one line of data.
     return b"event: message\ndata: %b\n\n" % data
