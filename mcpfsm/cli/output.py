@@ -6,6 +6,7 @@ of a server that `tap` or `proxy` runs.
 
 import json
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from ..core.wire import printable
 _LOGGERS = ("mcpfsm", "mcpfsm.machine", "asyncio", "uvicorn.error")
 #: Shorter values would hide ordinary words.
 _SHORTEST_SECRET = 6
+#: A finding's fingerprint, which looks like a secret if its rule has "session" or "token" in it.
+_FINGERPRINT = re.compile(r"(?<!\S)([a-z]++(?:-[a-z\d]++)++(?<!-id):[\da-f]{8})(?=[.,]?(?:\s|$))")
 #: The credentials on this run's command line, which a server may repeat in any words.
 _given: set[str] = set()
 
@@ -31,7 +34,9 @@ def safe(text: str) -> str:
     """`text` as it may be shown, or written to a report."""
     for secret in sorted(_given, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return masked(text)
+    parts = _FINGERPRINT.split(text)
+    parts[::2] = map(masked, parts[::2])
+    return "".join(parts)
 
 
 def show(text: str = "") -> None:

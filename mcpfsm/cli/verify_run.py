@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import shutil
 import signal
 import sys
@@ -21,6 +20,7 @@ from ..core.wire import counted, printable
 from ..diagram import GraphvizError, render
 from ..system import join_command, stop_signals
 from .common import CLEAN, FOUND, UsageError, check_rule_ids, complain
+from .output import safe, show, show_json
 from .verify_options import DEFAULTS
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def _print(
         result = report.to_json()
         for stored, file in zip(result["findings"], files, strict=True):
             stored["file"] = file
-        print(json.dumps(result, indent=2))
+        show_json(result)
         return
     timeout = (
         [] if options.timeout == DEFAULTS["timeout"] else ["--timeout", f"{options.timeout:g}"]
@@ -121,18 +121,18 @@ def _print(
     for finding, file in zip(report.findings, files, strict=True):
         if options.verbose or finding in failing:
             words = ["mcpfsm", command, "--replay", file or "", *timeout, *target_words]
-            print(
-                finding, *[printable(f"    replay: {join_command(words)}")] * bool(file), sep="\n"
-            )
-            print()
+            show(str(finding))
+            if file:
+                show(printable(f"    replay: {join_command(words)}"))
+            show()
         else:
-            print(finding.headline)
+            show(finding.headline)
     if len(failing) < len(report.findings) and not options.verbose:
-        print("(--verbose shows these in full)\n")
+        show("(--verbose shows these in full)\n")
     if options.replay:
         connections = counted(report.connections, "connection")
-        print(f"Replayed {printable(options.replay)} over {connections}.")
-    print(report.tally() if options.replay else report.summary(verbose=options.verbose))
+        show(f"Replayed {printable(options.replay)} over {connections}.")
+    show(report.tally() if options.replay else report.summary(verbose=options.verbose))
 
 
 def _save(finding: Finding, folder: str, command: str) -> str | None:
@@ -148,7 +148,7 @@ def _write_files(report: Report, options: argparse.Namespace, *, is_whole: bool)
     from ..verify.reports.junit import junit
 
     if options.junit:
-        _write(options.junit, junit(report, Level(options.fail_on)))
+        _write(options.junit, junit(report, Level(options.fail_on), safe))
     if options.update_baseline and not is_whole:
         complain(f"{options.baseline} was not updated, as the run was interrupted")
     elif options.update_baseline:

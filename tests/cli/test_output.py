@@ -52,6 +52,21 @@ def test_inspect_is_masked(flags, tmp_path):
     assert is_masked(done.stderr)
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_verify_is_masked(flags, tmp_path):
+    (tmp_path / "oven.py").write_text(TALKATIVE)
+    (tmp_path / "t").write_text(trace(OPENING))
+    words = ["verify", *flags, "--replay", "t", "--junit", "j", "--", sys.executable, "oven.py"]
+    done = subprocess.run([*MCPFSM, *words], cwd=tmp_path, capture_output=True, text=True)
+    assert is_masked(done.stdout), done
+    assert is_masked((tmp_path / "j").read_text())
+
+
+def test_a_fingerprint_is_no_secret():
+    kept = "http-session-ended:1a2b3c4d, progress-token:1a2b3c4d"
+    assert safe(f"{kept} mcp-session-id:1a2b3c4d") == f"{kept} mcp-session-id:***"
+
+
 def test_tap_masks_its_findings_and_not_the_traffic(tmp_path):
     words = ["tap", "-o", "t", "--", sys.executable, "-c", f"print({LEAK!r})"]
     done = subprocess.run([*MCPFSM, *words], cwd=tmp_path, input="", capture_output=True, text=True)
