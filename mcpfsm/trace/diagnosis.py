@@ -38,6 +38,10 @@ _KEEP_STREAM = (
     "Have the server send a comment on an idle stream now and then, and raise the idle timeout of "
     "any proxy before it."
 )
+_OPEN_FIRST = (
+    "Have the client send initialize and notifications/initialized first, and again whenever it "
+    "reconnects, as it does after the server restarts."
+)
 _ANSWER_GET = "Answer a GET with an event stream, or with 405 if the server offers none."
 
 
@@ -182,8 +186,9 @@ def _progress(history: History) -> str:
     if Reason.NOT_RUNNABLE in history.troubles:
         return "Never left DISCONNECTED"
     has_failed = history.troubles or history.notes.keys() & {NoteKind.FAILED, NoteKind.EXITED}
-    # An excerpt of an unknown form may begin after a handshake that worked.
-    is_whole = history.is_launch_seen or history.certainty is Certainty.CERTAIN
+    # An excerpt may begin after a handshake that worked, unless a known host says that it gave up.
+    has_given_up = NoteKind.FAILED in history.notes and history.certainty is Certainty.CERTAIN
+    is_whole = history.is_launch_seen or has_given_up
     return "Did not reach READY" if has_failed and is_whole else "Shows no handshake"
 
 
@@ -191,6 +196,7 @@ def _cause(history: History) -> _Cause | None:
     for find in (
         _never_ran,
         _other_transport,
+        _asked_too_early,
         _refused_by_status,
         _refused_by_answer,
         _left_because_of_version,
@@ -229,6 +235,13 @@ def _other_transport(history: History) -> _Cause | None:
         return None
     sentence = "The host took the server's endpoint event for a message."
     return _Cause(evolve(rules.FAILED, fix=_USE_OLD_TRANSPORT), sentence, [trouble.evidence])
+
+
+def _asked_too_early(history: History) -> _Cause | None:
+    if not (trouble := history.troubles.get(Reason.TOO_EARLY)):
+        return None
+    sentence = f"The server got a request with no handshake before it: {_quoted(trouble)}"
+    return _Cause(evolve(rules.FAILED, fix=_OPEN_FIRST), sentence, [trouble.evidence], CLIENT)
 
 
 def _refused_by_status(history: History) -> _Cause | None:
@@ -338,6 +351,9 @@ def _timed_out(history: History) -> _Cause | None:
 def _stream_lost(history: History) -> _Cause | None:
     if not (trouble := history.troubles.get(Reason.STREAM_LOST)):
         return None
+    if NoteKind.FAILED in history.notes and not (history.has_opened or history.endpoint_event):
+        sentence = f"The host could not open an event stream: {_quoted(trouble)}"
+        return _Cause(evolve(rules.FAILED, fix=rules.UNREACHABLE.fix), sentence, [trouble.evidence])
     sentence = f"An event stream broke off, and is not seen to come back: {_quoted(trouble)}"
     return _Cause(evolve(rules.FAILED, fix=_KEEP_STREAM), sentence, [trouble.evidence])
 

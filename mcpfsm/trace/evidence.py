@@ -17,7 +17,8 @@ _ARGUMENTS = [
         r"(\bspawn (?:[A-Z]:\\|/)\S+(?: [\w()]+[\\/]\S*)* |\bspawn \S+ )(?![\w()]+[\\/])"
         r"(?!E[A-Z]{4,}\b).+?(?= E[A-Z]{4,}\b)",
         r"((?i:command(?: failed| line)?:|(?:error|ERR!) command|Command '\[) ?\S+ ).+",
-        r"(\b(?:spawnargs|args|argv|env)\W{1,3})[\[{].*",
+        r"(\b(?:spawnargs|args|argv|env)\W{1,3})"
+        r"""(?:[\[{](?:"[^"\\]*+"|'[^'\\]*+'|[^][{}"'\\])*+[]}]|[\[{].*)""",
         r"(\bargs=)\S+",
         r"(^\S+: \S+ ).+(?= - [✗✘✓✔⚠])",  # A line of a host's list of servers.
         r"((?<![\w-])(?:--[\w-]+|[A-Z][A-Z\d_]+)=)\S+",
@@ -42,7 +43,10 @@ class Evidence:
 
 
 # These describe the shapes that error output takes in any language, not particular errors.
-_FRAME = re.compile(r"\W*(at \S|File \"|raise |throw |(Exception Group )?Traceback |goroutine )")
+_FRAME = re.compile(
+    r"\W*(at \S|\d+ (more|common frames)|End of (inner|stack)"
+    r"|File \"|raise |throw |(Exception Group )?Traceback |goroutine )"
+)
 _NO_CONTENT = re.compile(
     rf"[\W\d_]*$|{_FRAME.pattern}|\W*(Node\.js v|Require stack|(\w+\.)?(Base)?ExceptionGroup: )"
     r"|\s+\w+: .*,$|\s+(code|errno|syscall|path|requireStack|url): |.*complete log of this run"
@@ -62,6 +66,10 @@ _RUNNING = re.compile(
     r"(?i)(?<!not )\b(running|listening|started|ready|connected|serving|continuing|retrying)\b"
     r"|(?-i:\b(INFO|DEBUG)\b)"
 )
+#: A server says this of itself once it has started.
+SERVING = re.compile(r"(?i)(?:running|listening) on |server (?:is )?(?:running|started|listening)")
+#: A server that has started outlives the errors of its own work, but not these.
+_UNCAUGHT = re.compile(r"(?i)\b(traceback|fatal|critical|uncaught|unhandled)\b|EADDRINUSE|in use")
 _HARMLESS = re.compile(r"(?i:warn(ing)?\b|deprecat|\b(no|0|without) errors?\b)|\b(INFO|DEBUG)\b")
 _ERROR_LEAD = re.compile(
     r"[^\"{(]{0,80}?(\b[\w.$]{0,80}(Error|Exception)( \[\w+\])?:|\b(?i:fatal( error)?|panic|error):"
@@ -97,6 +105,13 @@ def is_error(text: str) -> bool:
     return _weight(text[:_LONGEST_QUOTE]) == _ERROR
 
 
+def is_telling(text: str) -> bool:
+    """Whether a line that nobody marked as stderr could change what `Stderr` makes of the rest."""
+    start = text[:_LONGEST_QUOTE]
+    is_sign = _RUNNING.search(start) or _DYING.match(start) or _CANNOT_START.match(start)
+    return bool(is_sign) or _weight(start) >= _SUSPECT
+
+
 @define
 class Stderr:
     """Keeps the last real error of a stream: not a warning, a stack frame or a closing remark."""
@@ -111,6 +126,7 @@ class Stderr:
     ends_in_error: bool = False
     #: The last word is that of a dying process.
     ends_in_death: bool = False
+    _is_serving: bool = False
 
     @property
     def has_lines(self) -> bool:
@@ -131,7 +147,9 @@ class Stderr:
             self.ends_in_error = self.ends_in_death = False
         self.ends_in_death |= bool(_DYING.match(start))
         is_said_plainly = _CANNOT_START.match(start) and not _HARMLESS.search(start)
-        self.ends_in_error |= weight == _ERROR or bool(is_said_plainly)
+        self._is_serving |= weight == _ORDINARY and bool(SERVING.search(start))
+        self._is_serving &= not _UNCAUGHT.search(start)
+        self.ends_in_error |= (weight == _ERROR or bool(is_said_plainly)) and not self._is_serving
         if weight == _NOTHING:
             self._goes_on = False
         elif self._goes_on and weight < _ERROR and self._continues(line.text, weight):

@@ -24,6 +24,8 @@ class Reason(Enum):
     CLOSED = auto()
     ERROR_ANSWER = auto()
     REJECTED_MESSAGE = auto()
+    #: The server says that a request came before the handshake was complete.
+    TOO_EARLY = auto()
     VERSION = auto()
     UNREACHABLE = auto()
     NOT_RUNNABLE = auto()
@@ -50,6 +52,7 @@ _STATUS = re.compile(
     r"\b(?:HTTP(?:/[\d.]+| error| status)?|[sS]tatus(?:[ _]?[cC]ode| \w{1,9} error)?)"
     r"""[ :(="']{1,4}([3-5]\d\d)\b"""
     rf"|\b([3-5]\d\d)(?: status\b|:? \(?(?:{_PHRASES}))"
+    r"|Error: ([45]\d\d) [A-Z]"
     r"""|\b(?:GET|POST) +/\S{0,900}+[ :=>-]{1,4}([3-5]\d\d)\b"""
 )
 _STATUS_IN_WORDS = re.compile(
@@ -83,23 +86,25 @@ _NOT_JSON = re.compile(
 _NOT_FROM_STDOUT = re.compile(
     r"""['"]<|token <|\bHTTP|\bSSE|\.json\b|^[^"]{0,200}(?i:config|settings)|from stream"""
 )
+NO_ANSWER = r"(did ?n[o']t|never) (respond|answer|reply)|no (response|answer|reply) .{0,40}\bwithin"
 # The first match wins.
 _REASONS = {
     Reason.REJECTED_MESSAGE: r"^(?![^\[{]{0,200}(config|settings).*ZodError).*?"
     r"(ZodError|invalid_(union|type)|unrecognized_keys|match any variant"
     r"|invalid (result|response) for|validation errors? for (JSONRPC|\w{1,40}Result))",
+    Reason.TOO_EARLY: r"request before initiali[sz]",
     Reason.VERSION: r"protocol version",
     Reason.STREAM_LOST: r"\bstream (was )?(disconnected|terminated|dropped)|TypeError: terminated"
     r"|SSE error: undefined",
     Reason.UNREACHABLE: r"ECONNREFUSED|ENOTFOUND|EAI_AGAIN|(?<!tools )fetch failed"
     r"|error sending request"
-    r"|certificate|Connection refused|actively refused|Could not resolve|no such host|getaddrinfo"
+    r"|certificate|Connection ?refused|actively refused|Could not resolve|no such host|getaddrinfo"
     r"|(Unable to|Couldn't) connect(?! to (the )?MCP)|connect to \S+ port|Connect(Error|Exception)",
     Reason.NOT_RUNNABLE: r"(program|executable( file)?) not found|Cannot run program|fork/exec "
     r"|(?<!for )command \S+ .{0,80}not found|failed to spawn|^cannot start "
     r"|^(?!.*(handshak|broken pipe)).*\(os error \d+\)",
-    Reason.TIMEOUT: r"timed? ?out|deadline (has elapsed|exceeded)|took over \d",
-    Reason.CLOSED: r"(connection|client|channel|transport)( was| is)? (closed|lost|dropped|reset)"
+    Reason.TIMEOUT: rf"timed? ?out|deadline (has elapsed|exceeded)|took over \d|{NO_ANSWER}",
+    Reason.CLOSED: r"(connection|client|channel|transport)( was| is)? ?(closed|lost|dropped|reset)"
     r"|EPIPE|ECONNRESET|broken pipe|hang up|: Not connected|: EOF\b|(Closed|Broken)ResourceError",
 }
 _PATTERNS = {reason: re.compile(words, re.I) for reason, words in _REASONS.items()}

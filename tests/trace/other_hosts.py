@@ -42,6 +42,55 @@ CLIENT_TRACEBACK = """\
 #: A log, the rule that names its cause, and words that the report has to quote.
 FAILURES = {
     "a bare spawn error": ("spawn node ENOENT\n", "command-runs", "spawn node ENOENT"),
+    "a structured entry": (
+        json.dumps(
+            {"level": "error", "stack": "at a\n" * 80, "msg": "error starting mcp client"}
+            | {"error": {"message": "deadline exceeded"}, "name": "oven"}
+        ),
+        "host-timeout",
+        "error starting mcp client: deadline exceeded name=oven",
+    ),
+    "no answer, in other words": (
+        "MCP server oven did not respond to initialize within 60s\n",
+        "host-timeout",
+        "did not respond",
+    ),
+    "an error that names the handshake": (
+        'Error: calling "initialize": the door is open\n',
+        "connection-failed",
+        "the door is open",
+    ),
+    "a bridge's error after the server's": (
+        "[mcp] stderr: python: No module named oven\n"
+        "[mcp] stderr: McpError: MCP error -32000: Connection closed\n",
+        "server-exit",
+        "No module named oven.",
+    ),
+    "stderr on the host's line": (
+        "sh: oven: command not found MCP error -32000: Connection closed\n",
+        "server-exit",
+        "connection: sh: oven: command not found",
+    ),
+    "stderr as one string": (
+        'Failed to start MCP server: process exited, stderr: "warming\\nfatal: no gas\\nbye"\n',
+        "server-exit",
+        "start-up: fatal: no gas.",
+    ),
+    "an error after a list of arguments": (
+        'MCP client failed: {"args":["hunter2"],"why":"Connection refused"}\n',
+        "server-reachable",
+        "Connection refused",
+    ),
+    "a stream that never opens": (
+        "[MCP][oven] Connection failed: SSE error: undefined\n",
+        "connection-failed",
+        "could not open an event stream",
+    ),
+    "an uncaught error, once it runs": (
+        "Oven MCP server running on stdio\nTraceback (most recent call last):\nKeyError: 'GAS'\n",
+        "connection-failed",
+        "KeyError: 'GAS'",
+    ),
     "Go, no program": (
         'time=2026-01-05T09:00:00Z level=ERROR msg="error starting mcp client" name=oven '
         'error="exec: \\"oven\\": executable file not found in $PATH"\n',
@@ -303,6 +352,12 @@ HEALTHY = {
     "a tool's own error": "INFO Processing request of type CallToolRequest\n"
     "ERROR Error executing tool bake: Client error '404 Not Found' for url 'http://flour/x'\n"
     "httpx.ConnectError: Connection refused\n",
+    "a tool's output that tells of trouble": "[MCP] Connected to server oven\n"
+    "[MCP] Tool result: job 4 exited with code 1\n",
+    "a second try that works": "MCP server 'oven' failed to connect, retrying: ECONNREFUSED\n"
+    "MCP server 'oven': registered 2 tools\n",
+    "another part fails to start": '{"ts":1,"level":"info","msg":"Initialized mcp client"}\n'
+    '{"ts":2,"level":"error","msg":"LSP failed to start: program not found"}\n',
     "a tool's bad arguments": "Error calling tool bake: MCP error -32602: no such dough\n",
     "a server's own trouble": "Error: connect ECONNREFUSED 10.0.0.9:6379\n"
     "Failed to connect to the cache, going on without it\nOven MCP server running on stdio\n"

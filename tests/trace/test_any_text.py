@@ -10,7 +10,7 @@ import pytest
 from mcpfsm.cli import main
 from mcpfsm.trace import TraceError, read, reader
 from tests.trace import hosts
-from tests.trace.hosts import VSCODE_START, http, report
+from tests.trace.hosts import OPENING, VSCODE_START, http, report
 from tests.trace.other_hosts import FAILURES, HEALTHY, UNRELATED, server_stderr
 from tests.trace.test_outcomes import PASTES, grave, printed
 
@@ -89,6 +89,30 @@ def test_the_decisive_line_is_quoted_whole():
 def test_an_error_that_the_server_outlives_is_not_fatal():
     text = VSCODE_START + server_stderr("Error: no cache", "Oven is running on stdio")
     assert [outcome.status for outcome in report(text).outcomes] == ["unknown"]
+
+
+@pytest.mark.parametrize(
+    "error", ["HttpError: status code 404", "Error: unsupported protocol version '770'"]
+)
+def test_a_running_server_outlives_the_errors_of_its_own_work(error):
+    found = report(f"Oven MCP server running on stdio\n{error}\n")
+    assert [outcome.status for outcome in found.outcomes] == ["unknown"]
+
+
+def test_messages_belong_to_the_server_that_their_line_names():
+    lines = [f"[MCP][{name}] {json.dumps(message)}\n" for _, message in OPENING for name in "ab"]
+    found = report("".join(lines) + "[MCP][a] Connection failed: socket hang up\n")
+    assert {each.server: each.status for each in found.outcomes} == {"a": "failed", "b": "ok"}
+
+
+def test_a_shell_prompt_is_not_taken_for_stderr():
+    [outcome] = report("~ % bake\nMCP error -32000: Connection closed\n").outcomes
+    assert [each.line for each in outcome.evidence] == [2]
+
+
+def test_a_request_before_the_handshake_has_its_own_fix():
+    [outcome] = report("WARNING Received request before initialization was complete\n").outcomes
+    assert "notifications/initialized" in outcome.failure.fix
 
 
 def test_the_endpoint_event_names_the_transport_and_is_no_fault():

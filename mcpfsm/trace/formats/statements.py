@@ -4,6 +4,7 @@ A statement is a line and those that go on with it. Loggers differ in their orde
 but not in their parts: a time, a level, perhaps a tag for the component, and the text.
 """
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 
@@ -22,7 +23,7 @@ _LEVELS = r"trace|debug|info|warn(?:ing)?|error?|fatal|critical"
 #: A lower-case level with a colon is part of the lead only after a time: `error: ...` is a text.
 _LEAD = re.compile(
     rf"(?:[ |-]{{0,12}}+(?:(?P<time>{_TIME})|\[(?i:{_LEVELS}) ?\]|\[\d{{1,7}}\]|\+\d+ms"
-    rf"|[IWE]\d{{4}} |(?:INFO|DEBUG|TRACE|WARN(?:ING)?)\b:?|ERROR(?= +{_TIME})"
+    rf"|[IWE]\d{{4}} |(?:INFO|DEBUG?|TRACE|WARN(?:ING)?|ERRO)\b:?|ERROR(?= +{_TIME})"
     rf"|(?(time)(?:(?i:{_LEVELS}):|ERROR\b)|(?!)))){{1,8}}[ |-]*"
 )
 _LEVEL = re.compile(
@@ -45,6 +46,7 @@ _NAMES = re.compile(
     rf"|{_NOT_A_NAME}(?<![\w@./-]){_NAME} context server failed"
     rf"|STDERR \({_NAME}\)|\[MCP\] ?\[{_NAME}\]|\(mcp/{_NAME}\)"
     rf"|\b(?:server(?:_?[nN]ame)?|mcp key)=\"?{_NAME}(?:[\",]|\s|$)"
+    rf"|(?i:mcp (?:client|server))\b.{{0,300}}? name=\"?{_NAME}(?:[\",]|\s|$)"
     rf"|^{_ICON} {_NAME} (?:- |has failed|loaded|failed|connected)|^{_NAME}: .* - {_ICON}"
 )
 #: A tag that stands next to the level is a server's name in most hosts that put one there.
@@ -52,7 +54,12 @@ _NAME_TAG = re.compile(
     rf"\[(?:{_LEVELS})\] *\[(?!(?i:mcp|main)\])([a-z][\w.-]{{0,100}})\]"
     rf"|\[(?!(?i:mcp|main)\])([a-z][\w.-]{{0,100}})\] *\[(?:{_LEVELS})\]"
 )
-_BEGINS_ANOTHER = re.compile(rf"\s*{_ICON}|.{{0,300}} - {_ICON}|\s*Caused by")
+_BEGINS_ANOTHER = re.compile(rf"\s*{_ICON}|.{{0,300}} - {_ICON}|\s*(?:Caused by|\+?[-=]{{5}})")
+#: What structured loggers call the parts of an entry.
+_TEXT_KEYS = ("msg", "message", "event", "error", "err", "reason", "exception")
+_LEVEL_KEYS = ("level", "severity", "levelname")
+_TIME_KEYS = ("time", "timestamp", "ts", "@timestamp")
+_PLACE_KEYS = ("stack", "stacktrace", "source", "caller")
 #: A line this long may have been wrapped by the window that showed it.
 _WRAPPED_WIDTH = 60
 #: Room for a schema's list of complaints, which is indented JSON.
@@ -109,21 +116,52 @@ def _goes_on(parts: list[str], text: str) -> bool:
     first, last, start = parts[0], parts[-1], text.lstrip()[:HEAD]
     if not start or _LEAD.match(start) or _BEGINS_ANOTHER.match(start) or is_frame(start):
         return False
+    if re.search(r"\d\d:\d\d:\d\d", start[:_WRAPPED_WIDTH]):  # A time, after some other lead.
+        return False
     if _indent(text) > _indent(first):
         return bool(re.search(r"\w", first[:HEAD]))  # Each member of bare JSON stands by itself.
     if is_frame(first[:HEAD]):
         return False
     is_wrapped = len(last) >= _WRAPPED_WIDTH and re.match(r"(?!\S+:|npm )[a-z'(]", start)
-    return bool(is_wrapped) or last.endswith((":", "\u2014")) or start.startswith("- ")
+    is_detail = start.startswith("- ") and re.search("(?i)fail|error", first[:HEAD])
+    return bool(is_wrapped or is_detail) or last.endswith((":", "\u2014"))
 
 
 def _statement(line: int, parts: list[str]) -> Statement:
     whole = " ".join(part.strip() for part in parts)
+    whole, has_time = _in_words(whole) or (whole, False)
     lead = _LEAD.match(whole[:HEAD])
     text = whole[lead.end() :] if lead else whole
     # A host files what a server logs under a level of its own, so the innermost level counts.
     levels = _LEVEL.findall(whole[: (lead.end() if lead else 0) + 60])
     level = "".join(levels[-1]).lower() if levels else ""
+    is_timed = has_time or bool(lead and lead["time"])
+    return Statement(line, text, level, is_timed, is_frame(text[:HEAD]), _server_in(text, whole))
+
+
+def server_of(found: Found) -> str | None:
+    """The server that is named before a message, on its line."""
+    return _statement(found.line, [found.lead]).server if found.lead else None
+
+
+def _server_in(text: str, whole: str) -> str | None:
     named = _NAMES.search(text[:HEAD]) or _NAME_TAG.search(whole[:HEAD])
-    server = named[named.lastindex or 0] if named else None
-    return Statement(line, text, level, bool(lead and lead["time"]), is_frame(text[:HEAD]), server)
+    return named[named.lastindex or 0] if named else None
+
+
+def _in_words(text: str) -> tuple[str, bool] | None:
+    """A structured logger's entry as a plain logger would put it, and whether it has a time."""
+    try:
+        entry = json.loads(text) if text.startswith("{") and len(text) < _LONGEST_STATEMENT else {}
+    except (ValueError, RecursionError):
+        return None
+    if not (level := next((str(entry[key]) for key in _LEVEL_KEYS if key in entry), "")):
+        return None
+    entry |= entry["fields"] if isinstance(entry.get("fields"), dict) else {}
+    values = (entry.get(key) for key in _TEXT_KEYS)
+    said = [each.get("message") if isinstance(each, dict) else each for each in values]
+    known = (*_TEXT_KEYS, *_LEVEL_KEYS, *_TIME_KEYS, *_PLACE_KEYS)
+    others = [f"{k}={v}" for k, v in entry.items() if k not in known and isinstance(v, str | int)]
+    words = ": ".join(dict.fromkeys(each for each in said if each and isinstance(each, str)))
+    lead = f"[{level.lower()}] " if re.fullmatch(_LEVELS, level, re.I) else ""
+    return lead + " ".join([*words.split(), *others]), any(key in entry for key in _TIME_KEYS)

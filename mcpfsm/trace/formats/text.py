@@ -17,29 +17,36 @@ from itertools import chain, pairwise
 
 from attrs import Factory, define, evolve
 
-from ...monitor.note import LONGEST_LINE, Certainty, NoteKind
+from ...monitor.note import LONGEST_LINE, Certainty, NoteKind, shortened
 from ...monitor.record import Record
-from ..evidence import is_error
+from ..evidence import SERVING, is_error, is_telling
 from ..notes import Reason, reason_for
 from .contents import stderr
 from .jsonrpc import Found, Traffic, messages_among
 from .lines import HEAD, Format, Line, blocks
-from .statements import Statement, statements
-from .wording import ENDPOINT_PATH, host_error, said_in
+from .statements import Statement, server_of, statements
+from .wording import ENDPOINT_PATH, has_protocol_words, host_error, said_in
 
 _NAMES_MCP = re.compile(
     r"mcp|model ?context ?protocol|context[ _]server|json-?rpc|\bMPC -|\bstdio\b|\bSSE\b|streamable"
     rf"|\b(?:tools|resources|prompts|notifications)/\w|{ENDPOINT_PATH}|POSTing|-32[0-7]\d\d\b"
-    r"|\b(?:fetch|list|get) tools|request of type|initialization was complete|^event: ?endpoint",
+    r"|\b(?:fetch|list|get) tools|request of type|initialization was complete|^event: ?endpoint"
+    r"|calling .initialize\b",
     re.I | re.M,
 )
 _STDERR_MARK = re.compile(
     r"(?i)(?<![\w.])stderr(?: \([^)]{1,300}\)|\)| tail| output| from \S{1,200})?(?:\]:?|:| =)"
 )
 _LAUNCH = re.compile(r"(?i)\b(?:starting|restarting|launching|(?:re)?connecting|initializing)\b")
-#: A server says this of itself, so the lines around it are its own.
-_SERVING = re.compile(r"(?i)(?:running|listening) on |server (?:is )?(?:running|started|listening)")
 _INITIALIZING_FRAME = re.compile(r"(?i)(?:session|client)\.initialize(?:Async)?\(")
+#: A bridge between the host and the server puts its own client's errors on stderr.
+_BRIDGES_ERROR = re.compile(r"MCP error -3200[01]\b")
+#: Some hosts put the server's stderr on the same line as their own words for a closed connection.
+_SERVERS_ERROR = re.compile(
+    r"\b(?:Key|Value|Import|ModuleNotFound|FileNotFound|Syntax|Name|Attribute|Reference)Error: "
+    r"|(?:program|command) not found|No module named|Cannot find (?:module|package)"
+    r"|npm (?:error|ERR!)|not recognized as|No such file or directory"
+)
 #: A message after these words is quoted in a complaint, and is not part of the traffic.
 _COMPLAINT = re.compile(r"(?i)(?:error|fail|status|unknown|unexpected|invalid)(?!\]).{0,200}$")
 _QUIET_LEVELS = ("trace", "debug", "info")
@@ -63,13 +70,16 @@ class _Server:
     has_ended: bool = False
     #: Its stderr is in the text, so an error with no mark may be its own.
     has_stderr: bool = False
+    traffic: Traffic = Factory(Traffic)
     #: Lines that mean nothing alone, but may explain a failure that follows.
     held: deque[Record] = Factory(lambda: deque(maxlen=_MOST_HELD))
 
 
 class _Reader:
     def __init__(self) -> None:
-        self._traffic = Traffic()
+        self._has_traffic = False
+        #: Messages that name no server all belong to one, and so does what is said around them.
+        self._has_nameless_traffic = False
         self._servers: dict[str, _Server] = {}
         self._server: _Server | None = None
         self._tags: set[str] = set()
@@ -89,22 +99,32 @@ class _Reader:
 
     def _read_block(self, block: list[Found | Line]) -> Iterator[Record]:
         items = list(statements(self._without_quoted_messages(block)))
-        self._traffic.learn_marks([item for item in items if isinstance(item, Found)])
+        owners: dict[int, _Server] = {}
+        messages: dict[str, list[Found]] = {}
         for item in items:
             if isinstance(item, Found):
-                self._server = self._named("")
+                owner = owners[item.line] = self._named(server_of(item) or "")
+                messages.setdefault(owner.name, []).append(item)
             else:
                 self._survey(item)
-        self._server = self._server or self._named("")
+        for name, sample in messages.items():
+            self._servers[name].traffic.learn_marks(sample)
+        self._has_traffic |= bool(messages)
+        self._has_nameless_traffic |= "" in messages
+        if self._server is None or self._has_nameless_traffic:
+            self._server = self._named("")
         for item in items:
             if isinstance(item, Found):
-                yield from self._traffic.records(item)
+                self._server = server = owners[item.line]
+                for record in server.traffic.records(item):
+                    record.server = server.name
+                    yield record
             elif self._concerns_mcp(item):
                 yield from self._read_statement(item)
 
     def _without_quoted_messages(self, block: list[Found | Line]) -> Iterator[Found | Line]:
         """An error response is no traffic unless its request is there too."""
-        has_requests = self._traffic.has_begun or any(
+        has_requests = self._has_traffic or any(
             isinstance(item, Found) and "error" not in item.first and not _is_quoted(item)
             for item in block
         )
@@ -117,7 +137,7 @@ class _Reader:
     def _survey(self, statement: Statement) -> None:
         """Learn what also holds for the statements before this one."""
         text = statement.text[:LONGEST_LINE]
-        self._is_servers_log |= bool(_SERVING.search(text))
+        self._is_servers_log |= bool(SERVING.search(text))
         if len(self._tags) < _MOST_NAMES and _NAMES_MCP.search(text):
             self._tags.add(statement.tag)
         if self._server is None and statement.server:
@@ -127,9 +147,13 @@ class _Reader:
         name = name if name in self._servers or len(self._servers) < _MOST_NAMES else ""
         return self._servers.setdefault(name, _Server(name))
 
+    def _is_plainly_mcp(self, statement: Statement) -> bool:
+        tag = statement.tag
+        return bool(_NAMES_MCP.search(statement.text[:LONGEST_LINE]) or (tag and tag in self._tags))
+
     def _concerns_mcp(self, statement: Statement) -> bool:
         tag = statement.tag
-        if _NAMES_MCP.search(statement.text[:LONGEST_LINE]) or (tag and tag in self._tags):
+        if self._is_plainly_mcp(statement):
             self._entries_since_mcp, self._is_about_mcp = 0, True
         elif statement.is_timed or (tag and statement.level):
             self._entries_since_mcp += 1
@@ -139,7 +163,7 @@ class _Reader:
         return self._is_about_mcp
 
     def _read_statement(self, statement: Statement) -> Iterator[Record]:
-        if statement.server and not self._traffic.has_begun:
+        if statement.server and not self._has_nameless_traffic:
             if self._server and not self._server.name and not self._server.is_known:
                 self._named(statement.server).held += self._server.held
             self._server = self._named(statement.server)
@@ -150,7 +174,7 @@ class _Reader:
             record.server, record.line = server.name, statement.line
             record.note = record.note and evolve(record.note, certainty=self._certainty)
         server.held += supporting
-        server.is_known |= bool(decisive) or self._traffic.has_begun
+        server.is_known |= bool(decisive) or server.traffic.has_begun
         if server.is_known:
             earlier = len(server.held) - len(supporting)
             yield from (server.held.popleft() for _ in range(earlier))
@@ -166,17 +190,25 @@ class _Reader:
             return [], [*stderr([(statement.line, text)])]
         if mark := _STDERR_MARK.search(text[:LONGEST_LINE]):
             text, written = text[: mark.start()], text[mark.end() :].strip()
+            if written.startswith('"'):  # Many lines, as one string.
+                written = written.replace("\\n", "\n")
             output, server.has_stderr = [*stderr([(statement.line, written)])], True
-            output += [r for r in said_in(written) if _kind(r) is NoteKind.SERVED]
-            output += [r for r in said_in(written) if _reason(r) is Reason.NOT_RUNNABLE]
+            relayed = said_in(written)
+            if _BRIDGES_ERROR.search(written[:LONGEST_LINE]) and not server.has_worked:
+                output = relayed
+            else:
+                output += [r for r in relayed if _kind(r) is NoteKind.SERVED]
+                output += [r for r in relayed if _reason(r) is Reason.NOT_RUNNABLE]
         said = self._follow(self._said(statement, text, server), text, server)
+        if Reason.CLOSED in map(_reason, said) and _SERVERS_ERROR.search(shortened(text)):
+            output += stderr([(statement.line, text)])
         if self._certainty is Certainty.POSSIBLE:
             is_enough = any(_stands_alone(record, statement) for record in said)
             lines = output or ([] if said else [*stderr([(statement.line, text)])])
             return (said, lines) if is_enough else ([], [*said, *lines])
         if said or output:
             return [*output, *said], []
-        if statement.level in _QUIET_LEVELS and not _SERVING.search(text[:HEAD]):
+        if statement.level in _QUIET_LEVELS and not SERVING.search(text[:HEAD]):
             return [], []
         lines = [*stderr([(statement.line, text)])]
         if is_error(text) and not (text.endswith(":") or statement.level.startswith("warn")):
@@ -184,10 +216,10 @@ class _Reader:
         is_hosts = statement.level in _ERROR_LEVELS and _NAMES_MCP.search(text[:LONGEST_LINE])
         if is_hosts and re.search(r"(?i)fail|error|cannot|unable|could not", text[:LONGEST_LINE]):
             return (lines if self._may_be_servers(server) else host_error(text)), []
-        return [], lines
+        return [], lines if server.has_stderr or is_telling(text) else []
 
     def _may_be_servers(self, server: _Server) -> bool:
-        has_answered = self._traffic.has_answer
+        has_answered = server.traffic.has_answer
         return self._is_servers_log or server.has_worked or server.has_stderr or has_answered
 
     def _said(self, statement: Statement, text: str, server: _Server) -> list[Record]:
@@ -198,7 +230,15 @@ class _Reader:
         )
         # Messages show better than words do how far it got. A server that is dying says it stops.
         unwanted = set[NoteKind]() if server.has_worked else {NoteKind.STOPPING}
-        if self._traffic.has_begun:
+        if (
+            server.has_worked
+            and statement.is_timed
+            and not (
+                statement.server or self._is_plainly_mcp(statement) or has_protocol_words(text)
+            )
+        ):
+            unwanted.add(NoteKind.FAILED)  # Some other part of the host has failed.
+        if server.traffic.has_begun:
             unwanted |= {NoteKind.CONNECTED, NoteKind.SERVED}
         return [record for record in said if _kind(record) not in unwanted]
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from ...core.vocabulary import SERVER
 from ...monitor.note import LONGEST_LINE, NoteKind, shortened
 from ...monitor.record import Record
-from ..notes import Reason, reason_for, status_in
+from ..notes import NO_ANSWER, Reason, reason_for, status_in
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -30,6 +30,8 @@ _TROUBLE = _any_of(
     r"dropped|\blost\b|hang up|broken pipe|needs auth|auth\w* required|\bMPC -|[✗✘✕✖❌🔴]",
     r"before (initiali[sz]|respond)|(?-i:\bE(?:NOENT|ACCES|CONN[A-Z]+|NOTFOUND|PIPE|INVAL)\b)",
     r"stream (disconnected|terminated)|attempts \S{0,9} ?exceeded",
+    r"closed: .{0,20}initialize|: EOF\b",
+    NO_ANSWER,
 )
 #: Words of trouble that say there was none.
 _NO_TROUBLE = _any_of(
@@ -38,19 +40,21 @@ _NO_TROUBLE = _any_of(
 )
 _PROTOCOL_WORDS = _any_of(
     r"MCP ?error|\bMPC -|JSON-?RPC|\bSSE|streamable|transport|\bsession|POSTing|\bspawn\b",
-    r"\b(tools|resources|prompts|notifications)/|\binitialize\b|handshak|protocol version",
+    r"\b(tools|resources|prompts|notifications)/|\binitialize\b|handshak|version.{0,40}\d{4}-\d\d-",
     r"\b(client|connection) (error|timeout)\b(?! ')|connection (closed|dropped)|host header",
     r"(from|to|with) (the )?(MCP|remote) server|not connected|content.type",
 )
 _PEER = r"(?:mcp|server|client|extension|tools?|toolset|transport|connection|session|process)\b"
 _GAVE_UP = _any_of(
     r"(fail(ed|ure)|unable|could ?n[o']t|cannot|can't|error)( to| while| during| in)? (re)?"
-    r"(start|connect|initia(t|li[sz])|launch|spawn|load|add|creat|establish|discover|list|fetch|get)"
+    r"(start|connect|initia(t|li[sz])|launch|spawn|load|add|creat|establish|discover|list|fetch|get"
+    r"|retriev)"
     r"\w{0,5}(?: (?:or|connect|to|for|with|the|an?|new|from|remote|stdio|sse|\w{0,12}http)\b)*+"
     rf"(?: ?[:.!(]| ?$| after\b| ['\"`]| {_PEER}| \S{{1,80}} mcp\b)",
     r"(?<!base )(?<!db )(connection|initiali[sz]ation|start-?up|handshake|discovery|creation)"
     r" (has )?failed",
     r"\b(initialize|tools(/list| \w{1,9})?|server|client)['\"`]? (has )?failed",
+    r"\berror\b.{0,20}['\"`]initialize['\"`]",
     r"before (initiali[sz]|respond)|\bserver \S{1,200} (has )?failed|\b(status|state)\W{1,3}failed",
     r"[✗✘✕✖❌🔴].{0,200}\b(failed|disconnected)\s*(\(|$)|needs auth|reconnection attempts",
 )
@@ -66,6 +70,8 @@ _TOOL_CALL = _any_of(
     r"\btool \S{1,200} failed|(error|failed)( to)? (call|execut|invok)\w{0,3} (the |MCP )?tool",
     r"tool (call|execution) (failed|error)|\bToolError\b",
 )
+#: What follows is a tool's output, which can tell of any trouble at all.
+_RESULT = _any_of(r"\btool (call )?(result|output|response)s?\b", r"\bcontent\W{1,4}\[")
 #: A server need not offer these, and many hosts ask all the same.
 _OPTIONAL = _any_of(r"resource|prompt|log ?level|logging|\bping\b|server/discover")
 _EXIT_CODE = _any_of(
@@ -75,7 +81,7 @@ _EXIT_CODE = _any_of(
 _EXIT = _any_of(
     r"\b(?:process|server|child)(?: \S{1,200})? (?:has |was )?(?:exited|quit|crashed|died|killed"
     r"|(?:terminated|shut down|closed|disconnected) unexpectedly)\b",
-    r"\bstdio connection (?:dropped|closed)",
+    r"\bstdio connection (?:dropped|closed)|\bProcessExit\b",
 )
 #: That is a failure only if the log files it as one, or if a request was waiting.
 _SERVER_CLOSED = _any_of(r"(^|MCP )server (\S{1,200} )?(closed|disconnected)\b")
@@ -93,6 +99,9 @@ _PROGRESS = {
         rf"\b(found|discovered|listed|fetched|retrieved|connected with) {_TOOLS}",
         r"[✓✔✅🟢].{0,200}\b(connected(?! to)|ready \(|loaded in)|\bconnected: true",
         r"\bclient (\S{1,200} )?(successfully )?(initialized|connected)( successfully)?\W*$",
+        r"\b(initialized|started) MCP client\b|\bclient for \S{1,200} connected\b",
+        rf"\bserver ['\"`].{{1,200}}\b(registered|loaded) {_TOOLS}",
+        r"(negotiated|server respon\w{2,3} with) protocol\b",
         r"handshake (complete|succe)|\bstatus\W{1,3}connected|successfully created client",
     ),
     NoteKind.SERVED: _any_of(r"Processing request of type|request handler completed"),
@@ -125,6 +134,8 @@ def said_in(text: str, *, is_error: bool = False, may_be_servers: bool = False) 
     have written it, about its own work.
     """
     whole, text = text, shortened(text)
+    if (result := _RESULT.search(text)) and not _TROUBLE.search(text[: result.start()]):
+        return [Record.noting(NoteKind.SERVED, text)]
     if request := _ACCESS.search(text):
         return _access(request, text)
     if _STOP.search(text):
@@ -138,6 +149,10 @@ def said_in(text: str, *, is_error: bool = False, may_be_servers: bool = False) 
         return [Record.noting(NoteKind.EXITED, text) if is_error else Record("eof", SERVER)]
     kinds = [] if has_trouble else [kind for kind, words in _PROGRESS.items() if words.search(text)]
     return [Record.noting(kind, text) for kind in kinds[:1]]
+
+
+def has_protocol_words(text: str) -> bool:
+    return bool(_PROTOCOL_WORDS.search(shortened(text)))
 
 
 def _access(request: re.Match[str], text: str) -> list[Record]:
@@ -164,7 +179,7 @@ def _exit(code: str | None, text: str, has_given_up: bool) -> list[Record]:
 
 def _trouble(whole: str, text: str, may_be_servers: bool) -> list[Record] | None:
     """`None` if the trouble is not the connection's."""
-    reason, is_protocols = reason_for(text), bool(_PROTOCOL_WORDS.search(text))
+    reason, is_protocols = reason_for(text), has_protocol_words(text)
     status, has_given_up = status_in(text), bool(_GAVE_UP.search(text))
     if status in _FALLBACK_STATUSES and re.search(r"fall(ing)?[ -]back", text):
         return []
