@@ -14,8 +14,8 @@ from mcpfsm.diagram import http_diagram, render, state_diagram
 from mcpfsm.diagram.rows import rows_diagram
 from mcpfsm.diagram.task import task_diagram
 from mcpfsm.http import HTTP_RULES, HttpRule
+from mcpfsm.monitor.rules import ANSWER_RULES, LIVE_CLIENT_RULES, LIVE_SERVER_RULES
 from mcpfsm.trace.rules import CONNECTION_RULES
-from mcpfsm.verify.rules import CLIENT_PROBES, SERVER_PROBES
 
 ROOT = Path(__file__).parent.parent
 #: The small machines, by the names of their files.
@@ -56,13 +56,19 @@ _SERVED_TASKS = """\
 No one message shows a breach of these. A server that [runs tasks](../tasks.md) refuses
 requests under them, and `verify` probes the first two.
 """
-_PROBES = """\
+_ANSWERS = """\
+## Rules about answers
+
+A request and its answer show these, so `check`, `tap` and both verifiers judge them. No dispatcher
+enforces them.
+"""
+_LIVE_SERVER = """\
 ## Rules that take a live server
 
 [`verify`](../verify.md) judges these, by waiting, watching the process and comparing connections.
 Each is `advice` in any revision that is not listed.
 """
-_CLIENT_PROBES = """\
+_LIVE_CLIENT = """\
 ## Rules that take a live client
 
 [`verify-client`](../verify-client.md) judges these in the same way.
@@ -96,9 +102,13 @@ def rule_reference() -> str:
     lines += [_FAILURES, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
     for rule in CONNECTION_RULES.values():
         lines.append(f"| `{rule.id}` | {rule.summary} | {_levels(rule)} | {rule.fix} |")
-    for title, probes in ((_PROBES, SERVER_PROBES), (_CLIENT_PROBES, CLIENT_PROBES)):
+    for title, rules in (
+        (_ANSWERS, ANSWER_RULES),
+        (_LIVE_SERVER, [rule for rule in LIVE_SERVER_RULES if rule not in ANSWER_RULES]),
+        (_LIVE_CLIENT, [rule for rule in LIVE_CLIENT_RULES if rule not in ANSWER_RULES]),
+    ):
         lines += ["", title, "| Rule | Says | Level | Fix |", "|---|---|---|---|"]
-        for rule in probes:
+        for rule in rules:
             lines.append(f"| {_name(rule)} | {rule.summary} | {_levels(rule)} | {rule.fix} |")
     lines.append("")
     return "\n".join(lines)

@@ -83,6 +83,32 @@ def test_no_code_compares_with_the_id_of_a_rule():
     assert compared == []
 
 
+def calls_in(path):
+    """The last name in each call: `violation` for `rule.violation(...)`."""
+    calls = (node.func for node in ast.walk(ast.parse(path.read_text())) if type(node) is ast.Call)
+    return {getattr(called, "attr", None) or getattr(called, "id", None) for called in calls}
+
+
+def test_only_the_monitor_judges_a_recording():
+    judging = {"Observer", "observe", "observe_eof", "show_to"}
+    judging |= {"violation", "Violation", "Breach", "Complaint", "judge"}
+    judges = {
+        module_of(path)
+        for layer in ("monitor", "trace", "diagram", "verify", "cli")
+        for path in (ROOT / "mcpfsm" / layer).rglob("*.py")
+        if calls_in(path) & judging
+    }
+    outside = {name for name in judges if not name.startswith("mcpfsm.monitor.")}
+    assert judges - outside
+    # These two put what a host's log says in words under a rule. They judge no message.
+    assert outside == {"mcpfsm.trace.diagnosis", "mcpfsm.trace.history"}
+
+
+def test_the_monitor_reads_no_clock_and_draws_no_chance():
+    used = {name.split(".")[0] for name in imports_of("monitor")}
+    assert not used & {"time", "datetime", "random", "secrets", "uuid"}
+
+
 def test_every_package_has_its_place():
     assert {path.parent.name for path in ROOT.glob("mcpfsm/*/__init__.py")} == set(MAY_IMPORT)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ..core.table import RULES
 from ..core.wire import counted, printable
-from ..http.rules import HTTP_RULES
 from ..monitor.note import Certainty
+from ..monitor.rules import ALL_RULES
 from ..trace import Report, check
 from ..trace.formats import FORMATS
 from ..trace.reader import NothingToJudge
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    check_rule_ids(options.ignore, {*RULES, *HTTP_RULES, *CONNECTION_RULES})
+    check_rule_ids(options.ignore, {*ALL_RULES, *CONNECTION_RULES})
     reports: dict[str, Report] = {}
     skipped: list[str] = []
     errors = []

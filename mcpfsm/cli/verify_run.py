@@ -45,8 +45,8 @@ def run_and_report(
 
     `options` have been through `complete_options`. `target_words` end a command that replays.
     """
+    from ..monitor.rules import ALL_RULES
     from ..verify import VerifyError
-    from ..verify.rules import ALL_RULES
 
     check_rule_ids([*options.ignore, *options.levels], ALL_RULES)
     _check_diagram(options.diagram)

@@ -1,7 +1,7 @@
 """A judge of both sides that takes no part: for gateways, logs and tests."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import lifecycle as lifecycles
 from .connection import ConnectionState, ObservedConnection, Recording
@@ -14,6 +14,7 @@ from .rules.base import GuardedRule
 from .rules.framing import jsonrpc
 from .session import Session
 from .table import CONSEQUENCES, Edge
+from .verdict import Verdict
 from .violation import Violation
 from .vocabulary import (
     CLIENT,
@@ -29,6 +30,14 @@ from .vocabulary import (
 from .wire import Limits, decode, not_json, quote
 
 _LIMITS = Limits(message_bytes=2**31, nesting=512)
+
+
+class Observation(NamedTuple):
+    """A message, a batch, or a member of one: as it came, as it was read, and as it was judged."""
+
+    value: Any
+    message: Message
+    verdict: Verdict
 
 
 class Observer:
@@ -62,6 +71,8 @@ class Observer:
         self.not_judged: set[str] = set()
         #: The row of the table that the last message met.
         self.edge: Edge | None = None
+        #: What the last call was given. A batch is followed by its members.
+        self.latest: list[Observation] = []
 
     @property
     def state(self) -> ConnectionState | None:
@@ -91,7 +102,7 @@ class Observer:
         incomplete or, with a `message` of `None`, that a message was lost. `modern` is the era,
         where something outside the message tells it.
         """
-        side = Side(sender)
+        side, self.latest = Side(sender), []
         if partial and isinstance(message, dict) and "method" not in message:
             message = self._with_id(side, message)
         if partial and message is None:
@@ -104,14 +115,14 @@ class Observer:
             message = not_json(message)
         seen = self._read(side, message, exchange, partial, bool(modern))
         seen = seen._replace(line=line, time=time)
-        found = self._judge_params(seen, message) + self._judge(seen)
+        found = self._judge_params(seen, message) + self._judge(seen, message)
         batch_may_be_refused = bool(found)
         # Even a forbidden batch may be served, so its members have to enter the ledger.
         for value in seen.members or ():
             inner = batch_member(self._conn, seen, value)
             self._notice_start(inner)
             inner = inner._replace(partial=inner.partial or partial, line=line, time=time)
-            found += self._judge(inner)
+            found += self._judge(inner, value)
             sharing = None if inner.id is None else self._conn.ledgers[side].by_id.get(inner.id)
             if batch_may_be_refused and sharing:
                 sharing[-1].answer_optional = True
@@ -120,7 +131,7 @@ class Observer:
 
     def observe_eof(self, sender: Side | str, *, line: int | None = None) -> list[Violation]:
         """Note that `sender` has closed its output. Saying so twice does no harm."""
-        side, conn = Side(sender), self._conn
+        side, conn, self.latest = Side(sender), self._conn, []
         if side in conn.ended:
             return []
         found = self._judge(Message(side, Kind.EOF, conn.revision, line=line))
@@ -162,7 +173,7 @@ class Observer:
                 self._probe_may_be_missing = not is_probe
         self._started |= message.malformed is None
 
-    def _judge(self, message: Message) -> list[Violation]:
+    def _judge(self, message: Message, value: Any = None) -> list[Violation]:
         if self._answers_missing_probe(message):
             endings = self._conn.ledgers[CLIENT].ended
             complete, endings.complete = endings.complete, False
@@ -171,6 +182,7 @@ class Observer:
         else:
             verdict = self._lifecycle._judge(self._session, message)
         self.edge = verdict.edge
+        self.latest.append(Observation(value, message, verdict))
         self.not_judged.update(rule.id for rule in verdict.not_judged)
         found = []
         for rule, violation in verdict.violations.items():

@@ -18,9 +18,12 @@ class Side(StrEnum):
 CLIENT, SERVER = Side.CLIENT, Side.SERVER
 PEER: Mapping[Side, Side] = {CLIENT: SERVER, SERVER: CLIENT}
 
-MODERN = "2026-07-28"
+#: The revisions that have no handshake. Ask whether one is `in` these, and never compare it with
+#: `MODERN`, which is only the newest: the one that we send.
+MODERN_VERSIONS = ("2026-07-28",)
+MODERN = MODERN_VERSIONS[-1]
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
-VERSIONS = (*HANDSHAKE_VERSIONS, MODERN)
+VERSIONS = (*HANDSHAKE_VERSIONS, *MODERN_VERSIONS)
 BATCHING_VERSION = "2025-03-26"
 TASKS_VERSION = "2025-11-25"
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"

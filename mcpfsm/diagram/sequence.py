@@ -10,9 +10,10 @@ from ..core.connection import ConnectionState
 from ..core.masking import masked
 from ..core.vocabulary import CLIENT, member
 from ..core.wire import printable, quote
-from ..monitor.record import Record
+from ..monitor.details import Exit, Head, Reply, Wait
+from ..monitor.record import VERIFIER_KINDS, Record
 from ..trace.checker import likeness
-from ..trace.connections import Observed, Step, observe_all
+from ..trace.connections import Judged, Observed, observe_all
 from ..trace.diagnosis import Outcome
 
 _BANDS = {
@@ -64,14 +65,14 @@ class _Drawing:
     #: A repeat is only coloured.
     explained: set[object] = Factory(set)
 
-    def add(self, step: Step, record: Record) -> None:
+    def add(self, step: Judged, record: Record) -> None:
         """A message is drawn in the band of the state that it leads to."""
         state = step.state
         if not self.lines or state is not self.state:
             self.lines += ["end"] if self.lines else []
             self.lines += [f"rect {_BANDS[state]}", f"Note left of C: {state or 'state unknown'}"]
             self.state = state
-        sender, receiver = "CS" if record.sender is CLIENT else "SC"
+        sender, receiver = "CS" if record.sender is CLIENT or record.kind == "head" else "SC"
         arrow, text = _describe(record)
         lines = [f"{sender}{arrow}{receiver}: {_label(masked(text))}"]
         for found in step.violations:
@@ -98,6 +99,8 @@ def _describe(record: Record) -> tuple[str, str]:
     message = record.message
     if record.kind == "note":
         return "-x", "a message that the log leaves out"
+    if record.kind in VERIFIER_KINDS:
+        return "--x", _describe_detail(record)
     if record.http is not None:
         return "--x", f"HTTP {quote(record.http.get('status'))}"
     if record.kind == "eof":
@@ -114,6 +117,19 @@ def _describe(record: Record) -> tuple[str, str]:
     if "error" in message:
         return "-->>", f"error {quote(member(message, 'error').get('code'))}{suffix}"
     return "-->>", "result" + suffix
+
+
+def _describe_detail(record: Record) -> str:
+    match record.detail:
+        case Wait(awaited=awaited, seconds=seconds):
+            return f"no {awaited} in {seconds:.1f} s"
+        case Exit(how=how):
+            return how[:60]
+        case Head(verb=verb):
+            return f"headers of a {verb[:10]}"
+        case Reply(status=status):
+            return f"HTTP {status}" if status else "HTTP broke off"
+    return record.kind
 
 
 def _label(text: str) -> str:

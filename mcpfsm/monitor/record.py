@@ -1,6 +1,6 @@
 """One line of a trace, which is also what every log is read into."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, cast
 
 from attrs import define
 
@@ -10,7 +10,29 @@ from ..core.vocabulary import CLIENT, SERVER, VERSIONS, Json, Side, is_id, membe
 from ..core.wire import printable
 from ..http.headers import VERSION
 from ..http.rules import HTTP_RULES, HttpRule
+from . import details
+from .details import Detail
 from .note import Note, NoteKind
+from .steps import HINT_KEYS, Step, step_in
+
+RecordKind: TypeAlias = Literal[
+    "message", "open", "eof", "note", "refusal",
+    "known", "wait", "exit", "head", "reply", "event", "hang-up", "kill", "stall", "forget",
+]  # fmt: skip
+
+#: The kinds that only a verifier writes, each with the class of its `detail` if it has one.
+VERIFIER_KINDS: dict[str, type | None] = {
+    "known": details.Known,
+    "wait": details.Wait,
+    "exit": details.Exit,
+    "head": details.Head,
+    "reply": details.Reply,
+    "event": details.EventId,
+    "hang-up": None,  # The client has closed an HTTP exchange before its reply had ended.
+    "kill": None,  # The client has ended the server's process before it closed its stdin.
+    "stall": None,  # The verifier itself was held up.
+    "forget": None,  # All that it has sent so far was to learn what the server speaks.
+}
 
 
 class TraceError(ValueError):
@@ -19,10 +41,13 @@ class TraceError(ValueError):
 
 @define
 class Record:
-    """A message, the start of a connection, the end of one side's output, a note, or a refusal."""
+    """A message, the start of a connection, the end of one side's output, a note, or a refusal.
 
-    kind: Literal["message", "open", "eof", "note", "refusal"]
-    #: `None` only for "open" and "note".
+    A verifier's recording has more kinds: see `VERIFIER_KINDS`.
+    """
+
+    kind: RecordKind
+    #: Who sent a message or ended its output. Also who was waited for, or has exited.
     sender: Side | None = None
     #: A decoded object or batch, or a `str` of text that was not JSON.
     message: Any = None
@@ -30,7 +55,7 @@ class Record:
     time: float | None = None
     #: Tells apart the HTTP sessions that share a trace.
     session: str | None = None
-    #: Pairs an HTTP request with what was sent in reply.
+    #: The HTTP exchange, and so the stream, that carried it.
     exchange: int | str | None = None
     #: In the user's file, from 1.
     line: int | None = None
@@ -47,6 +72,10 @@ class Record:
     #: Only for "refusal": an HTTP request that the server turned away before its dispatcher saw
     #: it. It has `verb`, `status`, `rule`, `cause`, and the protocol's own `headers`.
     http: Json | None = None
+    #: For one of the `VERIFIER_KINDS`, or the `Setup` of an "open".
+    detail: Detail | None = None
+    #: How a verifier sent it.
+    step: Step | None = None
 
     @classmethod
     def noting(
@@ -55,7 +84,7 @@ class Record:
         return cls("note", line=line, note=Note(kind, text, exit_code))
 
     def show_to(self, observer: Observer) -> list[Violation]:
-        if self.sender is None:
+        if self.sender is None or self.kind in VERIFIER_KINDS:
             return []
         if self.http is not None:
             return [_violation_in(self.http, self.line)]
@@ -74,8 +103,12 @@ class Record:
     def to_json(self) -> Json:
         stored: Json = {} if self.time is None else {"t": round(self.time, 4)}
         if self.sender is not None:
-            stored["from"] = self.sender.value
-        if self.note is not None:
+            stored["of" if self.kind in VERIFIER_KINDS else "from"] = self.sender.value
+        if self.kind == "open" and self.detail is not None:
+            stored |= {"open": True, "setup": details.to_json(self.detail)}
+        elif self.detail is not None:
+            stored[self.kind] = details.to_json(self.detail)
+        elif self.note is not None:
             stored |= {"note": self.note.kind.value, "text": self.note.text}
             stored |= {} if self.note.exit_code is None else {"code": self.note.exit_code}
         elif self.http is not None:
@@ -87,18 +120,24 @@ class Record:
         extras = {"session": self.session, "exchange": self.exchange}
         stored |= {key: value for key, value in extras.items() if value is not None}
         flags = {"partial": self.partial, "modern": self.modern}
-        return stored | {key: True for key, value in flags.items() if value}
+        stored |= {key: True for key, value in flags.items() if value}
+        return stored | self.step.hints() if self.step else stored
 
     @classmethod
     def from_json(cls, stored: Json, line: int | None = None) -> "Record":
         """Unknown keys are ignored, so that traces of later releases still open."""
         if stored.get("open") is True:
-            record = cls("open")
+            record = cls("open", detail=_detail_in(stored, "setup", details.Setup))
         elif "from" not in stored and stored.get("note") in tuple(NoteKind):
             code = stored.get("code") if type(stored.get("code")) is int else None
             record = cls.noting(
                 NoteKind(stored["note"]), str(stored.get("text", "")), exit_code=code
             )
+        elif "from" not in stored and (kinds := stored.keys() & VERIFIER_KINDS.keys()):
+            kind, side = min(kinds), stored.get("of")
+            sender = Side(side) if side in ("client", "server") else None
+            detail = _detail_in(stored, kind, VERIFIER_KINDS[kind])
+            record = cls(cast(RecordKind, kind), sender, detail=detail)
         elif stored.get("from") not in ("client", "server"):
             raise TraceError('a record needs "from": "client" or "server"')
         elif isinstance(stored.get("refusal"), dict):
@@ -116,7 +155,18 @@ class Record:
         record.partial = stored.get("partial") is True
         record.modern = stored.get("modern") is True or None
         record.line = line
+        if record.kind in ("message", "eof") and not HINT_KEYS.isdisjoint(stored):
+            record.step = step_in(stored)
         return record
+
+
+def _detail_in(stored: Json, key: str, kind: type | None) -> Detail | None:
+    if kind is None or key not in stored:
+        return None
+    try:
+        return cast(Detail, details.from_json(kind, stored[key]))
+    except (TypeError, ValueError):
+        raise TraceError(f'its "{key}" has a member that is missing or of a wrong type') from None
 
 
 def _refusal_in(stored: Json) -> Json:

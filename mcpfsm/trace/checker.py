@@ -73,8 +73,12 @@ def check(records: Iterable[Record], *, ignore: Collection[str] = ()) -> Report:
         if step.record is not None:
             continue
         findings = unsettled.pop(connection, {})
+        if step.outcome or connection.monitor.run.setup:
+            report.messages += connection.messages
+            report.connections += 1
+            report.not_judged |= connection.observer.not_judged
         if outcome := step.outcome:
-            _count(report, connection, outcome)
+            _note_unopened(report, connection, outcome)
             alike = server, re.sub(r"\(id [^)]*\)|\d+ ?m?s\b|line \d+", "", outcome.summary)
             first = outcomes.get(alike)
             outcomes[alike] = evolve(first, count=first.count + 1) if first else outcome
@@ -89,10 +93,7 @@ def check(records: Iterable[Record], *, ignore: Collection[str] = ()) -> Report:
     return report
 
 
-def _count(report: Report, connection: Observed, outcome: Outcome) -> None:
-    report.messages += connection.messages
-    report.connections += 1
-    report.not_judged |= connection.observer.not_judged
+def _note_unopened(report: Report, connection: Observed, outcome: Outcome) -> None:
     observer, history = connection.observer, connection.history
     if connection.opening_problem and observer.state and not observer.version:
         unopened = None if connection.is_one_sided else connection.opening_problem

@@ -1,4 +1,4 @@
-"""Splitting a file's records into connections, each with an observer of its own.
+"""Splitting a file's records into connections, each with a monitor of its own.
 
 A log can make a peer look guilty in two ways. It may show one side's messages only, so findings are
 held back until both sides have been seen. And a host may start a server again while the old process
@@ -17,8 +17,10 @@ from ..core.rules.base import Rule
 from ..core.violation import Violation
 from ..core.vocabulary import CLIENT, SERVER, Side, member
 from ..core.wire import quote
+from ..monitor import Monitor
 from ..monitor.note import NoteKind
-from ..monitor.record import Record
+from ..monitor.record import VERIFIER_KINDS, Record
+from ..monitor.rules import PING_REPLY, RESULT_MATCHES
 from .diagnosis import Outcome, diagnose
 from .history import History
 
@@ -46,6 +48,8 @@ _ABOUT_IDS = _ids(
     requests.answer_once,
     requests.cancel_target,
     requests.progress_live,
+    PING_REPLY,
+    RESULT_MATCHES,
 )
 #: The rules that one side's messages would seem to break, if the file leaves out the other's.
 _NEED_BOTH_SIDES = _ids(
@@ -71,7 +75,7 @@ _MOST_HELD = 1000
 class Observed:
     """One connection in a file."""
 
-    observer: Observer
+    monitor: Monitor
     server: str | None
     session: str | None
     reconnected: bool = False
@@ -93,7 +97,11 @@ class Observed:
     closings: dict[Side | None, Record] = Factory(dict)
     history: History = Factory(History)
     #: Steps that wait until it is clear whether the file shows both sides.
-    held: list["Step"] | None = Factory(list)
+    held: list["Judged"] | None = Factory(list)
+
+    @property
+    def observer(self) -> Observer:
+        return self.monitor.observer
 
     @property
     def is_one_sided(self) -> bool:
@@ -107,7 +115,7 @@ class Observed:
 
 
 @define
-class Step:
+class Judged:
     """A record and the verdict on it or, with no record, the end of a connection's steps."""
 
     connection: Observed
@@ -119,13 +127,27 @@ class Step:
     outcome: Outcome | None = None
 
 
-def observe_all(records: Iterable[Record], ignore: Collection[str] = ()) -> Iterator[Step]:
+def observe_all(records: Iterable[Record], ignore: Collection[str] = ()) -> Iterator[Judged]:
     """The steps of each connection come in order, but those of different ones need not."""
     current: dict[tuple[str | None, str | None], Observed] = {}
-    refused = Observed(Observer(), None, None)
+    refused = Observed(Monitor(), None, None)
+    # A verifier's recording is one run, whatever its sessions. It holds all that the monitor needs
+    # to say how it ended, so no diagnosis has to guess that.
+    run: Observed | None = None
     for record in records:
+        if record.kind == "open":
+            yield from [Judged(run, None)] if run else ()
+            run = Observed(Monitor(), None, None) if record.detail else None
+        if run is not None:
+            violations = run.monitor.feed(record)
+            run.messages += record.kind == "message"
+            if violations or record.kind in ("message", "eof"):
+                yield Judged(run, record, violations, run.observer.state)
+            continue
+        if record.kind in VERIFIER_KINDS:
+            continue
         if record.kind == "refusal":  # The request never reached a connection.
-            yield Step(refused, record, record.show_to(refused.observer))
+            yield Judged(refused, record, refused.monitor.feed(record))
             continue
         key = record.server, record.session
         connection = current.get(key)
@@ -142,7 +164,7 @@ def observe_all(records: Iterable[Record], ignore: Collection[str] = ()) -> Iter
                 connection.closings.clear()
             yield from _release(_observe(connection, record))
         elif found := connection.history.follow(record):
-            yield from _release(Step(connection, record, found, connection.observer.state))
+            yield from _release(Judged(connection, record, found, connection.observer.state))
         elif record.kind == "eof" and record.server is not None:
             connection.closings.setdefault(record.sender, record)
         elif record.kind == "eof":
@@ -151,7 +173,7 @@ def observe_all(records: Iterable[Record], ignore: Collection[str] = ()) -> Iter
             yield from _finish(current.pop(key), is_last=True)
     for connection in current.values():
         yield from _finish(connection, is_last=True)
-    yield Step(refused, None)
+    yield from (Judged(each, None) for each in (run, refused) if each)
 
 
 def _opening_id(record: Record) -> object:
@@ -179,10 +201,10 @@ def _starts_another(connection: Observed, record: Record) -> bool:
 
 def _follow(earlier: Observed | None, record: Record) -> Observed:
     if earlier is None:
-        return Observed(Observer(midway=record.kind != "open"), record.server, record.session)
+        return Observed(Monitor(midway=record.kind != "open"), record.server, record.session)
     reconnected = earlier.reconnected or earlier.messages > 0
-    observer = Observer(midway=False, reconnected=reconnected)
-    following = Observed(observer, record.server, record.session, reconnected)
+    monitor = Monitor(midway=False, reconnected=reconnected)
+    following = Observed(monitor, record.server, record.session, reconnected)
     if not earlier.messages:
         return evolve(following, overlaps=earlier.overlaps, follows_unended=earlier.follows_unended)
     if record.server is not None and SERVER not in earlier.closings:
@@ -192,7 +214,7 @@ def _follow(earlier: Observed | None, record: Record) -> Observed:
     return following
 
 
-def _observe(connection: Observed, record: Record) -> Step:
+def _observe(connection: Observed, record: Record) -> Judged:
     observer, sender = connection.observer, record.sender
     assert sender is not None
     if record.kind == "eof":
@@ -202,7 +224,7 @@ def _observe(connection: Observed, record: Record) -> Step:
         connection.last_time = record.time
         connection.has_guesses |= record.guessed
         _follow_opening(connection, record)
-    violations = record.show_to(observer)
+    violations = connection.monitor.feed(record)
     if violations and (connection.follows_unended or connection.has_guesses):
         broken = {violation.rule for violation in violations}
         doubtful = broken - _NEED_ONE_MESSAGE if connection.overlaps else broken & _ABOUT_IDS
@@ -211,8 +233,8 @@ def _observe(connection: Observed, record: Record) -> Step:
         # An error with no id, in reply to a request's own POST, answers no notification.
         violations = _without(_ids(requests.notification_one_way), violations, observer)
     if record.kind == "message":
-        violations += connection.history.follow_message(record, observer, violations)
-    return Step(connection, record, violations, observer.state)
+        connection.history.follow_message(record, observer, violations)
+    return Judged(connection, record, violations, observer.state)
 
 
 def _without(
@@ -222,7 +244,7 @@ def _without(
     return [violation for violation in violations if violation.rule not in doubtful]
 
 
-def _release(step: Step) -> list[Step]:
+def _release(step: Judged) -> list[Judged]:
     """The steps that can be passed on, now that `step` has been taken."""
     connection = step.connection
     steps = [step]
@@ -263,10 +285,10 @@ def _follow_opening(connection: Observed, record: Record) -> None:
             connection.opening_problem = None
 
 
-def _finish(connection: Observed, *, is_last: bool) -> Iterator[Step]:
+def _finish(connection: Observed, *, is_last: bool) -> Iterator[Judged]:
     for closing in connection.closings.values():
         yield from _release(_observe(connection, closing))
-    *steps, last = _release(Step(connection, None))
+    *steps, last = _release(Judged(connection, None))
     connection.history.is_last = is_last
     if connection.history.has_content:
         last.outcome = diagnose(

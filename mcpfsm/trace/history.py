@@ -15,7 +15,6 @@ from ..core.observer import Observer
 from ..core.violation import Level, Violation
 from ..core.vocabulary import (
     CLIENT,
-    MODERN,
     PEER,
     SERVER,
     Json,
@@ -28,7 +27,7 @@ from ..monitor.note import Certainty, Note, NoteKind
 from ..monitor.record import Record
 from .evidence import Evidence, Stderr, quotable
 from .notes import Reason, reason_for, status_in
-from .rules import MESSAGE_REJECTED, PING_REPLY
+from .rules import MESSAGE_REJECTED
 
 _PROBE = "server/discover"
 #: Where a log hides the reason for a cancel, one that comes this late is Claude Desktop's timeout.
@@ -144,9 +143,9 @@ class History:
 
     def follow_message(
         self, record: Record, observer: Observer, violations: list[Violation]
-    ) -> list[Violation]:
-        """Take in a message that `observer` has judged, and return what else it breaks."""
-        sender, found = record.sender, list[Violation]()
+    ) -> None:
+        """Take in a message that has been judged."""
+        sender = record.sender
         assert sender is not None
         self._stamp(record)
         self.has_content, self.version = True, observer.version or self.version
@@ -159,14 +158,13 @@ class History:
             if "method" in message:
                 self._follow_call(sender, message, record, violations)
             elif is_id(message.get("id")):
-                found += self._follow_response(sender, message, record)
+                self._follow_response(sender, message, record.line)
             elif "error" in message and self._may_be_refusal(sender, violations):
                 self._follow_refusal(sender, message, record.line)
         if record.message is None:  # It may have been any response.
             self.pending[PEER[sender]].clear()
         if observer.state is ConnectionState.READY:
             self.reached, self.has_opened = ConnectionState.READY, True
-        return found
 
     def is_reply(self, record: Record) -> bool:
         """Whether it came in the HTTP response to the client's last request."""
@@ -234,24 +232,19 @@ class History:
             evidence = Evidence(record.line, f"notifications/cancelled {said}")
             self._add(Trouble(Reason.TIMEOUT, evidence, asked, waited))
 
-    def _follow_response(self, sender: Side, message: Json, record: Record) -> list[Violation]:
+    def _follow_response(self, sender: Side, message: Json, line: int | None) -> None:
         asked = self.pending[PEER[sender]].pop(message["id"], None)
         self.last_asked = None if asked is self.last_asked else self.last_asked
+        if sender is CLIENT:
+            return
         if "error" not in message:
-            if sender is SERVER:
-                self._follow_result(asked, member(message, "result"), record.line)
-            return []
-        said = _error_in(message)
-        if asked and asked.method == "ping":
-            if asked.violation or self.version == MODERN or self.ended_by:
-                return []
-            cause = f"Answered ping with {quotable(said)}. A host may take that for a dead peer."
-            return [PING_REPLY.violation(sender, self.version, cause, record.line)]
-        if sender is SERVER and self.has_opened:
+            self._follow_result(asked, member(message, "result"), line)
+        elif asked and asked.method == "ping":
+            return
+        elif self.has_opened:
             self._works()
-        elif sender is SERVER and asked and (asked is self.opening or asked.violation):
-            self._add(Trouble(Reason.ERROR_ANSWER, Evidence(record.line, said), asked))
-        return []
+        elif asked and (asked is self.opening or asked.violation):
+            self._add(Trouble(Reason.ERROR_ANSWER, Evidence(line, _error_in(message)), asked))
 
     def _follow_result(self, asked: Asked | None, result: Json, line: int | None) -> None:
         if asked is None and self.opening and not self.has_opened and not self.agreed:

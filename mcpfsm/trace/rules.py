@@ -8,7 +8,7 @@ a command that is not found counts for the server.
 from collections.abc import Mapping
 
 from ..core.rules.base import Rule, levels
-from ..core.vocabulary import HANDSHAKE_VERSIONS, VERSIONS
+from ..core.vocabulary import VERSIONS
 
 _FATAL = levels(must=VERSIONS)
 
@@ -72,13 +72,6 @@ FAILED = Rule(
     fix="Put right what the host reports.",
     levels=_FATAL,
 )
-PING_REPLY = Rule(
-    "ping-reply",
-    summary="A ping is answered with a result.",
-    fix="Answer ping with an empty result.",
-    levels=levels(must=HANDSHAKE_VERSIONS),
-    section="basic/utilities/ping#behavior-requirements",
-)
 
 CONNECTION_RULES: Mapping[str, Rule] = {
     rule.id: rule
@@ -92,6 +85,5 @@ CONNECTION_RULES: Mapping[str, Rule] = {
         MESSAGE_REJECTED,
         HTTP_STATUS,
         FAILED,
-        PING_REPLY,
     )
 }

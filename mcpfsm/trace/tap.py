@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ..core.observer import Observer
 from ..core.violation import Violation
 from ..core.vocabulary import CLIENT, SERVER, Side
 from ..core.wire import Limits, LineSplitter
+from ..monitor import Monitor
 from ..monitor.note import NoteKind
 from ..monitor.record import Record
 from ..system import forward_signals, start_thread, wait_for_input, write_all
@@ -41,22 +41,22 @@ def tap(command: Sequence[str], on_record: Callable[[Record], None]) -> int:
 class LiveJudge:
     """Judges records as they pass, in bounded memory however long the connection lasts.
 
-    An observer remembers every id. So after `span` records a new one takes over, as if it had
+    A monitor remembers every id. So after `span` records a new one takes over, as if it had
     joined the connection midway. `check` still judges the whole file.
     """
 
     def __init__(self, span: int = 200_000, most_reported: int = 1000) -> None:
         self._span, self._most_reported = span, most_reported
-        self._observer, self._records = Observer(midway=False), 0
+        self._monitor, self._records = Monitor(midway=False), 0
         self._reported: set[object] = set()
 
     def new_violations(self, record: Record) -> list[Violation]:
         """Those of `record` that do not repeat an earlier one."""
         if self._records == self._span:
-            self._observer, self._records = Observer(midway=True), 0
+            self._monitor, self._records = Monitor(midway=True), 0
         self._records += 1
         new = []
-        for violation in record.show_to(self._observer):
+        for violation in self._monitor.feed(record):
             key = likeness(violation)
             if key not in self._reported and len(self._reported) < self._most_reported:
                 self._reported.add(key)

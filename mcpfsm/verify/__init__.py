@@ -6,8 +6,8 @@
 A run passes through five packages, each of which imports only those before it:
 
     transports  reach the peer under test
-    judge       turns what was said on one connection into `Evidence` of broken rules
-    play        makes the moves, as the rules of a Hypothesis state machine
+    evidence    records one connection, and keeps the steps behind each verdict of the monitor's
+    play        makes the moves and waits, as the rules of a Hypothesis state machine
     search      spends the budget: plays connections, then shrinks and confirms their evidence
     reports     groups the confirmed cases by cause, and writes them out
 

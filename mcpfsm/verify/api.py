@@ -9,8 +9,8 @@ from ..aio.server.base import BaseServer
 from ..core.vocabulary import Json
 from ..core.wire import encode
 from .errors import VerifyError
-from .judge.profile import Profile
 from .play.as_client.machine import ClientMachine
+from .play.as_client.profile import Profile
 from .play.as_client.role import ClientRole
 from .reports.report import Report
 from .runner import Baseline, Levels, OnProgress, check_timeout, run_replay, run_search

@@ -1,21 +1,16 @@
-"""Reading and building JSON-RPC messages as plain dicts."""
+"""The messages that a verifier builds."""
 
 from typing import Literal
 
-from ..core import parse
-from ..core.vocabulary import META_VERSION, MODERN, Json, member
+from ..core.vocabulary import Json, member
+from ..monitor.messages import params_of
 
-CANCELLED, INITIALIZED = "notifications/cancelled", "notifications/initialized"
-DISCOVER, LISTEN = "server/discover", "subscriptions/listen"
-#: The requests that ask for nothing in particular, one for each era.
-PLAIN_REQUESTS = ("ping", DISCOVER)
+#: The client numbers its requests from here, which leaves the server's first ids free to be shared.
+FIRST_ID = 101
 
-# Values that no peer can know.
-UNKNOWN_VERSION, FUTURE_VERSION = "1999-01-01", "9999-01-01"
-UNKNOWN_METHOD, UNKNOWN_NOTIFICATION = "mcpfsm/unknown", "notifications/mcpfsm/unknown"
-UNKNOWN_ID, UNKNOWN_CURSOR = "no-such-request", "no-such-cursor"
+# Values that no peer can know. The monitor has those whose refusal it judges.
+UNKNOWN_NOTIFICATION, UNKNOWN_ID = "notifications/mcpfsm/unknown", "no-such-request"
 UNKNOWN_URI, UNKNOWN_NAME = "mcpfsm://no-such-resource", "mcpfsm-no-such-name"
-UNKNOWN_TASK = "no-such-task"
 NOT_JSON = "{not json"
 
 #: As a step's `extra`: it is sent only once the work of the task that it names should be done.
@@ -23,32 +18,6 @@ AFTER_ITS_WORK: Json = {"sent": "after the task's work"}
 
 #: How a client treats a server's question. To refuse is to reply with an error.
 Attitude = Literal["accept", "decline", "refuse"]
-
-
-def members_of(value: object) -> list[Json]:
-    """The objects in a batch, or the one object that is a message."""
-    values = value if isinstance(value, list) else [value]
-    return [each for each in values if isinstance(each, dict)]
-
-
-def params_of(message: Json) -> Json:
-    return member(message, "params")
-
-
-def meta_of(message: Json) -> Json:
-    return member(params_of(message), "_meta")
-
-
-def is_modern(message: Json) -> bool:
-    return parse.is_modern(message.get("method"), meta_of(message))
-
-
-def names_unknown_version(request: Json) -> bool:
-    return bool(meta_of(request).get(META_VERSION, MODERN) != MODERN)
-
-
-def with_params(message: Json, **changes: object) -> Json:
-    return {**message, "params": {**params_of(message), **changes}}
 
 
 def notification(method: str, params: Json | None = None) -> Json:

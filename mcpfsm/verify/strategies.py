@@ -6,7 +6,7 @@ from attrs import frozen
 from hypothesis import strategies as st
 
 from ..core.vocabulary import LOG_LEVELS, Json, RequestId
-from .steps import Pace
+from ..monitor.steps import Pace
 
 __all__ = ["Manner", "Pace", "client_capabilities", "manners", "request_ids"]
 

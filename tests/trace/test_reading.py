@@ -103,7 +103,8 @@ def test_servers_connections_and_sessions_are_kept_apart():
 
 
 def test_a_reconnect_without_a_handshake_is_named():
-    [finding] = report(desktop(START + OPENING + CLOSE + START + LISTING)).findings
+    finding, served = report(desktop(START + OPENING + CLOSE + START + LISTING)).findings
+    assert (served.violation.rule, served.violation.level) == ("early-service", "advice")
     assert "reconnected" in finding.violation.message
 
 
@@ -162,7 +163,7 @@ def test_inspectors_order_is_rebuilt(indent):
     export = [
         entry(0, initialize(), agreed(0, R4, TOOLS), 10),
         entry(10, INITIALIZED),
-        entry(20, request(1, "tools/call", _meta={"progressToken": 1}), result(1), 30),
+        entry(20, request(1, "tools/call", _meta={"progressToken": 1}), result(1, content=[]), 30),
         entry(50, progress(1, 1)),
         entry(51, progress(1, 2)),
     ]

@@ -1,5 +1,7 @@
 """The long runs: each fault is found in its budget with few findings, and no false alarm.
 
+`check` has to give the rule and the level of each finding on its trace.
+
 python -m tests.verify.acceptance [--seed N] [faults] [clean] [FAULT ...]
 """
 
@@ -43,6 +45,8 @@ def stays_quiet(name, seed):
 
 
 def announce(name, report, has_passed):
+    missed = targets.missed_by_check(report)
+    has_passed &= not missed
     found = (
         f"{f.level} {f.fingerprint} ({targets.client_messages(f)} sent, {f.hits}/{f.replays})"
         for f in report.findings
@@ -50,7 +54,7 @@ def announce(name, report, has_passed):
     size = f"{report.seconds:3.0f} s {report.messages:6} messages"
     print(f"{'ok' if has_passed else 'FAILED':6} {name:24} {size}  {', '.join(found)}", flush=True)
     if not has_passed:
-        print(report, flush=True)
+        print(report, *missed, sep="\n", flush=True)
     return has_passed
 
 

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from mcpfsm.verify.acts import Act
+from mcpfsm.monitor.acts import Act
 
 FAULTY_CLIENT = str(Path(__file__).with_name("faulty_client.py"))
 STDIO, HTTP = "{server}", "{url}"

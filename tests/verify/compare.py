@@ -11,8 +11,8 @@ import sys
 
 from hypothesis.stateful import RuleStrategy, invariant
 
+from mcpfsm.monitor.rules import ALL_RULES
 from mcpfsm.verify import ClientMachine, verify
-from mcpfsm.verify.rules import ALL_RULES
 from mcpfsm.verify.search import assertions, triage
 from tests.verify.targets import FAULTY_CALLS, ORDERING_FAULTS, client_messages, faulty
 
@@ -34,7 +34,7 @@ class Unsteered(ClientMachine):
 
 
 def rules_broken(machine):
-    evidence = machine._connection.judge.evidence.values() if machine._connection else ()
+    evidence = machine._connection.transcript.evidence.values() if machine._connection else ()
     return {each.rule.id for each in evidence if each.mistake is None}
 
 

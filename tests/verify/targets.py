@@ -4,8 +4,11 @@ import contextlib
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+
+from mcpfsm import trace
 
 FAULTY_SERVER = str(Path(__file__).with_name("faulty_server.py"))
 FAULTY_CALLS = {"echo": {"text": "hi"}, "sleep": {"seconds": 0.2}, "ask": {}, "touch": {}}
@@ -82,6 +85,24 @@ def client_messages(finding):
 
 def above_advice(report):
     return [finding for finding in report.findings if finding.level != "advice"]
+
+
+def missed_by_check(report):
+    """The findings whose rule and level `check` does not give on their saved traces."""
+    missed = []
+    for finding in (each for first in report.findings for each in (first, *first.related)):
+        if not finding.fingerprint.endswith(":assertion"):
+            with tempfile.TemporaryDirectory() as folder:
+                found = trace.check(trace.read(finding.save(folder))).findings
+            verdicts = {(each.violation.rule, each.violation.level) for each in found}
+            if (finding.rule, finding.level) not in verdicts:
+                missed.append(f"{finding.headline}, where check gives {sorted(verdicts)}")
+    return missed
+
+
+def agreed_by_check(report):
+    assert missed_by_check(report) == []
+    return report
 
 
 @contextlib.contextmanager

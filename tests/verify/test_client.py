@@ -8,11 +8,11 @@ import sys
 import pytest
 from hypothesis.stateful import precondition, rule
 
+from mcpfsm.monitor.acts import EVENT_SETTINGS, Act
 from mcpfsm.verify import ServerMachine, VerifyError, replay_client, verify_client
-from mcpfsm.verify.acts import EVENT_SETTINGS, Act
 from tests.verify import clients
 from tests.verify.clients import HTTP, STDIO, does, faulty, trace
-from tests.verify.targets import above_advice
+from tests.verify.targets import above_advice, agreed_by_check
 
 PLAIN = {"budget": 0, "fixed_pass": False, "timeout": 60}
 
@@ -25,7 +25,7 @@ def no_timeout_in_the_client(monkeypatch):
 def rules_broken(target, words, *steps, timeout=60):
     command = faulty(target, *words.split())
     report = replay_client(command, trace(target, *steps), repeat=1, timeout=timeout)
-    return [finding.rule for finding in above_advice(report)]
+    return [finding.rule for finding in above_advice(agreed_by_check(report))]
 
 
 @pytest.mark.parametrize("fault", clients.QUICK_FAULTS, ids=" ".join)

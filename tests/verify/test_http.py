@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from mcpfsm.monitor.messages import UNKNOWN_VERSION
 from mcpfsm.verify import VerifyError, replay, verify
-from mcpfsm.verify.judge.statuses import STATUS_RULES
-from mcpfsm.verify.messages import UNKNOWN_VERSION
+from mcpfsm.verify.evidence.unjudged import STATUS_RULES
 from tests.verify.targets import DEMO, DEMO_CALLS, above_advice, listening
 
 HTTP_RULES = {rule.id for rule in STATUS_RULES}

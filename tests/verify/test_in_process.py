@@ -15,7 +15,7 @@ from hypothesis.stateful import Bundle, invariant, rule
 from mcpfsm import LocalProtocolError, Method, Ready, Request, ServerConfig, ServerDispatcher
 from mcpfsm.aio import Server
 from mcpfsm.verify import ClientMachine, VerifyError, replay, strategies, verify
-from tests.verify.targets import above_advice, client_messages
+from tests.verify.targets import above_advice, agreed_by_check, client_messages
 
 CONFIG = ServerConfig("loop", "1", {"tools": {}, "prompts": {}}, methods=[Method("acme/add")])
 
@@ -44,7 +44,7 @@ def loop(handle=serve):
 
 def search(target, orderings=6, seed=1, fixed_pass=False, **options):
     options |= {"orderings": orderings, "seed": seed, "fixed_pass": fixed_pass}
-    return verify(target, budget=math.inf, **options)
+    return agreed_by_check(verify(target, budget=math.inf, **options))
 
 
 def test_a_sound_loop_passes_and_has_no_tool_called():

@@ -5,10 +5,10 @@ import math
 import pytest
 
 from mcpfsm.aio import demo
+from mcpfsm.monitor.steps import Step
 from mcpfsm.verify import replay, verify
 from mcpfsm.verify.play.as_client.simplifier import ClientSimplifier
 from mcpfsm.verify.search.shrink import Shrinker
-from mcpfsm.verify.steps import Step
 from tests.verify.targets import (
     DEMO_CALLS,
     DEPTH_FAULTS,
@@ -17,6 +17,7 @@ from tests.verify.targets import (
     PLAIN_FAULTS,
     SEPARATE_FAULTS,
     above_advice,
+    agreed_by_check,
     client_messages,
     faulty,
 )
@@ -26,7 +27,7 @@ QUICK_CALLS = {name: FAULTY_CALLS[name] for name in ("echo", "ask", "touch")}
 
 def search(target, orderings, **options):
     """Bounded by a count and not by the clock, so that a slow machine does the same work."""
-    return verify(target, budget=math.inf, orderings=orderings, seed=1, **options)
+    return agreed_by_check(verify(target, budget=math.inf, orderings=orderings, seed=1, **options))
 
 
 def sizes(report):

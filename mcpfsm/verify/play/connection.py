@@ -7,13 +7,17 @@ are two kinds of wait: a short one, scaled to how fast the peer has been, and a 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from ...core.rules.base import Rule
+from ...monitor.details import Awaited, Setup, Wait
+from ...monitor.record import Record
+from ...monitor.rows import Debt
+from ...monitor.steps import Step
 from ..budget import Budget
-from ..judge.base import Judge
-from ..judge.features import Pattern, contains
-from ..steps import Step
+from ..evidence.features import Features, Pattern, contains
+from ..evidence.reactions import Input, Reaction
+from ..evidence.transcript import Learning, Transcript
 
 #: Says whether a breach of a timed rule is worth the full timeout.
 WaitsInFull: TypeAlias = Callable[[Rule], bool]
@@ -21,9 +25,14 @@ WaitsInFull: TypeAlias = Callable[[Rule], bool]
 _POLL_SECONDS = 0.05
 
 
-class Connection(ABC):
-    def __init__(self, judge: Judge, budget: Budget, waits_in_full: WaitsInFull) -> None:
-        self.judge, self.budget, self.waits_in_full = judge, budget, waits_in_full
+class PlayedConnection(ABC):
+    def __init__(
+        self, setup: Setup, profile: Learning, budget: Budget, waits_in_full: WaitsInFull
+    ) -> None:
+        self.budget, self.waits_in_full = budget, waits_in_full
+        self.transcript = Transcript(setup, profile, lambda: self.now)
+        self.monitor, self.script = self.transcript.monitor, self.transcript.script
+        self._tested = setup.tested
         #: The patterns of known faults. A step that would complete one is left out.
         self.avoiding: list[Pattern] = []
         #: The names of the machine's moves so far.
@@ -55,7 +64,15 @@ class Connection(ABC):
 
     @abstractmethod
     def receive(self, seconds: float) -> bool:
-        """Wait at most this long for the peer, and judge what comes. False if nothing more can."""
+        """Wait at most this long for the peer, and record what comes. False if nothing more can."""
+
+    @abstractmethod
+    def features_of(self, step: Step) -> Features:
+        """The features that `step` would have if it were the next."""
+
+    @abstractmethod
+    def reactions(self) -> Iterable[tuple[Input, Reaction]]:
+        """What the peer did with each input. Crashes and hangs are added once confirmed."""
 
     @property
     def now(self) -> float:
@@ -75,8 +92,18 @@ class Connection(ABC):
     def idle(self, seconds: float) -> None:
         self.wait_until(lambda: False, seconds)
 
+    def record_wait(
+        self, awaited: Awaited, since: float, session: str | None = None, **wait: Any
+    ) -> None:
+        """Say that we have stopped waiting. `wait` are members of a `Wait`."""
+        detail = Wait(awaited=awaited, seconds=round(self.now - since, 3), **wait)
+        self.transcript.add(Record("wait", self._tested, session=session, detail=detail))
+
+    def is_worth_full_wait(self, debts: Iterable[Debt]) -> bool:
+        return any(self.waits_in_full(debt.rule) for debt in debts)
+
     def completes_known_fault(self, step: Step) -> bool:
         if not self.avoiding:
             return False
-        features, past = self.judge.features_of(step), self.judge.features
+        features, past = self.features_of(step), self.transcript.features
         return any(last <= features and contains(past, before) for *before, last in self.avoiding)

@@ -1,8 +1,8 @@
 """The Hypothesis state machine that makes the moves on one connection, whichever side it plays.
 
 Each move is a Hypothesis rule with a precondition. No move fails when the peer does wrong, as
-Hypothesis would then stop at the first fault. The connection's judge collects evidence instead, and
-the search looks into it once the connection has closed.
+Hypothesis would then stop at the first fault. The connection's transcript collects evidence
+instead, and the search looks into it once the connection has closed.
 """
 
 import sys
@@ -17,7 +17,7 @@ from hypothesis.errors import HypothesisException
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from ..errors import Stopped, Unreachable
-from .connection import Connection
+from .connection import PlayedConnection
 from .steering import History, Steering
 
 _T = TypeVar("_T")
@@ -34,7 +34,7 @@ class Run:
     #: The orderings that its earlier connections have tried.
     history: History
     #: Told of each connection once it has closed, and of a failure in a subclass's own code.
-    on_close: Callable[[Connection, History, Exception | None], None]
+    on_close: Callable[[PlayedConnection, History, Exception | None], None]
 
 
 class Machine(RuleBasedStateMachine):
@@ -46,7 +46,7 @@ class Machine(RuleBasedStateMachine):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run = run
-        self._connection: Connection | None = None
+        self._connection: PlayedConnection | None = None
         self._steering = Steering(run.history, [each.function.__name__ for each in self.rules])
         # Hypothesis has no public way to replace its choice of a rule. Should this attribute be
         # renamed, its own choice applies again, which finds less but is just as sound.
@@ -69,7 +69,7 @@ class Machine(RuleBasedStateMachine):
         play(**drawn)
 
     def _finish(self) -> None:
-        """End the connection in good order, and judge the peer's part in that."""
+        """End the connection in good order, and wait for the peer's part in that."""
         raise NotImplementedError
 
     @invariant()

@@ -9,13 +9,14 @@ from attrs import frozen
 
 from ...core.rules.base import Rule
 from ...core.vocabulary import Json, Side
+from ...monitor.details import Known
+from ...monitor.steps import Script, Step
 from ..budget import Budget
-from ..judge.evidence import Evidence
-from ..steps import Script, Step
-from .connection import Connection, WaitsInFull
+from ..evidence.evidence import Evidence
+from .connection import PlayedConnection, WaitsInFull
 from .machine import Machine
 
-C = TypeVar("C", bound=Connection)
+C = TypeVar("C", bound=PlayedConnection)
 #: Opens a connection, and closes it at the end of the block.
 Visit: TypeAlias = Callable[[], AbstractContextManager[C]]
 
@@ -89,21 +90,21 @@ class Role(ABC, Generic[C]):
         """Whether the survey has got far enough for a report, should it be cut short."""
 
     @abstractmethod
-    def describe(
-        self, judged: Set[Rule], occasions: Set[str], *, is_surveyed: bool
-    ) -> Description: ...
+    def describe(self, judged: Set[Rule], deeds: Set[str], *, is_surveyed: bool) -> Description: ...
 
     @abstractmethod
     def notes_on(self, evidence: Evidence) -> Json:
         """What a replay needs and could not learn for itself. It is saved with the trace."""
 
     @abstractmethod
-    def prepare_replay(self, visit: Visit[C], notes: Sequence[Json]) -> None:
+    def prepare_replay(
+        self, visit: Visit[C], notes: Sequence[Json], known: Sequence[Known]
+    ) -> None:
         """Learn what has to be known before these traces are replayed. No evidence is kept."""
 
     @abstractmethod
-    def passes_comparison(self, evidence: Evidence, visit: Visit[C]) -> bool:
-        """For evidence with a `comparison`: whether the peer does better on that other run."""
+    def bears_out(self, evidence: Evidence, visit: Visit[C]) -> bool:
+        """For evidence with a `relation`: whether the peer does better on that other run."""
 
     def same_fault_as(self, rule: Rule) -> Set[Rule]:
         """The rules under which a breach of `rule` may show once it has been shrunk."""

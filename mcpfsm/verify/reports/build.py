@@ -6,10 +6,10 @@ from attrs import evolve, frozen
 
 from ...core.violation import Level
 from ...core.vocabulary import PEER, Json
-from ..judge.evidence import Evidence
-from ..judge.reactions import Input, Reaction
-from ..judge.unjudged import NO_TIME
-from ..rules import is_fatal, is_timed
+from ...monitor.rules import is_fatal, is_timed
+from ..evidence.evidence import Evidence
+from ..evidence.reactions import Input, Reaction
+from ..evidence.unjudged import NO_TIME
 from ..search.assertions import FailedAssertion
 from ..search.case import Case
 from ..search.run import Search
@@ -36,7 +36,7 @@ class Reporter:
         unconfirmed = set()
         for case in triage.pending if is_final else ():
             earlier = cases.get(case.best.fingerprint)
-            if case.verdict and (earlier is None or earlier.level.rank < case.level.rank):
+            if case.standing and (earlier is None or earlier.level.rank < case.level.rank):
                 cases[case.best.fingerprint] = case
         for case in (*triage.pending, *triage.undecided) if is_final else ():
             is_reported = any(
@@ -69,7 +69,7 @@ class Reporter:
                 first, *others = sorted(map(findings.__getitem__, group), key=_gravest_first)
                 new.append(evolve(first, related=tuple(others)))
         described = search.role.describe(
-            coverage.judged, coverage.occasions, is_surveyed=search.is_surveyed
+            coverage.judged, coverage.deeds, is_surveyed=search.is_surveyed
         )
         reasons = described.unjudged | dict.fromkeys(each.rule for each in everything)
         reasons = {rule: why for rule, why in reasons.items() if rule not in search.ignore}
@@ -101,9 +101,13 @@ class Reporter:
         return level is not None and level.rank >= finding.level.rank
 
     def _finding(self, case: Case, file: str | None) -> Finding:
-        evidence = case.verdict
+        evidence = case.standing
         assert evidence is not None
-        violation, (opening, *records) = evidence.violation, evidence.trace
+        violation, (opening, *records) = evidence.breach.violation, evidence.trace
+        # What other runs showed is a fact that this recording lacks, and that `check` needs.
+        if case.is_doubted or evidence.breach.needs_rerun:
+            reruns = {"reruns": {violation.rule: not case.is_doubted}}
+            opening = {**opening, "setup": opening["setup"] | reruns}
         notes: Json = {
             "tested": violation.by.value,
             "rule": violation.rule,
@@ -120,8 +124,8 @@ class Reporter:
             violation.section,
             [{**opening, "verify": notes}, *records],
             case.is_intermittent,
-            evidence.mistake,
-            evidence.stderr,
+            evidence.breach.mistake,
+            evidence.breach.complaint.stderr,
             by=violation.by,
             fingerprint=evidence.fingerprint,
             replays=case.replays,
@@ -149,7 +153,7 @@ def _gravest_first(finding: Finding) -> int:
 
 
 def _index_of_key_step(evidence: Evidence) -> int | None:
-    played = PEER[evidence.violation.by]
+    played = PEER[evidence.breach.violation.by]
     ours = [index for index, record in enumerate(evidence.trace) if record.get("from") == played]
     return None if evidence.key_step is None else ours[evidence.key_step]
 

@@ -7,8 +7,8 @@ the gravest of a group is the finding, and the others are listed under it as rel
 
 from collections.abc import Iterable
 
-from ..judge.features import Pattern, in_either_era
-from ..rules import is_fatal, is_timed
+from ...monitor.rules import is_fatal, is_timed
+from ..evidence.features import Pattern, in_either_era
 from ..search.case import Case
 
 #: A silence that comes within this many steps of another breach is taken to follow from it.
@@ -34,7 +34,10 @@ def _precedence(case: Case) -> tuple[object, ...]:
 
 
 def _share_cause(first: Case, second: Case) -> bool:
-    if first.best.reacting_to and first.best.reacting_to == second.best.reacting_to:
+    if (
+        first.best.breach.reacting_to
+        and first.best.breach.reacting_to == second.best.breach.reacting_to
+    ):
         return True
     if first.best.rule is not second.best.rule:
         return _have_same_steps(first, second) or _is_symptom(second, of=first)

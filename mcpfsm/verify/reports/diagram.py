@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...core.connection import ConnectionState
 from ...core.table import EDGES
-from ..judge.reactions import Input, Reaction
+from ..evidence.reactions import Input, Reaction
 
 _DIED = "DIED"
 _MARK, _MARK_COLOUR, _FILL = "≠", "#c62828", "#eef3fb"

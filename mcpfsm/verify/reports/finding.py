@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 from attrs import field, frozen
 
 from ...core.violation import Level
-from ...core.vocabulary import META_CLIENT_INFO, META_SERVER_INFO, SERVER, Json, Side
+from ...core.vocabulary import CLIENT, META_CLIENT_INFO, META_SERVER_INFO, SERVER, Json, Side
 from ...core.wire import printable
-from ..steps import HEADER_MISTAKE_KEY
+from ...monitor.steps import HEADER_MISTAKE_KEY
 
 #: What a baseline keeps of a finding.
 BRIEF_KEYS = "fingerprint", "rule", "level", "message"
@@ -113,8 +114,9 @@ class Finding:
         return "\n".join([self.headline, *(f"    {printable(str(d))}" for d in details if d)])
 
     def _exchange(self) -> list[str]:
+        statuses = {r.get("exchange"): r["reply"].get("status") for r in self.trace if "reply" in r}
         lines = [
-            f"{'*' if index == self.step else ' '} {_describe(record, self.by)}"
+            f"{'*' if index == self.step else ' '} {_describe(record, self.by, statuses)}"
             for index, record in enumerate(self.trace)
             if "from" in record
         ]
@@ -127,7 +129,7 @@ class Finding:
         return earlier + shown + ["(* is the step that matters)"] * (self.step is not None)
 
 
-def _describe(record: Json, tested: Side) -> str:
+def _describe(record: Json, tested: Side, statuses: Mapping[object, int | None]) -> str:
     is_ours = record["from"] != tested
     if record.get("eof"):
         body = "(end of input)" if is_ours else "(end of output)"
@@ -138,6 +140,7 @@ def _describe(record: Json, tested: Side) -> str:
         body = body.replace("io.modelcontextprotocol/", "io/")
     if len(body) > _LINE_CHARACTERS:
         body = body[: _LINE_CHARACTERS - 3] + "..."
+    status = statuses.get(record.get("exchange")) if record["from"] == CLIENT else None
     notes = [
         _PACES.get(record.get("pace", "")),
         record.get("split") and "in two writes",
@@ -147,7 +150,7 @@ def _describe(record: Json, tested: Side) -> str:
         record.get("delays_reading") and "with a pause before its output is read",
         record.get(HEADER_MISTAKE_KEY),
         *(f"{key}: {value}" for key, value in record.get("extra", {}).items()),
-        record.get("status") and f"HTTP {record['status']}",
+        f"HTTP {status}" if status else None,
     ]
     how = ", ".join(filter(None, notes))
     return f"{'->' if is_ours else '<-'} {body}{f'  ({how})' if how else ''}"

@@ -11,7 +11,7 @@ from ...core.table import EDGES
 from ...core.violation import Level
 from ...core.vocabulary import SERVER, Json, Side
 from ...core.wire import counted, printable
-from ..judge.reactions import Input, Reaction
+from ..evidence.reactions import Input, Reaction
 from .diagram import behaviour_diagram
 from .finding import Finding
 

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from attrs import frozen
 
 from ...core.vocabulary import Json
-from ..play.connection import Connection
+from ..play.connection import PlayedConnection
 
 #: A failed assertion is worth this many further connections.
 MOST_RERUNS = 150
@@ -35,13 +35,13 @@ class Failures:
         own_classes = (each for each in machine.__mro__ if each not in builtin.__mro__)
         self._own_names = {name for each in own_classes for name in vars(each)}
         self._known, self._seconds = known, seconds
-        self._seen: list[tuple[Connection, Exception]] = []
+        self._seen: list[tuple[PlayedConnection, Exception]] = []
         self.reruns, self._give_up = 0, 0.0
 
     def __bool__(self) -> bool:
         return bool(self._seen)
 
-    def note(self, connection: Connection, error: Exception | None) -> None:
+    def note(self, connection: PlayedConnection, error: Exception | None) -> None:
         self.reruns += bool(self._seen)
         if error is not None:
             self._give_up = self._give_up or time.monotonic() + self._seconds
@@ -66,9 +66,9 @@ class Failures:
         if method in self._known:
             return None
         alike = [pair for pair in self._seen if self._method_of(pair[1]) == method]
-        connection, error = min(alike, key=lambda pair: len(pair[0].judge.script))
+        connection, error = min(alike, key=lambda pair: len(pair[0].transcript.script))
         message = str(error).strip().partition("\n")[0] or "An assertion failed."
-        return FailedAssertion(method, message, connection.judge.trace, len(alike) == 1)
+        return FailedAssertion(method, message, connection.transcript.trace, len(alike) == 1)
 
     def _method_of(self, error: Exception) -> str:
         names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]

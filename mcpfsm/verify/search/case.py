@@ -3,9 +3,9 @@
 from attrs import Factory, define
 
 from ...core.violation import Level
-from ..judge.evidence import Evidence
-from ..judge.features import Pattern, contains, in_either_era, pattern_of
-from ..rules import is_timed
+from ...monitor.rules import is_timed
+from ..evidence.evidence import Evidence
+from ..evidence.features import Pattern, contains, in_either_era, pattern_of
 
 #: A longer script has not shrunk to its cause, or has a cause that no few steps show.
 LONGEST_PATTERN = 12
@@ -24,8 +24,8 @@ class Case:
     is_minimal: bool = False
     #: For a timed rule, whether it also showed after a full wait. `None` if there was no time.
     outlasted_timeout: bool | None = None
-    #: For evidence with a comparison, whether that was passed.
-    passed_comparison: bool = False
+    #: For evidence with a relation, whether the second run bore it out.
+    is_borne_out: bool = False
     #: The patterns of other scripts that were found to bring about the same fault.
     other_patterns: list[Pattern] = Factory(list)
 
@@ -52,31 +52,38 @@ class Case:
         return any(contains(evidence.features, in_either_era(each)) for each in self.patterns)
 
     @property
-    def verdict(self) -> Evidence | None:
+    def standing(self) -> Evidence | None:
         """The evidence to report, at the level that it has earned, or `None` if it proves nothing.
 
-        Evidence that needs a comparison is nothing until that has been passed. A wrong message
+        Evidence that needs a second run is nothing until that has borne it out. A wrong message
         proves itself, so it stands even if it never comes again, unless its being wrong rests on
-        timing or on a comparison. Then it has to repeat, or it is advice.
+        timing or on a second run. Then it has to repeat, or it is advice.
 
         A timed rule says that something did not happen, which a stall of the machine can mimic. It
         stands once a replay has waited out the whole timeout in vain. Without that, evidence from a
         short wait is nothing. Evidence from a full wait stands if it repeated after short waits
         and there was no time for a second full one. Otherwise it was seen once, and is advice.
         """
-        if self.first.comparison is not None and not self.passed_comparison:
+        if self.first.relation is not None and not self.is_borne_out:
             return None
         if not is_timed(self.best.rule):
-            may_be_stall = self.best.rests_on_timing or self.best.comparison is not None
+            may_be_stall = (
+                self.best.breach.complaint.rests_on_timing or self.best.relation is not None
+            )
             return self.best.as_advice() if may_be_stall and not self.has_repeated else self.best
         if self.outlasted_timeout:
             return self.best
-        if self.first.after_short_wait:
+        if self.first.breach.after_short_wait:
             return None
         if self.outlasted_timeout is None and self.has_repeated:
             return self.best
         return self.first.as_advice()
 
     @property
+    def is_doubted(self) -> bool:
+        """Whether it stands only as advice, for want of a run that showed it again."""
+        return self.standing not in (None, self.best)
+
+    @property
     def level(self) -> Level:
-        return (self.verdict or self.best).level
+        return (self.standing or self.best).level

@@ -7,8 +7,8 @@ from attrs import Factory, define
 
 from ...core.rules.base import Rule
 from ...core.table import Edge
-from ..judge.reactions import Input, Reaction
-from ..play.connection import Connection
+from ..evidence.reactions import Input, Reaction
+from ..play.connection import PlayedConnection
 
 
 @define
@@ -21,17 +21,17 @@ class Coverage:
     #: The pairs of moves that were made one after the other.
     pairs: frozenset[tuple[str, str]] = frozenset()
     judged: frozenset[Rule] = frozenset()
-    occasions: frozenset[str] = frozenset()
+    deeds: frozenset[str] = frozenset()
     reactions: frozenset[tuple[Input, Reaction]] = frozenset()
     _lock: threading.Lock = Factory(threading.Lock)
 
-    def add(self, connection: Connection) -> None:
-        judge = connection.judge
+    def add(self, connection: PlayedConnection) -> None:
+        transcript = connection.transcript
         with self._lock:
             self.connections += 1
-            self.messages += sum("message" in record or "raw" in record for record in judge.trace)
-            self.edges |= judge.edges
+            self.messages += transcript.message_count
+            self.edges |= transcript.edges
             self.pairs = self.pairs.union(pairwise(connection.moves))
-            self.judged |= judge.judged
-            self.occasions |= judge.occasions
-            self.reactions = self.reactions.union(judge.reactions())
+            self.judged |= transcript.run.judged
+            self.deeds |= transcript.run.deeds
+            self.reactions = self.reactions.union(connection.reactions())

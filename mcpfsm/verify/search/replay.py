@@ -12,11 +12,13 @@ from typing import TypeAlias
 from attrs import frozen
 
 from ...core.violation import Level
-from ...core.vocabulary import PEER, Json, Side, member
-from ...monitor.record import TraceError
+from ...core.vocabulary import CLIENT, PEER, Json, Side, member
+from ...monitor.details import Known, Setup
+from ...monitor.messages import digest
+from ...monitor.record import Record, TraceError
+from ...monitor.steps import Script, step_in
 from ..errors import Unreachable, VerifyError
-from ..judge.evidence import Evidence
-from ..steps import Script, script_in
+from ..evidence.evidence import Evidence
 from .case import Case
 from .coverage import Coverage
 from .run import Search
@@ -34,6 +36,7 @@ class SavedTrace:
     script: Script
     #: What the run that found it wrote in its first record.
     notes: Json
+    known: Known
     file: str | None = None
 
     @property
@@ -79,7 +82,7 @@ def _read(path: Path) -> list[Json]:
 def _parse(records: list[Json], tested: Side, file: str | None) -> SavedTrace:
     name = file or "the trace"
     try:
-        script = script_in(records, PEER[tested])
+        script, known = _read_first_connection(records, PEER[tested])
     except TraceError as error:
         raise VerifyError(f"cannot replay {name}: {error}") from None
     notes = member(records[0], "verify") if records else {}
@@ -87,7 +90,46 @@ def _parse(records: list[Json], tested: Side, file: str | None) -> SavedTrace:
         raise VerifyError(f"{name} is of a {PEER[tested]} under test, not of a {tested}")
     if not script and not notes:
         raise VerifyError(f"{name} has no message of the {PEER[tested]}'s")
-    return SavedTrace(script, notes, file)
+    return SavedTrace(script, notes, known or _known_in(notes), file)
+
+
+def _read_first_connection(records: list[Json], side: Side) -> tuple[Script, Known | None]:
+    """What `side` sent, and what was known of its peer by the end."""
+    script: Script = []
+    known = None
+    for stored in records:
+        record = Record.from_json(stored)
+        # A server's part goes on after its exit, since a client may start it again.
+        has_ended = script and script[-1].message is None and side is CLIENT
+        if has_ended or (script and record.kind == "open"):
+            break
+        if isinstance(record.detail, Setup | Known):
+            known = record.detail.known if isinstance(record.detail, Setup) else record.detail
+        elif record.sender is side and record.kind in ("message", "eof"):
+            if (step := step_in(stored)) is None:
+                raise TraceError("a record is to be sent in a way that this release lacks")
+            script.append(step)
+    return script, known
+
+
+def _known_in(notes: Json) -> Known:
+    """A trace with no `Setup` has what was known among its notes, under each call in full."""
+    known, calls = Known(), notes.get("calls")
+    for note in calls if isinstance(calls, list) else ():
+        with suppress(ValueError, RecursionError):
+            match note:
+                case {"task": str(call), "seconds": int(seconds) | float(seconds)}:
+                    known.task_seconds[digest(json.loads(call))] = seconds
+                case {"taskSupport": dict(support)}:
+                    known.task_support.update((tool, str(support[tool])) for tool in support)
+                case {"work": str(call), "seconds": int(seconds) | float(seconds)}:
+                    known.seconds[work := digest(json.loads(call))] = seconds
+                    if note.get("succeeds"):
+                        known.served_in_session.append(work)
+                        known.served_modern.append(work)
+                    if note.get("content") is not None:
+                        known.contents[work] = digest(note["content"])
+    return known
 
 
 class Replay:
@@ -101,7 +143,8 @@ class Replay:
     def run(self) -> None:
         search = self._search
         visit = partial(search.connection, lambda rule: True)
-        search.role.prepare_replay(visit, [trace.notes for trace in self._traces])
+        notes, known = [each.notes for each in self._traces], [each.known for each in self._traces]
+        search.role.prepare_replay(visit, notes, known)
         search.coverage, search.is_surveyed = Coverage(), True
         try:
             for trace in self._traces:
@@ -115,11 +158,13 @@ class Replay:
         for count in range(1, (self._repeats or trace.repeats) + 1):
             with search.connection(lambda rule: rule.id not in search.ignore) as connection:
                 connection.play(trace.script)
-            gravest_last = sorted(connection.judge.evidence.values(), key=lambda e: e.level.rank)
+            gravest_last = sorted(
+                connection.transcript.evidence.values(), key=lambda e: e.level.rank
+            )
             for rule, evidence in {e.rule.id: e for e in gravest_last if self._stands(e)}.items():
                 hits = found[rule].hits if rule in found else 0
                 if rule not in found or evidence.level.rank > found[rule].level.rank:
-                    found[rule] = Case(evidence, outlasted_timeout=True, passed_comparison=True)
+                    found[rule] = Case(evidence, outlasted_timeout=True, is_borne_out=True)
                 found[rule].hits = hits + 1
             for case in found.values():
                 case.replays = count
@@ -132,4 +177,4 @@ class Replay:
         if evidence.rule.id in search.ignore:
             return False
         visit = partial(search.connection, lambda rule: False)
-        return evidence.comparison is None or search.role.passes_comparison(evidence, visit)
+        return evidence.relation is None or search.role.bears_out(evidence, visit)

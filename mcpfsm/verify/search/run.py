@@ -14,7 +14,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from ..budget import Budget
 from ..errors import Stopped, Unreachable, VerifyError
-from ..play.connection import Connection, WaitsInFull
+from ..play.connection import PlayedConnection, WaitsInFull
 from ..play.machine import Machine, Run
 from ..play.role import Role
 from ..play.steering import History
@@ -58,13 +58,13 @@ class Search:
         self._history = History()
         self._rounds, self._orderings = itertools.count(), itertools.count()
 
-    def _connect(self, waits_in_full: WaitsInFull) -> Connection:
+    def _connect(self, waits_in_full: WaitsInFull) -> PlayedConnection:
         self.budget.check()
-        connection: Connection = self.role.connect(self.budget, waits_in_full)
+        connection: PlayedConnection = self.role.connect(self.budget, waits_in_full)
         return connection
 
     @contextmanager
-    def connection(self, waits_in_full: WaitsInFull) -> Iterator[Connection]:
+    def connection(self, waits_in_full: WaitsInFull) -> Iterator[PlayedConnection]:
         connection = self._connect(waits_in_full)
         try:
             with connection:
@@ -73,7 +73,7 @@ class Search:
             self.coverage.add(connection)
 
     @contextmanager
-    def _visit(self) -> Iterator[Connection]:
+    def _visit(self) -> Iterator[PlayedConnection]:
         # Shrinking can wait for the end of the fixed pass, unless there may be no time left then.
         if self.budget.left < self.budget.elapsed:
             self.triage.work()
@@ -82,7 +82,7 @@ class Search:
             try:
                 yield connection
             finally:
-                self.triage.add(connection.judge.evidence.values())
+                self.triage.add(connection.transcript.evidence.values())
 
     def survey(self, *, with_fixed_pass: bool) -> None:
         try:
@@ -130,7 +130,7 @@ class Search:
         seconds = min(self.budget.left / 3, _ASSERTION_SECONDS)
         failures, has_more = Failures(machine, self.role.machine, known, seconds), True
 
-        def connect() -> Connection:
+        def connect() -> PlayedConnection:
             nonlocal has_more
             if self.cut_short or (failures and not failures.is_worth_shrinking):
                 raise _Enough
@@ -144,9 +144,9 @@ class Search:
             connection.avoiding = self.triage.patterns_to_avoid()
             return connection
 
-        def on_close(connection: Connection, tried: History, error: Exception | None) -> None:
+        def on_close(connection: PlayedConnection, tried: History, error: Exception | None) -> None:
             self.coverage.add(connection)
-            self.triage.add(connection.judge.evidence.values())
+            self.triage.add(connection.transcript.evidence.values())
             failures.note(connection, error)
             if not failures:  # Or the examples that shrink one would be offered other moves.
                 self._history = self._history.merged(tried)

@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 from attrs import evolve
 
-from ..messages import params_of
+from ...monitor.messages import params_of
+from ...monitor.steps import Pace, Script, Step
 from ..play.role import Simplifier
-from ..steps import Pace, Script, Step
 
 #: Plays a script. If the fault shows, gives the steps that were taken until it did.
 Trial: TypeAlias = Callable[[Script], Script | None]

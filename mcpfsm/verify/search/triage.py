@@ -10,18 +10,18 @@ from typing import Any, TypeAlias
 
 from ...core.rules.base import Rule
 from ...core.violation import Level
+from ...monitor.rules import is_fatal, is_timed
+from ...monitor.steps import Script
 from ..budget import Budget
 from ..errors import Unreachable
-from ..judge.evidence import Evidence
-from ..judge.features import Pattern
-from ..play.connection import Connection, WaitsInFull
+from ..evidence.evidence import Evidence
+from ..evidence.features import Pattern
+from ..play.connection import PlayedConnection, WaitsInFull
 from ..play.role import Role
-from ..rules import is_fatal, is_timed
-from ..steps import Script
 from .case import LONGEST_PATTERN, Case
 from .shrink import Shrinker
 
-Connect: TypeAlias = Callable[[WaitsInFull], AbstractContextManager[Connection]]
+Connect: TypeAlias = Callable[[WaitsInFull], AbstractContextManager[PlayedConnection]]
 
 #: How many times evidence with one fingerprint is looked into.
 _MOST_ATTEMPTS = 3
@@ -57,7 +57,7 @@ class Triage:
 
     def is_worth_full_wait(self, rule: Rule) -> bool:
         """Once a rule has been seen broken, a short wait is enough to notice the next breach."""
-        seen = (c for c in (*self.cases, *self.pending) if c.verdict and c.best.rule is rule)
+        seen = (c for c in (*self.cases, *self.pending) if c.standing and c.best.rule is rule)
         return rule.id not in self._ignore and next(seen, None) is None
 
     def patterns_to_avoid(self) -> list[Pattern]:
@@ -124,20 +124,20 @@ class Triage:
 
     def _shrink_and_confirm(self, case: Case) -> None:
         first = case.first
-        if first.comparison is not None:
-            case.passed_comparison = self._passes_comparison(first)
-            if not case.passed_comparison:
+        if first.relation is not None:
+            case.is_borne_out = self._bears_out(first)
+            if not case.is_borne_out:
                 return
         # What is left goes in equal shares to the pending cases and to those yet to be found.
         share = min(self._budget.left / (len(self.pending) + 2), _LONGEST_SHARE)
         if first.level is Level.ADVICE:
             share /= 2
-        if first.after_short_wait:  # It is worth nothing without a full wait.
+        if first.breach.after_short_wait:  # It is worth nothing without a full wait.
             share = min(share, (self._budget.left - self._full_wait) / 2)
         start = time.monotonic()
         self._shrink(case, start + 0.7 * share, tries=1)
         if self._duplicate_of(case) is not None or (
-            first.after_short_wait and not case.has_repeated
+            first.breach.after_short_wait and not case.has_repeated
         ):
             return
         self._count_hits(case, start + share)
@@ -154,8 +154,8 @@ class Triage:
         """About how long a connection takes that waits out the timeout."""
         return 1.1 * self._role.timeout + 2 * self._role.startup
 
-    def _passes_comparison(self, evidence: Evidence) -> bool:
-        return self._role.passes_comparison(evidence, partial(self._connect, _never))
+    def _bears_out(self, evidence: Evidence) -> bool:
+        return self._role.bears_out(evidence, partial(self._connect, _never))
 
     def _reproduce(
         self, script: Script, like: Evidence, *, in_full: bool = False
@@ -164,22 +164,22 @@ class Triage:
         rules = {like.rule} if in_full else self._role.same_fault_as(like.rule)
         # A timed fault is told by its steps alone, which is what shrinking changes.
         # A crash is told by its error, once its script is short enough to have only one cause.
-        is_told_by_error = like.stderr and len(like.chosen) <= LONGEST_PATTERN
+        is_told_by_error = like.breach.complaint.stderr and len(like.chosen) <= LONGEST_PATTERN
         fingerprint = like.fingerprint if is_told_by_error else None
 
         def matches() -> list[Evidence]:
             return [
                 evidence
-                for evidence in connection.judge.evidence.values()
+                for evidence in connection.transcript.evidence.values()
                 if evidence.rule in rules
                 and evidence.level.rank >= like.level.rank
-                and (like.mistake or not evidence.mistake)
+                and (like.breach.mistake or not evidence.breach.mistake)
                 and fingerprint in (None, evidence.fingerprint)
             ]
 
         with self._connect(lambda rule: in_full and rule is like.rule) as connection:
             connection.play(script, until=matches)
-        standing = (e for e in matches() if e.comparison is None or self._passes_comparison(e))
+        standing = (e for e in matches() if e.relation is None or self._bears_out(e))
         return max(standing, key=lambda evidence: evidence.level.rank, default=None)
 
     def _shrink(self, case: Case, until: float, *, tries: int) -> None:
@@ -197,7 +197,7 @@ class Triage:
             return None
 
         best = case.best
-        subject = best.key_step if best.subject is None else best.subject
+        subject = best.key_step if best.breach.subject is None else best.breach.subject
         position = None if subject is None else sum(i <= subject for i in best.chosen) - 1
         with suppress(_ShareSpent):
             Shrinker(best.chosen_script, self._role.simplifier, trial).shrink(position)
@@ -213,12 +213,12 @@ class Triage:
     def _wait_in_full(self, case: Case) -> None:
         """Short waits may have taken slowness for the fault, and led the shrinking astray."""
         first = case.first
-        has_had_one = not first.after_short_wait and case.hits == case.replays > 0
+        has_had_one = not first.breach.after_short_wait and case.hits == case.replays > 0
         if has_had_one and self._budget.left < 3 * self._full_wait:
             return  # A second would take too much of what is left.
         tries = _MOST_REPLAYS if case.is_intermittent and case.hits else 1
         attempts = [case.best] * tries + [first] * (
-            case.best is not first and not first.after_short_wait
+            case.best is not first and not first.breach.after_short_wait
         )
         for evidence in attempts:
             if self._budget.left < self._full_wait:
@@ -243,7 +243,7 @@ class Triage:
         duplicate = self._duplicate_of(new)
         if duplicate is not None and (duplicate.has_repeated or not new.has_repeated):
             duplicate.other_patterns += new.patterns
-        elif new.verdict is None:
+        elif new.standing is None:
             if new.outlasted_timeout is None and new.has_repeated:
                 self.undecided = [*self.undecided, new]
         else:
@@ -255,4 +255,4 @@ class Triage:
 
 def _urgency(case: Case) -> tuple[int, bool, int]:
     first = case.first
-    return -first.level.rank, first.after_short_wait, len(first.script)
+    return -first.level.rank, first.breach.after_short_wait, len(first.script)

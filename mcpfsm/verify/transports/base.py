@@ -6,12 +6,14 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, MutableMapping
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from attrs import frozen
 
 from ...core.wire import Limits
-from ..steps import Step
+from ...monitor.details import Exit
+from ...monitor.record import Record
+from ...monitor.steps import Step
 
 LIMITS = Limits(nesting=512)
 
@@ -23,50 +25,11 @@ class Output:
     """The bytes of one message from the peer."""
 
     data: bytes
-    exchange: int | None = None
+    exchange: int | str | None = None
 
 
-@frozen
-class Ended:
-    """The peer is gone."""
-
-    #: Completes "The server ...".
-    how: str
-    stderr: str = ""
-    #: It ended with a status other than 0, a signal or an exception.
-    failed: bool = False
-    #: It ended an HTTP session, as it may at any time.
-    is_expiry: bool = False
-
-
-@frozen(kw_only=True)
-class HttpReply:
-    """How an HTTP exchange went, apart from the messages that it carried."""
-
-    #: The index of the step that led to it.
-    exchange: int
-    #: The step's own POST, the GET that follows a handshake, or a ping in a deleted session.
-    purpose: Literal["message", "stream", "after-delete"] = "message"
-    revision: str | None = None
-    #: `None` if we hung up, or the exchange broke off.
-    status: int | None = None
-    #: The name of the error with which it broke off.
-    failure: str = ""
-    has_body: bool = False
-    is_stream: bool = False
-    #: The code of the JSON-RPC error in a plain JSON body.
-    code: object = None
-    is_answered: bool = False
-    #: Its stream ended, but can be taken up again.
-    is_resumable: bool = False
-    has_session: bool = False
-    #: The session id that it issued.
-    new_session: str | None = None
-    #: The server is on this machine.
-    is_local: bool = False
-
-
-Arrival: TypeAlias = Output | Ended | HttpReply
+#: A `Record` is one of HTTP's: the head of a request, its reply, or our hanging up on it.
+Arrival: TypeAlias = Output | Exit | Record
 
 
 def thread_loop() -> asyncio.AbstractEventLoop:
@@ -82,6 +45,8 @@ class Transport(ABC):
     """Its event loop runs only inside its methods, so nothing happens between two calls."""
 
     is_http = False
+    #: The peer is on this machine.
+    is_local = False
     #: The peer answers inside `send`, so there is never anything to wait for.
     is_instant = False
 

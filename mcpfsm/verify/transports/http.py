@@ -11,15 +11,25 @@ from typing import Any
 import httpx2
 from attrs import evolve
 
-from ...aio.http.remote import Cursor, Remote, body_of, events_of, is_stream, stream_of
-from ...core.vocabulary import HANDSHAKE_VERSIONS, MODERN, Json, is_id, member
+from ...aio.http.remote import Remote, body_of, events_of, is_stream, stream_of
+from ...core.vocabulary import HANDSHAKE_VERSIONS, Json, is_id, member
 from ...core.wire import decode
 from ...http import mirror
+from ...http.client.exchange import Cursor
 from ...http.headers import EVENT_STREAM, JSON, METHOD, NAME, SESSION_ID, VERSION
+from ...monitor.details import Exit, Head, Reply, recorded_headers
+from ...monitor.messages import (
+    CANCELLED,
+    INITIALIZED,
+    UNKNOWN_VERSION,
+    is_modern,
+    members_of,
+    params_of,
+)
+from ...monitor.record import Record
+from ...monitor.steps import HeaderMistake, Step
 from ..errors import Unreachable
-from ..messages import CANCELLED, INITIALIZED, UNKNOWN_VERSION, is_modern, members_of, params_of
-from ..steps import HeaderMistake, Step
-from .base import LIMITS, Arrival, Ended, HttpReply, Output, Transport
+from .base import LIMITS, Arrival, Output, Transport
 
 _POSTING = {"Content-Type": JSON, "Accept": f"{JSON}, {EVENT_STREAM}"}
 #: What each mistake puts in which header. `None` leaves it out.
@@ -33,7 +43,9 @@ _WRONG_HEADERS = {
     HeaderMistake.WRONG_NAME: (NAME, "mcpfsm://another-resource"),
 }
 _TOO_MANY_REQUESTS = 429
-_SESSION_ENDED = Ended("ended the session", is_expiry=True)
+#: What a trace calls the exchanges that carry no step. The others have the number of theirs.
+_GET, _DELETE, _AFTER_DELETE = "get", "delete", "after-delete"
+_SESSION_ENDED = Exit(how="ended the session", is_expiry=True)
 #: Some servers send a stream's headers only with its first event.
 _GET_PATIENCE = 0.05
 #: Seconds for each exchange that is made to clean up or to diagnose, and not to judge.
@@ -51,6 +63,7 @@ class HttpTransport(Transport):
     ) -> None:
         super().__init__()
         self._remote, self._timeout, self._schema_of_tool = remote, timeout, schema_of_tool
+        self.is_local = _is_local(remote.url.host)
         self._http = self._new_client()
         self._tasks: set[asyncio.Task[None]] = set()
         self._openings: list[asyncio.Task[None]] = []
@@ -75,14 +88,14 @@ class HttpTransport(Transport):
 
     def send(self, step: Step, exchange: int) -> None:
         if step.message is None:
-            self._finish(self._start(self._end(exchange)), 2 * self._timeout)
-            self._arrive(Ended("closed"))
+            self._finish(self._start(self._end()), 2 * self._timeout)
+            self._arrive(Exit(how="closed"))
             return
         target = params_of(step.message).get("requestId") if step.method == CANCELLED else None
         if is_id(target) and target in self._modern:
             cancelled, task = self._modern[target]
             task.cancel()
-            self._arrive(HttpReply(exchange=cancelled))
+            self._arrive(Record("hang-up", exchange=cancelled))
             return
         task = self._start(self._post(step, exchange))
         if step.method == "initialize":
@@ -92,7 +105,7 @@ class HttpTransport(Transport):
             self._finish(task, self._timeout)
             if step.method == INITIALIZED and self._version and not self._is_listening:
                 self._is_listening, opened = True, self._loop.create_future()
-                self._start(self._listen(exchange, opened))
+                self._start(self._listen(opened))
                 self._finish(opened, _GET_PATIENCE)
         elif step.method and is_modern(step.message) and is_id(step.message["id"]):
             self._modern[step.message["id"]] = exchange, task
@@ -156,7 +169,7 @@ class HttpTransport(Transport):
     async def _post(self, step: Step, exchange: int) -> None:
         modern = next(filter(is_modern, step.members), None)
         headers = self._headers(step, modern)
-        reply = HttpReply(exchange=exchange, revision=MODERN if modern else self._version)
+        self._record_head(exchange, "POST", headers)
         try:
             async with self._remote.exchange(
                 self._http, "POST", headers, step.to_bytes()
@@ -173,30 +186,36 @@ class HttpTransport(Transport):
                     self._arrive(_SESSION_ENDED)
                     return
                 if step.method == "initialize":
-                    reply = evolve(reply, new_session=self._adopt_session(response))
-                reply = await self._read(response, step, reply)
+                    self._adopt_session(response)
+                reply = await self._read(response, step, exchange)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             if not self._was_reached:
                 why = str(error) or "timed out"
                 raise Unreachable(f"cannot connect to {self._remote.address}: {why}") from None
-            self._arrive(Ended("stopped accepting connections", failed=True))
+            self._arrive(Exit(how="stopped accepting connections", failed=True))
         except httpx2.HTTPError as error:
-            self._arrive(evolve(reply, failure=type(error).__name__))
+            self._record_reply(exchange, Reply(failure=type(error).__name__))
         else:
-            self._arrive(reply)
+            self._record_reply(exchange, reply)
 
-    async def _read(self, response: httpx2.Response, step: Step, reply: HttpReply) -> HttpReply:
+    def _record_head(self, exchange: int | str, verb: str, headers: dict[str, str]) -> None:
+        head = Head(verb=verb, headers=recorded_headers(headers))
+        self._arrive(Record("head", exchange=exchange, detail=head))
+
+    def _record_reply(self, exchange: int | str, reply: Reply) -> None:
+        self._arrive(Record("reply", exchange=exchange, detail=reply))
+
+    async def _read(self, response: httpx2.Response, step: Step, exchange: int) -> Reply:
         ids = [message["id"] for message in step.members if "id" in message]
-        cursor, code, has_body, is_answered = Cursor(), None, True, False
+        cursor, code, has_body = Cursor(), None, True
 
         def deliver(data: bytes) -> None:
-            nonlocal is_answered
-            for message in members_of(decode(data, LIMITS)):
-                is_answered |= "method" not in message
-                version = member(message, "result").get("protocolVersion")
-                if step.method == "initialize" and version in HANDSHAKE_VERSIONS:
+            for message in members_of(decode(data, LIMITS)) if step.method == "initialize" else ():
+                if (
+                    version := member(message, "result").get("protocolVersion")
+                ) in HANDSHAKE_VERSIONS:
                     self._version = self._version or version
-            self._arrive(Output(data, reply.exchange))
+            self._arrive(Output(data, exchange))
 
         if is_stream(response):
             async for data in stream_of(response, cursor, LIMITS.message_bytes):
@@ -212,38 +231,32 @@ class HttpTransport(Transport):
             if step.has_request and body and (is_json if response.is_success else is_named):
                 deliver(body)
         return evolve(
-            reply,
-            status=response.status_code,
+            _reply_of(response),
             has_body=has_body,
-            code=code,
-            is_answered=is_answered,
-            is_resumable=bool(cursor.last_event_id) and reply.revision != MODERN,
-            has_session=bool(self._sessions),
-            is_local=_is_local(self._remote.url.host),
+            code=code if type(code) is int else None,
+            is_resumable=bool(cursor.last_event_id),
         )
 
-    def _adopt_session(self, response: httpx2.Response) -> str | None:
-        session: str | None = response.headers.get(SESSION_ID)
+    def _adopt_session(self, response: httpx2.Response) -> None:
+        session = response.headers.get(SESSION_ID)
         if session is None or session in self._sessions:
-            return None
+            return
         if session.isascii() and session.isprintable():
             self._sessions.append(session)
-        return session
 
-    async def _listen(self, exchange: int, opened: "asyncio.Future[None]") -> None:
+    async def _listen(self, opened: "asyncio.Future[None]") -> None:
         headers = {"Accept": EVENT_STREAM, **self._session_headers()}
-        reply = HttpReply(exchange=exchange, purpose="stream", revision=self._version)
+        self._record_head(_GET, "GET", headers)
         with suppress(httpx2.HTTPError):
             async with self._remote.exchange(self._http, "GET", headers) as response:
                 opened.set_result(None)
-                status = response.status_code
-                if status == 404 and self._sessions and await self._is_session_gone():
+                if response.status_code == 404 and self._sessions and await self._is_session_gone():
                     self._arrive(_SESSION_ENDED)
                     return
-                self._arrive(evolve(reply, status=status, is_stream=is_stream(response)))
+                self._record_reply(_GET, evolve(_reply_of(response), is_open=is_stream(response)))
                 if is_stream(response):
                     async for data in stream_of(response, Cursor(), LIMITS.message_bytes):
-                        self._arrive(Output(data))
+                        self._arrive(Output(data, _GET))
 
     async def _is_session_gone(self) -> bool:
         """A server may end a session at any time, and 404 is then right for whatever was sent."""
@@ -265,17 +278,19 @@ class HttpTransport(Transport):
 
     # Ending.
 
-    async def _end(self, exchange: int) -> None:
+    async def _end(self) -> None:
         await self._hang_up()
         if not self._sessions:
             return
         headers = self._session_headers()
+        self._record_head(_DELETE, "DELETE", headers)
         deleted = await self._status_of("DELETE", headers, self._timeout)
+        self._record_reply(_DELETE, Reply(status=deleted))
         del self._sessions[0]
         if deleted in (200, 204):  # 202 would leave it time.
-            status = await self._status_of_ping("after-delete", headers)
-            reply = HttpReply(exchange=exchange, purpose="after-delete", revision=self._version)
-            self._arrive(evolve(reply, status=status))
+            self._record_head(_AFTER_DELETE, "POST", _POSTING | headers)
+            status = await self._status_of_ping(_AFTER_DELETE, headers)
+            self._record_reply(_AFTER_DELETE, Reply(status=status))
 
     async def _status_of_ping(self, ping_id: str, headers: dict[str, str]) -> int | None:
         ping = Step({"jsonrpc": "2.0", "id": ping_id, "method": "ping"})
@@ -310,6 +325,11 @@ class HttpTransport(Transport):
             headers = self._session_headers(session)
             await self._status_of("DELETE", headers, self._patience_to_clean_up())
         await self._http.aclose()
+
+
+def _reply_of(response: httpx2.Response) -> Reply:
+    headers = recorded_headers(response.headers)
+    return Reply(status=response.status_code, headers=headers, is_stream=is_stream(response))
 
 
 def _is_local(host: str) -> bool:

@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 from ...aio.server.base import BaseServer
 from ...aio.server.stream import StreamDriver
-from .base import Ended
+from ...monitor.details import Exit
+from .stderr import exit_of
 from .stream import StreamTransport
 
 #: Takes input and gives output. Empty input is its end, and an exception is a crash.
@@ -27,7 +28,7 @@ class ServerTransport(StreamTransport):
         await self._exit.enter_async_context(server.running())
         self._driver = StreamDriver(server, self._read)
         self._serving = asyncio.create_task(self._driver.serve())
-        self._serving.add_done_callback(lambda _: self._arrive(Ended("closed")))
+        self._serving.add_done_callback(lambda _: self._arrive(Exit(how="closed")))
         await asyncio.sleep(0)
 
     def close(self) -> None:
@@ -66,10 +67,10 @@ class FunctionTransport(StreamTransport):
         except Exception as error:
             self._feed = None
             how = f"raised {type(error).__name__}"
-            self._arrive(Ended(how, traceback.format_exc(), failed=True))
+            self._arrive(exit_of(how, traceback.format_exc(), failed=True))
 
     def _end_output(self) -> None:
         self._write(b"")
         if self._feed is not None:
             self._feed = None
-            self._arrive(Ended("closed"))
+            self._arrive(Exit(how="closed"))

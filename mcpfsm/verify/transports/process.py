@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Sequence
 
 from ...aio.process import ServerProcess
+from ...monitor.details import Exit
 from ..errors import Unreachable
-from .base import Ended
+from .stderr import exit_of
 from .stream import StreamTransport
 
 _BETWEEN_PIECES, _UNREAD_SECONDS = 0.01, 0.2
@@ -14,12 +15,12 @@ _EXIT_SECONDS = 0.25
 _STDERR_BYTES = 256 * 1024
 
 
-def ending_of(status: int | None, stderr: str) -> Ended:
+def exit_with(status: int | None, stderr: str) -> Exit:
     """How a process ended, from its exit status. With none, it has only closed its output."""
     if status is None:
-        return Ended("closed its output", stderr)
+        return exit_of("closed its output", stderr, failed=False)
     how = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
-    return Ended(how, stderr, failed=status != 0)
+    return exit_of(how, stderr, failed=status != 0)
 
 
 class ProcessTransport(StreamTransport):
@@ -44,7 +45,7 @@ class ProcessTransport(StreamTransport):
 
     def _on_end(self) -> None:
         self._read(b"\n")
-        self._arrive(ending_of(self._process.exit_status, self._stderr.decode(errors="replace")))
+        self._arrive(exit_with(self._process.exit_status, self._stderr.decode(errors="replace")))
 
     def _pause(self) -> None:
         self._loop.run_until_complete(asyncio.sleep(_BETWEEN_PIECES))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 from ...core.wire import LineSplitter, decode
-from ..steps import Pace, Step
+from ...monitor.steps import Pace, Step
 from .base import LIMITS, Arrival, Output, Transport, pieces_of
 
 _START_BYTES = 65536

@@ -6,11 +6,11 @@ of it the client looks for signs of another transport, and goes on waiting if it
 
 import json
 
+from ....core.vocabulary import CLIENT, member
 from ....core.wire import quote
+from ....monitor.requests import SeenRequest
+from ....monitor.steps import Pace, Step
 from ...errors import Stopped, VerifyError
-from ...judge.requests import SentRequest
-from ...judge.stderr import first_error
-from ...steps import Pace, Step
 from .connection import ClientConnection
 
 #: Seconds of silence before another transport is suspected.
@@ -19,7 +19,7 @@ _SUSPECT_AFTER = 3.0
 _GRACE = 1.0
 
 
-def await_first_answer(connection: ClientConnection, request: SentRequest) -> None:
+def await_first_answer(connection: ClientConnection, request: SeenRequest) -> None:
     """Return once the server has shown that it reads. Raise `VerifyError` if it never does."""
     transport = connection.transport
 
@@ -45,43 +45,45 @@ def await_first_answer(connection: ClientConnection, request: SentRequest) -> No
         if has_reacted() or connection.budget.is_interrupted:
             raise
         raise VerifyError(why_unusable(connection) + "\nIf it is slow, raise --budget.") from None
-    if not (has_reacted() or connection.ended or transport.is_instant):
+    if not (has_reacted() or connection.session.exit or transport.is_instant):
         raise VerifyError(why_unusable(connection))
 
 
-def _framed(request: SentRequest) -> str:
+def _framed(request: SeenRequest) -> str:
     """The request behind a Content-Length header. No line of it is a message by itself."""
     body = json.dumps(request.message).replace(", ", ",\n", 1)
     return f"Content-Length: {len(body)}\r\n\r\n{body}"
 
 
 def _await_refusal_of_framed(connection: ClientConnection) -> None:
-    """The server was only slow. Let it refuse those lines, and then begin to judge it."""
+    """The server was only slow. Let it refuse those lines, which are then forgotten."""
     ping = {"jsonrpc": "2.0", "id": "mcpfsm-started", "method": "ping"}
     if request := connection.take(Step(ping, is_automatic=True)):
         connection.await_answer(request, _GRACE)
-        request.is_done = True
-    connection.judge.clear_evidence()
+        connection.give_up(request, in_full=False)
+    connection.transcript.forget()
 
 
 def why_unusable(connection: ClientConnection) -> str:
     """From the first connection of a run, which may still be open."""
-    judge, ended = connection.judge, connection.ended
+    transcript, ended = connection.transcript, connection.session.exit
     lines = ["the server completed neither a handshake nor server/discover."]
     if other_transport := connection.transport.diagnose():
         return f"{lines[0]}\n{other_transport}"
-    said = [r for r in judge.trace if r.get("from") == "server" and "eof" not in r]
-    status = next((record["status"] for record in judge.trace if "status" in record), 200)
-    if ended is not None and not judge.input_ended:
+    said = [r for r in transcript.trace if r.get("from") == "server" and "eof" not in r]
+    status = next(filter(None, (member(r, "reply").get("status") for r in transcript.trace)), 200)
+    if ended is not None and CLIENT not in connection.session.ended:
         lines.append(f"It {ended.how}.")
     elif status != 200:
         hint = " Pass credentials with --header." if status in (401, 403) else ""
         hint += " Check the URL's path, which is often /mcp." if status in (404, 405) else ""
         lines.append(f"It answered with the HTTP status {status}.{hint}")
     elif connection.up_since is None:
-        hint = "" if judge.is_http else " End each message with a newline, and flush stdout."
+        hint = (
+            "" if transcript.run.is_http else " End each message with a newline, and flush stdout."
+        )
         lines.append(f"It gave no answer to initialize in {connection.now:.0f} s.{hint}")
-    for request in judge.requests.sent[:1]:
+    for request in connection.history.sent[:1]:
         if request.error:
             code, text = quote(request.error.get("code")), quote(request.error.get("message"))
             lines.append(f"It refused initialize with {code}: {text}")
@@ -90,9 +92,9 @@ def why_unusable(connection: ClientConnection) -> str:
             lines.append(f"It answered initialize with the protocolVersion {version}.")
         elif said:
             lines.append(f"It said: {quote(str(said[0].get('message', said[0].get('raw'))))}")
-    for evidence in judge.evidence.values():
-        if not evidence.stderr and evidence.mistake is None and ended is None:
-            violation = evidence.violation
+    for evidence in transcript.evidence.values() if ended is None else ():
+        if evidence.breach.mistake is None:
+            violation = evidence.breach.violation
             lines.append(f"[{violation.rule}] {violation.message} {violation.fix}")
-    stderr, _ = first_error(ended.stderr if ended else "")
+    stderr = ended.stderr if ended else ""
     return "\n".join(lines + [f"stderr: {line}" for line in stderr.splitlines()])

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, Json
-from ...messages import UNKNOWN_VERSION
-from ...steps import Pace
+from ....monitor.messages import UNKNOWN_VERSION
+from ....monitor.steps import Pace
 from ...strategies import Manner, client_capabilities
 from .moves import ClientMoves, PlannedPlayer
 from .player import NEWEST_HANDSHAKE
@@ -75,7 +75,7 @@ class ClientMachine(ClientMoves):
     @property
     def trace(self) -> list[Json]:
         """The records of this connection so far."""
-        return self._connection.judge.trace if self._connection else []
+        return self._connection.transcript.trace if self._connection else []
 
     def request(
         self, method: str, params: Json | None = None, manner: Manner | None = None
@@ -130,8 +130,8 @@ class ClientMachine(ClientMoves):
 
     def _situation(self) -> Hashable:
         player, requests = self._player, self._player.requests
-        counts = len(requests.running), len(requests.listens), len(requests.questions)
-        return player.is_modern, player.judge.is_ready, *(min(count, 2) for count in counts)
+        counts = len(requests.running), len(requests.listens), len(player.history.questions)
+        return player.is_modern, player.session.is_ready, *(min(count, 2) for count in counts)
 
     def _make_move(self, play: Callable[..., object], **drawn: Any) -> None:
         # What can be done next depends on what has been answered, so the wait comes after the move.

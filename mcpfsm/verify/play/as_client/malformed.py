@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from ...messages import CANCELLED, NOT_JSON, UNKNOWN_ID, notification
-from ...steps import Layout
+from ....monitor.messages import CANCELLED
+from ....monitor.steps import Layout
+from ...messages import NOT_JSON, UNKNOWN_ID, notification
 from .player import Player
 
 _Send = Callable[[Player], object]

@@ -18,22 +18,18 @@ from ....core.vocabulary import (
     META_VERSION,
     Json,
 )
-from ...judge.requests import SentRequest
-from ...judge.tasks import StartedTask
-from ...messages import (
+from ....monitor.messages import (
     CANCELLED,
     DISCOVER,
     LISTEN,
     UNKNOWN_CURSOR,
-    UNKNOWN_ID,
     UNKNOWN_METHOD,
-    UNKNOWN_NOTIFICATION,
     UNKNOWN_VERSION,
-    Attitude,
-    notification,
-    reply_to,
 )
-from ...steps import HeaderMistake, Pace
+from ....monitor.requests import SeenRequest
+from ....monitor.steps import HeaderMistake, Pace
+from ....monitor.tasks import StartedTask
+from ...messages import UNKNOWN_ID, UNKNOWN_NOTIFICATION, Attitude, notification, reply_to
 from ...strategies import manners
 from .. import machine
 from ..machine import Machine, one_of
@@ -65,12 +61,12 @@ class PlannedPlayer(Player):
         calls = self.quick_calls() + self.slow_calls()
         return [each for each in super().harmless_requests() if each[1] in (None, *calls)]
 
-    def finished(self) -> list[SentRequest]:
+    def finished(self) -> list[SeenRequest]:
         """The requests that a cancel may yet name, since it can cross the answer."""
         return [
             request
-            for request in self.requests.sent[-4:]
-            if all(r.answer and r.method != "initialize" for r in self.requests.by_id[request.id])
+            for request in self.history.sent[-4:]
+            if all(r.answer and r.method != "initialize" for r in self.history.by_id[request.id])
         ]
 
 
@@ -91,7 +87,7 @@ class ClientMoves(Machine):
     def offer_version(self) -> None:
         self._player.initialize()
 
-    @move(lambda p: p.judge.agreement and not p.has_sent_initialized)
+    @move(lambda p: p.session.agreement and not p.has_sent_initialized)
     def complete_handshake(self) -> None:
         self._player.send_initialized()
 
@@ -104,7 +100,7 @@ class ClientMoves(Machine):
 
     # Requests.
 
-    @move(lambda p: p.may_request or (p.judge.agreement and not p.is_modern))
+    @move(lambda p: p.may_request or (p.session.agreement and not p.is_modern))
     def send_plain_request(self) -> None:
         self._player.send_plain_request()
 
@@ -113,7 +109,8 @@ class ClientMoves(Machine):
         self._player.send_request(method)
 
     @move(
-        lambda p: p.may_request and p.requests.cursors, page=one_of(lambda p: [*p.requests.cursors])
+        lambda p: p.may_request and p.session.pages.cursors,
+        page=one_of(lambda p: [*p.session.pages.cursors]),
     )
     def follow_cursor(self, page: tuple[str, str]) -> None:
         method, cursor = page
@@ -149,10 +146,10 @@ class ClientMoves(Machine):
     def request_at_length(self, request: _Request, padding: int) -> None:
         self._player.send_request(*request, padding=padding)
 
-    @move(lambda p: p.may_request and p.requests.sent, times=st.integers(1, 4))
+    @move(lambda p: p.may_request and p.history.sent, times=st.integers(1, 4))
     def repeat_request(self, times: int) -> None:
         player = self._player
-        last = player.requests.sent[-1]
+        last = player.history.sent[-1]
         request = last.method, {k: v for k, v in last.params.items() if k != "_meta"} or None
         for _ in range(times):
             player.send_request(
@@ -207,7 +204,7 @@ class ClientMoves(Machine):
     @move(
         lambda p: p.may_request and p.requests.running, request=one_of(lambda p: p.requests.running)
     )
-    def cancel_running(self, request: SentRequest) -> None:
+    def cancel_running(self, request: SeenRequest) -> None:
         self._player.cancel(request.id)
 
     @move(
@@ -227,7 +224,7 @@ class ClientMoves(Machine):
         lambda p: p.may_notify and (p.finished() or p.requests.cancelled),
         request=one_of(lambda p: p.finished() + p.requests.cancelled[-1:]),
     )
-    def cancel_ended(self, request: SentRequest) -> None:
+    def cancel_ended(self, request: SeenRequest) -> None:
         self._player.cancel(request.id)
 
     # Tasks.
@@ -273,7 +270,7 @@ class ClientMoves(Machine):
         )
 
     @move(lambda p: p.requests.listens, listen=one_of(lambda p: p.requests.listens))
-    def cancel_listen(self, listen: SentRequest) -> None:
+    def cancel_listen(self, listen: SeenRequest) -> None:
         self._player.cancel(listen.id)
 
     @move(lambda p: p.offers("logging/setLevel"), level=st.sampled_from(("debug", *LOG_LEVELS)))
@@ -283,30 +280,30 @@ class ClientMoves(Machine):
     # Replying and notifying.
 
     @move(
-        lambda p: p.requests.questions or p.requests.withdrawn,
-        question=one_of(lambda p: p.requests.questions + p.requests.withdrawn),
+        lambda p: p.history.questions or p.history.withdrawn,
+        question=one_of(lambda p: p.history.questions + p.history.withdrawn),
         attitude=_attitudes,
     )
     def reply_to_question(self, question: Json, attitude: Attitude) -> None:
         self._player.send(reply_to(question, attitude))
 
-    @move(lambda p: p.requests.questions, question=one_of(lambda p: p.requests.questions))
+    @move(lambda p: p.history.questions, question=one_of(lambda p: p.history.questions))
     def refuse_question(self, question: Json) -> None:
         self._player.send(reply_to(question, "refuse"))
 
-    @move(lambda p: p.in_session and p.requests.questions, shares_id=st.booleans())
+    @move(lambda p: p.in_session and p.history.questions, shares_id=st.booleans())
     def ping_before_replying(self, shares_id: bool) -> None:
-        if shares_id and self._player.requests.shareable_id() is not None:
+        if shares_id and self._player.history.shareable_id() is not None:
             self._player.ping_with_servers_id()
         else:
             self._player.send_plain_request(withholds_replies=True)
 
     @move(
-        lambda p: p.is_modern and p.requests.wanting_input,
-        request=one_of(lambda p: p.requests.wanting_input[-2:]),
+        lambda p: p.is_modern and p.history.wanting_input,
+        request=one_of(lambda p: p.history.wanting_input[-2:]),
         attitude=_attitudes,
     )
-    def retry_with_input(self, request: SentRequest, attitude: Attitude) -> None:
+    def retry_with_input(self, request: SeenRequest, attitude: Attitude) -> None:
         self._player.retry(request, attitude)
 
     @move(lambda p: p.in_session or (p.may_misbehave and p.may_notify), is_known=st.booleans())
@@ -318,7 +315,7 @@ class ClientMoves(Machine):
     # Breaking the rules.
 
     @mistake(
-        lambda p: not (p.is_modern or p.judge.is_ready),
+        lambda p: not (p.is_modern or p.session.is_ready),
         method=st.sampled_from(("tools/list", "ping")),
     )
     def request_early(self, method: str) -> None:
@@ -328,7 +325,7 @@ class ClientMoves(Machine):
     def call_before_initialized(self, call: Json) -> None:
         self._player.call(call)
 
-    @mistake(lambda p: not p.is_modern and (p.has_sent_initialized or not p.judge.agreement))
+    @mistake(lambda p: not p.is_modern and (p.has_sent_initialized or not p.session.agreement))
     def send_initialized_out_of_place(self) -> None:
         self._player.send_initialized()
 
@@ -345,13 +342,13 @@ class ClientMoves(Machine):
 
     @mistake(lambda p: p.has_offered and not p.is_modern)
     def cancel_initialize(self) -> None:
-        opening = (each.id for each in self._player.requests.sent if each.method == "initialize")
+        opening = (each.id for each in self._player.history.sent if each.method == "initialize")
         self._player.cancel(next(opening, 1))
 
     @mistake(lambda p: p.may_notify, is_next=st.booleans())
     def cancel_unknown(self, is_next: bool) -> None:
         # A server must not hold it against an id that is about to be used.
-        self._player.cancel(self._player.requests.fresh_id() if is_next else UNKNOWN_ID)
+        self._player.cancel(self._player.history.fresh_id() if is_next else UNKNOWN_ID)
 
     @mistake(
         lambda p: p.in_session and p.lists() != LISTS,
@@ -361,11 +358,11 @@ class ClientMoves(Machine):
         self._player.send_request(method)
 
     @mistake(
-        lambda p: p.may_request and p.requests.sent,
-        earlier=one_of(lambda p: p.requests.running or p.requests.sent),
+        lambda p: p.may_request and p.history.sent,
+        earlier=one_of(lambda p: p.requests.running or p.history.sent),
         request=_harmless,
     )
-    def reuse_id(self, earlier: SentRequest, request: _Request) -> None:
+    def reuse_id(self, earlier: SeenRequest, request: _Request) -> None:
         self._player.send({**self._player.build_request(*request), "id": earlier.id})
 
     @mistake(lambda p: p.may_request, name=st.sampled_from(list(MALFORMED)))

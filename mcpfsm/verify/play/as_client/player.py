@@ -18,22 +18,13 @@ from ....core.vocabulary import (
     RequestId,
     member,
 )
-from ...judge.requests import FIRST_ID, SentRequest
-from ...messages import (
-    CANCELLED,
-    DISCOVER,
-    INITIALIZED,
-    LISTEN,
-    UNKNOWN_NAME,
-    UNKNOWN_URI,
-    Attitude,
-    notification,
-    result_for,
-)
-from ...steps import HeaderMistake, Layout, Pace, Step
+from ....monitor.messages import CANCELLED, DISCOVER, INITIALIZED, LISTEN
+from ....monitor.requests import SeenRequest
+from ....monitor.steps import HeaderMistake, Layout, Pace, Step
+from ...messages import FIRST_ID, UNKNOWN_NAME, UNKNOWN_URI, Attitude, notification, result_for
 from ...strategies import ALL_CAPABILITIES, Manner
+from .adapting import SHARES_ID
 from .connection import ClientConnection
-from .fitting import SHARES_ID
 
 Era: TypeAlias = Literal["handshake", "modern"]
 LISTS = [method for method in LIST_KEYS if method != "tasks/list"]
@@ -48,8 +39,8 @@ class Player:
         self, connection: ClientConnection, era: Era, capabilities: Json = ALL_CAPABILITIES
     ) -> None:
         self.connection, self.capabilities = connection, capabilities
-        self.profile, self.judge = connection.profile, connection.judge
-        self.requests = connection.requests
+        self.profile, self.session = connection.profile, connection.session
+        self.requests, self.history = connection.requests, connection.history
         self.is_http = connection.transport.is_http
         #: The era and the manner of the next step.
         self.is_modern, self.manner = era == "modern", Manner()
@@ -63,11 +54,11 @@ class Player:
     @property
     def in_session(self) -> bool:
         """Whether the next request belongs to a handshake that is complete."""
-        return self.judge.is_ready and not self.is_modern
+        return self.session.is_ready and not self.is_modern
 
     @property
     def may_request(self) -> bool:
-        return self.profile.speaks_modern if self.is_modern else self.judge.is_ready
+        return self.profile.speaks_modern if self.is_modern else self.session.is_ready
 
     @property
     def may_notify(self) -> bool:
@@ -75,7 +66,7 @@ class Player:
 
     @property
     def version(self) -> str | None:
-        return MODERN if self.is_modern else self.judge.observer.version
+        return MODERN if self.is_modern else self.session.observer.version
 
     @property
     def plain_method(self) -> str:
@@ -86,7 +77,7 @@ class Player:
         known = METHODS[method]
         if not self.may_request or self.version not in known.versions:
             return False
-        agreed = member(self.judge.agreement or {}, "capabilities")
+        agreed = member(self.session.agreement or {}, "capabilities")
         capabilities = self.profile.capabilities[MODERN] if self.is_modern else agreed
         return declares(capabilities, known.needs(self.version))
 
@@ -94,18 +85,18 @@ class Player:
         return list(filter(self.offers, LISTS))
 
     def quick_calls(self) -> list[Json]:
-        return [call for call in self._calls() if not self.profile.duration(_calling(call))]
+        return [call for call in self._calls() if not self.profile.duration(call)]
 
     def slow_calls(self) -> list[Json]:
-        return [call for call in self._calls() if self.profile.duration(_calling(call))]
+        return [call for call in self._calls() if self.profile.duration(call)]
 
     def _calls(self) -> list[Json]:
         return self.profile.calls if self.offers("tools/call") else []
 
     def early_calls(self) -> list[Json]:
         """Those that can be made between the `initialize` result and `initialized`."""
-        agreed = member(self.judge.agreement or {}, "capabilities")
-        is_early = self.judge.stage == "agreed" and not self.is_modern
+        agreed = member(self.session.agreement or {}, "capabilities")
+        is_early = self.session.stage == "agreed" and not self.is_modern
         return self.profile.calls if is_early and "tools" in agreed else []
 
     def harmless_requests(self) -> list[tuple[str, Json | None]]:
@@ -133,7 +124,7 @@ class Player:
         self.manner = Manner(**manner)
         return self
 
-    def send(self, message: object, **how: Any) -> SentRequest | None:
+    def send(self, message: object, **how: Any) -> SeenRequest | None:
         """`how` are members of the `Step`, beyond those that the manner decides."""
         manner, self.manner = self.manner, Manner()
         how.setdefault("layout", Layout.LOOSE if manner.loose else Layout.COMPACT)
@@ -142,13 +133,13 @@ class Player:
 
     def send_request(
         self, method: str, params: Json | None = None, **how: Any
-    ) -> SentRequest | None:
+    ) -> SeenRequest | None:
         return self.send(self.build_request(method, params), **how)
 
-    def send_plain_request(self, **how: Any) -> SentRequest | None:
+    def send_plain_request(self, **how: Any) -> SeenRequest | None:
         return self.send_request(self.plain_method, **how)
 
-    def call(self, call: Json) -> SentRequest | None:
+    def call(self, call: Json) -> SeenRequest | None:
         return self.send_request("tools/call", call)
 
     def notify(self, method: str, params: Json | None = None) -> None:
@@ -157,7 +148,7 @@ class Player:
     def cancel(self, request_id: RequestId) -> None:
         self.notify(CANCELLED, {"requestId": request_id})
 
-    def initialize(self, version: str | None = None) -> SentRequest | None:
+    def initialize(self, version: str | None = None) -> SeenRequest | None:
         if version is None:
             spoken, version = self.profile.handshake_versions, self.preferred_version
             if spoken and version in HANDSHAKE_VERSIONS and version not in spoken:
@@ -172,7 +163,7 @@ class Player:
         )
 
     def send_initialized(self) -> None:
-        self.has_sent_initialized = self.judge.agreement is not None
+        self.has_sent_initialized = self.session.agreement is not None
         self.notify(INITIALIZED)
 
     def open(self) -> None:
@@ -180,17 +171,17 @@ class Player:
         if not self.is_modern:
             self.initialize()
             self.connection.settle()
-            if self.judge.agreement is not None:
+            if self.session.agreement is not None:
                 self.send_initialized()
 
-    def listen(self, wanted: Json) -> SentRequest | None:
+    def listen(self, wanted: Json) -> SeenRequest | None:
         return self.send_request(LISTEN, {"notifications": wanted})
 
     def complete(self, prompt: str) -> None:
         reference, argument = {"type": "ref/prompt", "name": prompt}, {"name": "x", "value": ""}
         self.send_request("completion/complete", {"ref": reference, "argument": argument})
 
-    def retry(self, request: SentRequest, attitude: Attitude) -> SentRequest | None:
+    def retry(self, request: SeenRequest, attitude: Attitude) -> SeenRequest | None:
         """Make a request again, with the input that it asked for. A refusal gives none."""
         wanted = {} if attitude == "refuse" else member(request.result, "inputRequests")
         params = {k: v for k, v in request.params.items() if k not in ("_meta", "requestState")}
@@ -204,7 +195,7 @@ class Player:
 
     def ping_with_servers_id(self) -> None:
         """Each side numbers its own requests, so one id can be in flight in both directions."""
-        if (shared := self.requests.shareable_id()) is not None:
+        if (shared := self.history.shareable_id()) is not None:
             self.manner = evolve(self.manner, id=shared)
             self.send_plain_request(withholds_replies=True, extra=SHARES_ID)
 
@@ -247,7 +238,7 @@ class Player:
         }
 
     def _next_id(self) -> RequestId:
-        wanted, used = self.manner.id, self.requests.by_id
+        wanted, used = self.manner.id, self.history.by_id
         # Only 2026-07-28 lets an id be used again, and only once it is beyond doubt free.
         if wanted is not None and all(
             self.is_modern and earlier.is_modern and earlier.answer and earlier.cancel_step is None
@@ -258,14 +249,10 @@ class Player:
 
     def _next_token(self) -> object:
         """New tokens are numbers and strings in turn, beginning with 0."""
-        used = [request for request in self.requests.sent if request.token is not None]
+        used = [request for request in self.history.sent if request.token is not None]
         busy = {r.token for r in used if r.answer is None and r.cancel_read_at is None}
         free = [request for request in used if request.token not in busy]
         if self.manner.token == "used" and free:
             # Best of all is one whose request was cancelled, which a server may not have let go.
             return ([request for request in free if request.answer is None] or free)[-1].token
         return f"p{len(used)}" if len(used) % 2 else len(used)
-
-
-def _calling(call: Json) -> Json:
-    return {"method": "tools/call", "params": call}

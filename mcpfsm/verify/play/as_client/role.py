@@ -1,20 +1,20 @@
 """The client's role, in which a server is tested."""
 
 from collections.abc import Callable, Sequence, Set
+from functools import partial
 
 from ....core.rules.base import Rule
 from ....core.vocabulary import SERVER, Json
 from ....core.wire import quote
+from ....monitor.answers import VERSION_ANSWER
+from ....monitor.details import Known
+from ....monitor.relations import UnderAnotherId, WithoutSwitches
+from ....monitor.requests import SeenRequest
+from ....monitor.rules import BATCH_RECEIVE, HANG, LATEST_VERSION
+from ....monitor.steps import Pace
 from ...budget import Budget
-from ...judge.answers import VERSION_ANSWER
-from ...judge.changes import MissedChange
-from ...judge.crossings import PROGRESS_RULES
-from ...judge.evidence import Evidence
-from ...judge.profile import Profile, request_key
-from ...judge.requests import SentRequest
-from ...judge.unjudged import reasons_unjudged
-from ...rules import BATCH_RECEIVE, HANG, LATEST_VERSION
-from ...steps import Pace
+from ...evidence.evidence import Evidence
+from ...evidence.unjudged import reasons_unjudged
 from ...transports.base import Transport
 from ..connection import WaitsInFull
 from ..role import Description, Role, Visit
@@ -22,6 +22,7 @@ from .checks.overlaps import cancel_under_way
 from .connection import ClientConnection
 from .machine import ClientMachine
 from .player import Player
+from .profile import Profile
 from .simplifier import ClientSimplifier
 from .survey import Survey
 
@@ -34,8 +35,8 @@ class ClientRole(Role[ClientConnection]):
     ) -> None:
         self._open_transport, self._profile, self._is_http = open_transport, profile, is_http
         self.timeout = profile.timeout
-        #: What a cancel was seen to stop, for each call and era.
-        self._stopped_by_cancel: dict[tuple[str, bool], set[str]] = {}
+        #: Each call as it went under another id, by its work and era. `None` if that told nothing.
+        self._cancelled: dict[tuple[str, bool], SeenRequest | None] = {}
 
     @property
     def startup(self) -> float:
@@ -56,44 +57,52 @@ class ClientRole(Role[ClientConnection]):
             survey.finish_fixed_pass()
 
     def notes_on(self, evidence: Evidence) -> Json:
-        notes: Json = {"calls": self._profile.notes_on(evidence.script)}
         needs_versions = evidence.rule in (VERSION_ANSWER, LATEST_VERSION)
-        return notes | ({"needs_versions": True} if needs_versions else {})
+        return {"needs_versions": True} if needs_versions else {}
 
-    def prepare_replay(self, visit: Visit[ClientConnection], notes: Sequence[Json]) -> None:
+    def prepare_replay(
+        self, visit: Visit[ClientConnection], notes: Sequence[Json], known: Sequence[Known]
+    ) -> None:
         survey = Survey(self._profile, visit, with_fixed_pass=False)
         survey.learn_basics()
         if any(each.get("needs_versions") for each in notes):
             survey.try_other_versions()
             survey.try_unknown_versions()
-        for each in notes:
-            self._profile.take_notes(each.get("calls"))
+        for each in known:
+            self._profile.take_over(each)
 
     def same_fault_as(self, rule: Rule) -> Set[Rule]:
         # If it goes unanswered outside a batch as well, then batches were not the trouble.
         return {rule, HANG} if rule is BATCH_RECEIVE else {rule}
 
-    def passes_comparison(self, evidence: Evidence, visit: Visit[ClientConnection]) -> bool:
-        if isinstance(missed := evidence.comparison, MissedChange):
+    def bears_out(self, evidence: Evidence, visit: Visit[ClientConnection]) -> bool:
+        relation = evidence.relation
+        if isinstance(relation, WithoutSwitches):
             with visit() as connection:
-                return _comes_without_switches(connection, missed)
-        # A server may ignore every cancel of a call, so see what it does under another id.
-        call = evidence.comparison
-        assert isinstance(call, SentRequest)
-        key = request_key(call.message), call.is_modern
-        if key not in self._stopped_by_cancel:
+                chosen = (index for index in evidence.chosen if index not in relation.switches)
+                connection.play(evidence.script[index] for index in chosen)
+                seconds = connection.change_seconds(in_full=True)
+                return connection.wait_until(partial(relation.holds, connection.session), seconds)
+        assert isinstance(relation, UnderAnotherId)
+        key = relation.call.work, relation.call.is_modern
+        if key not in self._cancelled:
             with visit() as connection:
-                self._stopped_by_cancel[key] = _stopped_by_cancel(connection, call)
-        at_issue = "progress" if evidence.rule in PROGRESS_RULES else "answer"
-        return at_issue in self._stopped_by_cancel[key]
+                self._cancelled[key] = _cancel_under_another_id(connection, relation.call)
+        other = self._cancelled[key]
+        return other is not None and relation.holds(other)
 
-    def describe(self, judged: Set[Rule], occasions: Set[str], *, is_surveyed: bool) -> Description:
+    def describe(self, judged: Set[Rule], deeds: Set[str], *, is_surveyed: bool) -> Description:
         profile = self._profile
         return Description(
             name=profile.name,
             versions=sorted(profile.capabilities),
             unjudged=reasons_unjudged(
-                judged, occasions, profile, is_http=self._is_http, is_surveyed=is_surveyed
+                judged,
+                deeds,
+                profile.known,
+                list(profile.capabilities.values()),
+                is_http=self._is_http,
+                is_surveyed=is_surveyed,
             ),
             warnings=[
                 f"Every call of {quote(tool)} ended in an error, so it tested little. "
@@ -104,16 +113,7 @@ class ClientRole(Role[ClientConnection]):
         )
 
 
-def _comes_without_switches(connection: ClientConnection, missed: MissedChange) -> bool:
-    """Notifications are counted, since one that is late would seem to be a later call's."""
-    counts = connection.judge.changes.counts
-    connection.play(missed.script)
-    seconds = connection.change_seconds(in_full=True)
-    return connection.wait_until(lambda: counts[missed.change] > missed.count, seconds)
-
-
-def _stopped_by_cancel(connection: ClientConnection, call: SentRequest) -> set[str]:
-    """Which of "answer" and "progress" a cancel stops, when the same call has another id."""
+def _cancel_under_another_id(connection: ClientConnection, call: SeenRequest) -> SeenRequest | None:
     player = Player(connection, "modern" if call.is_modern else "handshake")
     player.open()
     params = {key: value for key, value in call.params.items() if key in ("name", "arguments")}
@@ -121,13 +121,9 @@ def _stopped_by_cancel(connection: ClientConnection, call: SentRequest) -> set[s
         call.method, params
     )
     if other is None or not other.duration:
-        return set()
+        return None
     cancel_under_way(player, other)
     connection.wait(Pace.PROMPT)
-    start = len(player.judge.trace)
     connection.await_answer(other, 3 * other.duration + player.profile.timeout / 10)
     connection.check_alive()
-    if other.answer is not None or connection.is_over:
-        return set()
-    later = (record.get("message") for record in player.judge.trace[start:])
-    return {"answer"} if any(map(player.requests.reported_on, later)) else {"answer", "progress"}
+    return None if connection.is_over else other

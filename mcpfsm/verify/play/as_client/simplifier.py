@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from ....core.vocabulary import META_CAPABILITIES, META_LOG_LEVEL, Json, is_id
-from ...messages import (
+from ....monitor.messages import (
     CANCELLED,
     DISCOVER,
     INITIALIZED,
@@ -17,7 +17,7 @@ from ...messages import (
     params_of,
     with_params,
 )
-from ...steps import Layout, Pace, Script, Step
+from ....monitor.steps import Layout, Pace, Script, Step
 from ..role import Simplifier
 from .player import NEWEST_HANDSHAKE
 

@@ -17,16 +17,16 @@ from ....core.vocabulary import (
     Json,
     member,
 )
+from ....monitor.messages import DISCOVER, FUTURE_VERSION, UNKNOWN_VERSION, digest, work_of
+from ....monitor.requests import SeenRequest
 from ...errors import VerifyError
-from ...judge.profile import Profile, request_key
-from ...judge.requests import SentRequest
-from ...messages import DISCOVER, FUTURE_VERSION, UNKNOWN_VERSION
 from ...strategies import ALL_CAPABILITIES
 from ..role import Visit
 from . import checks, diagnosis, tasks
 from .checks import Check, calls, messages, overlaps, questions
 from .connection import ClientConnection
 from .player import LISTS, NEWEST_HANDSHAKE, Player
+from .profile import Profile
 
 #: A call that takes longer is timed only once.
 _WORTH_REPEATING = 2.0
@@ -44,7 +44,7 @@ class Survey:
         self._profile, self._visit, self._with_fixed_pass = profile, visit, with_fixed_pass
         self._first: ClientConnection | None = None
         #: The last answer to an offer of each version.
-        self._answers: dict[str, SentRequest] = {}
+        self._answers: dict[str, SeenRequest] = {}
 
     def learn_basics(self) -> None:
         """One connection in each era, which is enough to tell whether this is an MCP server."""
@@ -53,7 +53,7 @@ class Survey:
         refusal = self._answers.get(NEWEST_HANDSHAKE)
         # A server may refuse a version in place of naming another.
         for version in reversed(HANDSHAKE_VERSIONS[:-1]) if refusal and refusal.error else ():
-            is_ruled_out = self._profile.speaks_modern and not self._profile.claimed_versions
+            is_ruled_out = self._profile.speaks_modern and not self._profile.known.claimed_versions
             if not (self._profile.handshake_versions or is_ruled_out):
                 self._survey_revision(version)
         if not self._profile.capabilities:
@@ -83,7 +83,7 @@ class Survey:
         profile = self._profile
         newest = [*profile.handshake_versions[-1:], *[MODERN] * profile.speaks_modern]
         # Only now is it known which versions it supports, and so should have echoed.
-        for version in sorted(profile.claimed_versions & self._answers.keys()):
+        for version in sorted(self._answers.keys() & profile.known.claimed_versions):
             if self._answers[version].result.get("protocolVersion", version) != version:
                 self._run(version, [])
         for version in newest:
@@ -128,16 +128,16 @@ class Survey:
                 ):
                     return
                 while remaining and player.may_request and not connection.is_over:
-                    taken = len(player.judge.script)
+                    taken = len(connection.script)
                     remaining.popleft()(player)
-                    if len(player.judge.script) > taken:
+                    if len(connection.script) > taken:
                         connection.check_alive()
                 connection.finish()
                 if last is not None and not connection.is_over:
                     last(player)
                 if self._with_fixed_pass:
                     connection.end_input()
-            is_retry_due = connection is self._first and not player.judge.is_ready
+            is_retry_due = connection is self._first and not player.session.is_ready
             if not remaining or (len(remaining) == count and not is_retry_due):
                 return
 
@@ -157,7 +157,7 @@ class Survey:
             connection.finish()
             return False
         self._note_claims([agreed])
-        profile.capabilities[agreed] = member(request.result, "capabilities")
+        profile.note_revision(agreed, member(request.result, "capabilities"))
         profile.identity = member(request.result, "serverInfo")
         connection.idle(_INITIALIZED_DELAY)
         player.send_initialized()
@@ -176,17 +176,17 @@ class Survey:
                 connection.finish()
                 return False
             self._note_claims(versions)
-            profile.capabilities[MODERN] = member(request.result, "capabilities")
+            profile.note_revision(MODERN, member(request.result, "capabilities"))
             identity = member(member(request.result, "_meta"), META_SERVER_INFO)
             profile.identity = profile.identity or identity
-            player.judge.clear_evidence()
+            connection.transcript.forget()
             request = player.send_request(DISCOVER)  # This time it is held to the rules.
         _result_of(player, request)
         return profile.speaks_modern
 
     def _note_claims(self, versions: object) -> None:
         listed = versions if isinstance(versions, list) else []
-        self._profile.claimed_versions.update(v for v in HANDSHAKE_VERSIONS if v in listed)
+        self._profile.learn(claimed_versions=[v for v in HANDSHAKE_VERSIONS if v in listed])
 
     def _skip_handshake(self) -> None:
         with self._visit() as connection:
@@ -205,13 +205,14 @@ class Survey:
             connection.finish()
 
 
-def _result_of(player: Player, request: SentRequest | None) -> Json:
+def _result_of(player: Player, request: SeenRequest | None) -> Json:
     """Wait for the result, and remember that a new connection serves this."""
     player.connection.settle()
     if request is None:
         return {}
     if "result" in (request.answer or {}) and not request.result.get("isError"):
-        player.profile.served.add((request_key(request.message), request.is_modern))
+        era = "served_modern" if request.is_modern else "served_in_session"
+        player.profile.learn(**{era: [request.work]})
     return request.result
 
 
@@ -229,11 +230,10 @@ def _list(player: Player, method: str) -> None:
 def _time(player: Player, call: Json) -> None:
     """Make the call twice, since a first one often has caches to fill."""
     profile, connection = player.profile, player.connection
-    key = request_key({"method": "tools/call", "params": call})
-    is_timed = key in profile.durations
+    key = work_of("tools/call", call)
+    is_timed = key in profile.known.seconds
     seconds, contents = [], []
     for _ in range(0 if not player.offers("tools/call") else 1 if is_timed else 2):
-        asked = player.requests.question_count
         request = player.call(call)
         if request is not None and not is_timed:
             # A tool that never answers must leave time to say so.
@@ -241,7 +241,7 @@ def _time(player: Player, call: Json) -> None:
         result = _result_of(player, request)
         if request is None or request.answer is None:
             return
-        if player.requests.question_count > asked:
+        if player.history.has_asked_since(request):
             profile.asking.add(key)
         if "error" in request.answer or result.get("isError"):
             _check_listed(profile, call["name"])
@@ -250,9 +250,9 @@ def _time(player: Player, call: Json) -> None:
         if seconds[0] > _WORTH_REPEATING:
             break
     if seconds and not is_timed:
-        profile.durations[key] = min(seconds)
+        profile.learn(seconds={key: round(min(seconds), 4)})
         if len(contents) == 2 and contents[0] == contents[1] and contents[0] is not None:
-            profile.stable_content[key] = contents[0]
+            profile.learn(contents={key: digest(contents[0])})
 
 
 def _check_listed(profile: Profile, name: str) -> None:

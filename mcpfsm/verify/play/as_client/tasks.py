@@ -4,11 +4,11 @@ from attrs import evolve
 
 from ....core.methods import TASKS_CAPABILITY, declares
 from ....core.vocabulary import MODERN, TASKS_EXTENSION, TASKS_VERSION, Json, member
-from ...judge.profile import request_key
-from ...judge.requests import SentRequest
-from ...judge.tasks import StartedTask
-from ...messages import AFTER_ITS_WORK, UNKNOWN_TASK, Attitude, result_for
-from ...steps import Pace
+from ....monitor.messages import UNKNOWN_TASK
+from ....monitor.requests import SeenRequest
+from ....monitor.steps import Pace
+from ....monitor.tasks import StartedTask
+from ...messages import AFTER_ITS_WORK, Attitude, result_for
 from .player import Player
 
 #: The bounds on the wait between polls, in seconds. A refusal of a poll is no finding.
@@ -21,7 +21,7 @@ def has_tasks(player: Player) -> bool:
         return player.may_request and declares(
             player.profile.capabilities[MODERN], TASKS_CAPABILITY
         )
-    agreed = member(player.judge.agreement or {}, "capabilities")
+    agreed = member(player.session.agreement or {}, "capabilities")
     is_declared = declares(agreed, ("tasks", "requests", "tools", "call"))
     return player.may_request and player.version == TASKS_VERSION and is_declared
 
@@ -30,13 +30,15 @@ def task_calls(player: Player) -> list[Json]:
     """The permitted calls that may become tasks. In 2026-07-28 only the server knows which do."""
     calls = player.profile.calls if has_tasks(player) else []
     return [
-        call for call in calls if player.is_modern or call["name"] in player.profile.task_support
+        call
+        for call in calls
+        if player.is_modern or call["name"] in player.profile.known.task_support
     ]
 
 
 def started(player: Player) -> list[StartedTask]:
     """The latest tasks of the era in use."""
-    tasks = player.judge.tasks.started.values() if has_tasks(player) else ()
+    tasks = player.session.tasks.started.values() if has_tasks(player) else ()
     return [task for task in tasks if task.request.is_modern == player.is_modern][-_MOST_RECENT:]
 
 
@@ -45,13 +47,13 @@ def start(player: Player, call: Json) -> StartedTask | None:
     request = _declaring(player).call(call if player.is_modern else {**call, "task": {}})
     player.connection.settle()
     for _ in range(_MOST_ROUNDS):
-        if request in player.requests.wanting_input:
+        if request in player.history.wanting_input:
             request = _declaring(player).retry(request, "accept")
             player.connection.settle()
     return next((task for task in started(player) if task.request is request), None)
 
 
-def request_about(player: Player, method: str, task_id: str, **how: object) -> SentRequest | None:
+def request_about(player: Player, method: str, task_id: str, **how: object) -> SeenRequest | None:
     if not player.offers(method):
         return None
     return _declaring(player).send_request(method, {"taskId": task_id}, **how)
@@ -99,9 +101,9 @@ def follow_tasks(player: Player) -> None:
                 connection.settle()
             if not task.has_ended:
                 connection.idle(min(max(task.poll_interval or 0, _SHORTEST_POLL), _LONGEST_POLL))
-        if task.has_ended:
-            seconds = connection.now - task.request.sent_at
-            player.profile.task_durations.setdefault(request_key(task.request.message), seconds)
+        if task.has_ended and task.request.work not in player.profile.known.task_seconds:
+            seconds = round(connection.now - task.request.sent_at, 4)
+            player.profile.learn(task_seconds={task.request.work: seconds})
         for verb in ("get", "result", "get", "result", "cancel", "get") if task.has_ended else ():
             request_about(player, f"tasks/{verb}", task.id)
         if not task.has_ended:

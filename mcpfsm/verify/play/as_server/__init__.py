@@ -1,1 +1,1 @@
-"""Playing the server, to test a client. `judge.client` judges what it says."""
+"""Playing the server, to test a client."""

@@ -17,8 +17,9 @@ from ....core.vocabulary import (
     Json,
     member,
 )
-from ...judge.client.sessions import Request
-from ...messages import DISCOVER, meta_of, notification
+from ....monitor.messages import DISCOVER
+from ...messages import notification
+from .held import HeldRequest
 
 RESOURCE = "mcpfsm://note"
 #: Opaque, and spoilt by a client that trims, decodes or parses it.
@@ -63,9 +64,9 @@ class Answers:
     def __init__(self, results: Mapping[str, Json]) -> None:
         self._results = results
 
-    def plain(self, request: Request) -> Json:
+    def plain(self, request: HeldRequest) -> Json:
         """The response of a server that speaks every revision, and keeps to what it declared."""
-        asked = meta_of(request.message).get(META_VERSION)
+        asked = request.seen.meta.get(META_VERSION)
         if request.is_modern and isinstance(asked, str) and asked != MODERN:
             return version_refusal(request, [MODERN])
         if "cursor" in request.params and self._is_foreign(request.params["cursor"], request):
@@ -75,7 +76,7 @@ class Answers:
             return error(request, METHOD_NOT_FOUND, "Method not found")
         return response(request, result)
 
-    def result_for(self, request: Request) -> Json | None:
+    def result_for(self, request: HeldRequest) -> Json | None:
         method, params = request.method, request.params
         keys = f"{method} {params.get('name', params.get('uri'))}", method
         given = next((self._results[key] for key in keys if key in self._results), None)
@@ -92,7 +93,7 @@ class Answers:
             return {key: [] for key, value in result.items() if isinstance(value, list)}
         return result
 
-    def _is_foreign(self, cursor: object, request: Request) -> bool:
+    def _is_foreign(self, cursor: object, request: HeldRequest) -> bool:
         return cursor not in (None, CURSOR, self._results.get(request.method, {}).get("nextCursor"))
 
 
@@ -115,55 +116,58 @@ def _run_tool(name: object, arguments: Json) -> str:
     return str(arguments.get("text", "Done."))
 
 
-def _is_declared(request: Request) -> bool:
-    method, declared = METHODS.get(request.method), request.session.declared
+def _is_declared(request: HeldRequest) -> bool:
+    method, declared = METHODS.get(request.method), request.session.seen.declared
     if method is None or declared is None:
         return True
     exists = method.sender is not SERVER and request.version in (None, *method.versions)
     return exists and declares(declared, method.needs(request.version))
 
 
-def response(request: Request, result: Json) -> Json:
+def response(request: HeldRequest, result: Json) -> Json:
     """`result`, with the members that the request's era adds to it."""
     if request.is_modern:
         is_cacheable = request.method in CACHEABLE and "resultType" not in result
         hints = {"ttlMs": 0, "cacheScope": "private"} if is_cacheable else {}
         meta = {META_SERVER_INFO: _INFO, **member(result, "_meta")}
         result = {"resultType": "complete", **hints, **result, "_meta": meta}
-    return {"jsonrpc": "2.0", "id": request.id, "result": result}
+    return {"jsonrpc": "2.0", "id": request.seen.id, "result": result}
 
 
-def error(request: Request, code: int, message: str, **data: object) -> Json:
+def error(request: HeldRequest, code: int, message: str, **data: object) -> Json:
     body = {"code": code, "message": message, **({"data": data} if data else {})}
-    return {"jsonrpc": "2.0", "id": request.id, "error": body}
+    return {"jsonrpc": "2.0", "id": request.seen.id, "error": body}
 
 
-def version_refusal(request: Request, supported: list[str]) -> Json:
-    asked = meta_of(request.message).get(META_VERSION, request.params.get("protocolVersion"))
+def version_refusal(request: HeldRequest, supported: list[str]) -> Json:
+    asked = request.seen.meta.get(META_VERSION, request.params.get("protocolVersion"))
     message = "Unsupported protocol version"
     return error(request, UNSUPPORTED_VERSION, message, supported=supported, requested=asked)
 
 
-def repeated_refusal(request: Request, refusal: Json) -> Json:
+def repeated_refusal(request: HeldRequest, refusal: Json) -> Json:
     """The error that an earlier request got, for this one."""
     if refusal["code"] == UNSUPPORTED_VERSION:
         return version_refusal(request, member(refusal, "data").get("supported", []))
     return error(request, refusal["code"], refusal["message"])
 
 
-def progress_on(request: Request, progress: float) -> Json:
-    token = meta_of(request.message).get("progressToken")
+def progress_on(request: HeldRequest, progress: float) -> Json:
+    token = request.seen.meta.get("progressToken")
     return notification("notifications/progress", {"progressToken": token, "progress": progress})
 
 
-def acknowledgement(listen: Request) -> Json:
-    params = {"_meta": {META_SUBSCRIPTION: listen.id}, "notifications": _granted_filter(listen)}
+def acknowledgement(listen: HeldRequest) -> Json:
+    params = {
+        "_meta": {META_SUBSCRIPTION: listen.seen.id},
+        "notifications": _granted_filter(listen),
+    }
     return notification(ACKNOWLEDGED, params)
 
 
-def _granted_filter(listen: Request) -> Json:
+def _granted_filter(listen: HeldRequest) -> Json:
     """The part of a `subscriptions/listen` that our declared capabilities cover."""
-    wanted, declared = member(listen.params, "notifications"), listen.session.declared
+    wanted, declared = member(listen.params, "notifications"), listen.session.seen.declared
     return {
         key: wanted[key]
         for method, key in LISTEN_FILTERS.items()

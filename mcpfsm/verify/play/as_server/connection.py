@@ -1,16 +1,15 @@
 """One run of the client: its requests are held one at a time, while our steps are taken."""
 
 from abc import abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from attrs import evolve
 
-from ....core.rules.base import Rule
-from ....core.vocabulary import META_SUBSCRIPTION, Json, member
-from ....core.wire import quote
-from ...acts import (
+from ....core.vocabulary import CLIENT, META_SUBSCRIPTION, SERVER, Json, member
+from ....monitor.acts import (
+    ENDS_SERVER,
     LOSES_ANSWER,
     MISTAKE,
     NEWER_ERA,
@@ -20,22 +19,30 @@ from ...acts import (
     OLDER_ERA,
     ON,
     SETTINGS,
+    SILENCES,
     Act,
     act_of,
     anchor,
+    anchor_of,
+    has_only_obstacles,
+    obstacles_in,
 )
+from ....monitor.details import Awaited, Exit, Setup
+from ....monitor.messages import LISTEN, OPENING_METHODS, meta_of, with_params
+from ....monitor.record import Record
+from ....monitor.rules import CLIENT_FAILS
+from ....monitor.steps import Pace, Step
+from ....trace.recorder import record_of
 from ...budget import Budget
-from ...judge.base import Outcome
-from ...judge.client import ending
-from ...judge.client.judge import ClientJudge
-from ...judge.client.sessions import OPENING_METHODS, Request, Session
-from ...messages import LISTEN, meta_of, with_params
-from ...rules import BATCH_RECEIVE, CLIENT_HANGS, GIVES_UP, MAXIMUM_TIMEOUT, REPLIES
-from ...steps import Pace, Step
-from ...transports.base import Ended, Output
+from ...evidence.behaviour import input_of_server
+from ...evidence.features import Features, features_of
+from ...evidence.reactions import Input, Reaction
+from ...transports.base import LIMITS
 from ...transports.serving.base import Event, Listener
-from ..connection import Connection, WaitsInFull
+from ..connection import PlayedConnection, WaitsInFull
 from .answers import Answers, acknowledgement, progress_on, repeated_refusal, response
+from .held import HeldRequest, ServedSession
+from .profile import ClientProfile
 
 #: How long a slow answer takes, and how long a deferred one waits for a later request.
 _SLOW_SECONDS, _DEFERRAL_SECONDS = 0.3, 0.05
@@ -47,34 +54,40 @@ _FIRST_START_SECONDS = 30
 MOST_REQUESTS = 2000
 
 
-class ServerConnection(Connection):
+class ServerConnection(PlayedConnection):
     """A subclass for each transport says how messages travel, and which acts it has."""
-
-    judge: ClientJudge
 
     def __init__(
         self,
         listener: Listener,
-        judge: ClientJudge,
+        profile: ClientProfile,
         answers: Answers,
         budget: Budget,
         waits_in_full: WaitsInFull,
+        *,
+        is_http: bool,
     ) -> None:
-        super().__init__(judge, budget, waits_in_full)
-        self._listener, self.answers, self.profile = listener, answers, judge.profile
+        super().__init__(Setup(tested=CLIENT, is_http=is_http), profile, budget, waits_in_full)
+        self._listener, self.answers, self.profile = listener, answers, profile
+        self.sessions: list[ServedSession] = []
+        self.requests: list[HeldRequest] = []
+        #: The index of the latest step with each act.
+        self.acts = self.transcript.run.acts
+        self._method_counts: Counter[str] = Counter()
+        self._reactions: set[tuple[Input, Reaction]] = set()
         #: The request at which steps are being taken. `advance` moves on from it.
-        self.request: Request | None = None
+        self.request: HeldRequest | None = None
         #: How the client's process ended, once it has.
-        self.ended: Ended | None = None
+        self.ended: Exit | None = None
         self.first_message_at: float | None = None
         #: The longest that the client has been quiet while it was owed nothing.
         self.longest_pause = 0.0
-        self._waiting: deque[Request] = deque()
-        self._deferred: list[Request] = []
+        self._waiting: deque[HeldRequest] = deque()
+        self._deferred: list[HeldRequest] = []
         self._is_abandoned = False
         self._last_received = 0.0
         #: The session in which we hold a request until ours have been answered, and since when.
-        self._awaiting: tuple[Session, float] | None = None
+        self._awaiting: tuple[ServedSession, float] | None = None
         #: When either side last said anything, a client's pings apart, and whether that was us.
         self._last_activity, self._spoke_last = 0.0, False
         #: The error by which we said that we lack an era, keyed by whether that is 2026-07-28.
@@ -90,22 +103,21 @@ class ServerConnection(Connection):
         request = self.request
         if request is None or request in self._deferred or self.is_over:
             return False
-        return not (request.is_done or request.silenced or request.session.ended_by is not None)
+        return not (request.is_done or request.silenced or request.session.was_ended)
 
     def close(self) -> None:
         self._listener.close()
 
     def play(self, script: Iterable[Step], until: Callable[[], object] = lambda: False) -> None:
-        steps: dict[str, deque[Step]] = {}
+        steps: dict[tuple[str, int], deque[Step]] = {}
         for step in script:
-            at = anchor(str(step.extra.get(ON)), step.extra.get(NTH, 1))
-            steps.setdefault(repr(at), deque()).append(step)
+            steps.setdefault(anchor_of(step), deque()).append(step)
         while not until() and (request := self.advance()):
-            due = steps.get(repr(anchor(request.method, request.nth)))
+            due = steps.get((request.method, request.nth))
             while due and request not in self._deferred and not until():
                 self.take(due.popleft())
 
-    def advance(self) -> Request | None:
+    def advance(self) -> HeldRequest | None:
         """Give the request at hand its plain answer, if it needs one, and wait for the next."""
         if self.request is not None and self.is_holding:
             self._answer_plainly(self.request)
@@ -117,9 +129,9 @@ class ServerConnection(Connection):
     def take(self, step: Step) -> bool:
         """Take a step at the request at hand, unless it is out of place there."""
         request = self.request
-        if request is None or self.is_over or request.session.ended_by is not None:
+        if request is None or self.is_over or request.session.was_ended:
             return False
-        step = self._fit(step, request)
+        step = self._adapt(step, request)
         if not self._is_in_place(step, request) or self.completes_known_fault(step):
             return False
         if step.pace >= Pace.PROMPT and is_answer(step):
@@ -127,16 +139,25 @@ class ServerConnection(Connection):
         return self._send(step, request)
 
     def receive(self, seconds: float) -> bool:
-        # If we were held up, the client may have given up on us with good reason.
-        self.judge.is_explained |= self.now - self._last_received > _LONGEST_STALL
+        if self.now - self._last_received > _LONGEST_STALL:
+            self.transcript.add(Record("stall", session=self._latest_label))
         events = self._listener.poll(seconds)
         self._last_received = self.now
         for event in events:
-            if isinstance(event, Ended):
+            if isinstance(event, Exit):
                 self._on_exit(event)
             else:
                 self._on_event(event)
         return self.ended is None
+
+    def features_of(self, step: Step) -> Features:
+        # Past the opening, a fault is taken to be the same at whichever request it shows.
+        method, nth = anchor_of(step)
+        features = features_of(step) - {f"{NTH} {nth}"}
+        return features if method in OPENING_METHODS else features - {f"{ON} {method}"}
+
+    def reactions(self) -> Iterable[tuple[Input, Reaction]]:
+        return self._reactions
 
     # What a transport fills in.
 
@@ -144,47 +165,47 @@ class ServerConnection(Connection):
     def _on_event(self, event: Event) -> None: ...
 
     @abstractmethod
-    def _can_send(self, step: Step, request: Request) -> bool: ...
+    def _can_send(self, step: Step, request: HeldRequest) -> bool: ...
 
     @abstractmethod
-    def _exchange_for(self, step: Step, request: Request) -> int | None:
+    def _exchange_for(self, step: Step, request: HeldRequest) -> int | None:
         """The HTTP exchange that the step goes on."""
 
     @abstractmethod
-    def _deliver(self, step: Step, request: Request) -> None: ...
+    def _deliver(self, step: Step, request: HeldRequest) -> None: ...
 
     @abstractmethod
-    def _read_remaining_output(self, ended: Ended) -> None:
+    def _read_remaining_output(self, ended: Exit) -> None:
         """The client has exited. Take in what it sent before, and see what it left behind."""
 
     def _on_idle(self) -> None:
         """No request is waiting for us."""
 
     def _await_client(self) -> None:
-        """The client is owed nothing. Wait for it to go on or exit, and judge it if it does not."""
-        profile = self.profile
-        rule = GIVES_UP if ending.has_obstacle(self.judge) else CLIENT_HANGS
-        seconds = self._wait_seconds(rule)
+        """The client is owed nothing. Wait for it to go on or exit."""
+        profile, seconds = self.profile, self._wait_seconds(Awaited.NEXT_MOVE, self._latest_label)
         is_short = seconds < profile.full_wait
         if self.first_message_at is None:
             seconds = max(profile.timeout + 3 * profile.startup, _FIRST_START_SECONDS)
-        elif any(session.ended_by is not None for session in self.judge.sessions):
+        elif any(session.was_ended for session in self.sessions):
             seconds += profile.short_wait  # It may be starting the server again.
         if not self._await_activity(seconds):
-            ending.judge_hang(self.judge, is_busy=False, after_short_wait=is_short)
-            self._is_abandoned = True
+            self._abandon(Awaited.NEXT_MOVE, self._latest_label, is_short=is_short)
+
+    def _abandon(self, awaited: Awaited, session: str | None, **wait: object) -> None:
+        self.record_wait(awaited, self._last_activity, session, **wait)
+        self._is_abandoned = True
 
     # Waiting.
 
-    def _next_request(self) -> Request | None:
+    def _next_request(self) -> HeldRequest | None:
         if self._deferred and not self._waiting:
             self.wait_until(lambda: self._waiting, _DEFERRAL_SECONDS)
         if self._is_endless():
-            ending.judge_hang(self.judge, is_busy=True, after_short_wait=False)
-            self._is_abandoned = True
+            self._abandon(Awaited.LAST_REQUEST, self._latest_label)
         elif self._waiting or self._deferred:
             request = self._waiting.popleft() if self._waiting else self._deferred.pop()
-            if not request.is_done and request.session.ended_by is None:
+            if not request.is_done and not request.session.was_ended:
                 if not (request.is_cancelled or request.batch or self._refusal_for(request)):
                     return request
                 self._answer_plainly(request)
@@ -196,18 +217,18 @@ class ServerConnection(Connection):
         return None
 
     def _is_endless(self) -> bool:
-        judge, count = self.judge, len(self.judge.requests)
-        if count > MOST_REQUESTS or not self.profile.succeeds:
+        count = len(self.requests)
+        if count > MOST_REQUESTS or not self.profile.known.succeeds:
             return count > MOST_REQUESTS
-        chosen = sum(not step.is_automatic for step in judge.script)
-        count -= sum(request.method == "ping" for request in judge.requests)
+        chosen = sum(not step.is_automatic for step in self.script)
+        count -= sum(request.method == "ping" for request in self.requests)
         return count > 4 * (len(self.profile.methods) + chosen) + 20
 
-    def _silenced(self) -> list[Request]:
-        requests = (each for each in self.judge.requests if each.silenced and not each.is_done)
-        return [each for each in requests if each.session.ended_by is None]
+    def _silenced(self) -> list[HeldRequest]:
+        requests = (each for each in self.requests if each.silenced and not each.is_done)
+        return [each for each in requests if not each.session.was_ended]
 
-    def _keep_silent(self, request: Request) -> None:
+    def _keep_silent(self, request: HeldRequest) -> None:
         """Until the client gives up, or for the timeout. Then the answer was merely slow."""
         assert request.silenced is not None
 
@@ -220,18 +241,15 @@ class ServerConnection(Connection):
 
         step, since = request.silenced
         due = since + self.profile.timeout
-        is_reporting = act_of(self.judge.script[step]) is Act.REPORTS_FOR_EVER
+        is_reporting = act_of(self.script[step]) is Act.REPORTS_FOR_EVER
         while is_reporting and self.now < due and not has_reacted():
-            self._send(
-                Step(progress_on(request, len(self.judge.script)), is_automatic=True), request
-            )
+            self._send(Step(progress_on(request, len(self.script)), is_automatic=True), request)
             self.wait_until(has_reacted, _PROGRESS_SECONDS)
         self.wait_until(has_reacted, due - self.now)
         if is_reporting:
-            cause = f"Was still waiting for {quote(request.method)} after --timeout of progress."
-            is_waiting = not (has_reacted() or request.session.is_closed)
-            outcome = Outcome(MAXIMUM_TIMEOUT, cause if is_waiting else None)
-            self.judge.record_outcome(outcome, request.session, subject=step)
+            has_come = has_reacted() or request.session.is_closed
+            label = request.session.label
+            self.record_wait(Awaited.TIMEOUT, since, label, step=step, has_come=has_come)
         if request.is_cancelled:
             self._answer_plainly(request)
         elif is_given_up():
@@ -240,12 +258,12 @@ class ServerConnection(Connection):
             self.profile.outwaits_timeout |= not is_reporting
             self._answer_plainly(request)
 
-    def await_replies(self, request: Request) -> None:
+    def await_replies(self, request: HeldRequest) -> None:
         """A server may need a reply before it can answer. Only the handshake cannot wait."""
         session = request.session
         if not session.questions or request.method in OPENING_METHODS:
             return
-        seconds = self._wait_seconds(BATCH_RECEIVE if session.questions[0].in_batch else REPLIES)
+        seconds = self._wait_seconds(Awaited.ANSWER, session.label)
         self._awaiting = session, self.now
 
         def is_settled() -> bool:
@@ -259,14 +277,15 @@ class ServerConnection(Connection):
             count = len(session.questions)
             if not self.wait_until(partial(has_fewer, count), seconds):
                 break
-        self._judge_replies(is_short=seconds < self.profile.full_wait and not is_settled())
+        self._stop_awaiting_replies(is_short=seconds < self.profile.full_wait and not is_settled())
 
-    def _judge_replies(self, *, is_short: bool) -> None:
+    def _stop_awaiting_replies(self, *, is_short: bool) -> None:
         """The wait for them is over: it has run out, or the client has given its request up."""
         if self._awaiting is not None:
             (session, since), self._awaiting = self._awaiting, None
             if session.questions and self.now - since >= 0.9 * self.profile.short_wait:
-                self.judge.note_unanswered(session, after_short_wait=is_short)
+                step = session.questions[0].step
+                self.record_wait(Awaited.ANSWER, since, session.label, step=step, is_short=is_short)
 
     def _await_activity(self, seconds: float) -> bool:
         """False if nothing has come for that long but pings, which a stuck client may well send."""
@@ -278,16 +297,47 @@ class ServerConnection(Connection):
         self.wait_until(lambda: has_gone_on() or self._waiting, seconds)
         return has_gone_on() or (bool(self._waiting) and self.now - before < seconds)
 
-    def _wait_seconds(self, rule: Rule) -> float:
-        profile = self.profile
-        if self.waits_in_full(rule) and not self.judge.is_explained:
+    def _wait_seconds(self, awaited: Awaited, session: str | None) -> float:
+        profile, debts = self.profile, self.monitor.debts(awaited, session)
+        if self.is_worth_full_wait(debts) and not self.transcript.run.is_explained:
             return profile.full_wait
         return min(profile.short_wait + 1.2 * profile.pause_before_failure, profile.full_wait)
 
     # The client's part.
 
-    def _on_output(self, output: Output, session: Session) -> list[Request]:
-        requests = self.judge.note_output(output, session, self.now)
+    @property
+    def _latest_label(self) -> str | None:
+        return self.sessions[-1].label if self.sessions else None
+
+    def _open_session(self) -> ServedSession:
+        label = str(len(self.sessions) + 1) if self.sessions else None
+        self.sessions.append(ServedSession(label, self.monitor.session(label)))
+        return self.sessions[-1]
+
+    def _close_session(self, session: ServedSession) -> None:
+        """The client will send no more in it."""
+        if not (session.is_closed or session.was_ended):
+            self.transcript.add(Record("eof", CLIENT, session=session.label))
+
+    def _on_output(self, data: bytes, channel: int, session: ServedSession) -> list[HeldRequest]:
+        """`channel` is the process that read it, or its HTTP exchange."""
+        record = record_of(CLIENT, data, LIMITS)
+        record.session = session.label
+        record.exchange = channel if self.transcript.run.is_http else None
+        turn = self.transcript.add(record)
+        assert turn is not None
+        requests: list[HeldRequest] = []
+        for seen in turn.entered:
+            self._method_counts[seen.method] += 1
+            nth, batch = self._method_counts[seen.method], requests if seen.in_batch else None
+            requests.append(HeldRequest(seen, session, nth, channel, batch))
+            self.profile.note_request(requests[-1])
+        for question in turn.answered:
+            if given := self.transcript.inputs[question.step]:
+                self._reactions.add(
+                    (given, Reaction.REFUSED if question.error else Reaction.SERVED)
+                )
+        self.requests += requests
         if self.first_message_at is None:
             self.first_message_at = self._last_activity = self.now
         if not requests or any(request.method != "ping" for request in requests):
@@ -295,16 +345,19 @@ class ServerConnection(Connection):
         self._waiting += requests
         return requests
 
-    def _on_exit(self, ended: Ended) -> None:
-        now = self.now
-        quiet = now - self._last_activity
+    def _on_exit(self, ended: Exit) -> None:
+        profile, quiet = self.profile, self.now - self._last_activity
         self._note_activity(is_ours=False)
         self._read_remaining_output(ended)
         self.ended = ended
-        self._judge_replies(is_short=False)
-        ending.judge_exit(self.judge, ended, now, quiet)
-        for session in self.judge.sessions:
-            self.judge.note_close(session, now)
+        self._stop_awaiting_replies(is_short=False)
+        if has_only_obstacles(self.script):
+            profile.note_obstacles(obstacles_in(self.script), gets_past=not ended.failed)
+        self.transcript.add(Record("exit", CLIENT, session=self._latest_label, detail=ended))
+        if any(each.rule is CLIENT_FAILS for each in self.transcript.evidence.values()):
+            profile.pause_before_failure = max(profile.pause_before_failure, quiet)
+        for session in self.sessions:
+            self._close_session(session)
 
     def _note_activity(self, *, is_ours: bool) -> None:
         if not is_ours:
@@ -313,8 +366,8 @@ class ServerConnection(Connection):
 
     # Our part.
 
-    def _answer_plainly(self, request: Request) -> None:
-        if request.is_cancelled and Act.ANSWERS_LATE not in self.judge.acts:
+    def _answer_plainly(self, request: HeldRequest) -> None:
+        if request.is_cancelled and Act.ANSWERS_LATE not in self.acts:
             request.is_done = True
             return
         self.await_replies(request)
@@ -331,57 +384,57 @@ class ServerConnection(Connection):
         for each in request.batch or [request]:
             each.is_done = True
 
-    def _refusal_for(self, request: Request) -> Json | None:
+    def _refusal_for(self, request: HeldRequest) -> Json | None:
         return self._refusals.get(request.is_modern)
 
-    def _fit(self, step: Step, request: Request) -> Step:
+    def _adapt(self, step: Step, request: HeldRequest) -> Step:
         """The step, tied to this request and with the ids that the client has chosen this time."""
         message = step.message
         extra = {key: value for key, value in step.extra.items() if key not in (ON, NTH)}
         if isinstance(message, dict) and "result" in message:
             message = response(request, member(message, "result"))
         elif is_answer(step):
-            message = {**message, "id": request.id}
+            message = {**message, "id": request.seen.id}
         elif step.method == "notifications/progress":
-            token = meta_of(request.message).get("progressToken")
+            token = request.seen.meta.get("progressToken")
             message = with_params(message, progressToken=token)
         elif step.method and META_SUBSCRIPTION in meta_of(message) and request.session.listens:
-            meta = {META_SUBSCRIPTION: request.session.listens[-1].id}
+            meta = {META_SUBSCRIPTION: request.session.listens[-1].seen.id}
             message = with_params(message, _meta=meta)
         return evolve(step, message=message, extra=anchor(request.method, request.nth) | extra)
 
-    def _is_in_place(self, step: Step, request: Request) -> bool:
+    def _is_in_place(self, step: Step, request: HeldRequest) -> bool:
         act, session = act_of(step), request.session
-        if act is Act.REPORTS_FOR_EVER and "progressToken" not in meta_of(request.message):
+        if act is Act.REPORTS_FOR_EVER and "progressToken" not in request.seen.meta:
             return False
         if step.message is None:
-            is_new = act not in self.judge.acts
+            is_new = act not in self.acts
             return is_new if act in SETTINGS else act is not None and self.is_holding
         if is_answer(step):
             if not self.is_holding:
                 return False
             if "error" in step.message:  # Which a server may answer anything with.
                 return True
-            has_logged = any(each.method == "notifications/message" for each in self.judge.script)
+            has_logged = any(each.method == "notifications/message" for each in self.script)
             declared = member(step.message, "result").get("capabilities")
             if has_logged and isinstance(declared, dict) and "logging" not in declared:
                 return False
         if MISTAKE in step.extra:
-            return not request.is_modern and bool(session.agreement)
+            return not request.is_modern and bool(session.seen.agreement)
         if step.method and "id" in step.message and request.is_modern:
             return False  # The table cannot yet tell, during the probe, that we speak 2026-07-28.
         if step.method == "ping" and not request.is_modern:  # Quicker, for there may be hundreds.
-            return bool(session.offer) and step.message.get("id") not in session.used_ids
-        return not self.judge.would_break_rule(step, session, self._exchange_for(step, request))
+            return bool(session.seen.offer) and step.message.get("id") not in session.used_ids
+        return not self.monitor.would_be_mistake(self._record_of(step, request))
 
-    def _send(self, step: Step, request: Request) -> bool:
+    def _send(self, step: Step, request: HeldRequest) -> bool:
         if step.pace is not Pace.JOINED:
             is_apart = self._spoke_last and step.pace >= Pace.PROMPT and step.message is not None
             self._listener.pause() if is_apart else self._listener.flush()
         if self.is_over or not self._can_send(step, request):
             return False
         act = act_of(step)
-        self.judge.note_step(step, request, self._exchange_for(step, request), self.now)
+        self._record(step, request)
         self._deliver(step, request)
         request.is_done |= is_answer(step) or act in LOSES_ANSWER
         if step.extra.get(OBSTACLE) in (OLDER_ERA, NEWER_ERA, NO_COMMON_VERSION):
@@ -394,7 +447,29 @@ class ServerConnection(Connection):
             self._note_activity(is_ours=True)
         return True
 
-    def _note_refusal(self, step: Step, request: Request) -> None:
+    def _record_of(self, step: Step, request: HeldRequest) -> Record:
+        """An act that is no message is a record with none, unless it ends our output."""
+        is_end = step.message is None and act_of(step) in ENDS_SERVER
+        return Record(
+            "eof" if is_end else "message",
+            SERVER,
+            step.message,
+            session=request.session.label,
+            exchange=self._exchange_for(step, request),
+            partial=step.message is None and not is_end,
+        )
+
+    def _record(self, step: Step, request: HeldRequest) -> None:
+        session, state = request.session, request.session.seen.observer.state
+        record = self._record_of(step, request)
+        turn = self.transcript.add_step(step, self.features_of(step), record)
+        session.used_ids += [question.id for question in turn.entered]
+        if state is not None and step.members and "method" in step.members[0]:
+            self.transcript.inputs[turn.step] = input_of_server(step, state)
+        if act_of(step) in SILENCES:
+            request.silenced = turn.step, self.now
+
+    def _note_refusal(self, step: Step, request: HeldRequest) -> None:
         """A server that lacks an era or a version lacks it for the rest of the run."""
         if refusal := member(step.message, "error"):
             self._refusals[request.is_modern] = refusal

@@ -24,9 +24,10 @@ from ....core.vocabulary import (
     Json,
     RequestId,
 )
-from ...acts import HTTP_SETTINGS, LOSES_ANSWER, OBSTACLE, ON_GET, Act, is_obstacle
-from ...messages import FUTURE_VERSION, UNKNOWN_VERSION, meta_of, notification
-from ...steps import Layout, Pace, Step
+from ....monitor.acts import HTTP_SETTINGS, LOSES_ANSWER, OBSTACLE, ON_GET, Act, is_obstacle
+from ....monitor.messages import FUTURE_VERSION, UNKNOWN_VERSION
+from ....monitor.steps import Layout, Pace, Step
+from ...messages import notification
 from ...strategies import request_ids
 from ..machine import Machine, move, one_of
 from .answers import response
@@ -52,11 +53,11 @@ class PlannedPlayer(ServerPlayer):
 
     @property
     def may_obstruct(self) -> bool:
-        judge, at = self.connection.judge, self.plan.obstacle_at
+        connection, at = self.connection, self.plan.obstacle_at
         allowed = 1 + (self.profile.opens_modern and not self.request.is_modern)
-        if at is None or sum(map(is_obstacle, judge.script)) >= allowed:
+        if at is None or sum(map(is_obstacle, connection.script)) >= allowed:
             return False
-        return judge.requests.index(self.request) >= int(at * len(self.profile.methods))
+        return connection.requests.index(self.request) >= int(at * len(self.profile.methods))
 
     @property
     def may_ask(self) -> bool:
@@ -78,7 +79,7 @@ class PlannedPlayer(ServerPlayer):
 
     @property
     def may_wait(self) -> bool:
-        return Act.WAITS not in self.connection.judge.acts
+        return Act.WAITS not in self.connection.acts
 
 
 # Draws are repeated to weight them.
@@ -129,7 +130,7 @@ class ServerMachine(Machine):
     def pending(self) -> Json | None:
         """The client's request that is waiting for its answer, if there is one."""
         request = self._player.connection.request if self._connection else None
-        return request.message if request else None
+        return request.seen.message if request else None
 
     @property
     def version(self) -> str | None:
@@ -139,7 +140,7 @@ class ServerMachine(Machine):
     @property
     def trace(self) -> list[Json]:
         """The records of this run so far."""
-        return self._connection.judge.trace if self._connection else []
+        return self._connection.transcript.trace if self._connection else []
 
     def respond(self, result: Json | None = None, *, may_stop_client: bool = False) -> None:
         """Answer the pending request, by default with the plain result, and wait for the next.
@@ -173,7 +174,7 @@ class ServerMachine(Machine):
         )
         if player.connection.advance():
             player.act(*sorted(plan.settings))
-            if plan.prefers_handshake and player.profile.falls_back:
+            if plan.prefers_handshake and player.profile.known.falls_back:
                 player.lack_modern_era()
                 player.connection.advance()
 
@@ -205,7 +206,7 @@ class ServerMachine(Machine):
         self._player.log(level, data)
 
     @_move(
-        lambda player: "progressToken" in meta_of(player.request.message),
+        lambda player: "progressToken" in player.request.seen.meta,
         more=st.sampled_from(({}, {"total": 1e6}, {"message": AWKWARD_TEXT})),
     )
     def report_progress(self, more: Json) -> None:
@@ -225,9 +226,9 @@ class ServerMachine(Machine):
 
     @_move(lambda player: player.may_ask)
     def ping_under_the_pending_id(self) -> None:
-        self._player.ask("ping", id=self._player.request.message["id"])
+        self._player.ask("ping", id=self._player.request.seen.id)
 
-    @_move(lambda player: Act.OFFERS_GET in player.connection.judge.acts and player.may_ask)
+    @_move(lambda player: Act.OFFERS_GET in player.connection.acts and player.may_ask)
     def ping_on_get_stream(self) -> None:
         self._player.with_manner(Step(None, extra={ON_GET: True})).ask("ping")
 

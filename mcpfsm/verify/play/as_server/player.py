@@ -24,19 +24,14 @@ from ....core.vocabulary import (
     RequestId,
     member,
 )
-from ...acts import ACT, MISTAKE, NEWER_ERA, NO_COMMON_VERSION, OBSTACLE, OLDER_ERA, Act
-from ...judge.client.sessions import OPENING_METHODS, Request
-from ...messages import (
-    CANCELLED,
-    FUTURE_VERSION,
-    UNKNOWN_METHOD,
-    UNKNOWN_NOTIFICATION,
-    notification,
-)
-from ...steps import Pace, Step
+from ....monitor.acts import ACT, MISTAKE, NEWER_ERA, NO_COMMON_VERSION, OBSTACLE, OLDER_ERA, Act
+from ....monitor.messages import CANCELLED, FUTURE_VERSION, OPENING_METHODS, UNKNOWN_METHOD
+from ....monitor.steps import Pace, Step
+from ...messages import UNKNOWN_NOTIFICATION, notification
 from ...strategies import NON_ASCII_ID
 from .answers import CAPABILITIES, CURSOR, RESOURCE, error, response, version_refusal
 from .connection import ServerConnection
+from .held import HeldRequest
 
 _FORM = {"type": "object", "properties": {"name": {"type": "string"}}}
 QUESTIONS: Mapping[str, Json] = {
@@ -71,7 +66,7 @@ class ServerPlayer:
         self._manner = Step(None)
 
     @property
-    def request(self) -> Request:
+    def request(self) -> HeldRequest:
         assert self.connection.request is not None
         return self.connection.request
 
@@ -81,7 +76,7 @@ class ServerPlayer:
 
     @property
     def is_first(self) -> bool:
-        return self.request is self.connection.judge.requests[0]
+        return self.request is self.connection.requests[0]
 
     def with_manner(self, manner: Step) -> "ServerPlayer":
         """Send the next message with the pace, layout and the like of `manner`."""
@@ -104,11 +99,11 @@ class ServerPlayer:
 
     def ask_and_wait(self, method: str, params: Json | None) -> Json | None:
         connection, question = self.connection, self._question(method, params)
-        start = len(connection.judge.trace)
+        start = len(connection.transcript.trace)
         if not self.send(question):
             return None
         connection.await_replies(self.request)
-        later = (member(record, "message") for record in connection.judge.trace[start:])
+        later = (member(record, "message") for record in connection.transcript.trace[start:])
         return next((m for m in later if m.get("id") == question["id"] and "method" not in m), None)
 
     def ask_unknown(self, id: RequestId | None = None) -> None:
@@ -156,7 +151,7 @@ class ServerPlayer:
         self.send(notification(UNKNOWN_NOTIFICATION))
 
     def _followed_uri(self) -> object:
-        for request in reversed(self.connection.judge.requests):
+        for request in reversed(self.connection.requests):
             if request.method == "resources/subscribe":
                 return request.params.get("uri")
             if uris := listened_uris(request.params):

@@ -7,19 +7,21 @@ from attrs import evolve
 
 from ....core.rules.base import Rule
 from ....core.vocabulary import CLIENT, Json
-from ...acts import NTH, OBSTACLE, OLDER_ERA, ON, ON_GET, SETTINGS, act_of, is_obstacle
+from ....monitor.acts import NTH, OBSTACLE, OLDER_ERA, ON, ON_GET, SETTINGS, act_of, is_obstacle
+from ....monitor.details import Known
+from ....monitor.relations import ObstaclesAlone
+from ....monitor.steps import Layout, Pace, Script, Step
 from ...budget import Budget
 from ...errors import Unreachable, VerifyError
-from ...judge.client.profile import ClientProfile, key_of
-from ...judge.client.unjudged import reasons_unjudged
-from ...judge.evidence import Evidence
-from ...steps import Layout, Pace, Script, Step
+from ...evidence.client_unjudged import client_reasons_unjudged
+from ...evidence.evidence import Evidence
 from ..connection import WaitsInFull
 from ..role import Description, Role, Simplifier, Visit
 from .answers import Answers
 from .connection import ServerConnection
 from .http import HttpConnection
 from .machine import ServerMachine
+from .profile import ClientProfile
 from .stdio import StdioConnection
 from .survey import Survey
 
@@ -64,7 +66,7 @@ class ServerRole(Role[ServerConnection]):
 
     @property
     def is_usable(self) -> bool:
-        return self._profile.succeeds or self._profile.is_at_fault
+        return self._profile.known.succeeds or self._profile.is_at_fault
 
     def connect(self, budget: Budget, waits_in_full: WaitsInFull) -> ServerConnection:
         kind = HttpConnection if self._is_http else StdioConnection
@@ -79,7 +81,9 @@ class ServerRole(Role[ServerConnection]):
     def notes_on(self, evidence: Evidence) -> Json:
         return {"transport": self._transport}
 
-    def prepare_replay(self, visit: Visit[ServerConnection], notes: Sequence[Json]) -> None:
+    def prepare_replay(
+        self, visit: Visit[ServerConnection], notes: Sequence[Json], known: Sequence[Known]
+    ) -> None:
         for each in notes:
             if "transport" not in each:
                 raise VerifyError("only a trace that verify-client has saved can be replayed")
@@ -88,23 +92,27 @@ class ServerRole(Role[ServerConnection]):
         with suppress(Unreachable):  # It fails on a fault, which the replay is to show.
             self.survey(visit, with_fixed_pass=False)
 
-    def passes_comparison(self, evidence: Evidence, visit: Visit[ServerConnection]) -> bool:
-        """Whether the client gets past the obstacles when nothing else is awkward."""
-        obstacles, overcomes = evidence.comparison, self._profile.overcomes
-        assert isinstance(obstacles, list)
-        if (key := key_of(obstacles)) not in overcomes:
+    def bears_out(self, evidence: Evidence, visit: Visit[ServerConnection]) -> bool:
+        relation = evidence.relation
+        assert isinstance(relation, ObstaclesAlone)
+        if relation.holds(self._profile.known) is None:
             with visit() as connection:
-                connection.play(Step(step.message, extra=step.extra) for step in obstacles)
-            overcomes.setdefault(key, False)
-        return overcomes[key]
+                connection.play(Step(step.message, extra=step.extra) for step in relation.obstacles)
+            self._profile.note_obstacles(relation.obstacles, gets_past=False)  # If it never ended.
+        return bool(relation.holds(self._profile.known))
 
-    def describe(self, judged: Set[Rule], occasions: Set[str], *, is_surveyed: bool) -> Description:
+    def describe(self, judged: Set[Rule], deeds: Set[str], *, is_surveyed: bool) -> Description:
         profile = self._profile
         return Description(
             name=profile.name,
             versions=sorted(profile.versions),
-            unjudged=reasons_unjudged(
-                judged, occasions, profile, is_http=self._is_http, is_surveyed=is_surveyed
+            unjudged=client_reasons_unjudged(
+                judged,
+                deeds,
+                profile.versions,
+                outwaits_timeout=profile.outwaits_timeout,
+                is_http=self._is_http,
+                is_surveyed=is_surveyed,
             ),
             warnings=[],
         )

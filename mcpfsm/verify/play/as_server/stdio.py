@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 
+from ....monitor.acts import HTTP_SETTINGS, STDIO_SETTINGS, Act, act_of
+from ....monitor.details import Awaited, Exit
+from ....monitor.record import Record
+from ....monitor.steps import Step
 from ....system import LAUNCHER_EXECS
-from ...acts import HTTP_SETTINGS, STDIO_SETTINGS, Act, act_of, is_obstacle
 from ...budget import Budget
-from ...judge.base import Outcome
-from ...judge.client.judge import ClientJudge
-from ...judge.client.profile import ClientProfile
-from ...judge.client.sessions import Request, Session
-from ...rules import BOUNDED_SHUTDOWN, CLOSES_INPUT, STOPS_SERVER
-from ...steps import Step
-from ...transports.base import Ended, Output, pieces_of
+from ...transports.base import Output, pieces_of
 from ...transports.serving import relay
 from ...transports.serving.base import NOISE, Closed, Event, InputEnded
 from ...transports.serving.stdio import StdioListener
 from ..connection import WaitsInFull
 from .answers import Answers
 from .connection import ServerConnection
+from .held import HeldRequest, ServedSession
+from .profile import ClientProfile
 
 #: More than a pipe holds, and more than Node or asyncio reads ahead.
 _NOISE_BYTES = 300_000
@@ -39,28 +38,26 @@ class StdioConnection(ServerConnection):
         waits_in_full: WaitsInFull,
     ) -> None:
         self._stdio = StdioListener(command)
-        judge = ClientJudge(profile, is_http=False)
-        super().__init__(self._stdio, judge, answers, budget, waits_in_full)
-        self._sessions: dict[int, Session] = {}
-        #: The processes whose input has ended, and those that were killed before it had.
+        super().__init__(self._stdio, profile, answers, budget, waits_in_full, is_http=False)
+        self._by_process: dict[int, ServedSession] = {}
+        #: The processes whose input has ended.
         self._input_ended: set[int] = set()
-        self._killed: set[int] = set()
         #: The process that does not exit when its input ends.
         self._lingering: int | None = None
 
     def _on_event(self, event: Event) -> None:
-        if isinstance(event, Output) and event.exchange is not None:
-            if event.exchange not in self._sessions:
-                self._sessions[event.exchange] = self.judge.open_session()
-            if (session := self._sessions[event.exchange]).ended_by is None:
-                self._on_output(event, session)
+        if isinstance(event, Output) and isinstance(process := event.exchange, int):
+            if process not in self._by_process:
+                self._by_process[process] = self._open_session()
+            if not self._by_process[process].was_ended:
+                self._on_output(event.data, process, self._by_process[process])
         elif isinstance(event, InputEnded | Closed):
             if isinstance(event, InputEnded):
                 self._input_ended.add(event.channel)
-            elif event.channel not in self._input_ended:
-                self._killed.add(event.channel)
-            if event.channel in self._sessions:
-                self.judge.note_close(self._sessions[event.channel], self.now)
+            if session := self._by_process.get(event.channel):
+                if event.channel not in self._input_ended and not session.was_ended:
+                    self.transcript.add(Record("kill", session=session.label))
+                self._close_session(session)
             self._note_activity(is_ours=False)
             self._let_exit()
 
@@ -69,18 +66,18 @@ class StdioConnection(ServerConnection):
 
     def _let_exit(self) -> None:
         """A process whose input has ended answers what it has read, and then exits."""
-        owed = (r for r in self.judge.requests if not (r.is_done or r.silenced))
-        busy = {request.channel for request in owed if request.session.ended_by is None}
+        owed = (r for r in self.requests if not (r.is_done or r.silenced))
+        busy = {request.channel for request in owed if not request.session.was_ended}
         for process in self._input_ended - busy - {self._lingering}:
             self._stdio.tell(process, relay.EXIT, b"0")
 
-    def _can_send(self, step: Step, request: Request) -> bool:
+    def _can_send(self, step: Step, request: HeldRequest) -> bool:
         return act_of(step) not in _NOT_ON_STDIO and request.channel in self._stdio.processes
 
-    def _exchange_for(self, step: Step, request: Request) -> None:
+    def _exchange_for(self, step: Step, request: HeldRequest) -> None:
         return None
 
-    def _deliver(self, step: Step, request: Request) -> None:
+    def _deliver(self, step: Step, request: HeldRequest) -> None:
         process, tell = request.channel, self._stdio.tell
         match act_of(step):
             case None:
@@ -106,36 +103,26 @@ class StdioConnection(ServerConnection):
                 self._lingering = process
 
     def _await_client(self) -> None:
-        if self._lingering not in self._input_ended & self._stdio.processes.keys():
+        lingering = self._lingering
+        if lingering is None or lingering not in self._input_ended & self._stdio.processes.keys():
             super()._await_client()
             return
         # The client may wait after closing stdin, and as long again after SIGTERM.
-        waits = 1 + (Act.IGNORES_SIGTERM in self.judge.acts)
-        seconds = self._wait_seconds(BOUNDED_SHUTDOWN)
+        waits = 1 + (Act.IGNORES_SIGTERM in self.acts)
+        label = self._by_process[lingering].label
+        seconds = self._wait_seconds(Awaited.EXIT, label)
         if not self._await_activity(1.1 * waits * seconds):
-            outcome = Outcome(BOUNDED_SHUTDOWN, "Waits for the server to exit, and never ends it.")
-            self._judge_lingering(outcome, after_short_wait=seconds < self.profile.full_wait)
-            self._is_abandoned = True
+            is_short = seconds < self.profile.full_wait
+            self._abandon(Awaited.EXIT, label, step=self.acts[Act.LINGERS], is_short=is_short)
 
-    def _read_remaining_output(self, ended: Ended) -> None:
-        running = self._stdio.processes.keys()
+    def _read_remaining_output(self, ended: Exit) -> None:
+        running, since = self._stdio.processes.keys(), self.now
         self.wait_until(lambda: running <= self._input_ended - {self._lingering}, _REPORT_SECONDS)
         if self._lingering is not None:
-            cause = "Exited, and left the server running." if self._lingering in running else None
-            self._judge_lingering(Outcome(STOPS_SERVER, cause))
-            self.judge.judged.add(BOUNDED_SHUTDOWN)
-        # A client that is in trouble, or is done with a probe, may be in a hurry.
-        if self._sessions and not (ended.failed or any(map(is_obstacle, self.judge.script))):
-            process, session = max(self._sessions.items())
-            cause = "Killed the server without first closing its stdin and waiting."
-            outcome = Outcome(CLOSES_INPUT, cause if process in self._killed else None)
-            self.judge.record_outcome(outcome, session, rests_on_timing=True)
-
-    def _judge_lingering(self, outcome: Outcome, *, after_short_wait: bool = False) -> None:
-        assert self._lingering is not None
-        self.judge.record_outcome(
-            outcome,
-            self._sessions[self._lingering],
-            subject=self.judge.acts[Act.LINGERS],
-            after_short_wait=after_short_wait,
-        )
+            self.record_wait(
+                Awaited.CHILDREN,
+                since,
+                self._by_process[self._lingering].label,
+                step=self.acts[Act.LINGERS],
+                has_come=self._lingering not in running,
+            )

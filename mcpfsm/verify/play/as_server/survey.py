@@ -13,17 +13,15 @@ from typing import TypeAlias
 from ....core.methods import LISTEN_FILTERS
 from ....core.violation import Level
 from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, INVALID_PARAMS
-from ...acts import EVENT_SETTINGS, STDIO_SETTINGS, Act
+from ....monitor.acts import EVENT_SETTINGS, STDIO_SETTINGS, Act
+from ....monitor.messages import OPENING_METHODS, UNKNOWN_VERSION
+from ....monitor.steps import Layout, Pace, Step
 from ...errors import Stopped, Unreachable, VerifyError
-from ...judge.client.profile import ClientProfile
-from ...judge.client.sessions import OPENING_METHODS
-from ...judge.stderr import first_error
-from ...messages import UNKNOWN_VERSION
-from ...steps import Layout, Pace, Step
 from ...strategies import AWKWARD_IDS
 from ..role import Visit
 from .connection import MOST_REQUESTS, ServerConnection
 from .player import AWKWARD_TEXT, FEWER_CAPABILITIES, LARGE, QUESTIONS, ServerPlayer
+from .profile import ClientProfile
 
 Ordering: TypeAlias = Callable[[ServerPlayer], object]
 
@@ -44,26 +42,30 @@ class Survey:
         """Raises `VerifyError` unless the client does its work under the plain ordering."""
         profile = self._profile
         plain = run = self._play(_nothing)
-        if self._is_http and plain.judge.requests and not _has_succeeded(plain):
+        if self._is_http and plain.requests and not _has_succeeded(plain):
             # JSON is only our choice of what is plain. A client has to take either.
             run = self._play(lambda player: player.act(Act.STREAMS, Act.OFFERS_GET))
         if not _has_succeeded(run):
-            is_at_fault = any(e.level is not Level.ADVICE for e in plain.judge.evidence.values())
+            is_at_fault = any(
+                e.level is not Level.ADVICE for e in plain.transcript.evidence.values()
+            )
             profile.is_at_fault = is_at_fault
             raise (Unreachable if is_at_fault else VerifyError)(_why_unusable(plain))
         profile.startup, profile.longest_pause = run.first_message_at or 0.0, run.longest_pause
-        profile.methods = [request.method for request in run.judge.requests]
-        profile.request_counts = Counter(request.key for request in run.judge.requests)
-        profile.opens_modern, profile.succeeds = run.judge.requests[0].is_modern, True
+        profile.methods = [request.method for request in run.requests]
+        profile.opens_modern = run.requests[0].is_modern
+        counts = dict(Counter(request.seen.work for request in run.requests))
+        silence = round(profile.short_wait, 3)
+        profile.learn(succeeds=True, request_counts=counts, usual_silence=silence)
         if run is not plain:
             self._play(_nothing)
         if profile.opens_modern:
             older = self._play(ServerPlayer.lack_modern_era)
-            profile.falls_back = any(session.offer for session in older.judge.sessions)
+            profile.learn(falls_back=any(session.seen.offer for session in older.sessions))
 
     def play_fixed_pass(self) -> None:
         profile = self._profile
-        has_handshake = profile.falls_back or not profile.opens_modern
+        has_handshake = profile.known.falls_back or not profile.opens_modern
         if has_handshake:
             self._play_all(self._of_handshake(), is_modern=False)
         if profile.opens_modern:
@@ -95,7 +97,7 @@ class Survey:
         try:
             yield
         except Stopped:
-            if self._profile.succeeds or run.budget.is_interrupted:
+            if self._profile.known.succeeds or run.budget.is_interrupted:
                 raise
             advice = "If it is only slow, raise --budget"
             raise VerifyError(f"when the budget ended, {_why_unusable(run)}. {advice}") from None
@@ -157,17 +159,17 @@ class Survey:
 
 
 def _has_succeeded(run: ServerConnection) -> bool:
-    return bool(run.judge.requests) and run.ended is not None and not run.ended.failed
+    return bool(run.requests) and run.ended is not None and not run.ended.failed
 
 
 def _why_unusable(run: ServerConnection) -> str:
-    requests = run.judge.requests
+    requests = run.requests
     if run.ended is None:
         if len(requests) > MOST_REQUESTS:
             return f"the client sent over {MOST_REQUESTS} requests in one run. Give it less to do"
         when = "after its last answer" if requests else "and sent no request"
         return f"the client did not exit {when}. It has to do its work and exit, unattended"
-    stderr, _ = first_error(run.ended.stderr)
+    stderr = run.ended.stderr
     if requests:
         what = "under the plain ordering. If it needs results of its own, give them with --result"
     else:
@@ -221,7 +223,7 @@ def _send_everything_harmless(player: ServerPlayer) -> None:
     player.log()
     player.with_manner(_JOINED).report_progress(0)
     player.with_manner(_JOINED).report_progress(0.5, total=1, message=AWKWARD_TEXT)
-    player.with_manner(_JOINED).ask("ping", id=None if player.is_opening else request.message["id"])
+    player.with_manner(_JOINED).ask("ping", id=None if player.is_opening else request.seen.id)
     _at_main_request(_announce)(player)
     _at_main_request(_ask_everything)(player)
     is_large = request.method == _main_method(player.profile)
@@ -289,7 +291,7 @@ def _suspend_stream(player: ServerPlayer) -> None:
 
 
 def _report_for_ever(player: ServerPlayer) -> None:
-    if Act.REPORTS_FOR_EVER not in player.connection.judge.acts:
+    if Act.REPORTS_FOR_EVER not in player.connection.acts:
         player.act(Act.REPORTS_FOR_EVER)
 
 

@@ -11,9 +11,10 @@ from attrs import frozen
 
 from ....aio.process import ServerProcess
 from ....http.headers import Headers
+from ....monitor.details import Exit
 from ...errors import Unreachable
-from ..base import Ended, Output, thread_loop
-from ..process import ending_of
+from ..base import Output, thread_loop
+from ..process import exit_with
 
 HOST = "127.0.0.1"
 #: A line of what our server logs. It comes back to us if the client shares its stderr with it.
@@ -47,7 +48,7 @@ class Closed:
 
 
 #: On stdio, the `exchange` of an `Output` is the number of the process that read it.
-Event: TypeAlias = Output | HttpRequest | InputEnded | Closed | Ended
+Event: TypeAlias = Output | HttpRequest | InputEnded | Closed | Exit
 
 
 class Listener(ABC):
@@ -153,4 +154,4 @@ class Listener(ABC):
             self._awaiting_exit.add_done_callback(lambda task: self._on_end())
             return
         stderr = self._stderr.replace(NOISE, b"").decode(errors="replace")
-        self._report(ending_of(self._process.exit_status, stderr))
+        self._report(exit_with(self._process.exit_status, stderr))

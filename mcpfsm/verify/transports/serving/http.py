@@ -2,14 +2,15 @@
 
 import asyncio
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
 import h11
-from attrs import define
+from attrs import Factory, define
 
-from ....http.headers import Headers
+from ....http.headers import EVENT_STREAM, Headers
+from ....monitor.details import Reply, recorded_headers
 from ..base import LIMITS
 from .base import HOST, Closed, HttpRequest, Listener
 
@@ -17,9 +18,10 @@ _PATH = "/mcp"
 
 
 @define
-class _Reply:
+class _Socket:
     parser: h11.Connection
     transport: asyncio.Transport
+    sent: Reply = Factory(Reply)
 
 
 class HttpListener(Listener):
@@ -27,9 +29,11 @@ class HttpListener(Listener):
 
     placeholder = "{url}"
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], on_end: Callable[[int, Reply], None]) -> None:
+        """`on_end` is told of each reply that we end or break off."""
+        self._on_reply_end = on_end
         self._numbers = itertools.count()
-        self._replies: dict[int, _Reply] = {}
+        self._replies: dict[int, _Socket] = {}
         super().__init__(command)
 
     def is_open(self, exchange: int) -> bool:
@@ -40,6 +44,10 @@ class HttpListener(Listener):
         return reply is None or reply.parser.our_state is not h11.SEND_RESPONSE
 
     def begin(self, exchange: int, status: int, headers: Mapping[str, str]) -> None:
+        if reply := self._replies.get(exchange):
+            recorded = recorded_headers(headers)
+            is_stream = EVENT_STREAM in recorded.get("content-type", "")
+            reply.sent = Reply(status=int(status), headers=recorded, is_stream=is_stream)
         reason = HTTPStatus(status).phrase
         self._send(
             exchange, h11.Response(status_code=status, headers=[*headers.items()], reason=reason)
@@ -52,6 +60,7 @@ class HttpListener(Listener):
         self._send(exchange, h11.EndOfMessage())
         if (reply := self._replies.pop(exchange, None)) is None:
             return
+        self._on_reply_end(exchange, reply.sent)
         if reply.parser.our_state is reply.parser.their_state is h11.DONE:
             reply.parser.start_next_cycle()
         else:
@@ -65,6 +74,7 @@ class HttpListener(Listener):
     def break_off(self, exchange: int) -> None:
         self.pause()
         if reply := self._replies.pop(exchange, None):
+            self._on_reply_end(exchange, Reply(failure="ConnectionAborted"))
             reply.transport.abort()
 
     def _send(self, exchange: int, event: h11.Event) -> None:
@@ -75,7 +85,7 @@ class HttpListener(Listener):
         return f"http://{HOST}:{port}{_PATH}"
 
     async def _serve(self, reader: asyncio.StreamReader, transport: asyncio.Transport) -> None:
-        reply, exchange = _Reply(h11.Connection(h11.SERVER), transport), -1
+        reply, exchange = _Socket(h11.Connection(h11.SERVER), transport), -1
         try:
             with suppress(h11.RemoteProtocolError):
                 while request := await _read_request(reader, reply):
@@ -94,7 +104,7 @@ class HttpListener(Listener):
 
 
 async def _read_request(
-    reader: asyncio.StreamReader, reply: _Reply
+    reader: asyncio.StreamReader, reply: _Socket
 ) -> tuple[h11.Request, bytes] | None:
     """The next request, or `None` if the client hangs up, pipelines or sends too much."""
     parser, head, body = reply.parser, None, bytearray()

@@ -1,7 +1,7 @@
 """Tools, resources, prompts and the pages of their lists."""
 
-from ....messages import UNKNOWN_CURSOR
-from ....steps import Pace
+from .....monitor.messages import UNKNOWN_CURSOR
+from .....monitor.steps import Pace
 from ..player import Player
 
 _MOST_PAGES, _LIST_READINGS = 8, 3

@@ -1,15 +1,9 @@
 """Single messages: their ids, framing, size and `_meta`, and batches of them."""
 
 from .....core.vocabulary import BATCHING_VERSION, META_CAPABILITIES, META_VERSION
-from ....messages import (
-    DISCOVER,
-    UNKNOWN_METHOD,
-    UNKNOWN_NAME,
-    UNKNOWN_NOTIFICATION,
-    UNKNOWN_VERSION,
-    notification,
-)
-from ....steps import Pace
+from .....monitor.messages import DISCOVER, UNKNOWN_METHOD, UNKNOWN_VERSION
+from .....monitor.steps import Pace
+from ....messages import UNKNOWN_NAME, UNKNOWN_NOTIFICATION, notification
 from ....strategies import AWKWARD_IDS, NON_ASCII_ID
 from ..player import Player
 from .calls import call_quick_tools

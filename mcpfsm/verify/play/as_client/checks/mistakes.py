@@ -14,7 +14,7 @@ def request_undeclared(player: Player) -> None:
 
 def cancel_wrongly(player: Player) -> None:
     if player.may_notify:
-        for request_id in (player.requests.sent[0].id, UNKNOWN_ID, 7000):
+        for request_id in (player.history.sent[0].id, UNKNOWN_ID, 7000):
             player.cancel(request_id)
         player.send_plain_request()  # So that the cancel is over and done with when its id is used.
         player.with_manner(id=7000).send_plain_request()

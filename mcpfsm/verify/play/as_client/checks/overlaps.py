@@ -1,13 +1,10 @@
 """Cancels, overlapping calls and load."""
 
 from .....core.vocabulary import BATCHING_VERSION, Json
-from ....judge.profile import SLOW_SECONDS
-from ....judge.requests import SentRequest
-from ....messages import (
-    LISTEN,
-    UNKNOWN_METHOD,
-)
-from ....steps import Pace
+from .....monitor.details import SLOW_SECONDS
+from .....monitor.messages import LISTEN, UNKNOWN_METHOD
+from .....monitor.requests import SeenRequest
+from .....monitor.steps import Pace
 from ..player import Player
 from .calls import call_quick_tools
 from .questions import asking_calls, asks
@@ -19,7 +16,7 @@ _OVERLAPPING_CALLS, _CANCELLED_CALLS = 40, 10
 _REPEATS, _FEWER_REPEATS, _AT_ONCE = 120, 20, 70
 
 
-def cancel_under_way(player: Player, request: SentRequest) -> None:
+def cancel_under_way(player: Player, request: SeenRequest) -> None:
     """Cancel between two plain requests, whose answers show that the server had read each."""
     pace = Pace.MIDWAY if request.duration > 4 * SLOW_SECONDS else Pace.PROMPT
     player.with_manner(pace=pace).send_plain_request()
@@ -79,14 +76,13 @@ def overlap_calls(player: Player) -> None:
         for request in player.harmless_requests():
             player.send_request(*request)
         if older:
-            player.profile.is_concurrent |= older.was_overtaken
             player.cancel(older.id)
 
 
 def use_lookalike_ids(player: Player) -> None:
     """Two pairs such as 1 and "1". One call of the first pair is cancelled."""
     for call in player.slow_calls()[:1]:
-        number = 5000 + len(player.requests.sent)
+        number = 5000 + len(player.history.sent)
         ids = number, str(number), number + 1, str(number + 1)
         first, *_ = [player.with_manner(id=each).call(call) for each in ids]
         if first:

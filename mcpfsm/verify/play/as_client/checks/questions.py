@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 
 from .....core.vocabulary import Json
-from ....judge.profile import request_key
-from ....judge.requests import SentRequest
+from .....monitor.requests import SeenRequest
+from .....monitor.steps import Pace
 from ....messages import (
     Attitude,
     reply_to,
 )
-from ....steps import Pace
 from ..player import Player
 from .calls import call_quick_tools
 
 
-def asking_calls(player: Player) -> Iterator[SentRequest]:
+def asking_calls(player: Player) -> Iterator[SeenRequest]:
     """Make each call that is known to ask something, and wait until it has."""
     for call in player.quick_calls() + player.slow_calls():
         if asks(player, call) and (request := player.call(call)):
@@ -24,9 +23,9 @@ def asking_calls(player: Player) -> Iterator[SentRequest]:
 
 def treat_questions(player: Player, attitude: Attitude) -> None:
     for request in asking_calls(player):
-        for question in player.requests.questions[:]:
+        for question in player.history.questions[:]:
             player.send(reply_to(question, attitude))
-        if request in player.requests.wanting_input:
+        if request in player.history.wanting_input:
             player.retry(request, attitude)
         call_quick_tools(player)
 
@@ -37,16 +36,16 @@ def keep_questions_waiting(player: Player) -> None:
         player.send_plain_request(withholds_replies=True)
         player.ping_with_servers_id()
     list(asking_calls(player))
-    for question in player.requests.questions[::-1]:
+    for question in player.history.questions[::-1]:
         player.send(reply_to(question))
-    for request in player.requests.wanting_input[:-3:-1]:
+    for request in player.history.wanting_input[:-3:-1]:
         player.retry(request, "accept")
     player.connection.settle()
     for request in asking_calls(player):
         if request.answer is None:
             player.cancel(request.id)
             player.send_plain_request(withholds_replies=True)
-            for question in player.requests.questions + player.requests.withdrawn:
+            for question in player.history.questions + player.history.withdrawn:
                 player.send(reply_to(question))
     call_quick_tools(player)
 
@@ -58,7 +57,7 @@ def ping_before_replying(player: Player) -> None:
 
 
 def asks(player: Player, call: Json) -> bool:
-    return request_key({"method": "tools/call", "params": call}) in player.profile.asking
+    return player.profile.asks(call)
 
 
 def call_before_initialized(player: Player) -> None:
@@ -66,9 +65,7 @@ def call_before_initialized(player: Player) -> None:
     player.initialize()
     player.connection.settle()
     for call in player.early_calls():
-        if asks(player, call) or not player.profile.duration(
-            {"method": "tools/call", "params": call}
-        ):
+        if asks(player, call) or not player.profile.duration(call):
             player.call(call)
-    if player.judge.agreement is not None:
+    if player.session.agreement is not None:
         player.with_manner(pace=Pace.SETTLED).send_initialized()

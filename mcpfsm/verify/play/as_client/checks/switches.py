@@ -2,8 +2,8 @@
 
 from .....core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
 from .....core.vocabulary import Json
-from ....judge.requests import SentRequest
-from ....messages import LISTEN
+from .....monitor.messages import LISTEN
+from .....monitor.requests import SeenRequest
 from ..player import Player
 from .calls import call_quick_tools
 
@@ -23,7 +23,7 @@ def listen_filters(player: Player) -> list[Json]:
     ]
 
 
-def listen_for_everything(player: Player) -> SentRequest | None:
+def listen_for_everything(player: Player) -> SeenRequest | None:
     return player.listen({k: v for each in listen_filters(player) for k, v in each.items()})
 
 

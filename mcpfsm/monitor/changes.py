@@ -1,0 +1,129 @@
+"""Noticing a change notification that stops coming.
+
+Nothing says which tools change anything, so that is learnt on each connection: a call is expected
+to cause a notification if it has done so every time, and at least twice. That alone accuses nobody,
+since a tool may run out of things to change. A miss is evidence only if the client has switched
+something else since the last one came, and stands only if the notification does come on a new
+connection that has the same steps but for those switches.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from attrs import Factory, define, frozen
+
+from ..core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
+from ..core.vocabulary import Json, RequestId
+from .messages import CANCELLED, params_of
+from .requests import SeenRequest, SeenRequests
+
+_SUBSCRIBE, _UNSUBSCRIBE = "resources/subscribe", "resources/unsubscribe"
+_SWITCHES = (_SUBSCRIBE, _UNSUBSCRIBE, "logging/setLevel")
+_LEAST_REPEATS = 2
+
+
+class Change(NamedTuple):
+    """A kind of notification, to one receiver."""
+
+    method: str
+    uri: str | None
+    #: The id of the listen that it comes on, in 2026-07-28.
+    listen: RequestId | None
+
+
+@frozen
+class MissedChange:
+    change: Change
+    call: SeenRequest
+    #: The steps that have switched something since the last one came.
+    switches: frozenset[int]
+
+
+@define
+class _Streak:
+    """How often a call has caused a change in a row, and at which step it last did."""
+
+    length: int = 0
+    step: int = 0
+    is_broken: bool = False
+
+
+@define
+class Changes:
+    _requests: SeenRequests
+    counts: Counter[Change] = Factory(Counter)
+    #: By the `work` of the call.
+    _streaks: dict[str, dict[Change, _Streak]] = Factory(dict)
+    #: The latest call, unless it overlaps another, and what has come since it was sent.
+    _call: SeenRequest | None = None
+    _caused: set[Change] = Factory(set)
+    _switches: list[int] = Factory(list)
+    _subscribed: set[str] = Factory(set)
+
+    def note_sent(self, message: Json, step: int) -> None:
+        """For each message of the client's, before `SeenRequests` has taken it in."""
+        method, params = message.get("method"), params_of(message)
+        ends_listen = method == CANCELLED and any(
+            listen.id == params.get("requestId") for listen in self._requests.listens
+        )
+        if method == "tools/call" or method in _SWITCHES or ends_listen:
+            self.conclude_call()
+        if method in _SWITCHES or ends_listen:
+            self._switches.append(step)
+        if method == _SUBSCRIBE:
+            self._subscribed.add(str(params.get("uri")))
+        elif method == _UNSUBSCRIBE:
+            self._subscribed.discard(uri := str(params.get("uri")))
+            for streaks in self._streaks.values():
+                streaks.pop(Change(RESOURCE_UPDATED, uri, None), None)
+
+    def note_request(self, request: SeenRequest) -> None:
+        if request.method == "tools/call" and self._requests.running == [request]:
+            self._call = request
+
+    def note_notification(self, message: Json, listen: SeenRequest | None) -> None:
+        if (method := str(message["method"])) in LISTEN_FILTERS:
+            uri = str(params_of(message).get("uri")) if method == RESOURCE_UPDATED else None
+            change = Change(method, uri, listen.id if listen else None)
+            self.counts[change] += 1
+            if listen or uri is None or uri in self._subscribed:
+                self._caused.add(change)
+
+    @property
+    def is_expecting(self) -> bool:
+        return any(self._expected())
+
+    def missed(self) -> MissedChange | None:
+        """One that the latest call should have caused, and that has not come yet."""
+        return next((each for each in self._expected() if each.change not in self._caused), None)
+
+    def _expected(self) -> Iterator[MissedChange]:
+        if (call := self._successful_call()) is None:
+            return
+        receivers = [None, *(listen.id for listen in self._requests.listens)]
+        streaks = self._streaks.get(call.work, {})
+        # A list comes first, since a missed update of a resource is only advice.
+        for change in sorted(streaks, key=lambda change: change.method == RESOURCE_UPDATED):
+            streak = streaks[change]
+            if streak.is_broken or streak.length < _LEAST_REPEATS or change.listen not in receivers:
+                continue
+            if switches := frozenset(step for step in self._switches if step > streak.step):
+                yield MissedChange(change, call, switches)
+
+    def _successful_call(self) -> SeenRequest | None:
+        call = self._call
+        if call is None or not call.is_legal or call.cancel_step is not None:
+            return None
+        return call if "content" in call.result and not call.result.get("isError") else None
+
+    def conclude_call(self) -> None:
+        """Whatever the latest call has not caused by now, it has missed."""
+        if (call := self._successful_call()) is not None:
+            streaks = self._streaks.setdefault(call.work, {})
+            for change in streaks.keys() - self._caused:
+                streaks[change].is_broken = True
+            for change in sorted(self._caused, key=str):
+                streak = streaks.setdefault(change, _Streak())
+                streak.length, streak.step = streak.length + 1, call.step
+        self._call, self._caused = None, set()

@@ -1,0 +1,106 @@
+"""What is not held against a peer: the other side's mistakes, and messages that crossed.
+
+A *breach* is a peer's breaking of a rule. A *mistake* is the other side's, which a verifier makes
+on purpose. It is named by the id of the rule that it breaks or, if there is none, by a phrase.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from ..core.rules.base import Rule
+from ..core.rules.handshake import server_waits
+from ..core.table import RULES
+from ..core.violation import Level, Violation
+from ..core.vocabulary import Json
+from .messages import LOG, is_modern, members_of, params_of
+from .rules import CRASH, EXIT_ON_EOF, rules_named
+from .steps import Layout, Step
+
+
+def _ids(*ids: str) -> set[str]:
+    return {rule.id for rule in rules_named(*ids)}
+
+
+BEFORE_HANDSHAKE = "a message before the handshake"
+REUSE = "reuse of an id or a token that may be in use"
+
+#: A client's that excuse nothing: the specification fixes the reaction, or two messages crossed.
+EXCUSE_NOTHING = _ids(
+    *("request-meta", "client-info", "task-extension", "cancel-race", "cancel-stop", "unanswered")
+)
+#: 2026-07-28 lets a client ask for anything, and learn from the error.
+_LEGAL_IF_MODERN = _ids("negotiated-only", "method-known")
+#: A server that is legal but awkward meets these: it has a method or a version of its own, it is
+#: older than 2026-07-28, its answer crosses a cancel, or it exits.
+_LEGAL_FOR_SERVER = _ids(
+    *("method-known", "version-answer", "discover", "unanswered"),
+    *("cancel-stop", "cancel-race", "cancel-silence"),
+)
+
+#: After these it is unclear which request a message is about, so only `NEED_NO_REQUEST` is judged.
+MAKE_IDS_AMBIGUOUS = {REUSE, *_ids("id-fresh", "id-not-pending", "progress-token")}
+FRAMING = rules_named("stdio-lines", "utf8", "jsonrpc", "response-shape")
+NEED_NO_REQUEST = FRAMING | {CRASH, EXIT_ON_EOF}
+
+#: A rule that can be tested only by breaking another, which then does not excuse it. It takes an
+#: undeclared request to see one served, and an early call to see a question come too early.
+_NEEDS_MISTAKE: dict[Rule, str] = {
+    RULES["declare-capability"]: RULES["negotiated-only"].id,
+    server_waits: RULES["send-initialized"].id,
+}
+
+#: Over HTTP, a server seems to break these when two of its streams overtake each other.
+ONE_STREAM_ONLY = rules_named(
+    "cancel-target", "log-threshold", "server-waits", "updated-subscribed"
+)
+PROGRESS_RULES = rules_named("progress-live", "progress-stops", "progress-increases")
+#: Crossing explains these in a client. An answer that never comes is judged by waiting for it.
+CLIENT_CROSSINGS = rules_named(
+    "cancel-race", "cancel-stop", "shutting-down", "after-close", "unanswered"
+)
+
+_REQUIRED_PARAM = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "resources/subscribe": "uri",
+    "resources/unsubscribe": "uri",
+    "completion/complete": "ref",
+    "subscriptions/listen": "notifications",
+}
+
+
+def excusing_mistake(rule: Rule, mistakes: Iterable[str]) -> str | None:
+    return next((mistake for mistake in mistakes if mistake != _NEEDS_MISTAKE.get(rule)), None)
+
+
+def mistakes_of_client(message: object, violations: list[Violation]) -> list[str]:
+    """Those of a client's violations that a server need not put up with."""
+    is_all_modern = violations and all(map(is_modern, members_of(message)))
+    return [v.rule for v in violations if not (is_all_modern and v.rule in _LEGAL_IF_MODERN)]
+
+
+def mistakes_of_server(message: object, violations: list[Violation]) -> list[str]:
+    """The lifecycle page lets a server log before `initialized`, and sets no earliest time."""
+    is_log = isinstance(message, dict) and message.get("method") == LOG
+    return [
+        each.rule
+        for each in violations
+        if each.rule not in _LEGAL_FOR_SERVER
+        and not (is_log and each.rule == server_waits.id and each.level is Level.ADVICE)
+    ]
+
+
+def mistakes_of_form(step: Step) -> Iterator[str]:
+    """What our own dispatchers put up with, or leave to a handler, but a server need not."""
+    if step.layout is Layout.CRLF:
+        yield "a line that ends in CRLF"
+    yield from filter(None, map(mistake_in_params, step.members))
+
+
+def mistake_in_params(message: Json) -> str | None:
+    if not isinstance(message.get("params", {}), dict):
+        return "params that are no object"
+    required = _REQUIRED_PARAM.get(str(message.get("method")))
+    if required is not None and not isinstance(params_of(message).get(required), (str, dict)):
+        return "a request that lacks a required parameter"
+    return None

@@ -1,0 +1,228 @@
+"""Following any recording: the table's verdict on each message, and the rows' on each answer.
+
+`server.py` and `client.py` add what only a verifier's recording can show.
+"""
+
+from attrs import Factory, define
+
+from ..core.message import Kind
+from ..core.methods import ACKNOWLEDGED, LIST_KEYS
+from ..core.observer import Observation
+from ..core.violation import Level, Violation
+from ..core.vocabulary import CLIENT, META_SUBSCRIPTION, PEER, SERVER, Json, Side, is_id, member
+from . import excuses
+from .answers import judge_answer
+from .details import Known, Wait
+from .messages import (
+    CANCELLED,
+    OPENING_METHODS,
+    is_modern,
+    meta_of,
+    names_unknown_version,
+    params_of,
+)
+from .owed import judge_wait
+from .record import Record
+from .requests import SeenRequest
+from .session import SeenSession, Stage
+from .steps import Step
+
+_UNSAID = Step(None)
+
+
+@define
+class Turn:
+    """One side's message, batch or end of output, while it is being judged."""
+
+    record: Record
+    sender: Side
+    #: How many such records the sender had sent before it.
+    step: int
+    #: How far the handshake had come before it.
+    stage: Stage
+    #: What the table says against it.
+    violations: list[Violation]
+    #: What about it the other side need not put up with.
+    mistakes: list[str]
+    entered: list[SeenRequest] = Factory(list)
+    answered: list[SeenRequest] = Factory(list)
+
+    @property
+    def is_faulty(self) -> bool:
+        return any(each.level is not Level.ADVICE for each in self.violations)
+
+
+class Judge:
+    def __init__(self, session: SeenSession) -> None:
+        self.run = session.run
+        #: That of the latest record, and all by their labels.
+        self.session = session
+        self.sessions: dict[str | None, SeenSession] = {None: session}
+        self._steps = {CLIENT: 0, SERVER: 0}
+
+    def session_with(self, label: str | None) -> SeenSession:
+        """Only a client under test has several."""
+        return self.session
+
+    def read(self, record: Record) -> Turn | None:
+        if record.sender is None or record.kind not in ("message", "eof"):
+            self._on_detail(record)
+            return None
+        session, sender = self.session, record.sender
+        step, stage = self._steps[sender], session.stage
+        self._steps[sender] += 1
+        violations, observations = self._observe(record)
+        mistakes_of = excuses.mistakes_of_client if sender is CLIENT else excuses.mistakes_of_server
+        mistakes = mistakes_of(record.message, violations) if violations else []
+        turn = Turn(record, sender, step, stage, violations, mistakes)
+        self._begin(turn)
+        for each in observations:
+            if isinstance(each.value, dict):
+                self._on_member(turn, each)
+        if record.kind == "eof":
+            session.ended.add(sender)
+        self._finish(turn)
+        return turn
+
+    def _observe(self, record: Record) -> tuple[list[Violation], list[Observation]]:
+        return record.show_to(self.session.observer), self.session.observer.latest
+
+    def _begin(self, turn: Turn) -> None:
+        pass
+
+    def _finish(self, turn: Turn) -> None:
+        for violation in turn.violations:
+            self.run.report(violation)
+
+    def _on_detail(self, record: Record) -> None:
+        if isinstance(record.detail, Wait) and record.sender is not None:
+            judge_wait(record.detail, record.sender, self.session)
+        elif isinstance(record.detail, Known):
+            self.run.known = record.detail
+
+    def _on_member(self, turn: Turn, observation: Observation) -> None:
+        message = observation.value
+        if "method" not in message:
+            if request := self._request_for(turn, message):
+                self._on_answer(turn, request, message)
+            else:
+                self._on_stray(turn, message)
+        elif is_id(message.get("id")):
+            self._on_request(turn, self._request_in(turn, observation))
+        else:
+            self._on_notification(turn, message)
+
+    # Requests.
+
+    def _request_in(self, turn: Turn, observation: Observation) -> SeenRequest:
+        record, message = turn.record, observation.value
+        return SeenRequest(
+            turn.sender,
+            message,
+            message["id"],
+            str(message["method"]),
+            params_of(message),
+            meta_of(message),
+            observation.message.kind is Kind.MODERN_REQUEST or is_modern(message),
+            turn.step,
+            record.step or _UNSAID,
+            self.run.now,
+            record.exchange,
+            in_batch=isinstance(record.message, list),
+            is_partial=record.partial,
+        )
+
+    def _on_request(self, turn: Turn, request: SeenRequest) -> None:
+        session, how = self.session, request.how
+        if turn.sender is SERVER:
+            request.is_owed = request.is_legal = not turn.mistakes
+        else:
+            if not self._is_in_era(request, turn.stage):
+                turn.mistakes.append(excuses.BEFORE_HANDSHAKE)
+            if mistake := excuses.mistake_in_params(request.message):
+                turn.mistakes.append(mistake)
+            is_owed = excuses.EXCUSE_NOTHING.issuperset(turn.mistakes) and not how.header_mistake
+            # A server may have a limit of size, and refuse what is past it.
+            may_be_refused = (
+                turn.violations or how.padding or names_unknown_version(request.message)
+            )
+            request.is_owed, request.is_legal = is_owed, is_owed and not may_be_refused
+            session.eras.add(request.is_modern)
+            if request.method == "initialize":
+                session.offer = request.params
+        request.questions_before = session.requests[PEER[turn.sender]].count
+        session.requests[turn.sender].enter(request)
+        turn.entered.append(request)
+
+    def _is_in_era(self, request: SeenRequest, stage: Stage) -> bool:
+        """Whether a client's request may come now, in the cases that the table lets pass."""
+        if request.is_modern:  # That revision has no batches, whatever a handshake agreed.
+            return self.session.speaks_modern and not request.in_batch
+        # Whether a ping may come before initialize is undecided.
+        is_open = stage == "ready" or (stage == "agreed" and not request.in_batch)
+        return is_open or request.method != "ping"
+
+    # Responses.
+
+    def _request_for(self, turn: Turn, response: Json) -> SeenRequest | None:
+        asked = self.session.requests[PEER[turn.sender]]
+        return asked.find(response.get("id"), turn.record.exchange)
+
+    def _on_answer(self, turn: Turn, request: SeenRequest, answer: Json) -> None:
+        session = self.session
+        session.requests[request.sender].answer(request, answer, self.run.now)
+        request.is_answered_in_batch = isinstance(turn.record.message, list)
+        request.is_partial |= turn.record.partial
+        turn.answered.append(request)
+        if request.method in LIST_KEYS:
+            session.pages.note_answer(request)
+        elif request.method in OPENING_METHODS and "result" in answer and turn.sender is SERVER:
+            session.declared = member(request.result, "capabilities")
+            session.agreement = session.agreement if request.is_modern else request.result
+        self._note_answer(request)
+        if self.run.tested is not request.sender and not turn.is_faulty:
+            judge_answer(request, session)
+
+    def _note_answer(self, request: SeenRequest) -> None:
+        """Before the rows look at it."""
+
+    def _on_stray(self, turn: Turn, response: Json) -> None:
+        """A response that answers no open request. The table has judged it."""
+
+    # Notifications.
+
+    def _on_notification(self, turn: Turn, message: Json) -> None:
+        own, clients = self.session.requests[turn.sender], self.session.requests[CLIENT]
+        if message["method"] == CANCELLED:
+            target = params_of(message).get("requestId")
+            for request in (named := own.with_id(target)):
+                own.cancel(request, turn.step)
+            # A 2026-07-28 server ends a listen by cancelling the client's request.
+            for request in () if named or own is clients else clients.with_id(target):
+                if request.is_listen:
+                    clients.close(request)
+        elif message["method"] == ACKNOWLEDGED and turn.sender is SERVER:
+            tagged = clients.find(meta_of(message).get(META_SUBSCRIPTION), turn.record.exchange)
+            # One that names no listen is a breach already, so that none is to hang for it as well.
+            for listen in [tagged] if tagged else clients.listens if self.run.setup else ():
+                listen.is_done = True
+
+
+class VerifierJudge(Judge):
+    """For a recording in which one side is under test, and a verifier plays the other."""
+
+    def _observe(self, record: Record) -> tuple[list[Violation], list[Observation]]:
+        violations, observations = super()._observe(record)
+        if record.sender is self.run.tested:
+            edges = (each.verdict.edge for each in observations)
+            self.run.judged.update(rule for edge in edges if edge for rule in edge.rules)
+        return [each for each in violations if each.by is record.sender], observations
+
+    def _begin(self, turn: Turn) -> None:
+        if turn.sender is not self.run.tested:
+            self.run.steps.append(turn.record.step or Step(turn.record.message))
+
+    def _on_member(self, turn: Turn, observation: Observation) -> None:
+        if turn.sender is self.run.tested and "method" in observation.value:
+            self.run.deeds.add(str(observation.value["method"]))
+        super()._on_member(turn, observation)

@@ -1,0 +1,48 @@
+"""The breaches that take a second run to prove: what to vary, and what that run has to show."""
+
+from attrs import frozen
+
+from .acts import obstacles_key
+from .changes import Change
+from .details import Known
+from .requests import SeenRequest
+from .run import Relation
+from .session import SeenSession
+from .steps import Script
+
+
+@frozen
+class UnderAnotherId(Relation):
+    """A server may ignore every cancel of a call. So make it under another id, and cancel that."""
+
+    call: SeenRequest
+    #: What went on after the cancel was the call's progress, and not only its work.
+    is_about_progress: bool = False
+
+    def holds(self, other: SeenRequest) -> bool:
+        goes_on = self.is_about_progress and other.has_progress_after_cancel
+        return other.answer is None and not goes_on
+
+
+@frozen
+class WithoutSwitches(Relation):
+    """A tool may run out of things to change. So take the same steps, but for these."""
+
+    switches: frozenset[int]
+    change: Change
+    #: How many had come in all. They are counted, since a late one would seem a later call's.
+    count: int
+
+    def holds(self, session: SeenSession) -> bool:
+        return session.changes.counts[self.change] > self.count
+
+
+@frozen
+class ObstaclesAlone(Relation):
+    """A client may leave at an obstacle. So take these with no other step, and see if it does."""
+
+    obstacles: Script
+
+    def holds(self, known: Known) -> bool | None:
+        """`None` until such a run has ended."""
+        return known.gets_past.get(obstacles_key(self.obstacles))

@@ -1,0 +1,194 @@
+"""One side's requests, with what the rows need to know of each.
+
+The core's ledger says what a dispatcher would do, so it forgets a request at its cancel and knows
+an id only by its exact value. To judge what a peer did, one also has to know which request a late
+answer was for, or an answer to "1" under the id 1. Every operation here takes constant time,
+unless requests share an id.
+"""
+
+from collections import deque
+from typing import Any
+
+from attrs import Factory, define
+
+from ..core.vocabulary import MODERN, Json, RequestId, Side, is_id, member
+from .messages import LISTEN, work_of
+from .steps import Step
+
+
+@define(eq=False)
+class SeenRequest:
+    sender: Side
+    message: Json
+    id: RequestId
+    method: str
+    params: Json
+    meta: Json
+    is_modern: bool
+    #: How many records its sender had sent before it. Those of one batch have the same.
+    step: int
+    #: How a verifier sent it.
+    how: Step
+    sent_at: float
+    exchange: int | str | None
+    in_batch: bool
+    #: A log has cut it, or its answer.
+    is_partial: bool
+    #: Silence would be a fault. To an illegal request, it is a fair reaction.
+    is_owed: bool = True
+    #: There is no good reason to refuse it.
+    is_legal: bool = True
+    #: How long it takes, if it is known to be a slow call.
+    duration: float = 0.0
+    #: How many requests its sender had made before it in this session, and how many the other side.
+    number: int = 0
+    questions_before: int = 0
+    #: Another open request has had the same id, but perhaps for its type.
+    is_ambiguous: bool = False
+
+    answer: Json | None = None
+    is_answered_in_batch: bool = False
+    #: It is long or in a batch, and an error with no id has come that seems to refuse it.
+    seems_refused: bool = False
+    #: Its sender has stopped waiting: it has an answer or an acknowledgement, or will get none.
+    is_done: bool = False
+    #: The step that cancelled it.
+    cancel_step: int | None = None
+    #: A later request had been answered by that cancel, so the peer had taken this one up.
+    was_under_way: bool = False
+    #: When a request sent after that cancel was answered, by when the peer had read the cancel.
+    cancel_read_at: float | None = None
+    has_progress_after_cancel: bool = False
+
+    @property
+    def is_awaited(self) -> bool:
+        return not self.is_done and self.cancel_step is None
+
+    @property
+    def is_listen(self) -> bool:
+        return self.method == LISTEN
+
+    @property
+    def revision(self) -> str | None:
+        """That which it is judged by, unless it belongs to a session."""
+        return MODERN if self.is_modern else None
+
+    @property
+    def token(self) -> Any:
+        return self.meta.get("progressToken")
+
+    @property
+    def work(self) -> str:
+        return work_of(self.method, self.params)
+
+    @property
+    def result(self) -> Json:
+        return member(self.answer or {}, "result")
+
+    @property
+    def error(self) -> Json:
+        return member(self.answer or {}, "error")
+
+    @property
+    def code(self) -> Any:
+        """That of its error, if it got one."""
+        return self.error.get("code")
+
+
+def _spelling(request_id: object) -> str:
+    """The same for 1, 1.0 and "1", which peers take for one another."""
+    return str(request_id).removesuffix(".0")
+
+
+@define(eq=False)
+class SeenRequests:
+    #: Whether a request stays open after its cancel. That takes memory for each one.
+    keeps_cancelled: bool
+    is_http: bool
+    count: int = 0
+    #: Those with no answer yet, oldest first, as an ordered set.
+    open: dict[SeenRequest, None] = Factory(dict)
+    #: The latest step that was answered. The peer has read all that came before it.
+    last_answered_step: int = -1
+    has_had_ambiguous: bool = False
+    _by_spelling: dict[str, list[SeenRequest]] = Factory(dict)
+    #: The types in which an id of digits has come back unchanged.
+    _echoed_types: set[type] = Factory(set)
+    #: The cancelled requests whose cancel the peer is not yet known to have read, oldest first.
+    _unread_cancels: deque[tuple[int, SeenRequest]] = Factory(deque)
+
+    @property
+    def awaited(self) -> list[SeenRequest]:
+        return [request for request in self.open if request.is_awaited]
+
+    @property
+    def running(self) -> list[SeenRequest]:
+        return [request for request in self.awaited if request.method != "initialize"]
+
+    @property
+    def cancelled(self) -> list[SeenRequest]:
+        return [request for request in self.open if request.cancel_step is not None]
+
+    @property
+    def listens(self) -> list[SeenRequest]:
+        return [each for each in self.open if each.is_listen and each.cancel_step is None]
+
+    def with_id(self, request_id: object) -> list[SeenRequest]:
+        """The open requests with exactly this id."""
+        alike = self._by_spelling.get(_spelling(request_id), ()) if is_id(request_id) else ()
+        return [each for each in alike if each.id == request_id]
+
+    def find(
+        self, request_id: object, exchange: object = None, *, only_there: bool = False
+    ) -> SeenRequest | None:
+        """The open request with this id or, failing that, with this id in another type."""
+        alike = self._by_spelling.get(_spelling(request_id), [])
+        if only_there:
+            alike = [each for each in alike if each.exchange == exchange]
+        if len(alike) <= 1:
+            return alike[0] if alike else None
+        # Where "1" is awaited and 1 no longer is, an answer to 1 may be either's, unless the peer
+        # has shown that it leaves such a string as it is.
+        if exact := [each for each in alike if each.id == request_id]:
+            changeable = (each for each in alike if type(each.id) not in self._echoed_types)
+            alike = [*exact, *changeable]
+        return min(alike, key=lambda each: (not each.is_awaited, each.exchange != exchange))
+
+    def enter(self, request: SeenRequest) -> None:
+        request.number, self.count = self.count, self.count + 1
+        self.open[request] = None
+        alike = self._by_spelling.setdefault(_spelling(request.id), [])
+        if alike:
+            self.has_had_ambiguous = alike[-1].is_ambiguous = request.is_ambiguous = True
+        alike.append(request)
+
+    def cancel(self, request: SeenRequest, step: int) -> None:
+        if request.cancel_step is None and request in self.open:
+            request.cancel_step = step
+            request.was_under_way = self.last_answered_step > request.step
+            if self.keeps_cancelled:
+                self._unread_cancels.append((step, request))
+            else:
+                self.close(request)
+
+    def answer(self, request: SeenRequest, answer: Json, now: float) -> None:
+        request.answer = answer
+        self.close(request)
+        self.last_answered_step = max(self.last_answered_step, request.step)
+        is_echoed = answer.get("id") == request.id and not request.is_ambiguous
+        if is_echoed and str(request.id).isdigit():
+            self._echoed_types.add(type(answer["id"]))
+        while self._unread_cancels and self._unread_cancels[0][0] < request.step:
+            _, cancelled = self._unread_cancels.popleft()
+            # Over HTTP a cancel can arrive before its request, and then it cancels nothing.
+            if cancelled in self.open and (cancelled.was_under_way or not self.is_http):
+                cancelled.cancel_read_at = now
+
+    def close(self, request: SeenRequest) -> None:
+        """Nothing more can come for it."""
+        request.is_done = True
+        del self.open[request]
+        spelling = _spelling(request.id)
+        self._by_spelling[spelling].remove(request)
+        if not self._by_spelling[spelling]:
+            del self._by_spelling[spelling]

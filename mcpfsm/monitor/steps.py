@@ -1,0 +1,155 @@
+"""One thing that a verifier sends, and how. A list of them is a script, to shrink and replay."""
+
+import json
+from enum import IntEnum, StrEnum
+from typing import Any, TypeAlias
+
+from attrs import Factory, field, frozen
+
+from ..core.vocabulary import Json, member
+from .messages import PLAIN_REQUESTS, members_of, meta_of, with_params
+
+#: Where a saved trace has a step's `header_mistake`.
+HEADER_MISTAKE_KEY = "twist"
+#: The keys that `Step.hints` can add to a record.
+HINT_KEYS = frozenset(
+    {"pace", "split", "layout", "padding", "extra", "withholds_replies", "delays_reading"}
+    | {HEADER_MISTAKE_KEY}
+)
+_PADDING_KEY = "com.example/padding"
+_MOST_PADDING = 2**24
+
+
+class Pace(IntEnum):
+    """What the verifier waits for before it takes a step."""
+
+    #: Nothing: the message goes in the same write as the one before.
+    JOINED = 0
+    #: Nothing, but it has a write of its own.
+    HURRIED = 1
+    #: The answers to quick requests. Slow calls go on running.
+    PROMPT = 2
+    #: Those, and for the newest slow call to be well under way.
+    MIDWAY = 3
+    #: Every answer that the peer owes.
+    SETTLED = 4
+
+
+class Layout(StrEnum):
+    """How a message's JSON is written."""
+
+    COMPACT = "compact"
+    #: With spaces, with `\\u` escapes, and with its members in reverse order.
+    LOOSE = "loose"
+    #: With a carriage return before the newline.
+    CRLF = "crlf"
+
+
+class HeaderMistake(StrEnum):
+    """A deliberate mistake in a request's HTTP headers."""
+
+    FOREIGN_ORIGIN = "foreign-origin"
+    NO_SESSION = "no-session"
+    UNKNOWN_SESSION = "unknown-session"
+    UNKNOWN_VERSION = "unknown-version"
+    NO_METHOD = "no-method"
+    WRONG_METHOD = "wrong-method"
+    WRONG_NAME = "wrong-name"
+
+
+@frozen
+class Step:
+    #: An object, a batch, a `str` of text that is not JSON, or `None` for the end of our output.
+    message: Any
+    pace: Pace = Pace.PROMPT
+    #: Sent in two writes.
+    split: bool = False
+    header_mistake: HeaderMistake | None = None
+    layout: Layout = Layout.COMPACT
+    #: How many characters are added to its `_meta` as it is sent, which keeps traces small.
+    padding: int = 0
+    #: The peer's own requests get no reply until this request has been answered.
+    withholds_replies: bool = False
+    #: The peer's output is left unread for a moment after this is sent.
+    delays_reading: bool = field(default=False, kw_only=True)
+    #: Whatever else a role needs in order to take the step again. It is saved with the trace.
+    extra: Json = Factory(dict)
+    #: The connection took it by itself, and will do so again, so a script can do without it.
+    is_automatic: bool = False
+
+    @property
+    def members(self) -> list[Json]:
+        return members_of(self.message)
+
+    @property
+    def method(self) -> str | None:
+        method = self.message.get("method") if isinstance(self.message, dict) else None
+        return method if isinstance(method, str) else None
+
+    @property
+    def has_request(self) -> bool:
+        return any("method" in message and "id" in message for message in self.members)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a request for nothing in particular, written in the usual way."""
+        is_usual = not (self.split or self.padding or self.header_mistake or self.delays_reading)
+        return self.method in PLAIN_REQUESTS and is_usual and self.layout is Layout.COMPACT
+
+    def to_bytes(self) -> bytes:
+        """The message as it is sent, but for the newline."""
+        message = self.message
+        if isinstance(message, str):
+            # A lone surrogate from U+DC80 stands for a byte that is not UTF-8.
+            try:
+                return message.encode(errors="surrogateescape")
+            except UnicodeEncodeError:
+                return message.encode(errors="replace")
+        if self.padding and isinstance(message, dict) and "result" in message:
+            result = member(message, "result")
+            meta = {**member(result, "_meta"), _PADDING_KEY: "x" * self.padding}
+            message = {**message, "result": {**result, "_meta": meta}}
+        elif self.padding and isinstance(message, dict):
+            meta = {**meta_of(message), _PADDING_KEY: "x" * self.padding}
+            message = with_params(message, _meta=meta)
+        if self.layout is Layout.LOOSE and isinstance(message, dict):
+            return f" {json.dumps(dict(reversed(message.items())))} ".encode()
+        text = json.dumps(message, separators=(",", ":"), ensure_ascii=False)
+        # Half a surrogate pair, echoed from the peer, becomes its JSON escape.
+        return (text + "\r" * (self.layout is Layout.CRLF)).encode(errors="backslashreplace")
+
+    def hints(self) -> Json:
+        """What a trace record needs, beyond the message, for a replay to send it the same way."""
+        hints = {
+            "pace": self.pace is not Pace.PROMPT and self.pace.name.lower(),
+            "split": self.split,
+            HEADER_MISTAKE_KEY: self.header_mistake and self.header_mistake.value,
+            "layout": self.layout is not Layout.COMPACT and self.layout.value,
+            "padding": self.padding,
+            "withholds_replies": self.withholds_replies,
+            "delays_reading": self.delays_reading,
+            "extra": self.extra,
+        }
+        return {key: value for key, value in hints.items() if value}
+
+
+Script: TypeAlias = list[Step]
+
+
+def step_in(stored: Json) -> Step | None:
+    """That of a stored record, or `None` if it was sent in a way that this release lacks."""
+    mistake = stored.get(HEADER_MISTAKE_KEY)
+    try:
+        return Step(
+            stored.get("message", stored.get("raw")),
+            Pace[str(stored.get("pace", "prompt")).upper()],
+            stored.get("split") is True,
+            None if mistake is None else HeaderMistake(mistake),
+            Layout(stored.get("layout", Layout.COMPACT)),
+            min(int(stored.get("padding", 0)), _MOST_PADDING),
+            stored.get("withholds_replies") is True,
+            member(stored, "extra"),
+            delays_reading=stored.get("delays_reading") is True,
+        )
+    except (KeyError, ValueError, TypeError, OverflowError):
+        return None

@@ -1,0 +1,89 @@
+"""The recording of one connection. A player adds to it, and the monitor judges what is added."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from attrs import evolve
+
+from ...core.rules.base import Rule
+from ...core.table import Edge
+from ...core.violation import Level
+from ...core.vocabulary import PEER, Json
+from ...monitor import Monitor
+from ...monitor.details import Known, Setup
+from ...monitor.judge import Turn
+from ...monitor.record import Record
+from ...monitor.run import Breach
+from ...monitor.steps import Script, Step
+from .evidence import Evidence
+from .features import Features
+from .reactions import Input
+
+
+class Learning(Protocol):
+    """What a run has learnt of the peer. `known` is replaced whenever it has learnt more."""
+
+    known: Known
+
+
+class Transcript:
+    def __init__(self, setup: Setup, profile: Learning, clock: Callable[[], float]) -> None:
+        self._profile, self._clock, self._played = profile, clock, PEER[setup.tested]
+        self.monitor = Monitor()
+        opening = Record("open", detail=evolve(setup, known=profile.known))
+        self.monitor.feed(opening)
+        self.run = self.monitor.run
+        self.trace: list[Json] = [opening.to_json()]
+        self.message_count = 0
+        # One entry for each step.
+        self.script: Script = self.run.steps
+        self.features: list[Features] = []
+        self.inputs: list[Input | None] = []
+        #: The first of each rule, level and kind.
+        self.evidence: dict[tuple[Rule, Level, bool], Evidence] = {}
+        self.edges: set[Edge] = set()
+
+    def add(self, *records: Record) -> Turn | None:
+        """Evidence holds all of these records, whichever of them showed it."""
+        if self._profile.known is not self.run.known:
+            records = Record("known", detail=self._profile.known), *records
+        found: list[Breach] = []
+        for record in records:
+            # The monitor gets the time as the trace has it, so that `check` comes to the same.
+            record.time = round(self._clock(), 4)
+            self.trace.append(record.to_json())
+            breaches, turn = self.monitor.examine(record)
+            found += breaches
+            if turn is not None and not (record.partial and record.message is None):
+                self.message_count += record.kind == "message"
+                self.edges.update(filter(None, [self.monitor.observer.edge]))
+        self._keep(found)
+        return turn
+
+    def add_step(self, step: Step, features: Features, record: Record | None = None) -> Turn:
+        """`record` says where the step goes. With no message, a step is the end of our output."""
+        record = record or Record("message" if step.message is not None else "eof", self._played)
+        record.message, record.step = step.message, step
+        self.features.append(features)
+        self.inputs.append(None)
+        turn = self.add(record)
+        assert turn is not None
+        return turn
+
+    def forget(self) -> None:
+        """What was sent to find out what the server speaks turns out to have been no mistake."""
+        self.add(Record("forget"))
+        self.evidence.clear()
+
+    def _keep(self, breaches: Iterable[Breach]) -> None:
+        for breach in breaches:
+            key = breach.rule, breach.violation.level, breach.complaint.relation is not None
+            if key not in self.evidence:
+                self.evidence[key] = Evidence(
+                    breach=breach,
+                    script=self.script[:],
+                    features=self.features[:],
+                    inputs=self.inputs[:],
+                    trace=self.trace[:],
+                    rules_broken=frozenset({breach.rule, *(key[0] for key in self.evidence)}),
+                )
