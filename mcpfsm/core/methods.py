@@ -232,6 +232,11 @@ def covering(subscribed: object, uri: object) -> str | None:
         return None
     if uri in subscribed:
         return uri
+    # Look through whichever are fewer: the subscriptions, or the URIs that this one lies under.
+    if isinstance(subscribed, set) and len(subscribed) > uri.count("/"):
+        cuts = [index for index, character in enumerate(uri) if character == "/"]
+        above = (uri[:end] for cut in reversed(cuts) for end in (cut + 1, cut))
+        subscribed = [parent for parent in above if parent in subscribed]
     return next((parent for parent in subscribed if _lies_under(uri, parent)), None)
 
 
