@@ -2,10 +2,12 @@
 
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from mcpfsm import VERSIONS
 from mcpfsm.core.opening import OPENING
 from mcpfsm.core.renewal import CLIENT
+from mcpfsm.core.rows import Table
 from mcpfsm.core.rules.base import GuardedRule, Reaction, Rule
 from mcpfsm.core.subscription import SUBSCRIPTION
 from mcpfsm.core.table import RULES
@@ -19,7 +21,11 @@ from mcpfsm.trace.rules import CONNECTION_RULES
 
 ROOT = Path(__file__).parent.parent
 #: The small machines, by the names of their files.
-TABLES = {"client": CLIENT, "client-opening": OPENING, "subscription": SUBSCRIPTION}
+TABLES: dict[str, Table[Any, Any, Any]] = {
+    "client": CLIENT,
+    "client-opening": OPENING,
+    "subscription": SUBSCRIPTION,
+}
 
 _INTRODUCTION = """\
 # Rules

@@ -1,5 +1,10 @@
 """How a request can fail. Each error says in its fields all that a caller may want to act on."""
 
+from ..core.vocabulary import INTERNAL_ERROR
+
+#: These HTTP statuses refuse a request for its form, such as its size.
+_BAD_FORM = (405, 406, 411, 413, 414, 415, 431)
+
 
 class RequestError(Exception):
     """What the errors of a request have in common."""
@@ -80,3 +85,12 @@ class ConnectionClosed(RequestError, ConnectionError):
 def retry_after(error: Exception | None) -> float | None:
     """The seconds that the server asked us to wait, if it did."""
     return error.retry_after if isinstance(error, ConnectionClosed) else None
+
+
+def is_lasting(error: Exception) -> bool:
+    """Whether the same request would fail again, however long we waited."""
+    if isinstance(error, RpcError):
+        return error.code != INTERNAL_ERROR
+    if isinstance(error, ConnectionClosed):
+        return error.status in _BAD_FORM
+    return not isinstance(error, RequestTimeout)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from attrs import evolve
@@ -11,9 +11,9 @@ from . import opening, parse
 from .config import ClientConfig
 from .connection import ConnectionState
 from .dispatcher import Dispatcher
-from .events import Agreement, Event, Failed, Ready, Response
+from .events import Agreement, Event, Failed, Ready, Request, Response
 from .message import Kind, Message, Pending
-from .methods import LISTEN_FILTERS
+from .methods import LISTEN_FILTERS, MAY_NEED_INPUT
 from .opening import OPENING, Effect
 from .rules.base import UNKNOWN
 from .rules.capabilities import method_known, negotiated_only
@@ -26,6 +26,7 @@ from .vocabulary import (
     META_CAPABILITIES,
     META_CLIENT_INFO,
     META_LOG_LEVEL,
+    META_RELATED_TASK,
     META_SERVER_INFO,
     META_VERSION,
     MODERN,
@@ -71,6 +72,9 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         #: The requests that the dispatcher made by itself, of which the caller hears nothing.
         self._own_ids: set[RequestId] = set()
         self._last_probe_id: RequestId | None = None
+        #: How many questions are being answered, and the calls that they may belong to.
+        self._open_questions = 0
+        self._calls_in_question: list[Pending] = []
         self._step(opening.BEGIN if config.probes_first else opening.BEGIN_WITH_HANDSHAKE)
         self._run_callbacks()
 
@@ -125,6 +129,41 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
     def notify(self, method: str, params: Json | None = None) -> None:
         self._notify(method, params)
         self._run_callbacks()
+
+    def respond(self, request: Request, result: Json) -> None:
+        """Answer `request`, naming its task if it has one. If it was cancelled, nothing happens."""
+        task = member(member(request.params, "_meta"), META_RELATED_TASK)
+        if task and isinstance(result, dict):
+            result = with_meta(result, {META_RELATED_TASK: task})
+        super().respond(request, result)
+
+    def tick(self) -> list[Event]:
+        """Act on the deadlines that have passed. Calling it early does no harm."""
+        if self._calls_in_question and (self._deadlines.next() or 0) <= self._clock():
+            self._restart_calls_in_question()
+        return super().tick()
+
+    @contextmanager
+    def _answering_question(self) -> Iterator[None]:
+        """The time that a user takes is not the server's silence, so it counts as progress.
+
+        A handshake-era question does not name its call, so this goes for each call in flight.
+        """
+        ledger = self._conn.ledgers[CLIENT]
+        self._calls_in_question = [each for each in ledger if each.message.method in MAY_NEED_INPUT]
+        self._open_questions += 1
+        try:
+            yield
+        finally:
+            self._restart_calls_in_question()
+            self._open_questions -= 1
+            if not self._open_questions:
+                self._calls_in_question = []
+
+    def _restart_calls_in_question(self) -> None:
+        now = self._clock()
+        for call in self._calls_in_question:
+            self._deadlines.extend(call, now)
 
     def cancel_task_in(self, result: Json) -> None:
         """If `result` gives a task, cancel that, since nobody waits for it any more."""

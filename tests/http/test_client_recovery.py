@@ -18,6 +18,7 @@ BOTH_ERAS = pytest.mark.parametrize("version", [R4, R5])
 URI, UPDATED = "notes://a", "notifications/resources/updated"
 TOOLS_CHANGED = "notifications/tools/list_changed"
 TASKS = {"extensions": {f"{IO}tasks": {}}}
+ROOTS = {"where": {"method": "roots/list"}}
 NOW = "2026-08-01T00:00:00Z"
 TASK = {"taskId": "t", "status": "working", "createdAt": NOW, "lastUpdatedAt": NOW}
 
@@ -56,6 +57,8 @@ class Shop:
             @self.server.handler("tools/call", as_task=as_task)
             async def buy(call):
                 self.runs.append("began")
+                if call.params.get("arguments"):
+                    return {"content": [], "answer": await call.ask(ROOTS)}
                 await asyncio.sleep(10)
                 self.runs.append("ended")
                 return {"content": []}
@@ -90,6 +93,18 @@ class Shop:
 
 def buy(client, **options):
     return client.request("tools/call", {"name": "buy"}, **options)
+
+
+def buy_and_ask(client, **options):
+    return client.request("tools/call", {"name": "buy", "arguments": {"ask": True}}, **options)
+
+
+def answering_in(seconds):
+    async def roots(params):
+        await asyncio.sleep(seconds)
+        return {"roots": []}
+
+    return {"roots/list": roots}
 
 
 def stream_method(version):
@@ -480,7 +495,113 @@ async def test_a_later_step_that_was_not_sent_does_not_deny_that_the_call_ran(si
     assert raised.value.task_id == ("t" if first == "a task" else None)
 
 
+# Questions.
+
+
+@BOTH_ERAS
+@simulated
+async def test_the_time_that_a_user_takes_does_not_time_the_call_out(sim, version):
+    shop = await Shop(sim).deploy(request_timeout=500)
+    async with shop.client(version, handlers=answering_in(200)) as client:
+        asking = asyncio.create_task(buy_and_ask(client))
+        await asyncio.sleep(5)
+        with pytest.raises(RequestTimeout):  # It began after the question, so it did not ask it.
+            await buy(client, timeout=2)
+        assert (await asking)["answer"]["where"] == {"roots": []}
+
+
+@pytest.mark.parametrize(("answer_seconds", "given_up_after"), [(100, 160), (5000, 600)])
+@simulated
+async def test_a_call_that_has_asked_still_times_out(sim, answer_seconds, given_up_after):
+    server = Server("shop", "1", request_timeout=9000, max_request_timeout=9000)
+
+    @server.handler("tools/call")
+    async def hang(call):
+        await call.ask(ROOTS)
+        await asyncio.Future()
+
+    async with Client(server, versions=[R4], handlers=answering_in(answer_seconds)) as client:
+        with pytest.raises(RequestTimeout):
+            await buy(client)
+        assert now() == pytest.approx(given_up_after, abs=1)
+
+
+@BOTH_ERAS
+@pytest.mark.parametrize("how", [429, "unreachable"])
+@simulated
+async def test_an_answer_that_is_turned_away_is_sent_again(sim, version, how):
+    shop, violations = await Shop(sim).deploy(), []
+    options = {"handlers": answering_in(5), "on_violation": violations.append}
+    async with shop.client(version, **options) as client:
+        asking = asyncio.create_task(buy_and_ask(client))
+        await asyncio.sleep(3)
+        before = len(shop.site.exchanges)
+        shop.site.intercept, shop.site.is_reachable = lambda _: 429, how == 429
+        await asyncio.sleep(10)
+        shop.site.intercept, shop.site.is_reachable = lambda _: None, True
+        assert (await asking)["answer"]["where"] == {"roots": []}
+        pauses = gaps_between([each.sent_at for each in shop.site.exchanges[before:]])
+    assert (shop.runs, violations) == (["began"], [])
+    assert how != 429 or min(pauses) == RETRY_AFTER_SECONDS
+
+
+@BOTH_ERAS
+@pytest.mark.parametrize(("status", "most_sent"), [(429, 7), (502, 1), (413, 1)])
+@simulated
+async def test_an_answer_is_not_sent_for_ever_nor_if_it_may_have_come(
+    sim, version, status, most_sent
+):
+    shop = await Shop(sim).deploy()
+    async with shop.client(version, handlers=answering_in(5)) as client:
+        asking = asyncio.create_task(buy_and_ask(client))
+        await asyncio.sleep(3)
+        shop.site.intercept = lambda _: status
+        with pytest.raises((ConnectionClosed, RequestTimeout, RpcError)) as raised:
+            await asking
+        await asyncio.sleep(500)
+    sent = [each for each in shop.site.exchanges if b'"roots":[]' in each.body]
+    assert 1 <= len(sent) <= most_sent
+    assert getattr(raised.value, "may_have_run", True)
+
+
+@simulated
+async def test_a_confirmation_that_is_told_to_wait_keeps_its_session(sim):
+    shop = await Shop(sim).deploy()
+    shop.refuse("notifications/initialized", 429)
+    async with shop.client(R4) as client:
+        await buy(client)
+    assert len(shop.times_of("initialize")) == 1
+    assert gaps_between(shop.times_of("notifications/initialized")) == [RETRY_AFTER_SECONDS]
+
+
 # Tasks.
+
+
+@pytest.mark.parametrize("as_task", [None, "required"])
+@pytest.mark.parametrize("own", [{}, {"_meta": {"shop.example/mood": "good"}}])
+@simulated
+async def test_an_answer_names_its_task_on_the_wire_and_not_to_the_handler(sim, as_task, own):
+    async def roots(params):
+        return {"roots": [], **own}
+
+    shop = await Shop(sim).deploy(as_task=as_task)
+    async with shop.client(R4, handlers={"roots/list": roots}) as client:
+        result = await buy_and_ask(client)
+    [sent] = [json.loads(each.body) for each in shop.site.exchanges if b'"roots":[]' in each.body]
+    meta = sent["result"].get("_meta", {})
+    assert meta == own.get("_meta", {}) | (result["_meta"] if as_task else {})
+    assert (f"{IO}related-task" in meta) == bool(as_task)
+    assert result["answer"]["where"] == {"roots": [], **own}
+
+
+@simulated
+async def test_an_answer_that_is_too_large_for_the_gateway_fails_its_task_at_once(sim):
+    shop = await Shop(sim).deploy(as_task="required")
+    shop.refuse("tasks/update", *[413] * 100)
+    async with shop.client(R5, handlers=answering_in(0)) as client:
+        with pytest.raises(ConnectionClosed) as raised:
+            await buy_and_ask(client)
+    assert (raised.value.status, len(shop.times_of("tasks/update"))) == (413, 1)
 
 
 @BOTH_ERAS

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
 
 from attrs import frozen
 
 from ...core.client import ClientDispatcher
 from ...core.config import ClientConfig
 from ...core.events import Agreement, Failed, Notification, Ready, Request, Response
-from ...core.methods import TASKS_CAPABILITY, declares
+from ...core.methods import INPUT_METHODS, TASKS_CAPABILITY, declares
 from ...core.violation import Violation
 from ...core.vocabulary import METHOD_NOT_FOUND, MODERN, TASKS_VERSION, Json, RequestId
 from ..driver import Driver, first_of, logger
@@ -217,7 +218,10 @@ class ClientDriver(Driver[ClientDispatcher]):
         self.require_open()
 
     async def handle(self, request: Request) -> Json:
-        return await self._callbacks.answer(request.method, request.params)
+        # A relay's timeout is the limit that its owner has set for a whole call.
+        is_timed = self.dispatcher.config.relay or request.method not in INPUT_METHODS
+        with nullcontext() if is_timed else self.dispatcher._answering_question():
+            return await self._callbacks.answer(request.method, request.params)
 
     def on_ready(self, event: Ready) -> None:
         self.ready.set_result(None)

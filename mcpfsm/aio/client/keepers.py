@@ -13,7 +13,14 @@ from ...core.subscription import SUBSCRIPTION, Effect, Input, State
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import INTERNAL_ERROR, Json, member
 from ..driver import first_of, logger
-from ..errors import ConnectionClosed, RequestError, RequestTimeout, RpcError, retry_after
+from ..errors import (
+    ConnectionClosed,
+    RequestError,
+    RequestTimeout,
+    RpcError,
+    is_lasting,
+    retry_after,
+)
 from .driver import ClientDriver
 
 _RESOURCES = LISTEN_FILTERS[RESOURCE_UPDATED]
@@ -129,12 +136,9 @@ class Keeper:
         if self.state not in (*_ATTEMPTING, State.LIVE):
             return  # The stop that is in flight absorbs it.
         self.error = error
-        is_lasting = isinstance(error, LocalProtocolError) or (
-            isinstance(error, RpcError) and error.code != INTERNAL_ERROR
-        )
         if self.state is State.LIVE:
             self.step(Input.END)
-        elif is_lasting:
+        elif is_lasting(error):
             self.step(Input.REFUSE)
         else:
             if self.state is State.RESTARTING and not self._driver.closed.done():
@@ -180,7 +184,9 @@ class UriKeeper(Keeper):
         while True:
             try:
                 return await self._unsubscribe()
-            except (ConnectionClosed, RequestTimeout) as error:
+            except RequestError as error:
+                if is_lasting(error):
+                    raise
                 await asyncio.sleep(backoff.next_pause(loop.time(), retry_after(error)))
             if self.state is State.QUEUED:
                 return None

@@ -18,7 +18,7 @@ from ...core.events import Notification
 from ...core.methods import LIST_KEYS
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import HEADER_MISMATCH, INTERNAL_ERROR, UNSUPPORTED_VERSION, Json, member
-from ..errors import ConnectionClosed, RequestError, RequestTimeout, RpcError
+from ..errors import ConnectionClosed, RequestError, RequestTimeout, RpcError, is_lasting
 from .driver import ClientDriver, RequestHandler
 from .link import Link
 
@@ -168,9 +168,25 @@ class Requests:
                 await asyncio.sleep(min(backoff.next_pause(loop.time()), seconds_left))
             else:
                 raise RequestTimeout(f"{method}: the server kept saying to come back")
-            _require_modern(await self.link.ready(method, timeout))
-            result = await self.send_once(method, retry, timeout, on_progress)
+            result = await self._send_round(method, retry, timeout, on_progress)
         return result
+
+    async def _send_round(
+        self, method: str, params: Json, timeout: float | None, on_progress: OnProgress
+    ) -> Json:
+        """The caller could not repeat a later round, so one that was turned away is sent again."""
+        loop, backoff = asyncio.get_running_loop(), Backoff()
+        give_up_at = loop.time() + (timeout or self.link.config.request_timeout)
+        while True:
+            try:
+                _require_modern(await self.link.ready(method, timeout))
+                return await self.send_once(method, params, timeout, on_progress)
+            except ConnectionClosed as error:
+                pause = backoff.next_pause(loop.time(), error.retry_after)
+                is_hopeless = is_lasting(error) or not self.link.is_open
+                if error.may_have_run or is_hopeless or loop.time() + pause > give_up_at:
+                    raise
+            await asyncio.sleep(pause)
 
     async def _answers_to(self, asked: Json) -> Json:
         for wanted in asked.values():  # All of them first, so that nobody answers in vain.

@@ -20,7 +20,7 @@ from ...core.vocabulary import (
 )
 from ...core.wire import quote
 from ..capabilities import declaring, merged
-from ..errors import RequestError, RequestTimeout, RpcError, retry_after
+from ..errors import RequestError, RequestTimeout, RpcError, is_lasting, retry_after
 from .requests import Requests
 
 #: One request, from its method, its params and its timeout.
@@ -164,7 +164,7 @@ class RemoteTask:
         return Backoff(self.poll_interval, max(self.poll_interval, _LONGEST_PAUSE_SECONDS))
 
     async def _pause_or_raise(self, error: RequestError, backoff: Backoff) -> None:
-        if not self._link.is_open or (isinstance(error, RpcError) and error.code != INTERNAL_ERROR):
+        if not self._link.is_open or is_lasting(error):
             raise error
         now = asyncio.get_running_loop().time()
         asked = retry_after(error)

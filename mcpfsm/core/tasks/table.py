@@ -25,7 +25,7 @@ from typing import Any, TypeAlias
 
 from attrs import frozen
 
-from ..vocabulary import INTERNAL_ERROR, MODERN, Json
+from ..vocabulary import INTERNAL_ERROR, META_RELATED_TASK, MODERN, Json, member
 from .status import LIVE, TaskStatus
 from .task import Task
 
@@ -61,8 +61,17 @@ def _open_questions(task: Task, questions: dict[str, Json]) -> None:
 
 def _close_question(task: Task, answer: Answer) -> None:
     key, outcome = answer
-    task.answers[key] = outcome
+    task.answers[key] = outcome and _without_task_id(outcome)
     del task.questions[key]
+
+
+def _without_task_id(outcome: Json) -> Json:
+    """A 2025-11-25 answer names its task. A handler gets the same answer in either form."""
+    result = dict(member(outcome, "result"))
+    if META_RELATED_TASK not in member(result, "_meta"):
+        return outcome
+    meta = {key: value for key, value in result.pop("_meta").items() if key != META_RELATED_TASK}
+    return {"result": {**result, "_meta": meta} if meta else result}
 
 
 def _end(task: Task, status_message: str | None) -> None:

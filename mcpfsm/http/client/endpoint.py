@@ -19,9 +19,11 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import count
 from typing import Any
 
+from ...core.backoff import Backoff
 from ...core.client import ClientDispatcher
 from ...core.config import ClientConfig
 from ...core.events import Event, Failed, Response
+from ...core.opening import TRY_LATER
 from ...core.vocabulary import Json, RequestId, is_id, member
 from ...core.wire import decode
 from ..headers import SESSION_ID, Headers
@@ -182,9 +184,12 @@ class ClientEndpoint:
     def receive_body(self, exchange: ClientExchange, body: bytes) -> None:
         """A whole body, or enough of one to show that it is past `limits.message_bytes`."""
         transfer = self._open.get(exchange)
-        if transfer is None or transfer.purpose is not Purpose.REQUEST or exchange.verb != "POST":
+        if transfer is None or transfer.purpose is Purpose.CHECK or exchange.verb != "POST":
             return
         value, status = decode(body, self._limits), exchange.status
+        if transfer.purpose is Purpose.ONE_WAY:
+            exchange._error = statuses.error_in(value)
+            return
         if statuses.is_success(status):
             if body.strip():
                 self._receive(exchange, value, body)
@@ -262,6 +267,10 @@ class ClientEndpoint:
             # A server may close a stream early and be polled. The request's timeout ends this.
             pause = max(transfer.cursor.retry_seconds, exchange.retry_after or 0)
             self._schedule.start_in(pause, transfer)
+        elif _is_worth_resending(transfer, exchange, unsent):
+            transfer.backoff = transfer.backoff or Backoff()
+            pause = transfer.backoff.next_pause(self._clock(), exchange.retry_after)
+            self._schedule.start_in(pause, transfer)
         elif exchange.verb == "GET" and not exchange.is_stream:
             reason = f"the server closed the stream, and resuming it got HTTP {exchange.status}"
             self._end_transfer(transfer, reason, status=exchange.status)
@@ -300,7 +309,7 @@ class ClientEndpoint:
         exchange = self._exchange_of[transfer] = self._session.next_exchange(transfer)
         self._open[exchange] = transfer
         self._output.append(exchange)
-        if transfer.purpose is Purpose.ONE_WAY:
+        if transfer.purpose is Purpose.ONE_WAY and transfer.attempts == 1:
             self._schedule.give_up_in(self._dispatcher.config.request_timeout, transfer)
         elif transfer.purpose is Purpose.STREAM:
             self._schedule.give_up_in(_SILENCE_SECONDS, transfer)
@@ -445,6 +454,16 @@ class ClientEndpoint:
     def _answers_check(self, transfer: Transfer, value: object) -> bool:
         is_response = isinstance(value, dict) and "method" not in value
         return is_response and transfer.purpose is Purpose.CHECK
+
+
+def _is_worth_resending(message: Transfer, exchange: ClientExchange, unsent: bool) -> bool:
+    """Nobody else would repeat a user's answer or a cancel that the server has not taken."""
+    if message.purpose is not Purpose.ONE_WAY or message.method == "notifications/progress":
+        return False  # Progress would arrive after later progress.
+    if message.method == INITIALIZED and exchange.retry_after is None:
+        return False  # Requests wait behind it, and a new session would fail them sooner.
+    is_busy = exchange.status in TRY_LATER
+    return unsent or (is_busy and not statuses.may_have_run(exchange.status, exchange._error))
 
 
 def _is_open_ended(transfer: Transfer, config: ClientConfig) -> bool:

@@ -4,7 +4,8 @@ from enum import Enum, auto
 
 from attrs import Factory, define, field, frozen
 
-from ...core.vocabulary import RequestId
+from ...core.backoff import Backoff
+from ...core.vocabulary import Json, RequestId
 
 
 class Purpose(Enum):
@@ -52,6 +53,8 @@ class Transfer:
     stream_number: int | None = None
     #: A call whose result may be a task, which hanging up would not stop.
     may_become_task: bool = False
+    #: For a one-way message that has been turned away.
+    backoff: Backoff | None = None
 
 
 @define(eq=False)
@@ -68,6 +71,8 @@ class ClientExchange:
     #: The reply's `WWW-Authenticate`, and its `Retry-After` in seconds.
     challenge: str | None = field(default=None, init=False)
     retry_after: float | None = field(default=None, init=False)
+    #: The JSON-RPC error with which a one-way message was refused.
+    _error: Json | None = field(default=None, init=False)
 
 
 @frozen

@@ -83,9 +83,11 @@ class ClientSession:
         return Transfer(Purpose.CHECK, body, modern_headers=headers)
 
     def next_exchange(self, transfer: Transfer) -> ClientExchange:
-        """A body is sent once. Whatever follows for the same transfer is a GET."""
+        """A request's body is sent once. Whatever follows for the same transfer is a GET."""
         headers = transfer.modern_headers or self._headers()
-        body, transfer.body = transfer.body, b""
+        body = transfer.body
+        if transfer.purpose is not Purpose.ONE_WAY:
+            transfer.body = b""
         transfer.attempts += 1
         if body:
             return ClientExchange("POST", _POST_HEADERS | headers, body)
