@@ -86,7 +86,10 @@ _NOT_JSON = re.compile(
 _NOT_FROM_STDOUT = re.compile(
     r"""['"]<|token <|\bHTTP|\bSSE|\.json\b|^[^"]{0,200}(?i:config|settings)|from stream"""
 )
-NO_ANSWER = r"(did ?n[o']t|never) (respond|answer|reply)|no (response|answer|reply) .{0,40}\bwithin"
+NO_ANSWER = (
+    r"(did ?n[o']t|never) (respond|answer|reply)|no (response|answer|reply) .{0,40}\bwithin"
+    r"|could ?n[o']t connect .{0,40}\b(after|within) \d+ ?s(econds)?\W*$"
+)
 # The first match wins.
 _REASONS = {
     Reason.REJECTED_MESSAGE: r"^(?![^\[{]{0,200}(config|settings).*ZodError).*?"

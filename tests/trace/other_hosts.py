@@ -91,6 +91,16 @@ FAILURES = {
         "connection-failed",
         "KeyError: 'GAS'",
     ),
+    "a call that times out": (
+        "Error invoking MCP tool bake: Timed out after 5 s\n",
+        "host-timeout",
+        "Timed out after 5 s",
+    ),
+    "a list of servers and their states": (
+        "MCP servers\n  sink · ✔ connected\n  oven · ✘ failed\n  tap · ✔ connected\n",
+        "connection-failed",
+        "failed [connection-failed] oven:",
+    ),
     "Go, no program": (
         'time=2026-01-05T09:00:00Z level=ERROR msg="error starting mcp client" name=oven '
         'error="exec: \\"oven\\": executable file not found in $PATH"\n',

@@ -48,13 +48,14 @@ _NAMES = re.compile(
     rf"|\b(?:server(?:_?[nN]ame)?|mcp key)=\"?{_NAME}(?:[\",]|\s|$)"
     rf"|(?i:mcp (?:client|server))\b.{{0,300}}? name=\"?{_NAME}(?:[\",]|\s|$)"
     rf"|^{_ICON} {_NAME} (?:- |has failed|loaded|failed|connected)|^{_NAME}: .* - {_ICON}"
+    rf"|^\W{{0,4}}{_NAME} [-·] {_ICON}"
 )
 #: A tag that stands next to the level is a server's name in most hosts that put one there.
 _NAME_TAG = re.compile(
     rf"\[(?:{_LEVELS})\] *\[(?!(?i:mcp|main)\])([a-z][\w.-]{{0,100}})\]"
     rf"|\[(?!(?i:mcp|main)\])([a-z][\w.-]{{0,100}})\] *\[(?:{_LEVELS})\]"
 )
-_BEGINS_ANOTHER = re.compile(rf"\s*{_ICON}|.{{0,300}} - {_ICON}|\s*(?:Caused by|\+?[-=]{{5}})")
+_BEGINS_ANOTHER = re.compile(rf"\s*{_ICON}|.{{0,300}} [-·] {_ICON}|\s*(?:Caused by|\+?[-=]{{5}})")
 #: What structured loggers call the parts of an entry.
 _TEXT_KEYS = ("msg", "message", "event", "error", "err", "reason", "exception")
 _LEVEL_KEYS = ("level", "severity", "levelname")

@@ -86,7 +86,8 @@ _EXIT = _any_of(
 #: That is a failure only if the log files it as one, or if a request was waiting.
 _SERVER_CLOSED = _any_of(r"(^|MCP )server (\S{1,200} )?(closed|disconnected)\b")
 _STOP = _any_of(
-    r"^(shutting down|stopping (MCP )?server|sending SIG)|exited (cleanly|normally|gracefully)",
+    r"^(shutting down|stopping (MCP )?server|sending SIG|closing connections)"
+    r"|exited (cleanly|normally|gracefully)",
     r"\(cleanly\)|\bsignal\W{1,3}SIG(TERM|INT)",
 )
 _TOOLS = r"[1-9]\d{0,5} (MCP )?tools?\b"
@@ -185,6 +186,7 @@ def _trouble(whole: str, text: str, may_be_servers: bool) -> list[Record] | None
         return []
     if status == 405 and "open SSE stream" in text:  # The stream is optional.
         return []
+    is_protocols |= reason is Reason.TIMEOUT and bool(_TOOL_CALL.search(text)) and "MCP " in text
     if _TOOL_CALL.search(text) and not (
         is_protocols and (has_given_up or reason is not Reason.OTHER)
     ):
