@@ -18,6 +18,7 @@ from attrs import evolve
 from . import elicitations, snapshot
 from .connection import Connection, ConnectionState
 from .events import Event
+from .ledger import Endings
 from .machine import logger
 from .message import Kind, Message
 from .rules.handshake import send_initialized
@@ -114,6 +115,23 @@ class Replica(ServerDispatcher):
         self._is_ending = True
         return self.shutdown(reason, drain=drain)
 
+    def pause(self) -> None:
+        """With no work left: let go of all that a snapshot lacks, and refuse writes to the data."""
+        conn = self._conn
+        if self._session._data:
+            self.undo_what_is_not_json()
+        self._session._stop_keeping_data()
+        for ledger in conn.ledgers.values():
+            ledger.ended = Endings(conn.remembered_ids, complete=False)
+            ledger.spent_tokens = Endings(conn.remembered_ids, complete=False)
+        conn.opening = conn.early_request = conn.tasks = None
+        conn.sent_unparsable = conn.answered_exchanges = ()
+        conn.last_notification.clear()
+
+    def resume(self) -> None:
+        """The data is read anew, since nothing has kept its nested values from being changed."""
+        self._session._data = {key: json.loads(text) for key, text in self._base.data.items()}
+
     @property
     def has_unsaved_changes(self) -> bool:
         conn, base = self._conn, self._base
@@ -132,7 +150,8 @@ class Replica(ServerDispatcher):
 
     @property
     def has_unsaved_data(self) -> bool:
-        return self._storable_data(self._base.data) != self._base.data
+        stored = self._base.data
+        return bool(stored or self._session._data) and self._storable_data(stored) != stored
 
     def unsaved(self) -> str | None:
         """The snapshot to store in place of `stored`, if anything has changed."""

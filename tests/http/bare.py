@@ -1,7 +1,6 @@
 """`Endpoint`s with no loop and no framework, on a clock that the test moves."""
 
 import json
-from collections import defaultdict, deque
 
 from mcpfsm import Request, ServerConfig
 from mcpfsm.http import Endpoint
@@ -78,60 +77,3 @@ class Worker:
             self.clock.now = max(due, self.clock.now)
             self.tick()
         self.clock.now = until
-
-
-class SharedStore:
-    """Stands in for Redis. Each operation takes the name of the worker that makes it."""
-
-    def __init__(self, idle_timeout, capacity, clock):
-        self._idle_timeout, self._capacity, self._clock = idle_timeout, capacity, clock
-        self.snapshots, self._expires, self.holders = {}, {}, defaultdict(set)
-        #: For each worker, the name and arguments of what its listener has yet to hear.
-        self.inboxes = defaultdict(deque)
-
-    def create(self, worker, key, snapshot):
-        if sum(map(self._is_alive, self.snapshots)) >= self._capacity:
-            return False
-        self.snapshots[key], self._expires[key] = snapshot, self._clock() + self._idle_timeout
-        return True
-
-    def load(self, worker, key):
-        if not self._is_alive(key):
-            return None
-        self.holders[key].add(worker)
-        return self.snapshots[key]
-
-    def release(self, worker, key):
-        if worker in self.holders[key]:
-            self.holders[key].remove(worker)
-            self._expires[key] = self._clock() + self._idle_timeout
-
-    def swap(self, worker, key, expected, snapshot):
-        if self.load(worker, key) == expected:
-            self.snapshots[key] = snapshot
-            self._tell(worker, key, "on_changed")
-        return self.load(worker, key)
-
-    def delete(self, worker, key):
-        if not self._is_alive(key):
-            return None
-        self._tell(worker, key, "on_changed")
-        del self.holders[key]
-        return self.snapshots.pop(key)
-
-    def send(self, worker, key, note, to=None):
-        self._tell(worker, key, "on_note", note, to=to)
-
-    def collect_expired(self, worker):
-        for key in [key for key in self.snapshots if not self._is_alive(key)]:
-            self.inboxes[worker].append(("on_expired", key, self.snapshots.pop(key)))
-
-    def _is_alive(self, key):
-        return key in self.snapshots and (
-            bool(self.holders[key]) or self._expires[key] > self._clock()
-        )
-
-    def _tell(self, worker, key, what, *arguments, to=None):
-        for other in sorted(self.holders[key] - {worker}):
-            if to in (None, other):
-                self.inboxes[other].append((what, key, *arguments))

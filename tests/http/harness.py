@@ -229,49 +229,6 @@ class Web:
         return session
 
 
-class AsyncStore:
-    """A worker's view of the shared store, in which each call takes turns of the loop."""
-
-    def __init__(self, store, peers):
-        self.worker, self._store, self._peers, self._listener = f"w{len(peers)}", store, peers, None
-        peers.append(self)
-
-    def __getattr__(self, operation):
-        async def call(*arguments):
-            await asyncio.sleep(0)
-            outcome = getattr(self._store, operation)(self.worker, *arguments)
-            for peer in self._peers:
-                peer.read_inbox()
-            await asyncio.sleep(0)
-            return outcome
-
-        return call
-
-    async def check(self):
-        pass
-
-    def release(self, key):
-        self._store.release(self.worker, key)
-
-    def announce(self, *announcement):
-        for peer in self._peers:
-            if peer is not self and peer._listener:
-                peer._listener.on_announcement(*announcement)
-
-    def read_inbox(self):
-        inbox = self._store.inboxes[self.worker]
-        while inbox and self._listener:
-            method, *arguments = inbox.popleft()
-            getattr(self._listener, method)(*arguments)
-
-    async def run(self, listener):
-        self._listener = listener
-        try:
-            await asyncio.Event().wait()
-        finally:
-            self._listener = None
-
-
 def _user_in(scope):
     return dict(scope["headers"]).get(b"user", b"").decode() or None
 

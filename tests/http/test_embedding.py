@@ -11,11 +11,9 @@ from mcpfsm import Lifecycle
 from mcpfsm.aio import Server
 from mcpfsm.aio.http import HttpApp
 from mcpfsm.trace import check, read
-from tests.http.bare import SharedStore
 from tests.http.harness import (
     INITIALIZED,
     TOOLS_CHANGED,
-    AsyncStore,
     Web,
     call,
     initialize,
@@ -23,6 +21,7 @@ from tests.http.harness import (
     settle,
     virtual,
 )
+from tests.http.in_memory_redis import redis_in_memory
 
 IDLE = 100
 LISTEN = request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
@@ -71,18 +70,17 @@ class Shop:
 class Site:
     """`first` and `second` are the same worker, unless there are two."""
 
-    def __init__(self, count):
-        self.log, self.store, peers = [], SharedStore(IDLE, 9, asyncio.get_running_loop().time), []
-        self.workers = [Web(Shop(self.log), idle_timeout=IDLE) for _ in range(count)]
-        for web in self.workers if count == 2 else ():
-            web.app._new_store = lambda: AsyncStore(self.store, peers)
+    def __init__(self, count, redis):
+        self.log, self.redis, url = [], redis, redis and redis.url
+        self.workers = [Web(Shop(self.log), idle_timeout=IDLE, redis=url) for _ in range(count)]
         self.first, self.second = self.workers[0], self.workers[-1]
 
 
 @asynccontextmanager
 async def site_of(count):
-    site = Site(count)
     async with AsyncExitStack() as stack:
+        clock = asyncio.get_running_loop().time
+        site = Site(count, stack.enter_context(redis_in_memory(clock)) if count == 2 else None)
         for web in site.workers:
             await stack.enter_async_context(web.app.lifespan())
         await settle()
@@ -126,9 +124,8 @@ async def test_hooks_and_callbacks_run_once_for_a_real_transition(count, end):
         elif end == "expiry":
             stream.hang_up()
             await asyncio.sleep(IDLE + 1)
-            site.store.collect_expired("w1")
             await site.second.post(call("read"), session)
-            await asyncio.sleep(1)
+            await asyncio.sleep(6)  # A worker looks in Redis for expired sessions every 5 s.
         assert len(site.log) == (2 if end == "stop" else 4)
     closing = ["CLOSED", ("on_close", "ada", {"welcomed": True, "a": 1})]
     assert site.log[2:] == ([] if (end, count) == ("stop", 2) else closing)
@@ -194,16 +191,12 @@ async def test_lost_announcements_end_the_streams_and_spare_the_calls():
 async def test_a_result_is_withheld_while_its_change_cannot_be_stored():
     async with site_of(2) as site:
         session = await site.first.open()
-
-        def down(*arguments):
-            raise ConnectionError("The store is down.")
-
         reply = site.first.post(call("write", after=1, a=1), session)
         await asyncio.sleep(0.5)
-        site.store.swap = down
+        site.redis.stop()
         await reply
         assert (reply.status, reply.error["data"]["rule"]) == (500, "http-unsaved")
-        del site.store.swap
+        site.redis.start()
         await asyncio.sleep(2)
         assert (await seen_by(site.second.post(call("read"), session)))["data"]["a"] == 1
 

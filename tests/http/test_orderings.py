@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -17,11 +18,9 @@ from hypothesis.stateful import (
 )
 
 from tests.http import harness
-from tests.http.bare import SharedStore
 from tests.http.harness import (
     INITIALIZED,
     UPDATED,
-    AsyncStore,
     Reply,
     Tools,
     Web,
@@ -29,6 +28,8 @@ from tests.http.harness import (
     cancel,
     request,
 )
+from tests.http.in_memory_redis import redis_in_memory
+from tests.simulator.support import needs_lupa
 
 IDLE, CAPACITY = 1000, 3
 WORKERS, URIS = st.integers(0, 1), st.sampled_from(["a:1", "a:2"])
@@ -67,7 +68,14 @@ class Exchanges(RuleBasedStateMachine):
     def start(self, count):
         self.runner = asyncio.Runner(loop_factory=harness.VirtualLoop)
         self.stack, self.tools = AsyncExitStack(), Tools()
-        self.store, self.peers = SharedStore(IDLE, CAPACITY, self.runner.get_loop().time), []
+        self.redis = self.stack.enter_context(redis_in_memory(self.runner.get_loop().time))
+        # Hours pass here, and most of the test's time would go to polling.
+        for pause in (
+            "reader.BLOCK_SECONDS",
+            "store.BLOCK_SECONDS",
+            "store._LONGEST_COLLECTION_SECONDS",
+        ):
+            self.stack.enter_context(patch(f"mcpfsm.aio.http.redis.{pause}", IDLE // 4))
         self.count = count
         self.workers = [self._new_worker() for _ in range(count)]
         self.known, self.held, self.tags = [], [], 0
@@ -227,7 +235,7 @@ class Exchanges(RuleBasedStateMachine):
                 assert not session.stream.complete
 
     @invariant()
-    def only_work_keeps_a_dispatcher(self):
+    def only_work_keeps_a_session_live(self):
         working = {(held.worker, held.session) for held in self.held if held.session}
         working |= {(session.stream_worker, session) for session in self.known if session.stream}
         assert sum(len(web.app._runner.endpoint._sessions.live) for web in self.workers) == len(
@@ -237,9 +245,8 @@ class Exchanges(RuleBasedStateMachine):
     def _new_worker(self):
         tools = Tools()
         tools.gates, tools.running = self.tools.gates, self.tools.running
-        web = Web(tools, idle_timeout=IDLE, max_sessions=CAPACITY)
-        if self.count == 2:
-            web.app._new_store = lambda: AsyncStore(self.store, self.peers)
+        url = self.redis.url if self.count == 2 else None
+        web = Web(tools, idle_timeout=IDLE, max_sessions=CAPACITY, redis=url)
         self.runner.run(self.stack.enter_async_context(web.app.lifespan()))
         self._do()
         return web
@@ -274,5 +281,5 @@ class Exchanges(RuleBasedStateMachine):
         return held.reply.messages[0] if held.reply.messages else {}
 
 
-TestExchanges = Exchanges.TestCase
+TestExchanges = needs_lupa(Exchanges.TestCase)
 TestExchanges.settings = settings(stateful_step_count=40)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from mcpfsm import Lifecycle
 from mcpfsm.aio import Client, RpcError, Server
 from mcpfsm.core.session_data import UnkeptData, updated
-from tests.http.bare import SharedStore
-from tests.http.harness import LEGACY, MODERN, AsyncStore, Web, call, settle, virtual
+from tests.http.harness import LEGACY, MODERN, Web, call, settle, virtual
+from tests.http.in_memory_redis import redis_in_memory, snapshots_in
 
 WRITES = {
     "set": lambda data: data.__setitem__("a", 1),
@@ -77,11 +77,11 @@ class Cart:
 @asynccontextmanager
 async def two_workers():
     """Yields the workers, a session's headers, and the calls that have run on either."""
-    store, peers, ran = SharedStore(100, 99, asyncio.get_running_loop().time), [], []
-    workers = [Web(Cart(ran), idle_timeout=100) for _ in range(2)]
     async with AsyncExitStack() as stack:
+        redis, ran = stack.enter_context(redis_in_memory(asyncio.get_running_loop().time)), []
+        workers = [Web(Cart(ran), idle_timeout=100, redis=redis.url) for _ in range(2)]
         for web in workers:
-            web.app._new_store = lambda: AsyncStore(store, peers)
+            web.redis = redis
             await stack.enter_async_context(web.app.lifespan())
         await settle()
         yield workers, await workers[0].open(), ran
@@ -159,10 +159,10 @@ async def test_no_call_waits_for_a_slow_one_or_long_for_a_dead_worker():
         began = clock()
         assert (await second.post(call("count"), session)).result
         assert clock() - began < 0.1
-        store = second.app._runner._store._store
         await settle()
-        for key, text in store.snapshots.items():
-            store.snapshots[key] = json.dumps(json.loads(text) | {"claimant": "dead"})
+        for key, text in snapshots_in(second.redis, "cart").items():
+            claimed = json.dumps(json.loads(text) | {"claimant": "dead"})
+            second.redis.execute("SET", f"mcpfsm:cart:session:{key}", claimed)
         began = clock()
         assert (await second.post(call("count"), session)).result
         assert clock() - began == pytest.approx(2)

@@ -4,7 +4,7 @@ What is expected comes from the statuses that clients saw, never from the endpoi
 """
 
 import json
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass
 
 from hypothesis import settings
@@ -13,8 +13,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from mcpfsm import Closed, Lifecycle, Ready, Response, ServerConfig
 from tests.http import harness
-from tests.http.bare import CAPABILITIES, Clock, Reply, SharedStore, Worker
+from tests.http.bare import CAPABILITIES, Clock, Reply, Worker
 from tests.http.harness import INITIALIZED, call, cancel, request
+from tests.http.in_memory_redis import SteppedStore
+from tests.simulator.support import needs_lupa
 
 IDLE = 100
 NAMES = ("a", "b")
@@ -54,10 +56,8 @@ class TwoWorkers(RuleBasedStateMachine):
                 lambda event, state=state: self.fired.update([(state, event.model.id)])
             )
         config = ServerConfig("test", "1", CAPABILITIES, lifecycle=lifecycle)
-        self.store = SharedStore(IDLE, 10, self.clock)
         self.workers = {name: Worker(self.clock, config, worker_name=name) for name in NAMES}
-        #: For each worker, the calls that have not reached the store, and the replies on their way.
-        self.calls, self.replies = ({name: deque() for name in NAMES} for _ in range(2))
+        self.store = SteppedStore(self.workers, IDLE, self.clock)
         self.sessions, self.sent = [], []
 
     # Clients.
@@ -126,18 +126,19 @@ class TwoWorkers(RuleBasedStateMachine):
     )
     def store_moves(self, moves):
         for name, what in moves:
-            self._move(name, what)
+            self.store.move(name, what)
 
     @rule(name=WORKERS, took_effect=st.booleans())
     def store_fails(self, name, took_effect):
-        self._collect_calls()
-        if took_effect and self.replies[name]:
-            failed, _ = self.replies[name].popleft()
+        self.store.collect_calls()
+        calls, replies = self.store.calls[name], self.store.replies[name]
+        if took_effect and replies:
+            failed, _ = replies.popleft()
             for session in self.sessions:
                 if (failed.operation, failed.arguments[0]) == ("delete", session.key):
                     session.lost_its_end = True
-        elif self.calls[name] and self.calls[name][0].operation != "release":
-            failed = self.calls[name].popleft()
+        elif calls and calls[0].operation != "release":
+            failed = calls.popleft()
         else:
             return
         failed.fail("The store is down.")
@@ -145,8 +146,7 @@ class TwoWorkers(RuleBasedStateMachine):
 
     @rule()
     def settle(self):
-        while any([self._move(n, what) for n in NAMES for what in ("call", "reply", "note")]):  # noqa: C419
-            pass
+        self.store.settle()
         self._what_got_202_has_arrived()
 
     @rule(seconds=st.sampled_from([0.5, 2, 0.6 * IDLE, 1.2 * IDLE]), name=WORKERS)
@@ -155,9 +155,9 @@ class TwoWorkers(RuleBasedStateMachine):
         self.settle()
         while self.clock.now < until:
             dues = [each.endpoint.deadline for each in self.workers.values()]
-            self.clock.now = max(
-                self.clock.now, min(until, *(d for d in dues if d is not None), until)
-            )
+            self.store.renew()
+            soonest = min(until, self.clock.now + IDLE / 2, *(d for d in dues if d is not None))
+            self.clock.now = max(self.clock.now, soonest)
             for worker in self.workers.values():
                 worker.tick()
             self.settle()
@@ -177,10 +177,11 @@ class TwoWorkers(RuleBasedStateMachine):
 
     @invariant()
     def no_acknowledged_change_is_lost(self):
+        snapshots = self.store.snapshots
         for sent in self.sent:
-            if sent.session.key not in self.store.snapshots:
+            if sent.session.key not in snapshots:
                 continue
-            stored = json.loads(self.store.snapshots[sent.session.key])
+            stored = json.loads(snapshots[sent.session.key])
             if sent.kind == "confirm" and sent.reply.status == 202:
                 assert stored["state"] == "READY"
             elif any("result" in each for each in sent.reply.messages):
@@ -223,8 +224,9 @@ class TwoWorkers(RuleBasedStateMachine):
             assert (worker.endpoint.channels(), worker.endpoint._budget.spent) == ([], 0)
 
     def _what_got_202_has_arrived(self):
+        snapshots = self.store.snapshots
         for sent in self.sent:
-            if sent.reply.status != 202 or sent.session.key not in self.store.snapshots:
+            if sent.reply.status != 202 or sent.session.key not in snapshots:
                 continue
             if sent.kind == "confirm":
                 assert self.fired["READY", sent.session.key]
@@ -256,33 +258,10 @@ class TwoWorkers(RuleBasedStateMachine):
     def _unfinished(self):
         return [sent for sent in self.sent if not sent.reply.exchange.finished]
 
-    def _collect_calls(self):
-        for name, worker in self.workers.items():
-            self.calls[name] += worker.endpoint.store_calls()
-
-    def _move(self, name, what):
-        """Take one step, if there is one to take. Each worker's come in order, as on a socket."""
-        self._collect_calls()
-        worker = self.workers[name]
-        if what == "call" and self.calls[name]:
-            made = self.calls[name].popleft()
-            result = getattr(self.store, made.operation)(name, *made.arguments)
-            self.replies[name].append((made, result))
-        elif what == "reply" and self.replies[name]:
-            made, result = self.replies[name].popleft()
-            made.succeed(result)
-        elif what == "note" and self.store.inboxes[name]:
-            method, *arguments = self.store.inboxes[name].popleft()
-            getattr(worker.endpoint, method)(*arguments)
-        else:
-            return False
-        worker.tick()
-        return True
-
 
 def _pick(items, index):
     return items[index % len(items)]
 
 
-TestTwoWorkers = TwoWorkers.TestCase
+TestTwoWorkers = needs_lupa(TwoWorkers.TestCase)
 TestTwoWorkers.settings = settings(stateful_step_count=30)

@@ -254,7 +254,7 @@ class Channel:
         """Break the cycle through the driver, so that it is freed without the collector's help."""
         self.driver = None
         if self._timer is not None:
-            self.endpoint_state.scheduler.cancel(self._timer)
+            self._set_timer(None)
 
     def _set_timer(self, due: float | None) -> None:
         if self._timer is None or self._timer.due != due:

@@ -34,6 +34,20 @@ from .data_losses import DataLosses, DataUse
 from .exchange import Exchange
 from .refusal import Refusal
 from .scheduler import Signal, Steps, Timer, logger
+from .session_table import (
+    ACTIVE,
+    CATCH_UP,
+    DELETED_OR_EXPIRED,
+    FOUND,
+    MISSING,
+    REPLY_404,
+    RUN_ON_CLOSE,
+    SERVE,
+    SESSION,
+    STOP_WORK,
+    Effect,
+    Input,
+)
 
 #: How long a request waits for the `notifications/initialized` that it may have overtaken.
 OVERTAKING_SECONDS = 1.0
@@ -46,6 +60,10 @@ _RETRY_SECONDS = 1.0
 _RETRIES = 60
 #: A session may use this part of its worker's budget.
 _SHARE_OF_BUDGET = 4
+#: The copy of a larger snapshot is not kept while idle, since nothing bounds `session.data`.
+_KEPT_SNAPSHOT_CHARACTERS = 32 * 1024
+
+_READY = ConnectionState.READY  # Before Python 3.12, looking that up costs as much as a call.
 
 T = TypeVar("T")
 #: Takes an operation of the store and its arguments.
@@ -55,8 +73,7 @@ CallStore: TypeAlias = Callable[..., Steps[Any]]
 class LiveSession(Channel):
     #: The size of the subscriptions that are being asked for, and may yet be stored.
     reserved_bytes = 0
-    #: The store does not have it, or no longer does.
-    is_gone = False
+    state = SESSION.first
 
     def __init__(
         self,
@@ -76,15 +93,19 @@ class LiveSession(Channel):
         self._last_store_call: Signal | None = None
         self._store_failures, self._store_failure = 0, ""
         self._loads_begun = self._newest_load = 0
-        self._is_saving_later = self._awaits_client = False
+        self._is_saving_later = self._has_failed_to_save = self._awaits_client = False
+
+    def move(self, given: Input) -> Effect | None:
+        effect, self.state = SESSION.step(self.state, given)
+        return effect
 
     def require_known(self) -> None:
-        if self.is_gone:
+        if self.move(SERVE) is REPLY_404:
             raise no_such_session()
 
     def flush(self) -> None:
         super().flush()
-        if self.dispatcher.state is ConnectionState.READY:
+        if self.dispatcher.state is _READY:
             self._initialized.set()
         # Our own request can outlast the exchange that it went out on, and its answer needs us.
         awaits_client = self.references > 0 and self.dispatcher.deadline is not None
@@ -111,22 +132,41 @@ class LiveSession(Channel):
         else:
             super().release()
 
-    def discard(self) -> None:
-        """Whoever has kept the `Session` must not write to a copy that nothing stores any more."""
-        self.dispatcher.undo_what_is_not_json()
-        self.dispatcher.session._stop_keeping_data()
-        super().discard()
+    # Between requests.
+
+    @property
+    def is_fit_to_keep(self) -> bool:
+        """Whether this copy is what its snapshot would give, and is likely to be used again.
+
+        Sessions that are opened and abandoned must not push out those that are in use.
+        """
+        replica = self.dispatcher
+        return (
+            self.has_delivered_request
+            and replica.state is _READY
+            and not (self._has_failed_to_save or self.tracer)
+            and len(replica.stored or "") <= _KEPT_SNAPSHOT_CHARACTERS
+        )
+
+    def pause(self) -> None:
+        """Whoever has kept the `Session` must not write to a copy that nothing stores for now."""
+        self.dispatcher.pause()
+        self.discard()
+
+    def resume(self) -> None:
+        self.dispatcher.resume()
+        self.losses.has_unknown_user = False
+        self.dispatcher.session._on_data_use = self.losses.note_use
 
     # Keeping in step with the store.
 
     @property
     def has_unsaved_changes(self) -> bool:
-        is_stored = self.dispatcher.stored is not None and not self.is_gone
-        return is_stored and self.dispatcher.has_unsaved_changes
+        return self.state is ACTIVE and self.dispatcher.has_unsaved_changes
 
     @property
     def has_unsaved_data(self) -> bool:
-        return not self.is_gone and self.dispatcher.has_unsaved_data
+        return self.state is ACTIVE and self.dispatcher.has_unsaved_data
 
     def refresh(self) -> Steps[None]:
         """Requests that queue up share a load, provided that it began after they came."""
@@ -135,7 +175,7 @@ class LiveSession(Channel):
         def load() -> Steps[None]:
             if self._newest_load <= loads_before:
                 self._loads_begun += 1
-                self._adopt((yield from self._call_store("load", self.key)))
+                self.adopt((yield from self._call_store("load", self.key)))
                 self._newest_load = self._loads_begun
 
         return self._serialized(load())
@@ -158,7 +198,7 @@ class LiveSession(Channel):
                 if stored == snapshot:
                     replica.mark_stored(snapshot)
                     return  # What has changed since is for whoever changed it to store.
-                self._adopt(stored)
+                self.adopt(stored)
 
         return self._serialized(swap())
 
@@ -167,28 +207,43 @@ class LiveSession(Channel):
         return self._serialized(self._call_store("delete", self.key))
 
     def forget(self) -> None:
-        """The session has ended elsewhere, or never existed, so no callback runs here."""
-        self.is_gone = True
+        """The session has ended elsewhere, or never existed."""
+        if self.move(MISSING) is STOP_WORK:
+            self._stop_work()
+
+    def close(self, snapshot: str, reason: str, exchange: Exchange | None) -> None:
+        """End the session here, with its callbacks. `snapshot` is the store's last."""
+        if self.move(DELETED_OR_EXPIRED) is RUN_ON_CLOSE:
+            if self._catch_up(snapshot):
+                self.end(reason, exchange)
+            self._stop_work()
+            self.end_trace()
+
+    def adopt(self, snapshot: str | None) -> None:
+        """Take the store's word on what the session is now."""
+        if snapshot is None or (self.move(FOUND) is CATCH_UP and not self._catch_up(snapshot)):
+            self.forget()
+            if self.dispatcher.stored is not None:
+                self.end_trace()
+
+    def _catch_up(self, snapshot: str) -> bool:
+        """Returns whether `snapshot` can be read."""
+        if snapshot == self.dispatcher.stored:
+            return True
+        try:
+            events = self.dispatcher.catch_up(snapshot)
+        except SnapshotError as error:
+            logger.warning("Gave up a stored session: %s", error)
+            return False
+        self.deliver(event for event in events if not isinstance(event, Ready))
+        adopted, self._adopted = self._adopted, Signal()
+        adopted.set()
+        return True
+
+    def _stop_work(self) -> None:
         self._initialized.set()
         self._adopted.set()
         self.shutdown("the session has ended", drain=0)
-
-    def catch_up(self, snapshot: str) -> None:
-        events = self.dispatcher.catch_up(snapshot)
-        self.deliver(event for event in events if not isinstance(event, Ready))
-
-    def _adopt(self, snapshot: str | None) -> None:
-        if snapshot is not None and not self.is_gone:
-            try:
-                self.catch_up(snapshot)
-                adopted, self._adopted = self._adopted, Signal()
-                adopted.set()
-                return
-            except SnapshotError as error:
-                logger.warning("Gave up a stored session: %s", error)
-        self.forget()
-        if self.dispatcher.stored is not None:
-            self.end_trace()
 
     def _serialized(self, steps: Steps[T]) -> Steps[T]:
         """One store call at a time, or an old snapshot could be taken in after a newer one."""
@@ -215,6 +270,7 @@ class LiveSession(Channel):
             self.release()
         else:
             logger.warning("A change to the session %s could not be stored.", self.key)
+            self._has_failed_to_save = True
             super().release()
 
     def _keep_trying(self, attempt: Callable[[], Steps[None]]) -> Steps[bool]:
@@ -262,8 +318,9 @@ class LiveSession(Channel):
         replica = self.dispatcher
         if replica.claimant != replica.worker and replica.claimant in (None, instead_of):
             claimed = replica.stored_with_claim()
-            self._adopt((yield from self._call_store("swap", self.key, replica.stored, claimed)))
-        return Claim(self) if replica.claimant == replica.worker and not self.is_gone else None
+            self.adopt((yield from self._call_store("swap", self.key, replica.stored, claimed)))
+        is_ours = replica.claimant == replica.worker and self.state is ACTIVE
+        return Claim(self) if is_ours else None
 
     # `session.data`.
 

@@ -1,14 +1,14 @@
-"""One worker's handshake-era sessions. An idle one is nothing but a snapshot in the store."""
+"""One worker's handshake-era sessions. `session_table` has the life of each."""
 
 import hashlib
 import secrets
+from collections import OrderedDict
 from itertools import count
 from typing import Any
 
 from ...core.connection import ConnectionState
 from ...core.message import Kind, Message
 from ...core.replica import ABOUT_A_REQUEST, Replica
-from ...core.snapshot import SnapshotError
 from ...core.vocabulary import is_id
 from ...core.wire import encode_received
 from .. import rules
@@ -17,12 +17,25 @@ from .exchange import Exchange
 from .live_session import LiveSession, no_such_session
 from .refusal import Refusal
 from .scheduler import Steps, Timer, logger
+from .session_table import (
+    DROP,
+    ENDED,
+    EVICT,
+    FIRST_REQUEST,
+    INITIALIZE,
+    KEEP,
+    RESUME,
+    WORK_DONE,
+    Input,
+)
 from .store import MemoryStore, Operation, StoreCall
 
 _OPEN = (ConnectionState.INITIALIZING, ConnectionState.READY)
 _RETRY_WHEN_FULL_SECONDS = 30
 #: How many expired sessions the host is given to close at a time.
 _CLOSING_AT_ONCE = 256
+#: How many copies are kept with no work. Any other idle session is only its snapshot in the store.
+KEPT_IDLE = 256
 #: A note to other workers begins with one of these: a client's message, or "I have the stream".
 _MESSAGE, _STREAM = b"m", b"s"
 
@@ -35,6 +48,8 @@ class Sessions:
     ) -> None:
         self._state, self._scheduler = state, state.scheduler
         self.live: dict[str, LiveSession] = {}
+        #: The one that has been idle longest comes first.
+        self._idle: OrderedDict[str, LiveSession] = OrderedDict()
         #: For the host to make on the shared store.
         self.calls: list[StoreCall] = []
         self.is_shared = worker_name is not None
@@ -52,7 +67,7 @@ class Sessions:
     def begin(self, principal: str | None) -> tuple[str, LiveSession]:
         """A new id, and a retained session for it, which is in no store until `add_to_store`."""
         session_id = secrets.token_urlsafe(24)
-        session = self._retain(session_id, principal)
+        session = self._retain(session_id, principal, INITIALIZE)
         if session.tracer and not self.is_shared:
             session.tracer.open()
         return session_id, session
@@ -64,12 +79,12 @@ class Sessions:
         if not (yield from self._call_store("create", session.key, snapshot)):
             cause = "This server has as many sessions as it allows."
             raise Refusal(rules.SESSION_LIMIT, cause, retry_after=_RETRY_WHEN_FULL_SECONDS)
-        session.dispatcher.mark_stored(snapshot)
+        session.adopt(snapshot)
 
     def find(self, session_id: str, principal: str | None) -> Steps[LiveSession]:
         """The session, up to date and retained until its `release`."""
         # It is live before it is loaded, so that no note about it can fall in between.
-        session = self._retain(session_id, principal)
+        session = self._retain(session_id, principal, FIRST_REQUEST)
         try:
             yield from session.refresh()
             session.require_known()
@@ -78,7 +93,7 @@ class Sessions:
             raise
         return session
 
-    def _retain(self, session_id: str, principal: str | None) -> LiveSession:
+    def _retain(self, session_id: str, principal: str | None, cause: Input) -> LiveSession:
         # The key is a hash of the principal and the id. So another principal finds nothing with
         # this id, and whoever reads the store or a trace cannot get the id from it. Changing the
         # formula would lose every stored session.
@@ -86,7 +101,10 @@ class Sessions:
         key = hashlib.sha256(named.encode()).hexdigest()[:32]
         session = self.live.get(key)
         if session is None:
-            session = self.live[key] = self._new_session(key, principal)
+            session = self._idle.pop(key, None) or self._new_session(key, principal)
+            self.live[key] = session
+            if session.move(cause) is RESUME:
+                session.resume()
         session.retain()
         return session
 
@@ -110,15 +128,28 @@ class Sessions:
         return self._state.tracer_for(f"session-{key[:12]}{number}")
 
     def _on_unused(self, session: LiveSession) -> None:
-        """Drop the dispatcher of a session that has no work left. Its idle time begins."""
-        session.discard()
+        """A session has no work left on this worker, so its idle time begins."""
+        effect = session.move(WORK_DONE)
+        if effect is None:
+            return
+        session.pause()
         if self.live.get(session.key) is session:
             del self.live[session.key]
             if self.is_shared:
                 self.calls.append(StoreCall("release", (session.key,)))
             else:
                 self._memory.release(session.key)
+        if effect is KEEP:
+            self._idle[session.key] = session
+            if not session.is_fit_to_keep:
+                self._evict(session.key)
+            elif len(self._idle) > KEPT_IDLE:
+                self._evict(next(iter(self._idle)))
         self._on_closed(session)
+
+    def _evict(self, key: str) -> None:
+        if (session := self._idle.get(key)) and session.move(EVICT) is DROP:
+            del self._idle[key]
 
     def _call_store(self, operation: Operation, *arguments: Any) -> Steps[Any]:
         if not self.is_shared:
@@ -205,8 +236,9 @@ class Sessions:
         self, key: str, snapshot: str, reason: str, exchange: Exchange | None = None
     ) -> LiveSession | None:
         """End a session that the store has given up, in the live copy if that is fit for it."""
+        self._evict(key)
         session = self.live.get(key)
-        if session is None or session.is_gone or session.dispatcher.state not in _OPEN:
+        if session is None or session.state is ENDED or session.dispatcher.state not in _OPEN:
             if session is not None:
                 session.forget()
             if not (self._state.is_closing_observed or self._state.tracer_for):
@@ -214,13 +246,7 @@ class Sessions:
             session = self._new_session(key, None)  # The snapshot names its principal.
         session.retain()
         self.closing[session] = None
-        try:
-            session.catch_up(snapshot)
-            session.end(reason, exchange)
-        except SnapshotError as error:
-            logger.warning("Gave up a stored session: %s", error)
-        session.forget()
-        session.end_trace()
+        session.close(snapshot, reason, exchange)
         if session.transition_handled is not None:
             # Other work, such as a task, may retain it for much longer than its closing takes.
             session.transition_handled.listeners.append(lambda: self._on_closed(session))
