@@ -1,6 +1,7 @@
 """The client's end of a connection."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -72,9 +73,8 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         #: The requests that the dispatcher made by itself, of which the caller hears nothing.
         self._own_ids: set[RequestId] = set()
         self._last_probe_id: RequestId | None = None
-        #: How many questions are being answered, and the calls that they may belong to.
-        self._open_questions = 0
-        self._calls_in_question: list[Pending] = []
+        #: How many questions and sign-ins each request may be waiting for.
+        self._awaiting_user: Counter[Pending] = Counter()
         self._step(opening.BEGIN if config.probes_first else opening.BEGIN_WITH_HANDSHAKE)
         self._run_callbacks()
 
@@ -139,31 +139,32 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
 
     def tick(self) -> list[Event]:
         """Act on the deadlines that have passed. Calling it early does no harm."""
-        if self._calls_in_question and (self._deadlines.next() or 0) <= self._clock():
-            self._restart_calls_in_question()
+        if self._awaiting_user and (self._deadlines.next() or 0) <= self._clock():
+            for pending in self._awaiting_user:
+                self._deadlines.extend(pending, self._clock())
         return super().tick()
 
     @contextmanager
-    def _answering_question(self) -> Iterator[None]:
+    def _waiting_for_user(self, request_id: RequestId | None = None) -> Iterator[None]:
         """The time that a user takes is not the server's silence, so it counts as progress.
 
-        A handshake-era question does not name its call, so this goes for each call in flight.
+        A handshake-era question does not name its call. So with no id, this goes for each call
+        that is in flight.
         """
         ledger = self._conn.ledgers[CLIENT]
-        self._calls_in_question = [each for each in ledger if each.message.method in MAY_NEED_INPUT]
-        self._open_questions += 1
+        if request_id is None:
+            requests = [each for each in ledger if each.message.method in MAY_NEED_INPUT]
+        else:
+            requests = ledger.by_id.get(request_id, [])[:1]
+        self._awaiting_user.update(requests)
         try:
             yield
         finally:
-            self._restart_calls_in_question()
-            self._open_questions -= 1
-            if not self._open_questions:
-                self._calls_in_question = []
-
-    def _restart_calls_in_question(self) -> None:
-        now = self._clock()
-        for call in self._calls_in_question:
-            self._deadlines.extend(call, now)
+            for pending in requests:
+                self._deadlines.extend(pending, self._clock())
+                self._awaiting_user[pending] -= 1
+                if not self._awaiting_user[pending]:
+                    del self._awaiting_user[pending]
 
     def cancel_task_in(self, result: Json) -> None:
         """If `result` gives a task, cancel that, since nobody waits for it any more."""

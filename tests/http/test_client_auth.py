@@ -131,8 +131,9 @@ async def test_an_auth_that_fails_says_why():
             raise PermissionError("The keyring is locked.")
 
     async with hosting(Guarded()) as url:
-        with pytest.raises(ConnectionClosed, match="keyring is locked"):
+        with pytest.raises(ConnectionClosed, match="keyring is locked") as raised:
             await Client(url, auth=Locked()).open()
+    assert not raised.value.may_have_run
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl, to make a certificate")

@@ -495,6 +495,53 @@ async def test_a_later_step_that_was_not_sent_does_not_deny_that_the_call_ran(si
     assert raised.value.task_id == ("t" if first == "a task" else None)
 
 
+# Credentials.
+
+
+class SignIn(httpx2.Auth):
+    """It takes a person `seconds` to sign in, or to decline."""
+
+    def __init__(self, seconds, declines=False):
+        self.seconds, self.declines = seconds, declines
+
+    async def async_auth_flow(self, request):
+        if (yield request).status_code == 401:
+            await asyncio.sleep(self.seconds)
+            if self.declines:
+                raise PermissionError("The user said no.")
+            yield request
+
+
+@pytest.mark.parametrize("method", ["server/discover", "tools/call"])
+@simulated
+async def test_the_time_to_sign_in_is_no_part_of_a_timeout(sim, method):
+    shop = await Shop(sim).deploy()
+    shop.refuse(method, 401)
+    async with shop.client(auth=SignIn(200)) as client:
+        await buy(client)
+    assert (shop.runs, shop.times_of("initialize")) == (["began", "ended"], [])
+
+
+@simulated
+async def test_a_server_that_is_silent_after_a_sign_in_still_times_out(sim):
+    replies = iter([httpx2.Response(401), asyncio.sleep(9000)])
+    async with Scripted({"tools/call": lambda _: next(replies)}).client(auth=SignIn(100)) as client:
+        with pytest.raises(RequestTimeout):
+            await buy(client)
+        assert now() == pytest.approx(160)
+
+
+@simulated
+async def test_a_call_whose_sign_in_fails_has_its_challenge_and_has_not_run(sim):
+    refusal = httpx2.Response(401, headers={"www-authenticate": "Bearer"})
+    server = Scripted({"tools/call": lambda _: refusal})
+    async with server.client(auth=SignIn(1, declines=True)) as client:
+        with pytest.raises(ConnectionClosed, match="401: auth failed: The user said no") as raised:
+            await buy(client)
+    error = raised.value
+    assert (error.status, error.challenge, error.may_have_run) == (401, "Bearer", False)
+
+
 # Questions.
 
 

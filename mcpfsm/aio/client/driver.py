@@ -220,7 +220,7 @@ class ClientDriver(Driver[ClientDispatcher]):
     async def handle(self, request: Request) -> Json:
         # A relay's timeout is the limit that its owner has set for a whole call.
         is_timed = self.dispatcher.config.relay or request.method not in INPUT_METHODS
-        with nullcontext() if is_timed else self.dispatcher._answering_question():
+        with nullcontext() if is_timed else self.dispatcher._waiting_for_user():
             return await self._callbacks.answer(request.method, request.params)
 
     def on_ready(self, event: Ready) -> None:

@@ -12,6 +12,7 @@ from ...core.wire import printable
 from ...http import Abort, ClientEndpoint, ClientExchange
 from ..client.driver import Callbacks, ClientDriver
 from ..errors import ConnectionClosed
+from .auth import WatchedAuth
 from .remote import Connections, Remote, body_of, events_of
 
 #: httpx2 can swallow a cancellation, so it is repeated this often until it takes.
@@ -22,7 +23,7 @@ _CANNOT_CONNECT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 class HttpDriver(ClientDriver):
     def __init__(self, config: ClientConfig, callbacks: Callbacks, remote: Remote) -> None:
         super().__init__(config, callbacks)
-        self._address = remote.address
+        self._address, self._auth = remote.address, remote.auth
         self._endpoint = ClientEndpoint(
             self.dispatcher, clock=self._loop.time, address=self._address
         )
@@ -111,13 +112,19 @@ class HttpDriver(ClientDriver):
 
     async def _run(self, exchange: ClientExchange) -> None:
         failure, unreadable, unsent = None, False, False
+        waiting = partial(self._endpoint._waiting_for_user, exchange)
+        auth = WatchedAuth(self._auth, waiting) if self._auth else None
         try:
-            async with self._connections.send(exchange) as response:
+            async with self._connections.send(exchange, auth) as response:
                 await self._read(exchange, response)
         except Exception as error:  # Whatever it is, the caller must not be left to time out.
             failure = self._explain(error)
             unreadable = isinstance(error, httpx2.SSEError | httpx2.DecodingError)
             unsent = isinstance(error, _CANNOT_CONNECT)
+            if auth and not auth.is_with_server and exchange.status is None:
+                failure, unsent = f"auth failed: {_text_of(error)}", auth.refusal is None
+                if (refusal := auth.refusal) is not None:
+                    self._endpoint.receive_head(exchange, refusal.status_code, refusal.headers)
         self._endpoint.end(exchange, failure, unreadable=unreadable, unsent=unsent)
         self.flush()
 
@@ -137,7 +144,11 @@ class HttpDriver(ClientDriver):
             await self._until(lambda: self._is_reading and not endpoint.should_pause(exchange))
 
     def _explain(self, error: Exception) -> str:
-        detail = printable(str(error)[:200]) or type(error).__name__
+        detail = _text_of(error)
         if isinstance(error, _CANNOT_CONNECT):
             return f"cannot connect to {self._address}: {detail}"
         return f"the exchange with {self._address} failed: {detail}"
+
+
+def _text_of(error: Exception) -> str:
+    return printable(str(error)[:200]) or type(error).__name__

@@ -5,6 +5,7 @@ import ipaddress
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from http.cookiejar import CookieJar
 from typing import Any, Self
 
@@ -76,19 +77,25 @@ class Remote:
 
     @asynccontextmanager
     async def exchange(
-        self, http: httpx2.AsyncClient, verb: str, headers: Mapping[str, str], body: bytes = b""
+        self,
+        http: httpx2.AsyncClient,
+        verb: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        auth: httpx2.Auth | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         """Redirects are followed within the origin only, since the headers hold secrets."""
         request = http.build_request(verb, self.url, headers=headers, content=body or None)
         request.extensions[_SERVER_URL_EXTENSION] = str(self.url)
-        response = await http.send(request, stream=True)
+        send = partial(http.send, stream=True, auth=auth or httpx2.USE_CLIENT_DEFAULT)
+        response = await send(request)
         try:
             for _ in range(_MOST_REDIRECTS):
                 onward = response.next_request
                 if onward is None or onward.method != verb or _origin(onward) != _origin(request):
                     break
                 await response.aclose()
-                response = await http.send(onward, stream=True)
+                response = await send(onward)
             yield response
         finally:
             await response.aclose()
@@ -116,13 +123,15 @@ class Connections:
         self._pools: list[_Pool] = []
 
     @asynccontextmanager
-    async def send(self, exchange: ClientExchange) -> AsyncIterator[httpx2.Response]:
+    async def send(
+        self, exchange: ClientExchange, auth: httpx2.Auth | None
+    ) -> AsyncIterator[httpx2.Response]:
         pool = self._pool_with_room()
         pool.exchanges += 1
         try:
             await self._close_idle_pools()
             async with self._remote.exchange(
-                pool.client, exchange.verb, exchange.headers, exchange.body
+                pool.client, exchange.verb, exchange.headers, exchange.body, auth
             ) as response:
                 yield response
         finally:
@@ -145,7 +154,6 @@ class Connections:
         # The dispatcher times each request, and bounds how many there are.
         client = httpx2.AsyncClient(
             headers=self._remote.headers,
-            auth=self._remote.auth,
             transport=self._remote.transport,
             mounts=self._remote.unproxied,
             cookies=self._cookies,

@@ -16,6 +16,7 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any
 
@@ -204,7 +205,7 @@ class ClientEndpoint:
             answer = {"jsonrpc": "2.0", "id": transfer.request_id, "error": error}
             self._receive(exchange, answer, body)
         else:
-            self._refuse_request(transfer, exchange, error)
+            self._refuse_request(transfer, exchange, error, statuses.text_of(error))
 
     def receive_keep_alive(self, exchange: ClientExchange) -> None:
         """Bytes have come on a stream, if only a comment, which shows that its path is alive."""
@@ -277,10 +278,16 @@ class ClientEndpoint:
         elif statuses.says_session_is_gone(exchange):
             self._end_transfer(transfer, self.EXPIRED, may_have_run=False, status=exchange.status)
         elif exchange.status is not None and not statuses.is_success(exchange.status):
-            self._refuse_request(transfer, exchange, None)
+            self._refuse_request(transfer, exchange, None, failure)
             self._end_transfer(transfer, self._describe(exchange))
         else:
             self._end_transfer(transfer, failure, may_have_run=not unsent or transfer.attempts > 1)
+
+    def _waiting_for_user(self, exchange: ClientExchange) -> AbstractContextManager[None]:
+        transfer = self._open.get(exchange)
+        if transfer is None or transfer.request_id is None:
+            return nullcontext()
+        return self._dispatcher._waiting_for_user(transfer.request_id)
 
     # Sending.
 
@@ -408,11 +415,11 @@ class ClientEndpoint:
                 self._stream.want()
 
     def _refuse_request(
-        self, request: Transfer, exchange: ClientExchange, error: Json | None
+        self, request: Transfer, exchange: ClientExchange, error: Json | None, detail: str | None
     ) -> None:
         self._fail_request(
             request,
-            self._describe(exchange) + (f": {statuses.text_of(error)}" if error else ""),
+            self._describe(exchange) + (f": {detail}" if detail else ""),
             may_have_run=statuses.may_have_run(exchange.status, error),
             status=exchange.status,
             challenge=exchange.challenge,
