@@ -49,17 +49,17 @@ def is_task_id(value: object) -> bool:
     return isinstance(value, str) and _ID.fullmatch(value) is not None
 
 
-class TaskKeeper:
-    """A call that cannot reach the store raises `ConnectionError`.
+class Keeper:
+    """A store, with this worker's leases in it and its waits for changes.
 
-    `redis` gives the URL in which a transport keeps its sessions, if one does.
+    A call that cannot reach the store raises `ConnectionError`. `redis` gives the URL in which a
+    transport keeps its sessions, if one does.
     """
 
     def __init__(
         self, options: TaskOptions, server_name: str, redis: Callable[[], str | None]
     ) -> None:
         self.options, self._server_name, self._redis = options, server_name, redis
-        self.lifecycle = options.lifecycle or _STOCK
         #: The tasks that this worker runs. Each has to be watched too, for as long as it is here.
         self.leased: set[str] = set()
         self._watchers: dict[str, dict[asyncio.Event, None]] = {}
@@ -72,6 +72,67 @@ class TaskKeeper:
     def store(self) -> TaskStore:
         """Made on first use, by when a transport has said whether there is a Redis."""
         return self._new_store()
+
+    @contextmanager
+    def watching(self, task_id: str, changed: asyncio.Event) -> Iterator[None]:
+        """Set `changed` whenever the task may have changed."""
+        watchers = self._watchers.setdefault(task_id, {})
+        watchers[changed] = None
+        if self.store.is_shared and (self._poller is None or self._poller.done()):
+            self._poller = asyncio.create_task(self._poll(self.store), context=Context())
+        try:
+            yield
+        finally:
+            del watchers[changed]
+            if not watchers:
+                del self._watchers[task_id]
+
+    def in_background(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run a change that no request waits for, until it is made or the keeper is closed."""
+        running = asyncio.create_task(work)
+        self._background[running] = None
+        running.add_done_callback(self._background.pop)
+
+    async def close(self, grace: float) -> None:
+        if self._background:
+            await asyncio.wait(self._background, timeout=grace)
+        running = [self._poller, *self._background]
+        if cancelled := [each for each in running if each is not None and each.cancel()]:
+            await asyncio.wait(cancelled)
+        await self.store.close()
+
+    def _new_store(self) -> TaskStore:
+        if (url := self.options.redis or self._redis()) is None:
+            return MemoryTaskStore(self.options)
+        from ...http.redis.tasks import RedisTaskStore
+
+        return RedisTaskStore(url, self._server_name, self.options)
+
+    def _wake(self, task_id: str) -> None:
+        for changed in self._watchers.get(task_id, ()):
+            changed.set()
+
+    async def _poll(self, store: SharedTaskStore) -> None:
+        """One command serves every task that is watched, however many there are."""
+        known: dict[str, int] = {}
+        renewed_at = time.monotonic()
+        while self._watchers:
+            await asyncio.sleep(min(POLL_SECONDS, self.options.lease / 6))
+            task_ids, now = list(self._watchers), time.monotonic()
+            renews = now - renewed_at >= self.options.lease / 6
+            with suppress(ConnectionError):
+                revisions = await store.poll(task_ids, sorted(self.leased) if renews else [])
+                renewed_at = now if renews else renewed_at
+                before, known = known, dict(zip(task_ids, revisions, strict=True))
+                for task_id, revision in known.items():
+                    if before.get(task_id) != revision:
+                        self._wake(task_id)
+
+
+class TaskKeeper(Keeper):
+    @property
+    def lifecycle(self) -> TaskLifecycle:
+        return self.options.lifecycle or _STOCK
 
     async def create(self, task: Task, owner: Owner, params_bytes: int) -> bool:
         text, is_remembered = self._within_limit(task), not isinstance(task, ParkedCall)
@@ -121,41 +182,6 @@ class TaskKeeper:
         """For use inside `change`. A parked call fails only by its handler's own error."""
         self.fire("cancel" if isinstance(task, ParkedCall) else "abandon", task, reason)
 
-    @contextmanager
-    def watching(self, task_id: str, changed: asyncio.Event) -> Iterator[None]:
-        """Set `changed` whenever the task may have changed."""
-        watchers = self._watchers.setdefault(task_id, {})
-        watchers[changed] = None
-        if self.store.is_shared and (self._poller is None or self._poller.done()):
-            self._poller = asyncio.create_task(self._poll(self.store), context=Context())
-        try:
-            yield
-        finally:
-            del watchers[changed]
-            if not watchers:
-                del self._watchers[task_id]
-
-    def in_background(self, work: Coroutine[Any, Any, object]) -> None:
-        """Run a change that no request waits for, until it is made or the keeper is closed."""
-        running = asyncio.create_task(work)
-        self._background[running] = None
-        running.add_done_callback(self._background.pop)
-
-    async def close(self, grace: float) -> None:
-        if self._background:
-            await asyncio.wait(self._background, timeout=grace)
-        running = [self._poller, *self._background]
-        if cancelled := [each for each in running if each is not None and each.cancel()]:
-            await asyncio.wait(cancelled)
-        await self.store.close()
-
-    def _new_store(self) -> TaskStore:
-        if (url := self.options.redis or self._redis()) is None:
-            return MemoryTaskStore(self.options)
-        from ...http.redis.tasks import RedisTaskStore
-
-        return RedisTaskStore(url, self._server_name, self.options)
-
     def _lifecycle_of(self, task: Task) -> TaskLifecycle:
         return _STOCK if isinstance(task, ParkedCall) else self.lifecycle
 
@@ -182,26 +208,6 @@ class TaskKeeper:
         self._wake(task.id)
         self._lifecycle_of(task)._run_due(task)
         return True
-
-    def _wake(self, task_id: str) -> None:
-        for changed in self._watchers.get(task_id, ()):
-            changed.set()
-
-    async def _poll(self, store: SharedTaskStore) -> None:
-        """One command serves every task that is watched, however many there are."""
-        known: dict[str, int] = {}
-        renewed_at = time.monotonic()
-        while self._watchers:
-            await asyncio.sleep(min(POLL_SECONDS, self.options.lease / 6))
-            task_ids, now = list(self._watchers), time.monotonic()
-            renews = now - renewed_at >= self.options.lease / 6
-            with suppress(ConnectionError):
-                revisions = await store.poll(task_ids, sorted(self.leased) if renews else [])
-                renewed_at = now if renews else renewed_at
-                before, known = known, dict(zip(task_ids, revisions, strict=True))
-                for task_id, revision in known.items():
-                    if before.get(task_id) != revision:
-                        self._wake(task_id)
 
 
 def _is_spare(task: Task) -> bool:
