@@ -37,6 +37,8 @@ from .core.wire import Limits
 if TYPE_CHECKING:
     from .core.tasks.lifecycle import TaskLifecycle
     from .core.tasks.task import Task
+    from .core.workflows.instance import WorkflowInstance
+    from .core.workflows.workflow import Workflow
 
 __version__ = "0.1.0"
 
@@ -71,15 +73,19 @@ __all__ = [
     "TaskLifecycle",
     "TaskStatus",
     "Violation",
+    "Workflow",
+    "WorkflowInstance",
     "vocabulary",
 ]
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
     def __getattr__(name: str) -> object:
-        """The task machine is imported when it is first used, which most programs never do."""
-        if name not in ("Task", "TaskLifecycle"):
+        """These machines are imported when they are first used, which most programs never do."""
+        if name in ("Task", "TaskLifecycle"):
+            from .core.tasks import lifecycle as module
+        elif name in ("Workflow", "WorkflowInstance"):
+            from .core.workflows import workflow as module
+        else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .core.tasks import lifecycle
-
-        return getattr(lifecycle, name)
+        return getattr(module, name)

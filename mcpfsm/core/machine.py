@@ -148,7 +148,38 @@ class FixedEvent(Fixed, Event):
         return func
 
 
-class FixedMachine(Fixed, Machine):
+class LateCallbacks(Machine):
+    """Runs the callbacks of a firing that is already decided, so one that raises is only logged."""
+
+    def _run_callbacks(self, event: EventData) -> None:
+        """Run the callbacks of one firing. `event.state` is its source, to begin with."""
+        transition = event.transition
+        if event.result and transition is not None:
+            self._run_each([*self.before_state_change, *transition.before], event)
+            if transition.dest is not None:
+                self._run_each(self.get_state(transition.source).on_exit, event)
+                destination = event.state = self.get_state(transition.dest)
+                self._enter(event)
+                self._run_each(destination.on_enter, event)
+                self._run_each(self.on_final if destination.final else (), event)
+            self._run_each([*transition.after, *self.after_state_change], event)
+        self._run_each(self.finalize_event, event)
+
+    def _run_each(self, callbacks: Iterable[Any], event: EventData, report: bool = True) -> None:
+        for callback in tuple(callbacks):
+            try:
+                self.callback(callback, event)
+            except Exception as error:
+                logger.exception("The callback %r failed.", callback)
+                if report:
+                    event.error = error
+                    self._run_each(self.on_exception, event, report=False)
+
+    def _enter(self, event: EventData) -> None:
+        """Move the model to `event.state`, unless the firing has done so already."""
+
+
+class FixedMachine(Fixed, LateCallbacks):
     """Takes the stock class's arguments for callbacks, and its `name`."""
 
     def __init__(
@@ -177,26 +208,3 @@ class FixedMachine(Fixed, Machine):
     add_ordered_transitions = remove_transition = refusing(FIXED_SHAPE)
     add_model = remove_model = set_state = dispatch = refusing(_NO_MODELS)
     __copy__ = __deepcopy__ = refusing("A copy would share its callbacks. Make a new machine.")
-
-    def _run_callbacks(self, event: EventData) -> None:
-        """Run the callbacks of one firing. `event.state` is its source, to begin with."""
-        transition = event.transition
-        if event.result and transition is not None:
-            self._run_each([*self.before_state_change, *transition.before], event)
-            if transition.dest is not None:
-                self._run_each(self.get_state(transition.source).on_exit, event)
-                destination = event.state = self.get_state(transition.dest)
-                self._run_each(destination.on_enter, event)
-                self._run_each(self.on_final if destination.final else (), event)
-            self._run_each([*transition.after, *self.after_state_change], event)
-        self._run_each(self.finalize_event, event)
-
-    def _run_each(self, callbacks: Iterable[Any], event: EventData, report: bool = True) -> None:
-        for callback in tuple(callbacks):
-            try:
-                self.callback(callback, event)
-            except Exception as error:
-                logger.exception("The callback %r failed.", callback)
-                if report:
-                    event.error = error
-                    self._run_each(self.on_exception, event, report=False)

@@ -34,6 +34,8 @@ META_CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
 META_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 META_LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 META_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+#: Our own, on the tool error for a call that a workflow refuses.
+META_WORKFLOW = "mcpfsm/workflow"
 META_RELATED_TASK = "io.modelcontextprotocol/related-task"
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")

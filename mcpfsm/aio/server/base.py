@@ -23,9 +23,11 @@ from .call import Call, Handler, ParkedJob
 from .peer import Peer
 from .rerun import StateSigner
 
-if TYPE_CHECKING:  # Only a server that has tasks or asks questions pays for importing these.
+if TYPE_CHECKING:  # Only a server that has tasks, questions or workflows pays for importing these.
+    from ...core.workflows.workflow import Workflow
     from .tasks.job import Jobs
     from .tasks.options import TaskOptions
+    from .workflows.service import WorkflowService
 
 NotificationHandler: TypeAlias = Callable[[Json], Coroutine[Any, Any, None]]
 Middleware: TypeAlias = Callable[[Call, Handler], Coroutine[Any, Any, Json]]
@@ -71,6 +73,7 @@ class BaseServer:
         state_key: bytes | str | None = None,
         state_lifetime: float = 600,
         task_options: "TaskOptions | None" = None,
+        workflows: "Iterable[Workflow]" = (),
     ) -> None:
         #: The configuration as the user gave it, before `complete_config`.
         self._given = config
@@ -101,6 +104,12 @@ class BaseServer:
         if state_key is not None:
             key = state_key.encode() if isinstance(state_key, str) else state_key
             self.signer = StateSigner(key, state_lifetime)
+        self.workflows = tuple(workflows)
+        self.workflow_service: WorkflowService | None = None
+        if self.workflows:
+            from .workflows import service
+
+            self.workflow_service = service.WorkflowService(self, self.workflows)
 
     # For a subclass to fill in.
 
@@ -234,13 +243,17 @@ class BaseServer:
     # Calls that outlive their request.
 
     @cached_property
+    def task_options(self) -> "TaskOptions":
+        from .tasks.options import TaskOptions
+
+        return self._task_options or TaskOptions()
+
+    @cached_property
     def jobs(self) -> "Jobs":
         from .tasks.job import Jobs
         from .tasks.keeper import TaskKeeper
-        from .tasks.options import TaskOptions
 
-        options = self._task_options or TaskOptions()
-        return Jobs(TaskKeeper(options, self._given.name, lambda: self.redis_url))
+        return Jobs(TaskKeeper(self.task_options, self._given.name, lambda: self.redis_url))
 
     def new_parked_job(self, handler: asyncio.Task[Any] | None, call: Call) -> ParkedJob:
         from .tasks.parked_job import ParkedJob
@@ -270,6 +283,8 @@ class BaseServer:
     async def _stop_jobs(self) -> None:
         if "jobs" in vars(self):
             await self.jobs.stop(self._given.drain_timeout)
+        if self.workflow_service is not None:
+            await self.workflow_service.close()
         for stopping in self._late_closes.values():
             stopping.set_result(None)
         await asyncio.gather(*self._late_closes)

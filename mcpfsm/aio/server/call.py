@@ -4,7 +4,7 @@ import asyncio
 import json
 import marshal
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ...core.events import Request
 from ...core.methods import (
@@ -38,9 +38,14 @@ from .peer import Peer
 from .questions import asking_failed
 from .rerun import Rerun
 
+if TYPE_CHECKING:
+    from ...core.workflows.instance import WorkflowInstance
+
 
 class TaskJob(Protocol):
     """Stands in for the request once a call has become a task. See `tasks/task_job.py`."""
+
+    is_handed_over: bool
 
     @property
     def task_id(self) -> str | None: ...
@@ -78,7 +83,7 @@ class Call:
     """One request, and the means to talk to its client meanwhile. It is the same in both eras."""
 
     __slots__ = (
-        *("_driver", "_request", "method", "params"),
+        *("_driver", "_request", "_workflows", "method", "params"),
         *("_last_progress", "_new_parked_job", "_parked_job", "_rerun", "_sent", "_task_job"),
     )
 
@@ -91,6 +96,7 @@ class Call:
         self._rerun: Rerun | None = None
         self._new_parked_job: Callable[[Call], ParkedJob] | None = None
         self._sent: bytes | None = None
+        self._workflows: Mapping[str, WorkflowInstance] | None = None
         self.method: str = request.method
         self.params: Json = request.params
 
@@ -134,6 +140,16 @@ class Call:
     def task_id(self) -> str | None:
         """The id of the task that this call runs as, if it does."""
         return self._task_job.task_id if self._task_job else None
+
+    @property
+    def workflow(self) -> "WorkflowInstance | None":
+        """The instance that this call opens or moves. If several workflows name it, the last's."""
+        return [None, *self.workflows.values()][-1]
+
+    @property
+    def workflows(self) -> "Mapping[str, WorkflowInstance]":
+        """Each such instance, by the name of its workflow."""
+        return self._workflows or {}
 
     def hand_over(self) -> Json:
         """`return call.hand_over()` leaves the task open, for `Server.finish_task` to end."""

@@ -138,7 +138,8 @@ class ServerDriver(Driver[ServerDispatcher]):
         is_trial_read = call.method == "resources/read" and self.dispatcher._is_check(call._request)
         if is_trial_read and not self.server.has_handler(call.method):
             return accept_uri  # The server only announces, so there is no read to go by.
-        return self.server.handler_for(call.method)
+        handle, workflows = self.server.handler_for(call.method), self.server.workflow_service
+        return handle if workflows is None else workflows.around(handle, call)
 
     async def _handle_when_ready(self, call: Call) -> Json:
         await self.wait_for_ready_hooks()

@@ -19,6 +19,7 @@ from .stdio import run_on_stdio, serve_on_stdio
 
 if TYPE_CHECKING:  # Only a server that has tasks pays for importing them.
     from ...core.tasks.requests import TaskSupport
+    from ...core.workflows.workflow import Workflow
     from .tasks.options import TaskOptions
     from .tasks.service import TaskService
 
@@ -41,8 +42,8 @@ class Server(BaseServer):
     What no handler implies is an option: `logging`, `list_changed` (any of "tools", "prompts" and
     "resources"), `subscribe` and `extensions`. A 2026-07-28 client has `state_lifetime` seconds to
     answer a question. `task_options` says how tasks and the calls that wait for answers are kept.
-    `state_key` is for handlers with `rerun=True`. The other options are those of `ServerConfig`,
-    and `capabilities` adds to what the handlers imply.
+    `state_key` is for handlers with `rerun=True`. `workflows` hold tools to an order. The other
+    options are those of `ServerConfig`, and `capabilities` adds to what the handlers imply.
     """
 
     def __init__(
@@ -57,10 +58,11 @@ class Server(BaseServer):
         state_key: bytes | str | None = None,
         state_lifetime: float = 600,
         task_options: "TaskOptions | None" = None,
+        workflows: "Iterable[Workflow]" = (),
         **options: Unpack[ServerOptions],
     ) -> None:
         config = ServerConfig(name, version, **options)
-        super().__init__(config, state_key, state_lifetime, task_options)
+        super().__init__(config, state_key, state_lifetime, task_options, workflows)
         self._logging, self._extensions = logging, extensions or {}
         features = [list_changed] if isinstance(list_changed, str) else list_changed
         self._flags = [(feature, "listChanged") for feature in features]

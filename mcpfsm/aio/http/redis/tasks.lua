@@ -13,6 +13,8 @@
 --                    aio/server/tasks/shares.py says how they are counted
 --   tasks-created    a sorted set of the latest ids, which outlasts the tasks
 --
+-- The instances of a workflow are kept in the same way, under mcpfsm:SERVER-NAME:workflow:NAME:.
+--
 -- As in store.lua, each action is safe to repeat.
 
 local created = KEYS[1]
@@ -94,18 +96,22 @@ end
 
 local actions = {}
 
-function actions.create(id, text, ttl_ms, pool, owner, params_bytes, is_remembered)
+local function has_room(pool, owner)
+    return (owner == '' or make_room(pool, key('tasks-of', owner), max_tasks_per_owner,
+            'bytes-of:' .. owner, max_bytes_per_owner, key('spare-of', owner)))
+        and make_room(pool, key('tasks-in', pool), max_tasks, 'bytes', max_bytes, key('spare-in', pool))
+end
+
+function actions.create(id, text, ttl_ms, pool, owner, params_bytes, is_remembered, is_leased, replaces)
+    if replaces ~= '' then delete(pool, replaces) end
     if call('EXISTS', key('task', id)) == 1 then return 1 end
     fit_limits_to_memory()
     for _, expired in ipairs(call('ZRANGEBYSCORE', key('tasks-in', pool), '-inf', now)) do
         delete(pool, expired)
     end
-    local has_room = owner == '' or make_room(pool, key('tasks-of', owner), max_tasks_per_owner,
-        'bytes-of:' .. owner, max_bytes_per_owner, key('spare-of', owner))
-    if not (has_room and make_room(pool, key('tasks-in', pool), max_tasks,
-        'bytes', max_bytes, key('spare-in', pool))) then return 0 end
-    call('HSET', key('task', id), 'text', text, 'revision', 1, 'pool', pool,
-        'lease', now + lease_ms, 'params', params_bytes)
+    if replaces == '' and not has_room(pool, owner) then return 0 end
+    call('HSET', key('task', id), 'text', text, 'revision', 1, 'pool', pool, 'params', params_bytes)
+    if is_leased == '1' then call('HSET', key('task', id), 'lease', now + lease_ms) end
     set_size(pool, owner, id, #text + params_bytes)
     expire_in(pool, owner, id, tonumber(ttl_ms))
     if is_remembered == '1' then
@@ -124,13 +130,14 @@ function actions.load(id)
     return {text, tonumber(revision), has_lapsed(lease) and 1 or 0}
 end
 
-function actions.swap(id, expected, text, name, keeps_lease, ttl_ms, is_spare)
+function actions.swap(id, expected, text, name, keeps_lease, ttl_ms, is_spare, takes_lease)
     local task = key('task', id)
     local revision, names, pool = unpack(call('HMGET', task, 'revision', 'changes', 'pool'))
     if revision ~= expected then return names and string.find(names, name, 1, true) and 1 or 0 end
     names = string.sub(name .. ' ' .. (names or ''), 1, NAMES_LENGTH)
     call('HSET', task, 'text', text, 'revision', expected + 1, 'changes', names)
     if keeps_lease == '0' then call('HDEL', task, 'lease', 'params') end
+    if takes_lease == '1' then call('HSET', task, 'lease', now + lease_ms) end
     -- A task that an earlier release stored is in no pool, and so in no account.
     if not pool then return 1 end
     local owner = owner_of(pool, id)
@@ -167,7 +174,7 @@ end
 -- Every action begins with a write that changes nothing. A demoted primary refuses it, so no worker
 -- reads stale tasks there. And Redis at its maxmemory judges a script by its first write alone: it
 -- refuses SET, so no task is created, and allows DEL, so a task that runs still stores its outcome.
-if action == 'create' then
+if action == 'create' and ARGV[16] == '' then  -- It replaces none that kept room for it.
     local refusal = redis.pcall('SET', prefix .. 'nothing', '', 'XX')
     if type(refusal) == 'table' and string.find(refusal.err or '', 'OOM', 1, true) then
         return call('EXISTS', key('task', ARGV[8]))

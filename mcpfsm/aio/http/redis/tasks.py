@@ -42,7 +42,8 @@ class RedisTaskStore:
     async def create(self, new: NewTask) -> bool:
         task = new.id, new.text, _milliseconds(new.ttl)
         accounts = new.owner.pool, _key_of(new.owner), new.params_bytes
-        return bool(await self._run("create", *task, *accounts, int(new.is_remembered)))
+        terms = int(new.is_remembered), int(new.is_leased), new.replaces or ""
+        return bool(await self._run("create", *task, *accounts, *terms))
 
     async def load(self, task_id: str) -> Stored | None:
         while found := await self._run("load", task_id):
@@ -55,7 +56,9 @@ class RedisTaskStore:
     async def swap(self, change: Change) -> bool:
         task = change.task_id, change.revision, change.text, change.name, int(change.keeps_lease)
         ttl = "" if change.ttl is None else _milliseconds(change.ttl)
-        return bool(await self._run("swap", *task, ttl, int(change.is_spare)))
+        return bool(
+            await self._run("swap", *task, ttl, int(change.is_spare), int(change.takes_lease))
+        )
 
     async def ids_of(self, owner: Owner) -> Collection[str]:
         return [each.decode() for each in await self._run("ids_of", _key_of(owner))]

@@ -81,7 +81,7 @@ class Job:
         # What the handler wants.
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self._outcome: Reply | None = None
-        self._is_stopped = self._is_handed_over = False
+        self._is_stopped = self.is_handed_over = False
 
     async def ask(self, inputs: Mapping[str, Json]) -> dict[str, Json]:
         if self._outcome is not None or self._is_stopped:
@@ -140,7 +140,7 @@ class Job:
         return seconds_left(task)
 
     async def _store_once(self, task_id: str) -> Task | None:
-        keeps_lease = not (self._is_handed_over and self._outcome is not None)
+        keeps_lease = not (self.is_handed_over and self._outcome is not None)
         try:
             return await self._keeper.change(task_id, self._write, keeps_lease=keeps_lease)
         except TooLarge as error:
@@ -165,7 +165,7 @@ class Job:
         stored = task.questions.keys() | task.answers.keys()
         if new := {key: question for key, question in wanted.items() if key not in stored}:
             keeper.fire("ask", task, new)
-        if self._outcome is not None and (self._outcome.error or not self._is_handed_over):
+        if self._outcome is not None and (self._outcome.error or not self.is_handed_over):
             fire_outcome(keeper, task, self._outcome)
         return task
 

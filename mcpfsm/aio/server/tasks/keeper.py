@@ -87,11 +87,12 @@ class Keeper:
             if not watchers:
                 del self._watchers[task_id]
 
-    def in_background(self, work: Coroutine[Any, Any, object]) -> None:
+    def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run a change that no request waits for, until it is made or the keeper is closed."""
         running = asyncio.create_task(work)
         self._background[running] = None
         running.add_done_callback(self._background.pop)
+        return running
 
     async def close(self, grace: float) -> None:
         if self._background:

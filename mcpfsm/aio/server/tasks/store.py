@@ -26,9 +26,12 @@ class NewTask(NamedTuple):
     ttl: float
     owner: Owner
     #: Its handler holds these, so they count against the owner for as long as the lease does.
-    params_bytes: int
+    params_bytes: int = 0
     #: For `once_held` to know it after it has expired.
-    is_remembered: bool
+    is_remembered: bool = False
+    is_leased: bool = True
+    #: The id of a task that kept room for this one, and is deleted. Room is not checked again.
+    replaces: str | None = None
 
 
 class Change(NamedTuple):
@@ -43,6 +46,8 @@ class Change(NamedTuple):
     ttl: float | None = None
     #: Nobody needs the task any more, so it may be deleted early to make room for a new one.
     is_spare: bool = False
+    #: A new lease begins, for the worker that makes this change.
+    takes_lease: bool = False
 
 
 class SharedTaskStore(Protocol):
@@ -54,7 +59,7 @@ class SharedTaskStore(Protocol):
     is_shared: Literal[True]
 
     async def create(self, new: NewTask) -> bool:
-        """Store a task under a lease. False if its owner's share or pool is full."""
+        """False if its owner's share or pool is full. A task that has that id stays as it is."""
 
     async def load(self, task_id: str) -> Stored | None: ...
 
@@ -104,8 +109,14 @@ class MemoryTaskStore:
     async def create(self, new: NewTask) -> bool:
         self._use_running_loop()
         owner, shares = new.owner, self._shares
+        if new.replaces in self._entries:
+            self._delete(new.replaces)
+        if self._unexpired(new.id):
+            return True
+        if new.id in self._entries:
+            self._delete(new.id)
         for holder, has_room in (owner, shares.owner_has_room), (owner.pool, shares.pool_has_room):
-            while not has_room(owner):
+            while new.replaces is None and not has_room(owner):
                 if holder not in self._spare:
                     return False
                 self._delete(next(iter(self._spare[holder])))

@@ -73,7 +73,7 @@ class TaskJob(Job):
             await self._is_answered.wait()  # Nothing about the task may overtake its id.
 
     def hand_over(self) -> None:
-        self._is_handed_over = True
+        self.is_handed_over = True
 
     def progress(self, report: Json) -> None:
         """The extension has no progress, so in both forms the message is the task's, too."""

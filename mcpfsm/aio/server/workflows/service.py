@@ -1,0 +1,175 @@
+"""All that a server with workflows gains: a layer between its middleware and its tools."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ....core.tasks.status import TaskStatus
+from ....core.vocabulary import INTERNAL_ERROR, META_WORKFLOW, Json
+from ....core.workflows.turn import TurnInput
+from ....core.workflows.workflow import Workflow
+from ...driver import CANCEL_GRACE, logger
+from ...errors import ConnectionClosed, RequestTimeout, RpcError
+from ..call import Call, Handler
+from ..tasks.keeper import despite_outage, wait_for_change
+from .keeper import InstanceKeeper
+from .steps import OUTAGE_SECONDS, Opening, Refused, Step, Turn
+
+if TYPE_CHECKING:
+    from ..base import BaseServer
+
+#: How long a plain call waits for its turn. It is less than clients' usual timeout of 60 s.
+WAIT_SECONDS = 45.0
+
+
+class WorkflowService:
+    def __init__(self, server: "BaseServer", workflows: Iterable[Workflow]) -> None:
+        self._server = server
+        self.keepers: dict[str, InstanceKeeper] = {}
+        #: Every call takes its turns in this one order, so no two can wait for each other.
+        self._keepers_of_tool: dict[str, list[InstanceKeeper]] = {}
+        self._has_checked_tools = False
+        for workflow in workflows:
+            if not isinstance(workflow, Workflow):
+                raise TypeError(f"workflows is a list of Workflow, not of {workflow!r}.")
+            if workflow.name in self.keepers:
+                raise ValueError(f"Two workflows are named {workflow.name}.")
+            workflow._check()
+            keeper = self.keepers[workflow.name] = InstanceKeeper(
+                workflow, server.task_options, server._given.name, lambda: server.redis_url
+            )
+            for tool in filter(None, (workflow.opened_by, *workflow.events)):
+                self._keepers_of_tool.setdefault(tool, []).append(keeper)
+
+    def around(self, handle: Handler, call: Call) -> Handler:
+        tool = call.params.get("name")
+        if call.method == "tools/call" and isinstance(tool, str) and tool in self._keepers_of_tool:
+            return partial(self._call_tool, handle)
+        if call.method == "tools/list" and not self._has_checked_tools:
+            return partial(self._list_tools, handle)
+        return handle
+
+    async def close(self) -> None:
+        await asyncio.gather(*(keeper.close(CANCEL_GRACE) for keeper in self.keepers.values()))
+
+    async def _call_tool(self, handle: Handler, call: Call) -> Json:
+        if call._task_job is not None:
+            await call._task_job.begin()  # So that it waits for its turn as a task.
+        steps: list[Step] = []
+        try:
+            await self._begin(call, steps)
+        except BaseException as error:
+            _end_soon(steps, TurnInput.failed)
+            if isinstance(error, Refused):
+                return _tool_error(error, steps[-1].workflow)
+            if isinstance(error, ConnectionError):
+                raise RpcError(INTERNAL_ERROR, f"Nothing was done. {error}") from None
+            raise
+        call._workflows = {step.workflow.name: step.instance for step in steps}
+        try:
+            handling = handle(call)
+            result = await (handling if call._rerun is None else call._rerun.result_of(handling))
+        except BaseException as error:
+            _end_soon(steps, TurnInput.interrupted if _is_in_doubt(error) else TurnInput.failed)
+            raise
+        if call._task_job is not None and call._task_job.is_handed_over:
+            self._server.jobs.keeper.in_background(self._end_with_task(steps, str(call.task_id)))
+            return result
+        outcome = _outcome_of(result)
+        endings = _end_soon(steps, outcome, result)
+        if outcome is TurnInput.succeeded:
+            await asyncio.wait(endings)  # A cancel now ends the wait, and not the storing.
+            for failure in filter(None, (ending.result() for ending in endings)):
+                raise failure
+        return result
+
+    async def _begin(self, call: Call, steps: list[Step]) -> None:
+        """Each step is added to `steps` before it begins, since it has to be ended in any case."""
+        tool = call.params["name"]
+        try:
+            async with asyncio.timeout(None if call.task_id else WAIT_SECONDS):
+                for keeper in self._keepers_of_tool[tool]:
+                    workflow = keeper.workflow
+                    steps.append((Opening if tool == workflow.opened_by else Turn)(keeper, call))
+                    if workflow.per and call.principal is None and not self._server.has_one_client:
+                        raise Refused(f"{tool} is only for a caller that has a principal.")
+                    await steps[-1].begin()
+        except TimeoutError:
+            busy = f"Another call on this {steps[-1].workflow.name} is still going on."
+            raise Refused(f"{busy} Nothing was done. Try again once it has ended.") from None
+
+    async def _end_with_task(self, steps: list[Step], task_id: str) -> None:
+        """The handler has handed its task over, so the turn lasts until that task ends."""
+        keeper, changed = self._server.jobs.keeper, asyncio.Event()
+        outcome, result = TurnInput.interrupted, None
+        try:
+            with keeper.watching(task_id, changed):
+                read = partial(keeper.read, task_id)
+                while (task := await despite_outage(read, OUTAGE_SECONDS)) and not task.has_ended:
+                    await wait_for_change(task, changed)
+            if task is not None and task.status is not TaskStatus.cancelled:
+                result = task.result
+                outcome = TurnInput.failed if result is None else _outcome_of(result)
+        finally:
+            _end_soon(steps, outcome, result)
+
+    async def _list_tools(self, handle: Handler, call: Call) -> Json:
+        """A misspelt trigger would leave its tool unguarded. Only a list of tools shows that."""
+        page = await handle(call)
+        is_whole = isinstance(page, dict) and "nextCursor" not in page
+        if is_whole and "cursor" not in call.params and isinstance(page.get("tools"), list):
+            self._has_checked_tools = True
+            listed = [tool.get("name") for tool in page["tools"] if isinstance(tool, dict)]
+            if unlisted := [tool for tool in self._keepers_of_tool if tool not in listed]:
+                logger.warning("A workflow names tools that are not listed: %s.", unlisted)
+        return page
+
+
+def _end_soon(
+    steps: list[Step], outcome: TurnInput, result: Json | None = None
+) -> list[asyncio.Task[RpcError | None]]:
+    """In the background, since a step has to end even if its call is cancelled."""
+
+    async def end(step: Step) -> RpcError | None:
+        try:
+            await step.end(outcome, result or {})
+        except RpcError as error:
+            return error
+        return None
+
+    return [step.keeper.in_background(end(step)) for step in steps]
+
+
+def _outcome_of(result: Json) -> TurnInput:
+    if not isinstance(result, dict) or result.get("resultType") == "task" or "task" in result:
+        return TurnInput.interrupted  # The tool has run or is running, and we cannot see how.
+    if result.get("isError") or result.get("resultType") == "input_required":
+        return TurnInput.interrupted if _is_cancelling() else TurnInput.failed
+    return TurnInput.succeeded
+
+
+def _is_in_doubt(error: BaseException) -> bool:
+    """Whether the tool was stopped, or gave up on a request that may still have been served."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_in_doubt, error.exceptions))
+    if isinstance(error, ConnectionClosed | RequestTimeout):
+        return error.may_have_run
+    if isinstance(error, RpcError) and isinstance(error.data, dict) and "outcome" in error.data:
+        return bool(error.data["outcome"] == "unknown")  # As a proxy says it.
+    is_caused = isinstance(error, RpcError) and error.__cause__ and _is_in_doubt(error.__cause__)
+    return bool(is_caused) or not isinstance(error, Exception) or _is_cancelling()
+
+
+def _is_cancelling() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def _tool_error(refusal: Refused, workflow: Workflow) -> Json:
+    """The details are not `structuredContent`, which a client holds to the tool's own schema."""
+    return {
+        "content": [{"type": "text", "text": str(refusal)}],
+        "isError": True,
+        "_meta": {META_WORKFLOW: {"name": workflow.name, **refusal.details}},
+    }
