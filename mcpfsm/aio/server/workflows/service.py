@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ....core.tasks.status import TaskStatus
 from ....core.vocabulary import INTERNAL_ERROR, META_WORKFLOW, Json
@@ -12,19 +12,31 @@ from ....core.workflows.workflow import Workflow
 from ...driver import CANCEL_GRACE, logger
 from ...errors import ConnectionClosed, RequestTimeout, RpcError
 from ..call import Call, Handler
+from ..tasks.job import Jobs
 from ..tasks.keeper import despite_outage, wait_for_change
+from ..tasks.options import TaskOptions
 from .keeper import InstanceKeeper
 from .steps import OUTAGE_SECONDS, Opening, Refused, Step, Turn
-
-if TYPE_CHECKING:
-    from ..base import BaseServer
 
 #: How long a plain call waits for its turn. It is less than clients' usual timeout of 60 s.
 WAIT_SECONDS = 45.0
 
 
+class _Server(Protocol):
+    """What the service needs of `BaseServer`."""
+
+    redis_url: str | None
+    has_one_client: bool
+
+    @property
+    def task_options(self) -> TaskOptions: ...
+
+    @property
+    def jobs(self) -> Jobs: ...
+
+
 class WorkflowService:
-    def __init__(self, server: "BaseServer", workflows: Iterable[Workflow]) -> None:
+    def __init__(self, server: _Server, name: str, workflows: Iterable[Workflow]) -> None:
         self._server = server
         self.keepers: dict[str, InstanceKeeper] = {}
         #: Every call takes its turns in this one order, so no two can wait for each other.
@@ -37,7 +49,7 @@ class WorkflowService:
                 raise ValueError(f"Two workflows are named {workflow.name}.")
             workflow._check()
             keeper = self.keepers[workflow.name] = InstanceKeeper(
-                workflow, server.task_options, server._given.name, lambda: server.redis_url
+                workflow, server.task_options, name, lambda: server.redis_url
             )
             for tool in filter(None, (workflow.opened_by, *workflow.events)):
                 self._keepers_of_tool.setdefault(tool, []).append(keeper)
