@@ -10,6 +10,7 @@ import pytest
 from mcpfsm import LocalProtocolError
 from mcpfsm.aio import Client, ConnectionClosed, RequestTimeout, RpcError, Server
 from mcpfsm.aio.http import HttpApp
+from mcpfsm.http import HTTP_RULES
 from mcpfsm.verify.simulator.web import RETRY_AFTER_SECONDS
 from tests.simulator.support import simulated
 from tests.wire import IO, R4, R5, lines
@@ -18,6 +19,7 @@ BOTH_ERAS = pytest.mark.parametrize("version", [R4, R5])
 URI, UPDATED = "notes://a", "notifications/resources/updated"
 TOOLS_CHANGED = "notifications/tools/list_changed"
 TASKS = {"extensions": {f"{IO}tasks": {}}}
+OUR_503 = next(rule.id for rule in HTTP_RULES.values() if rule.status == 503)
 ROOTS = {"where": {"method": "roots/list"}}
 NOW = "2026-08-01T00:00:00Z"
 TASK = {"taskId": "t", "status": "working", "createdAt": NOW, "lastUpdatedAt": NOW}
@@ -495,6 +497,42 @@ async def test_a_later_step_that_was_not_sent_does_not_deny_that_the_call_ran(si
     assert raised.value.task_id == ("t" if first == "a task" else None)
 
 
+# A wait that the server names.
+
+
+class Gateway(httpx2.AsyncHTTPTransport):
+    """The first request that has `text` in its verb or its body is told to come back in 20 s."""
+
+    def __init__(self, text):
+        super().__init__()
+        self.text, self.times = text, []
+
+    async def handle_async_request(self, request):
+        if self.text in request.method + (await request.aread()).decode():
+            self.times.append(now())
+            if len(self.times) == 1:
+                error = {"code": -32603, "message": "Busy.", "data": {"rule": OUR_503}}
+                return httpx2.Response(503, headers={"retry-after": "20"}, json={"error": error})
+        return await super().handle_async_request(request)
+
+
+@pytest.mark.parametrize(
+    ("version", "text"),
+    [
+        *((R4, text) for text in ("GET", "resources/subscribe", '"roots":[]')),
+        *((R5, text) for text in ("subscriptions/listen", '"roots":[]')),
+    ],
+)
+@simulated
+async def test_what_the_client_repeats_by_itself_keeps_to_retry_after(sim, version, text):
+    shop, gateway = await Shop(sim).deploy(), Gateway(text)
+    client = shop.client(version, transport=gateway, handlers=answering_in(0))
+    async with client, client.subscription(URI, wait=0):
+        await buy_and_ask(client)
+        await asyncio.sleep(60)
+    assert gaps_between(gateway.times) == [20]
+
+
 # Credentials.
 
 
@@ -557,9 +595,19 @@ async def test_the_time_that_a_user_takes_does_not_time_the_call_out(sim, versio
         assert (await asking)["answer"]["where"] == {"roots": []}
 
 
-@pytest.mark.parametrize(("answer_seconds", "given_up_after"), [(100, 160), (5000, 600)])
+@BOTH_ERAS
+@pytest.mark.parametrize(("timeout", "given_up_after"), [(None, 600), (100, 600), (900, 900)])
 @simulated
-async def test_a_call_that_has_asked_still_times_out(sim, answer_seconds, given_up_after):
+async def test_a_handler_that_never_answers_is_given_up_on(sim, version, timeout, given_up_after):
+    shop = await Shop(sim).deploy(request_timeout=9000)
+    async with shop.client(version, handlers=answering_in(9000)) as client:
+        with pytest.raises(RequestTimeout):
+            await buy_and_ask(client, timeout=timeout)
+        assert now() == pytest.approx(given_up_after, abs=2)
+
+
+@simulated
+async def test_a_server_that_is_silent_after_an_answer_still_times_out(sim):
     server = Server("shop", "1", request_timeout=9000, max_request_timeout=9000)
 
     @server.handler("tools/call")
@@ -567,10 +615,10 @@ async def test_a_call_that_has_asked_still_times_out(sim, answer_seconds, given_
         await call.ask(ROOTS)
         await asyncio.Future()
 
-    async with Client(server, versions=[R4], handlers=answering_in(answer_seconds)) as client:
+    async with Client(server, versions=[R4], handlers=answering_in(100)) as client:
         with pytest.raises(RequestTimeout):
             await buy(client)
-        assert now() == pytest.approx(given_up_after, abs=1)
+        assert now() == pytest.approx(160, abs=1)
 
 
 @BOTH_ERAS

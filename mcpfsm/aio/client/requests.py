@@ -161,7 +161,7 @@ class Requests:
                 if not (rounds_left := rounds_left - 1):
                     cause = f"{method} still asked for input after {_MAX_ROUNDS} rounds."
                     raise RpcError(INTERNAL_ERROR, cause)
-                retry["inputResponses"] = await self._answers_to(asked)
+                retry["inputResponses"] = await self._answers_in_time(method, asked, timeout)
                 give_up_at = loop.time() + patience
                 backoff.reset()
             elif (seconds_left := give_up_at - loop.time()) > 0:
@@ -187,6 +187,17 @@ class Requests:
                 if error.may_have_run or is_hopeless or loop.time() + pause > give_up_at:
                     raise
             await asyncio.sleep(pause)
+
+    async def _answers_in_time(self, method: str, asked: Json, timeout: float | None) -> Json:
+        """As in a session, only the longest timeout limits the time that a user takes."""
+        longest = max(timeout or 0, self.link.config.max_request_timeout)
+        try:
+            async with asyncio.timeout(longest) as limit:
+                return await self._answers_to(asked)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise RequestTimeout(f"{method}: the server's question got no answer in time") from None
 
     async def _answers_to(self, asked: Json) -> Json:
         for wanted in asked.values():  # All of them first, so that nobody answers in vain.
