@@ -58,6 +58,7 @@ class TaskCalls:
         return RemoteTask(self.send, self.requests, created)
 
     async def resume(self, task_id: str) -> RemoteTask:
+        await self.requests.link.ready("tasks/get")  # A client that is opening has no revision yet.
         unknown_yet = {"taskId": task_id, "status": TaskStatus.working}
         task = RemoteTask(self.send, self.requests, unknown_yet)
         await task.poll()

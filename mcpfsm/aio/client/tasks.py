@@ -20,7 +20,14 @@ from ...core.vocabulary import (
 )
 from ...core.wire import quote
 from ..capabilities import declaring, merged
-from ..errors import RequestError, RequestTimeout, RpcError, is_lasting, retry_after
+from ..errors import (
+    ConnectionClosed,
+    RequestError,
+    RequestTimeout,
+    RpcError,
+    is_lasting,
+    retry_after,
+)
 from .requests import Requests
 
 #: One request, from its method, its params and its timeout.
@@ -123,6 +130,8 @@ class RemoteTask:
                     await asyncio.wait([cancelling], timeout=_CANCEL_SECONDS)
                 if isinstance(error, TimeoutError) and waiting.expired():
                     raise RequestTimeout("tools/call: its task did not end in time") from setback
+                if isinstance(error, LocalProtocolError):  # Which would say that nothing was sent.
+                    raise ConnectionClosed(f"the task cannot be followed: {error}") from error
                 raise
 
     async def _abandon(self) -> None:

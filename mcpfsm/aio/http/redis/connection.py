@@ -89,10 +89,14 @@ class Connection:
         self.has_met_cluster = False
         self._queue: deque[_Pending] = deque()
         self._sender: asyncio.Task[None] | None = None
+        self._is_retired = False
 
     def submit(self, *command: Argument) -> asyncio.Future[Any]:
         """The future of the reply, which fails with `ConnectionError` and nothing else."""
         reply = asyncio.get_running_loop().create_future()
+        if self._is_retired:
+            _fail([(command, reply)])
+            return reply
         self._queue.append((command, reply))
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._send_queue())
@@ -107,6 +111,11 @@ class Connection:
             self._sender.cancel()
             await asyncio.wait([self._sender])
         await self._redis.disconnect(nowait=True)
+
+    async def retire(self) -> None:
+        """Close for good. A late command would otherwise open a socket that nobody closes."""
+        self._is_retired = True
+        await self.close()
 
     async def _send_queue(self) -> None:
         batch: list[_Pending] = []

@@ -117,8 +117,8 @@ class RedisStore:
             releases = asyncio.wait([self._send_releases()], timeout=_FLUSH_SECONDS)
             await asyncio.gather(releases, self._announcer.close(_FLUSH_SECONDS))
         finally:
-            await self._reads.close()
-            await self._commands.close()
+            await self._reads.retire()
+            await self._commands.retire()
 
     def _send_releases(self) -> asyncio.Future[list[object]]:
         """One that fails is not sent again: the lease runs out by itself."""
