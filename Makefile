@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 
 .PHONY: demo test lint format diagrams prove mutants conformance bench bench-proxy soak fuzz clean
 .PHONY: prove-models prove-code mutants-table mutants-guards plant
-.PHONY: test-slow test-install test-lowest test-newest test-wine test-proxy
+.PHONY: test-slow test-install test-lowest test-newest test-wine test-proxy simulate
 .PHONY: verify-faults verify-sdks verify-client-faults verify-client-sdks verify-proxy
 
 demo: $(BASE_INSTALLED)
@@ -89,6 +89,11 @@ prove-models: $(INSTALLED)
 
 prove-code: $(INSTALLED)
 	$(BIN)/python -m pytest -m slow --timeout 1200 tests/core tests/models
+
+# The whole stack under seeded faults, on all cores.
+SEEDS ?= 20000
+simulate: $(INSTALLED)
+	$(BIN)/python -m mcpfsm.verify.simulator --seeds $(SEEDS)
 
 mutants: $(INSTALLED)
 	$(SIDE_BY_SIDE) mutants-table mutants-guards plant

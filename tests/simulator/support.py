@@ -4,9 +4,14 @@ from importlib.util import find_spec
 
 import pytest
 
+from mcpfsm.verify.simulator.plan import Plan
 from mcpfsm.verify.simulator.simulation import Simulation
 
 needs_lupa = pytest.mark.skipif(not find_spec("lupa"), reason="Redis in memory needs lupa")
+
+
+def can_run(seed):
+    return not Plan.of(seed).has_redis or find_spec("lupa") is not None
 
 
 def simulated(test):

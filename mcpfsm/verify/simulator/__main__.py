@@ -1,6 +1,7 @@
 """Run many seeds on all cores, or tell the story of one."""
 
 import argparse
+import gc
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -34,7 +35,7 @@ def main(arguments: list[str] | None = None) -> int:
 def _run_many(seeds: range, traces: Path) -> int:
     runs_with: Counter[str] = Counter()
     failed, seconds = [], 0.0
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(initializer=gc.freeze) as pool:
         summaries = pool.map(partial(_summary, traces), seeds, chunksize=20)
         for seed, (report, seen, duration) in zip(seeds, summaries, strict=True):
             runs_with.update(seen)

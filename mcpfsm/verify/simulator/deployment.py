@@ -28,7 +28,7 @@ class Deployment:
         self.crashes_until = 0.0
         self._shops: dict[Machine, BaseServer] = {}
         self._supervisors: list[asyncio.Task[None]] = []
-        self.has_redis = plan.server in (Tier.REDIS, Tier.TWO_WORKERS)
+        self.has_redis = plan.has_redis
         #: Behind one proxy on HTTP, or on stdio, a server cannot tell who is calling.
         self.knows_users = plan.server is not Tier.STDIO and plan.proxy is not Tier.HTTP
 

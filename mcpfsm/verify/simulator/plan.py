@@ -15,6 +15,8 @@ FAULTS = (
     *("cut", "silence", "outage", "refuse_some", "lose_some"),
     *("redis_down", "redis_silent", "redis_forgets", "redis_loses_replies"),
 )
+#: Most faults show in a short run, which is also the easier to read.
+_STEPS = (4, 6, 8, 12, 24)
 
 
 class Tier(StrEnum):
@@ -38,7 +40,8 @@ class Plan:
     steps: int
 
     @classmethod
-    def draw(cls, random: Random) -> Self:
+    def of(cls, seed: int) -> Self:
+        random = Random(f"plan {seed}")
         proxy = random.choice([None, None, None, Tier.STDIO, Tier.HTTP])
         server = random.choice([Tier.STDIO, Tier.HTTP] * (3 if proxy else 1) + [*Tier])
         versions = random.choice([OLD, NEW, BOTH, BOTH])
@@ -47,9 +50,13 @@ class Plan:
         if proxy is None:
             needed = {OLD[-1], MODERN} if "redeploy" in faults else set()
             spoken = [each for each in spoken if {*each} & {*versions} and needed <= {*each}]
-        users = {name: random.choice(spoken) for name in USERS[: random.choice([1, 2, 2, 3])]}
+        users = {name: random.choice(spoken) for name in USERS[: random.choice([1, 1, 2, 2, 3])]}
         latency = random.choice([0.001, 0.01, 0.05])
-        return cls(server, versions, proxy, users, faults, latency, random.randint(5, 25))
+        return cls(server, versions, proxy, users, faults, latency, random.choice(_STEPS))
+
+    @property
+    def has_redis(self) -> bool:
+        return self.server in (Tier.REDIS, Tier.TWO_WORKERS)
 
     def __str__(self) -> str:
         users = ", ".join(f"{name} ({_era(versions)})" for name, versions in self.users.items())

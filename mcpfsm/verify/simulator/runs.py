@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -62,7 +63,7 @@ class Run:
                 f"Seed {self.seed}: {self.plan}",
                 *(f"  {name}: {how}" for name, how in self.failures.items()),
                 f"  Repeat it: python -m {__package__} --seed {self.seed}",
-                f"  Draw it:   mcpfsm diagram --limit {len(self.records)} {path}",
+                f"  Draw it:   mcpfsm diagram --limit {len(self.records)} {shlex.quote(str(path))}",
             ]
         )
 
@@ -75,7 +76,7 @@ def _brief(record: Record) -> str:
 
 def run_seed(seed: int) -> Run:
     with Simulation(seed) as simulation:
-        scenario = Scenario(simulation, Plan.draw(simulation.random))
+        scenario = Scenario(simulation, Plan.of(seed))
         try:
             simulation.run(scenario.play())
         except Stuck as stuck:
