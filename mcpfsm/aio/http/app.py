@@ -98,7 +98,7 @@ class HttpApp:
                 runner.tick_soon()
 
     def run(self, port: int, host: str = "127.0.0.1") -> None:
-        """Serve `/mcp` on uvicorn until SIGTERM, SIGINT or SIGHUP, then drain.
+        """Serve `/mcp`, `/healthz` and `/readyz` until SIGTERM, SIGINT or SIGHUP, then drain.
 
         Off the main thread there are no signals, so it serves until the process ends.
         Raises `OSError` if it cannot listen there.
@@ -115,6 +115,10 @@ class HttpApp:
             yield
         finally:
             await self._stop()
+
+    async def is_ready(self) -> bool:
+        """Whether to send requests here: not while draining, nor while Redis is out of reach."""
+        return await (self._runner or await self._start_without_lifespan()).is_ready()
 
     async def drain(self) -> None:
         """Refuse new work with 503, end the streams, and wait for the requests in flight.

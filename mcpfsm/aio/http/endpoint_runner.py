@@ -123,6 +123,11 @@ class EndpointRunner:
         self.endpoint.end_session_by_id(session_id, reason)
         self.tick_soon()
 
+    async def is_ready(self) -> bool:
+        if self._store is not None and not self.endpoint.is_draining:
+            return await self._store.is_reachable() and not self.endpoint.is_draining
+        return not self.endpoint.is_draining
+
     async def drain(self) -> None:
         self.endpoint.shutdown()
         await self._until(lambda: self.endpoint.is_drained)

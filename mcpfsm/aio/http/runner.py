@@ -22,6 +22,8 @@ from . import protocol
 from .asgi import Receive, Scope, Send
 
 PATH = "/mcp"
+#: A probe names the worker by its address and has no credentials, so these are served to anybody.
+_HEALTH_PATH, _READINESS_PATH = "/healthz", "/readyz"
 #: Longer than clients and load balancers keep a connection, so that they are the ones to close it.
 _KEEP_ALIVE_SECONDS = 75
 #: After the drain, how long an open connection is kept for a request that is already on its way.
@@ -34,6 +36,8 @@ class App(Protocol):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
 
     def lifespan(self) -> AbstractAsyncContextManager[None]: ...
+
+    async def is_ready(self) -> bool: ...
 
     async def drain(self) -> None: ...
 
@@ -86,14 +90,22 @@ class _DrainingServer(uvicorn.Server):
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self.should_exit:
             send = partial(_send_and_close, send)
-        if scope["path"].removesuffix("/") == PATH:
+        path = scope["path"].removesuffix("/")
+        if path == PATH:
             await self._app(scope, receive, send)
-            return
-        refusal = Refusal(rules.PATH, f"The MCP endpoint is {PATH}.")
-        body = refusal.body()
-        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", JSON.encode())]
-        await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+        elif path == _READINESS_PATH and (self.should_exit or not await self._app.is_ready()):
+            await _reply(send, 503, "text/plain", b"not ready\n")
+        elif path in (_HEALTH_PATH, _READINESS_PATH):
+            await _reply(send, 200, "text/plain", b"ok\n")
+        else:
+            refusal = Refusal(rules.PATH, f"The MCP endpoint is {PATH}.")
+            await _reply(send, refusal.status, JSON, refusal.body())
+
+
+async def _reply(send: Send, status: int, content_type: str, body: bytes) -> None:
+    headers = [(b"content-length", b"%d" % len(body)), (b"content-type", content_type.encode())]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
 
 
 async def _send_and_close(send: Send, event: MutableMapping[str, Any]) -> None:

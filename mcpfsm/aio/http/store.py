@@ -31,6 +31,9 @@ class Store(Protocol):
     async def check(self) -> None:
         """Raise if this store can never work. One that is only out of reach for now passes."""
 
+    async def is_reachable(self) -> bool:
+        """Whether the store takes a write now."""
+
     async def create(self, key: str, snapshot: str) -> bool: ...
 
     async def load(self, key: str) -> str | None: ...

@@ -187,6 +187,10 @@ class Endpoint:
                 channel.shutdown(reason)
 
     @property
+    def is_draining(self) -> bool:
+        return self._state.is_draining
+
+    @property
     def is_drained(self) -> bool:
         """Whether every request has been answered, after `shutdown`."""
         return all(not channel.dispatcher.in_flight for channel in self.channels())

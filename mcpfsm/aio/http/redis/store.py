@@ -57,6 +57,7 @@ class RedisStore:
         #: Released here, but Redis has not been told yet.
         self._released: dict[str, None] = {}
         self._release_timer: asyncio.TimerHandle | None = None
+        self._probe: asyncio.Future[tuple[object]] | None = None
         self._deletions, self._collections = count(1), count(1)
 
     async def check(self) -> None:
@@ -69,6 +70,13 @@ class RedisStore:
                 "This Redis is a cluster, where workers would not hear each other. "
                 "Use one with cluster mode off."
             )
+
+    async def is_reachable(self) -> bool:
+        """Those who ask at the same time share one command, since anybody may ask."""
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.gather(self._commands.run("check"), return_exceptions=True)
+        (outcome,) = await asyncio.shield(self._probe)
+        return not isinstance(outcome, BaseException)
 
     async def create(self, key: str, snapshot: str) -> bool:
         return bool(await self._commands.run("create", key, snapshot, self._capacity))
