@@ -17,6 +17,9 @@ class Echo:
     def lifespan(self) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
+    async def is_ready(self) -> bool:
+        return True
+
     async def drain(self) -> None:
         """It has no work that lasts."""
 

@@ -23,7 +23,7 @@ from .machine import logger
 from .message import Kind, Message
 from .rules.handshake import send_initialized
 from .server import ServerDispatcher
-from .session_data import NOT_JSON, as_texts, undo_what_is_not_json, updated
+from .session_data import NOT_JSON, KeptData, as_texts, undo_what_is_not_json, updated
 from .vocabulary import CLIENT, Side
 from .wire import encode_received
 
@@ -85,7 +85,7 @@ class Replica(ServerDispatcher):
         is_blank, base, loaded = self.stored is None, self._base, snapshot.load(text, self._conn)
         self._note_stored(text, loaded)
         if is_blank:
-            self._take_up(loaded.conn, loaded.data)
+            self._take_up(loaded.conn, KeptData(loaded.data))
             self._session._principal = self._session.principal or loaded.principal
             self._left_in = None
             return []
@@ -130,7 +130,9 @@ class Replica(ServerDispatcher):
 
     def resume(self) -> None:
         """The data is read anew, since nothing has kept its nested values from being changed."""
-        self._session._data = {key: json.loads(text) for key, text in self._base.data.items()}
+        data = self._session._data = KeptData()
+        for key, text in self._base.data.items():
+            data[key] = json.loads(text)
 
     @property
     def has_unsaved_changes(self) -> bool:

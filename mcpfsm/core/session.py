@@ -8,7 +8,7 @@ from transitions import EventData
 
 from .connection import Connection, ConnectionState
 from .events import Agreement
-from .session_data import UnkeptData
+from .session_data import KeptData, UnkeptData
 from .vocabulary import Json, member
 
 
@@ -53,7 +53,11 @@ class Session:
 
     def _stop_keeping_data(self) -> None:
         """Nothing will store `data` from now on, so a write to it raises."""
-        self._data, self._on_data_use = UnkeptData(self._data), None
+        self._on_data_use = None
+        if isinstance(self._data, KeptData):
+            self._data.__class__ = UnkeptData
+        else:
+            self._data = UnkeptData(self._data)
 
     @property
     def id(self) -> str:

@@ -27,7 +27,17 @@ def _refusing(name: str) -> Callable[..., Any]:
     return method
 
 
-class UnkeptData(dict[str, Any]):
+class KeptData(dict[str, Any]):
+    """Data that is stored for now. It becomes `UnkeptData` in place, for whoever still holds it."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[type[Json], tuple[Json]]:
+        """A copy is an ordinary dict."""
+        return dict, (dict(self),)
+
+
+class UnkeptData(KeptData):
     """Data that nothing will store. What would change it raises, before the writer goes on.
 
     A 2026-07-28 request's is empty, so there is no nested value to change behind its back.
@@ -39,10 +49,6 @@ class UnkeptData(dict[str, Any]):
     __ior__ = _refusing("__ior__")
     setdefault, update = _refusing("setdefault"), _refusing("update")
     pop, popitem, clear = _refusing("pop"), _refusing("popitem"), _refusing("clear")
-
-    def __reduce__(self) -> tuple[type[Json], tuple[Json]]:
-        """A copy is an ordinary dict."""
-        return dict, (dict(self),)
 
 
 def as_texts(data: Json) -> tuple[dict[str, str], dict[Any, Exception]]:

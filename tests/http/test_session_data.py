@@ -209,6 +209,26 @@ async def test_a_session_that_was_kept_past_its_work_can_be_read_and_not_written
 
 
 @virtual
+async def test_a_dict_that_was_kept_past_its_work_cannot_be_written_either():
+    cart, held = Cart([]), []
+
+    @cart.server.middleware
+    async def hold(call, proceed):
+        held.append(call.session.data)
+        return await proceed(call)
+
+    web = Web(cart)
+    async with web.app.lifespan():
+        session = await web.open()
+        for _ in range(2):  # On a copy that was loaded, and on one that was kept.
+            assert (await web.post(call("count"), session)).result
+            await settle()
+            with pytest.raises(RuntimeError, match="would be lost"):
+                held[-1]["count"] = 9
+        assert await data_of(web, session) == {"count": 2}
+
+
+@virtual
 async def test_in_memory_each_2026_07_28_request_has_a_session_that_closes():
     cart, closed = Cart([]), []
     cart.server.on_close(closed.append)
