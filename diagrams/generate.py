@@ -12,6 +12,7 @@ from mcpfsm.core.rules.base import GuardedRule, Reaction, Rule
 from mcpfsm.core.subscription import SUBSCRIPTION
 from mcpfsm.core.table import RULES
 from mcpfsm.core.tasks.requests import SERVED_TASK_RULES
+from mcpfsm.core.upstream import UPSTREAM
 from mcpfsm.diagram import http_diagram, render, state_diagram
 from mcpfsm.diagram.rows import rows_diagram
 from mcpfsm.diagram.task import task_diagram
@@ -25,6 +26,7 @@ TABLES: dict[str, Table[Any, Any, Any]] = {
     "client": CLIENT,
     "client-opening": OPENING,
     "subscription": SUBSCRIPTION,
+    "upstream": UPSTREAM,
 }
 
 _INTRODUCTION = """\

@@ -5,9 +5,13 @@ started again. Its stderr, and any text on its stdout, go to stderr.
 """
 
 import argparse
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 from ..aio import ConnectionClosed, Proxy
 from ..core.vocabulary import VERSIONS
+from ..http.headers import TOKEN
 from ..system import fork_if_init
 from ..system.environment import command_environment
 from . import serving
@@ -29,13 +33,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--call-timeout", type=seconds, metavar="SECONDS", help="of a call (default: 3600)")
     add("--max-processes", type=serving.count, metavar="N", help="of the server (default: 64)")
     http = serving.add_arguments(parser)
-    http.add_argument("--share", action="store_true", help="let sessions share a server's process")
+    http.add_argument("--share", action="store_true", help="the server keeps nothing for a client")
+    http.add_argument(
+        "--principal-header", metavar="NAME", help="the header in which a gateway names the caller"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     server, headers = server_in(options), headers_in(options)
-    if options.share and options.http is None:
-        raise UsageError("--share needs --http PORT")
+    for name in ("share", "principal_header"):
+        if options.http is None and getattr(options, name) not in (None, False):
+            raise UsageError(f"--{name.replace('_', '-')} needs --http PORT")
+    header = options.principal_header
+    if header is not None and not TOKEN.fullmatch(header):
+        raise UsageError(f"--principal-header takes the name of a header, not {header!r}")
     fork_if_init()
     serving.prepare(options)
     env = command_environment()
@@ -46,9 +57,15 @@ def run(options: argparse.Namespace) -> int:
     except ValueError as error:
         raise UsageError(str(error)) from None
     try:
-        serving.serve("proxy", proxy, options)
+        serving.serve("proxy", proxy, options, principal=header and partial(_caller_in, header))
     except ConnectionClosed as error:
         # The server's stderr has been passed on already.
         cause = ConnectionClosed(error.reason, error.exit_status)
         raise UsageError(f"could not open a connection to the server: {cause}") from None
     return CLEAN
+
+
+def _caller_in(header: str, scope: Mapping[str, Any]) -> str | None:
+    """Of two values, one may be the caller's own, so neither counts."""
+    values = [value for name, value in scope["headers"] if name == header.lower().encode()]
+    return values[0].decode("latin-1") if len(values) == 1 else None

@@ -14,7 +14,7 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from mcpfsm.aio import Client, ConnectionClosed
+from mcpfsm.aio import Client, ConnectionClosed, Proxy
 from tests.http.harness import LEGACY, MODERN, real
 from tests.http.test_client import BOTH_ERAS, Restartable, hosting, use
 
@@ -102,13 +102,14 @@ async def test_the_official_sdk_signs_in_and_refreshes_its_token(oauth, version)
     assert host.grants == ["authorization_code", "refresh_token"]
 
 
+@pytest.mark.parametrize("through_a_proxy", [False, True])
 @real
-async def test_the_official_sdk_gets_tokens_for_a_program(oauth):
+async def test_the_official_sdk_gets_tokens_for_a_program(oauth, through_a_proxy):
     host = Guarded()
     async with hosting(host) as url:
         account = {"client_id": "app", "client_secret": "secret", "scopes": []}
         auth = oauth.ClientCredentialsAuth(url, issuer=url.removesuffix("/mcp"), **account)
-        client = Client(url, auth=auth)
+        client = Client(Proxy(url, auth=auth)) if through_a_proxy else Client(url, auth=auth)
         async with client:
             host.valid.clear()
             assert await use(client, "echo", n=1) == {"n": 1}
@@ -137,8 +138,9 @@ async def test_an_auth_that_fails_says_why():
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl, to make a certificate")
+@pytest.mark.parametrize("through_a_proxy", [False, True])
 @real
-async def test_a_private_certificate_is_trusted_only_with_its_context(tmp_path):
+async def test_a_private_certificate_is_trusted_only_with_its_context(tmp_path, through_a_proxy):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
@@ -147,7 +149,7 @@ async def test_a_private_certificate_is_trusted_only_with_its_context(tmp_path):
     context.load_verify_locations(certificate)
 
     def client(**options):
-        return Client(url, **options)
+        return Client(Proxy(url, **options)) if through_a_proxy else Client(url, **options)
 
     async with hosting(Restartable(), ssl_keyfile=key, ssl_certfile=certificate) as url:
         url = url.replace("http:", "https:")
@@ -194,7 +196,8 @@ async def test_loopback_is_kept_from_the_environments_proxy(monkeypatch, variabl
         ("http://localhost", {"ssl_context": "ca.pem"}, "SSLContext"),
     ],
 )
-def test_a_mistake_in_these_options_is_named(server, options, cause):
+@pytest.mark.parametrize("kind", [Client, Proxy])
+def test_a_mistake_in_these_options_is_named(kind, server, options, cause):
     with pytest.raises(TypeError, match=cause) as raised:
-        Client(server, **options)
+        kind(server, **options)
     assert "secret" not in str(raised.value)

@@ -54,10 +54,12 @@ def run_conformance(options):
     excused = set(re.findall(r"`([a-z0-9-]+)`", page.partition("\n#")[0]))
     example = "examples/conformance_server.py"
     for revision, other in ((R4, R5), (R5, R4)):
-        # The suite gives one call 0.6 s, which is too short to start a process for it.
+        # The suite gives one call 0.6 s, which is too short to start a process for it. Its calls
+        # declare all manner of capabilities, and `Host` is a header that makes them one caller's.
         with ExitStack() as stack:
             url = revision == R5 and stack.enter_context(serve(example)).url
-            server = ["--url", url] if url else ["--", *MCPFSM, "serve", example]
+            shared = ["--share", "--principal-header", "Host", "--url", url]
+            server = shared if url else ["--", *MCPFSM, "serve", example]
             proxy = stack.enter_context(on_http("--revision", other, *server))
             *_, checks = conformance.run_suite(
                 env, "server", "--url", proxy.url, "--requirements", revision
@@ -83,7 +85,7 @@ def run_clients(options):
         "TypeScript 1.x": ([*script, "1.x"], R4),
         "TypeScript 2.x, auto": ([*script, "auto"], R5),
     }
-    with on_http("--", *everything) as proxy:
+    with on_http("--share", "--", *everything) as proxy:
         targets = {"HTTP": [proxy.url], "stdio": [*MCPFSM, "proxy", "--", *everything]}
         for name, (command, version) in clients.items():
             for transport, target in targets.items():

@@ -204,7 +204,8 @@ class World:
 
     async def _list(self, call):
         numbers = {"inputSchema": {"type": "object"}, "outputSchema": {"type": "array"}}
-        plain = {"inputSchema": {"type": "object"}}
+        properties = {"any": True, "none": False, "text": {"type": "string"}}
+        plain = {"inputSchema": {"type": "object", "properties": properties}}
         return {"tools": [{"name": "numbers", **numbers}, {"name": "render", **plain}]}
 
     async def _echo(self, call):

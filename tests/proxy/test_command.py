@@ -1,7 +1,5 @@
-"""`mcpfsm proxy` with real processes and sockets, and what the package may import."""
+"""`mcpfsm proxy` with real processes and sockets."""
 
-import ast
-import importlib
 import json
 import os
 import re
@@ -9,19 +7,17 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
-import mcpfsm
-from mcpfsm.aio import Client, RpcError
+from mcpfsm.aio import Client, ConnectionClosed, RpcError
 from tests import wire
 from tests.http.harness import real
 from tests.http.processes import free_port, running, serve, until
 from tests.http.processes import mcpfsm as run
 from tests.proxy.acceptance import on_http
-from tests.wire import MCPFSM, R4, R5, ROOT
+from tests.wire import MCPFSM, R4, R5
 
 SLOPPY = [sys.executable, str(Path(__file__).with_name("sloppy_server.py"))]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -68,6 +64,10 @@ def reply_to(proxy, *messages):
     return json.loads(proxy.stdout.readline())
 
 
+async def pid_of(client):
+    return (await client.request("tools/call", {"name": "pid"}))["pid"]
+
+
 def server_pid(proxy, id):
     return reply_to(proxy, wire.request(id, "tools/call", name="pid"))["result"]["pid"]
 
@@ -99,11 +99,27 @@ def test_a_hangup_that_is_ignored_or_handled_stops_nothing(on_hangup):
 @real
 async def test_on_http_each_session_has_a_process_that_ends_with_it():
     with on_http("--", *SLOPPY) as proxy:
-        async with Client(proxy.url, versions=[R4]) as one, Client(proxy.url) as other:
-            pids = [(await c.request("tools/call", {"name": "pid"}))["pid"] for c in (one, other)]
-        until(lambda: has_ended(pids[0]))
-        assert not has_ended(pids[1])
+        async with Client(proxy.url) as other:
+            async with Client(proxy.url) as one:
+                pids = [await pid_of(one), await pid_of(other)]
+            until(lambda: has_ended(pids[0]))
+            assert not has_ended(pids[1])
     assert (proxy.process.returncode, has_ended(pids[1])) == (0, True)
+
+
+@real
+async def test_a_header_names_the_callers():
+    async def pid_for(*names):
+        headers = dict(zip(("x-user", "X-USER"), names, strict=False))
+        async with Client(proxy.url, headers=headers, versions=[R5]) as client:
+            return await pid_of(client)
+
+    with on_http("--principal-header", "X-User", "--", *SLOPPY) as proxy:
+        assert await pid_for("ann") == await pid_for("ann") != await pid_for("bob")
+        for names in [(), ("ann", "bob")]:
+            with pytest.raises(ConnectionClosed) as refused:
+                await pid_for(*names)
+            assert refused.value.status == 401
 
 
 @real
@@ -115,17 +131,14 @@ async def test_a_remote_server_that_forgets_the_session_is_given_another():
     try:
         with serve("tests.http.harness", port=port):
             await client.open()
-            await client.request("resources/subscribe", {"uri": "test://a"})
         for method, params in [("tools/list", None), ("tools/call", announce)]:
             with pytest.raises(RpcError, match=f"127.0.0.1:{port}") as refused:
                 await client.request(method, params)
             assert refused.value.data == {"outcome": "not sent"}
         with serve("tests.http.harness", port=port):
             await client.request("tools/call", announce)
-            # One update stands for what was missed, and the other shows the subscription.
-            while sum(each.params == {"uri": "test://a"} for each in heard) < 2:
+            while "notifications/tools/list_changed" not in [each.method for each in heard]:
                 await client.request("ping")
-        assert "notifications/tools/list_changed" in [each.method for each in heard]
     finally:
         await client.close()
 
@@ -136,6 +149,8 @@ async def test_a_remote_server_that_forgets_the_session_is_given_another():
         ([], "give the server's command"),
         (["http://127.0.0.1:8000/mcp"], "Put --url before it"),
         (["--share", "--", "node"], "--share needs --http"),
+        (["--principal-header", "X-User", "--", "node"], "--principal-header needs --http"),
+        (["--http", "0", "--principal-header", "X-User: ann", "--", "node"], "name of a header"),
         (["--http", "0", "--", "no-such-program"], "cannot start no-such-program"),
     ],
 )
@@ -149,25 +164,3 @@ def test_a_host_whose_first_message_cannot_be_repeated_is_still_answered():
     opening = wire.lines(wire.initialize(capabilities={"n": 1})).replace(b"1}", b"1e999}", 1)
     done = run("proxy", "--", *SLOPPY, input=opening.decode())
     assert (done.returncode, json.loads(done.stdout)["id"]) == (0, 0)
-
-
-def test_the_proxy_uses_the_public_api_alone():
-    """Names come from the modules that define them, as importing `mcpfsm.aio` would be a circle."""
-    public = {name: getattr(each, name) for each in (mcpfsm, mcpfsm.aio) for name in each.__all__}
-    checked = 0
-    for path in (ROOT / "mcpfsm/aio/proxy").glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
-                assert ast.unparse(node.value) == "self", f"{path.name}: {ast.unparse(node)}"
-            elif isinstance(node, ast.Import):
-                assert not any(alias.name.startswith("mcpfsm") for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                source = resolve_name("." * node.level + (node.module or ""), "mcpfsm.aio.proxy")
-                if not source.startswith("mcpfsm.") or source.startswith("mcpfsm.aio.proxy"):
-                    continue
-                module = importlib.import_module(source)
-                for name in (alias.name for alias in node.names):
-                    is_public = public.get(name) is getattr(module, name)
-                    assert is_public or module in public.values(), f"{path.name}: {name}"
-                    checked += 1
-    assert checked > 50

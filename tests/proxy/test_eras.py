@@ -21,6 +21,7 @@ from tests.proxy.harness import (
     report_in,
     until,
 )
+from tests.simulator.support import simulated
 from tests.wire import IO, R1, R2, R3
 
 each_pair = pytest.mark.parametrize(("host_era", "server_era"), ERA_PAIRS)
@@ -127,8 +128,8 @@ async def test_the_state_of_another_proxy_is_passed_on():
         assert sent["params"]["requestState"] == asked["requestState"]
 
 
-@virtual
-async def test_a_parked_call_expires():
+@simulated
+async def test_a_parked_call_expires(sim):
     async with proxied(OLD, state_lifetime=20) as world:
         host, params = (
             await world.host(NEW),
@@ -237,7 +238,28 @@ async def test_an_old_host_gets_a_new_servers_messages_in_its_own_form():
         assert isinstance(asked["params"]["elicitationId"], str)
         listed = (await host.ask("tools/list"))["result"]
         assert (list(listed), list(listed["tools"][0])) == (["tools"], ["name", "inputSchema"])
-        assert list((await host.call(more={"structuredContent": [1]}))["result"]) == ["content"]
+        schemas = listed["tools"][1]["inputSchema"]["properties"]
+        assert schemas == {"any": {}, "none": {"not": {}}, "text": {"type": "string"}}
+
+
+@pytest.mark.parametrize(
+    ("output", "texts", "wanted"),
+    [
+        ([41, "я"], [], ['[41, "я"]']),
+        (None, [], ["null"]),
+        ([1], ["One row."], ["One row.", "[1]"]),
+        ([1], ["[ 1 ]"], ["[ 1 ]"]),
+    ],
+)
+@virtual
+async def test_an_old_host_gets_output_that_is_no_object_as_text(output, texts, wanted):
+    def blocks(texts):
+        return [{"type": "text", "text": text} for text in texts]
+
+    async with proxied(NEW) as world:
+        more = {"structuredContent": output, "content": blocks(texts)}
+        answer = await (await world.host(OLD)).call(more=more)
+        assert answer["result"] == {"content": blocks(wanted)}
 
 
 @virtual
@@ -249,7 +271,7 @@ async def test_what_cannot_be_mapped_gets_an_error_that_says_so():
         await (await world.host(NEW)).call()
         world.alive[0].say(wire.request("q", "roots/list"))
         await settle()
-        assert "cannot tell which host" in world.alive[0].sent[Side.CLIENT][-1]["error"]["message"]
+        assert "no call open" in world.alive[0].sent[Side.CLIENT][-1]["error"]["message"]
 
 
 @pytest.mark.parametrize("version", [R1, R2, OLD])

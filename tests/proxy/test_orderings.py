@@ -25,6 +25,7 @@ from tests.wire import IO
 
 #: How far things run on after a step: a few turns of the loop, so that steps overlap, or seconds.
 PAUSES = st.sampled_from([0, 1, 3, 0.001, 0.001, 0.001, 1.5])
+NAMES = [("a", "b"), (None, None), ("a", None)]
 
 
 class Work:
@@ -68,12 +69,12 @@ class Proxied(RuleBasedStateMachine):
 
         self.runner.run(run())
 
-    @initialize(share=st.booleans(), most=st.sampled_from([2, 8]), other=st.sampled_from("ab"))
-    def start(self, share, most, other):
+    @initialize(share=st.booleans(), most=st.sampled_from([2, 8]), names=st.sampled_from(NAMES))
+    def start(self, share, most, names):
         async def run():
             opening = proxied(self.server_era, share=share, max_processes=most)
             self.world = await self.cleanup.enter_async_context(opening)
-            for principal in ("a", other):
+            for principal in names:
                 await self.world.host(self.host_era, principal)
 
         self.runner.run(run())
@@ -120,10 +121,13 @@ class Proxied(RuleBasedStateMachine):
         self.act(action, pause)
 
     def answer_questions(self):
-        """A host signs its answer with the tag of the call that it takes the question for."""
+        """A host signs its answer with the tag that the question shows."""
         for work in self.works:
             if work.questions:
-                replies = dict.fromkeys(work.questions, accepting(work.tag))
+                replies = {
+                    key: accepting(each["params"]["message"])
+                    for key, each in work.questions.items()
+                }
                 work.send(
                     inputResponses=replies, requestState=work.answer["result"]["requestState"]
                 )
@@ -159,7 +163,8 @@ class Proxied(RuleBasedStateMachine):
             own = {work.tag for work in self.works if work.host is host}
             assert {m["params"]["message"] for m in host.heard("elicitation/create")} <= own
         for work in self.works:
-            assert {each["params"]["message"] for each in work.questions.values()} <= {work.tag}
+            own = {each.tag for each in self.works if each.host is work.host}
+            assert {each["params"]["message"] for each in work.questions.values()} <= own
             if work.answer and "content" in work.answer.get("result", {}):
                 report = report_in(work.answer)
                 assert report["tag"] == work.tag

@@ -1,4 +1,4 @@
-"""Restarts, isolation, and the bounds on processes and on what waits."""
+"""Restarts, and the bounds on what waits."""
 
 import asyncio
 
@@ -16,9 +16,7 @@ from tests.proxy.harness import (
     TOOLS_CHANGED,
     UPDATED,
     accepting,
-    call_and_answer,
     proxied,
-    report_in,
     until,
 )
 from tests.wire import IO
@@ -112,8 +110,9 @@ async def test_a_server_that_keeps_dying_is_reported_with_its_stderr_and_tried_l
         assert loop.time() - began > 0.1 + 0.2 + 0.4 + 0.8
         starts = len(world.processes)
         await asyncio.sleep(600)
-        assert len(world.processes) == starts
+        assert 5 < len(world.processes) - starts <= 10
         world.bad_starts = 0
+        await asyncio.sleep(5)
         assert "result" in await host.call()
 
 
@@ -151,104 +150,6 @@ async def test_a_call_that_is_never_answered_ends():
         host = await world.host(OLD)
         assert (await host.answer_to(hold(host, "a")))["error"]["data"] == {"outcome": "unknown"}
         await until(lambda: not world.running)
-
-
-# Isolation.
-
-
-@pytest.mark.parametrize(("share", "processes"), [(False, 3), (True, 2)])
-@virtual
-async def test_each_session_has_a_process_until_it_ends(share, processes):
-    async with proxied(OLD, share=share, idle_timeout=100) as world:
-        hosts = [await world.host(OLD, principal) for principal in ("ann", "ann", "bob")]
-        assert len(world.alive) == processes
-        hosts[2].leave()
-        await asyncio.sleep(200 if share else 1)
-        assert len(world.alive) == processes - 1
-
-
-@virtual
-async def test_principals_share_neither_a_process_nor_its_changes():
-    async with proxied(OLD) as world:
-        hosts = [await world.host(NEW, principal) for principal in (None, "ann", "ann")]
-        for host in hosts:
-            await host.subscribe("shop://a")
-        anonymous, anns = world.alive
-        anonymous.server.announce(UPDATED, {"uri": "shop://a"})
-        await settle()
-        assert [len(host.heard(UPDATED)) for host in hosts] == [1, 0, 0]
-        assert len(anns.received("resources/subscribe")) == 1
-
-
-@pytest.mark.parametrize(("host_era", "share"), [(NEW, False), (OLD, True)])
-@pytest.mark.parametrize("most", [1, 64])
-@virtual
-async def test_a_question_reaches_its_own_caller(host_era, share, most):
-    async def converse(host, tag):
-        answer, asked = await call_and_answer(host, lambda _: accepting(tag), tag=tag, questions=2)
-        return {each["params"]["message"] for each in asked}, report_in(answer)["answers"]
-
-    async with proxied(OLD, share=share, max_processes=most) as world:
-        hosts = {tag: await world.host(host_era) for tag in "abc"}
-        outcomes = await asyncio.gather(*(converse(host, tag) for tag, host in hosts.items()))
-        assert outcomes == [({tag}, 2 * [accepting(tag)]) for tag in hosts]
-        assert len(world.alive) == 1
-
-
-@virtual
-async def test_a_call_that_waits_long_for_its_turn_gets_another_process():
-    async with proxied(OLD) as world:
-        first, second = await world.host(NEW), await world.host(NEW)
-        hold(first, "a")
-        await until(lambda: world.running)
-        assert "result" in await second.call()
-        assert [len(process.received("tools/call")) for process in world.alive] == [1, 1]
-
-
-@virtual
-async def test_a_question_that_follows_a_cancel_does_not_reach_the_next_caller():
-    async with proxied(OLD) as world:
-        first, second = await world.host(NEW), await world.host(NEW)
-        id = hold(first, "a")
-        await until(lambda: world.running)
-        first.send(wire.cancel(id))
-        id = hold(second, "b")
-        await until(lambda: world.running == {"b"})
-        world.alive[0].say(wire.request("late", "roots/list"))
-        await settle()
-        world.gates["b"].set()
-        assert report_in(await second.answer_to(id))["tag"] == "b"
-        first.leave()
-        await until(lambda: len(world.alive) == 1)
-
-
-@virtual
-async def test_processes_are_capped_and_give_way_when_idle():
-    async with proxied(OLD, max_processes=2, idle_timeout=300) as world:
-        ann, bob, cat = [await world.host(NEW, name) for name in ("ann", "bob", "cat")]
-        await ann.call()
-        hold(bob, "b")
-        assert "as many servers as it may" in (await cat.call())["error"]["message"]
-        await asyncio.sleep(61)
-        assert ("result" in await cat.call(), len(world.alive)) == (True, 2)
-        await asyncio.sleep(400)
-        assert (len(world.alive), world.running) == (1, {"b"})
-
-
-@virtual
-async def test_at_the_cap_a_call_does_not_wait_for_one_that_is_parked():
-    async with proxied(OLD, max_processes=1) as world:
-        host = await world.host(NEW)
-        params = {"name": "work", "arguments": {"tag": "a", "questions": 1}}
-        asked = (await host.ask("tools/call", **params))["result"]
-        async with asyncio.timeout(3):
-            error = (await host.call(tag="b"))["error"]
-        assert "wait for hosts to answer" in error["message"]
-        assert error["data"] == {"outcome": "not sent"}
-        answers = dict.fromkeys(asked["inputRequests"], accepting("Ada"))
-        retry = {"inputResponses": answers, "requestState": asked["requestState"]}
-        assert "content" in (await host.ask("tools/call", **params, **retry))["result"]
-        assert ("result" in await host.call(tag="c"), world.runs) == (True, {"a": 1, "c": 1})
 
 
 # Backpressure.
@@ -351,7 +252,8 @@ async def test_on_http_a_session_hears_its_own_server_on_its_stream():
 
 @virtual
 async def test_on_http_hanging_up_cancels_and_a_listen_hears_changes():
-    async with proxied(OLD) as world, (app := HttpApp(world.proxy)).lifespan():
+    named = {"principal": lambda scope: "ann"}
+    async with proxied(OLD) as world, (app := HttpApp(world.proxy, **named)).lifespan():
         web = Web(app)
         wanted = {"notifications": {"resourceSubscriptions": ["shop://a"]}}
         listen = web.send(
@@ -365,10 +267,6 @@ async def test_on_http_hanging_up_cancels_and_a_listen_hears_changes():
         assert listen.methods[1:] == [UPDATED]
         reply.hang_up()
         await until(lambda: not world.running)
-        await asyncio.sleep(1)
-        for each in world.alive:
-            each.server.announce(UPDATED, {"uri": "shop://a"})
+        process.server.announce(UPDATED, {"uri": "shop://a"})
         await settle()
-        assert not process.is_alive
-        assert listen.methods[-1] == UPDATED
-        assert len(listen.methods) > 2
+        assert (world.alive, listen.methods[1:]) == ([process], [UPDATED, UPDATED])

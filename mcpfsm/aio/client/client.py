@@ -206,7 +206,7 @@ class Client:
             try:
                 return await requests.send(method, params, timeout, on_progress)
             except RpcError as error:
-                if method != "tools/call" or not _demands_tasks(error):
+                if method != "tools/call" or not demands_tasks(error):
                     raise
                 await requests.rediscover(timeout)  # The server may have gained them.
                 if not self._driver.server_has_tasks:
@@ -277,7 +277,7 @@ def _task_calls(requests: Requests) -> "TaskCalls":
     return TaskCalls(requests)
 
 
-def _demands_tasks(error: RpcError) -> bool:
+def demands_tasks(error: RpcError) -> bool:
     data = error.data if error.code == MISSING_CAPABILITY and isinstance(error.data, dict) else {}
     return declares(member(data, "requiredCapabilities"), TASKS_CAPABILITY)
 

@@ -24,7 +24,7 @@ from .link import Link
 
 OnProgress: TypeAlias = Callable[[Json], object] | None
 
-_READS = frozenset(
+READS = frozenset(
     {
         *LIST_KEYS,
         *("server/discover", "resources/read", "prompts/get", "completion/complete", "tasks/get"),
@@ -222,7 +222,7 @@ def _remedy_for(
             else _Remedy.REDISCOVER
         )
     # A `requestState` may be good for one use, so not even a read goes on twice with the same.
-    is_read = method in _READS and driver.is_modern and not _continues_a_call(params)
+    is_read = method in READS and driver.is_modern and not _continues_a_call(params)
     if isinstance(error, ConnectionClosed) and not driver.closed.done():
         if driver.expired and not error.may_have_run:
             return _Remedy.RENEW

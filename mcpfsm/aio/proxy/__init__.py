@@ -1,11 +1,11 @@
-"""A server that passes everything on to another server. It uses only mcpfsm's public API.
+"""A server that passes everything on to another server.
 
-The host talks to a `Proxy` as to any server, and the proxy is a `Client` of the real one, which is
-called the upstream. Each link has its own dispatcher, so neither side's mistakes reach the other.
+The host talks to a `Proxy` as to any server, and the proxy is a `Client` of the real one. Each link
+has its own dispatcher, so neither side's mistakes reach the other.
 
-A `Target` opens connections to the server. An `Upstream` keeps one of them open. A `Group` is the
-callers who may share upstreams, and the `Pool` holds the groups. `translate` maps one era's
-messages to the other's, and `parking` holds an old server's call while a new host answers.
+A server may keep anything for its client, so each of its processes has one `Owner` for life: a
+session or a principal. The owner's `Upstream` keeps that process running, and `Owners` says whose a
+request is and who makes room for whom. `translate` maps one era's messages to the other's.
 """
 
 from .proxy import Proxy

@@ -1,65 +1,156 @@
 """One request of a host's, from its arrival until the server has answered it."""
 
 import asyncio
-from itertools import count
+import secrets
+from collections.abc import Callable
+from functools import partial
 
+from ...core.events import Notification
+from ...core.methods import INPUT_METHODS, MAY_NEED_INPUT, METHODS, lacking_for_input
 from ...core.violation import LocalProtocolError
-from ...core.vocabulary import INTERNAL_ERROR, METHOD_NOT_FOUND, MODERN, Json, member
+from ...core.vocabulary import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    META_LOG_LEVEL,
+    METHOD_NOT_FOUND,
+    MODERN,
+    Json,
+    member,
+    reaches,
+)
+from ..client.client import demands_tasks
+from ..client.requests import READS
+from ..driver import logger
 from ..errors import ConnectionClosed, RequestTimeout, RpcError
 from ..server.call import Call
 from ..server.peer import Peer
 from . import translate
+from .upstream import Upstream
 
-_numbers = count(1)
+#: These only read, so they are sent once more if the server dies before it answers.
+_REPEATABLE = READS | {"tasks/result"}
+NOT_SENT = {"outcome": "not sent"}
 
 
 class ForwardedCall:
-    """A 2026-07-28 host answers questions by calling again, so `call` is its latest round."""
+    """`on_streamed` takes the notifications of a request that turns out to be open-ended."""
 
-    def __init__(self, call: Call) -> None:
-        self.call, self.session_id = call, call.session.id
-        #: Set when a question or the outcome has come. `Parking` makes it, and waits for it.
-        self.changed: asyncio.Event | None = None
-        #: No request of the host's is open for it.
-        self.is_parked = False
-        #: The server's questions that wait for the host's next round, by name.
-        self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+    def __init__(
+        self,
+        call: Call,
+        upstream: Upstream,
+        timeout: float,
+        on_streamed: Callable[[Call, Notification], None],
+    ) -> None:
+        self.call, self._upstream, self._timeout = call, upstream, timeout
+        self._on_streamed = None if call.method in METHODS else partial(on_streamed, call)
+        self.session_id = call.session.id
+        #: The server has been sent it and has not answered, so it may yet ask about it.
+        self.is_running = False
+        #: The questions that the host has yet to answer.
+        self.questions: set[asyncio.Task[Json]] = set()
 
-    @property
-    def can_park(self) -> bool:
-        return self.changed is not None
+    def can_carry(self, method: str, params: Json) -> bool:
+        """Whether the server's request can be put to the host as a part of this call."""
+        call = self.call
+        return call.version != MODERN or (
+            call.method in MAY_NEED_INPUT
+            and method in INPUT_METHODS
+            and not lacking_for_input(call.client_capabilities, method, params)
+        )
 
-    @property
-    def progress_token(self) -> object:
-        return member(self.call.params, "_meta").get("progressToken")
+    def hears_log(self, level: object) -> bool:
+        wanted = member(self.call.params, "_meta").get(META_LOG_LEVEL)
+        return self.call.version != MODERN or reaches(str(level), wanted)
 
-    async def ask(self, method: str, params: Json, timeout: float) -> Json:
-        """Put the request of a handshake-era server to the host."""
-        if self.call.version != MODERN:
-            return await ask_by_request(self.call.peer, method, params, timeout)
-        if self.changed is None or method not in translate.QUESTIONS:
-            cause = f"A {MODERN} host cannot be sent {method} during {self.call.method}."
-            raise RpcError(INTERNAL_ERROR, cause)
-        name = f"{method.partition('/')[0]}-{next(_numbers)}"
-        answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
-        self.questions[name] = translate.question_for_new_host(method, params), answer
-        self.changed.set()
+    # From the host to the server.
+
+    async def send(self, log_level: str, progress_token: int | None) -> Json:
+        """`progress_token` stands in for the host's, which another host may be using too."""
+        call, upstream = self.call, self._upstream
+        may_repeat, may_have_run = call.method in _REPEATABLE, False
+        while True:
+            try:
+                await upstream.ready()
+                if not upstream.client.has_room:
+                    upstream.pause_host(call.peer)
+                return await self._send_once(log_level, progress_token)
+            except (ConnectionClosed, RequestTimeout) as error:
+                may_have_run |= error.may_have_run
+                if not (may_repeat and self.is_running) or isinstance(error, RequestTimeout):
+                    raise failure_for_host(call, error, may_have_run) from None
+                may_repeat = False
+
+    async def _send_once(self, log_level: str, progress_token: int | None) -> Json:
+        call, upstream = self.call, self._upstream
+        params = translate.params_for_server(call, upstream.is_modern, log_level)
+        if progress_token is not None:
+            params = translate.replacing_meta(params, "progressToken", progress_token)
+        self.is_running = True
         try:
-            return await answer
-        finally:
-            del self.questions[name]
+            result = await self._request(params)
+        except (RpcError, LocalProtocolError, ValueError) as error:
+            self.is_running = False
+            if not isinstance(error, RpcError):
+                raise self._unsendable(error) from None
+            return translate.outcome_of_error(call, upstream.is_modern, error)
+        self.is_running = False
+        return translate.result_for_host(call, upstream.is_modern, result)
 
-    async def ask_for_new_server(self, timeout: float, method: str, params: Json) -> Json:
+    def _unsendable(self, error: Exception) -> RpcError:
+        """A `ValueError` is for the likes of 1e999, which can be read but not written."""
+        cause = error.violation.message if isinstance(error, LocalProtocolError) else error
+        is_known = self._upstream.client.supports(self.call.method)
+        message = f"This cannot be passed on to the server. {cause}"
+        return RpcError(INVALID_PARAMS if is_known else METHOD_NOT_FOUND, message, NOT_SENT)
+
+    async def _request(self, params: Json) -> Json:
+        """The client follows rounds of input and tasks to their end, where the host cannot."""
+        call, client, timeout = self.call, self._upstream.client, self._timeout
+        if not self._upstream.is_modern:
+            return await client.request(call.method, params or None, timeout=timeout)
+        request = partial(client.request, timeout=timeout, on_streamed=self._on_streamed)
+        if call.version == MODERN:
+            try:
+                return await request(call.method, params, follow=False)
+            except RpcError as error:
+                if call.method != "tools/call" or not demands_tasks(error):
+                    raise
+            params = translate.declaring_tasks(call, params)
+        return await request(call.method, params, answer=self._ask_for_new_server)
+
+    # From the server to the host.
+
+    async def ask(self, method: str, params: Json) -> Json | None:
+        """The host's answer, or `None` if the call has ended first."""
+        asking = asyncio.create_task(self._ask(method, params))
+        self.questions.add(asking)
+        try:
+            await asyncio.wait([asking])
+        finally:
+            self.questions.remove(asking)
+            asking.cancel()
+        return None if asking.cancelled() else asking.result()
+
+    def end(self) -> None:
+        """A 2026-07-28 question goes with its call. An old host can still answer its own."""
+        for asking in self.questions if self.call.version == MODERN else ():
+            asking.cancel()
+
+    async def _ask(self, method: str, params: Json) -> Json:
+        if self.call.version != MODERN:
+            return await ask_by_request(self.call.peer, method, params, self._timeout)
+        name = method.partition("/")[0]
+        return (await self.call.ask({name: translate.question_for_new_host(method, params)}))[name]
+
+    async def _ask_for_new_server(self, method: str, params: Json) -> Json:
         """Such a server takes only results for answers, so the host's error fails the call."""
         try:
-            return await self.ask(method, translate.question_for_old_host(method, params), timeout)
+            if (answer := await self.ask(method, params)) is None:
+                raise asyncio.CancelledError
         except RpcError as error:
             raise RpcError(INTERNAL_ERROR, f"Asking the host for input failed: {error}") from None
-
-    def drop_questions(self) -> None:
-        for _, answer in self.questions.values():
-            if not answer.done():
-                answer.set_exception(RpcError(INTERNAL_ERROR, "The call that it was for is over."))
+        return answer
 
 
 async def ask_by_request(peer: Peer, method: str, params: Json, timeout: float) -> Json:
@@ -75,3 +166,16 @@ async def ask_by_request(peer: Peer, method: str, params: Json, timeout: float) 
         raise RpcError(METHOD_NOT_FOUND, cause) from None
     except (ConnectionClosed, RequestTimeout) as error:
         raise RpcError(INTERNAL_ERROR, f"The host did not answer: {error}") from None
+
+
+def failure_for_host(call: Call, error: Exception, may_have_run: bool = False) -> RpcError:
+    """A server's stderr and address are for the operator, so a remote caller gets a reference."""
+    cause = str(error)
+    if call.peer.is_on_http and isinstance(error, ConnectionClosed):
+        reference = secrets.token_hex(4)
+        logger.warning("Reference %s: %r failed: %r", reference, call.method, cause)
+        cause = f"the server failed. The proxy's log has the cause, under reference {reference}."
+    if not may_have_run:
+        return RpcError(INTERNAL_ERROR, f"{call.method} was not sent: {cause}", NOT_SENT)
+    message = f"The outcome of {call.method} is unknown, and the proxy will not send it again: "
+    return RpcError(INTERNAL_ERROR, message + cause, {"outcome": "unknown"})

@@ -4,53 +4,53 @@ import asyncio
 import json
 import math
 import os
+import secrets
+import ssl
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from attrs import evolve
 
 from ... import __version__
 from ...core.config import ClientConfig, ServerConfig
 from ...core.events import Agreement
+from ...core.methods import listened_uris
 from ...core.session import Session
 from ...core.violation import LocalProtocolError
-from ...core.vocabulary import (
-    INVALID_PARAMS,
-    METHOD_NOT_FOUND,
-    MODERN,
-    VERSIONS,
-    Json,
-    member,
-)
+from ...core.vocabulary import INVALID_PARAMS, METHOD_NOT_FOUND, MODERN, VERSIONS, Json
 from ..client.client import Client
-from ..errors import ConnectionClosed, RequestTimeout, RpcError
+from ..errors import ConnectionClosed, RequestError, RpcError
 from ..server.base import BaseServer, ServerOptions
 from ..server.call import Call
 from ..server.stdio import run_on_stdio, serve_on_stdio
 from . import translate
-from .forwarded import ForwardedCall
-from .group import Subscriber
-from .parking import Parking
-from .pool import Pool
-from .sending import error_for_host
+from .forwarded import failure_for_host
+from .owner import Owner, Subscriber
+from .owners import Owners
 from .target import Identity, Target
-from .upstream import FAILURES
+from .tasks import Tasks
+
+if TYPE_CHECKING:
+    import httpx2
+
+#: How long the resources of a listen are held between their checks and its acknowledgement.
+_OPENING_LISTEN_SECONDS = 120.0
 
 
 class Proxy(BaseServer):
     """`Proxy(["node", "server.js"]).run()`, or wherever else a `Server` goes.
 
-    A command gets `env` and `cwd`, and a URL gets `headers`. Starting up probes the server, and
-    raises `ConnectionClosed` if it cannot be reached. Hosts are then told its name and
-    capabilities. `server_versions` are the revisions to speak to it.
+    A command gets `env` and `cwd`, and a URL gets `headers`, `auth` and `ssl_context`. Starting up
+    probes the server, and raises `ConnectionClosed` if it cannot be reached. Hosts are then told
+    its name and capabilities. `server_versions` are the revisions to speak to it.
 
-    Each handshake-era session has a connection of its own, unless `share` is set. There are at most
-    `max_processes` of them, and one that nobody has used or listened to for `idle_timeout` seconds
-    is ended. A call has `call_timeout` seconds, and a parked one waits `state_lifetime` seconds for
-    the host's answers. The other options are those of `ServerConfig`, for the side of the hosts.
+    Each session has a process of its own, and so has each principal of 2026-07-28, unless `share`
+    is set. There are at most `max_processes`, and one with no session ends when it has been unused
+    for `idle_timeout` seconds. A call has `call_timeout` seconds, and a parked one waits
+    `state_lifetime` seconds for the host's answers. The other options are those of `ServerConfig`.
     """
 
     def __init__(
@@ -58,6 +58,8 @@ class Proxy(BaseServer):
         command_or_url: Sequence[str] | str,
         *,
         headers: Mapping[str, str] | None = None,
+        auth: "httpx2.Auth | None" = None,
+        ssl_context: ssl.SSLContext | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         server_versions: Iterable[str] = VERSIONS,
@@ -78,6 +80,8 @@ class Proxy(BaseServer):
             Client,
             command_or_url,
             headers=headers,
+            auth=auth,
+            ssl_context=ssl_context,
             env=env,
             cwd=cwd,
             exit_timeout=exit_timeout,
@@ -91,11 +95,12 @@ class Proxy(BaseServer):
         self._new_client()  # So that a bad command or URL is reported here.
         self._server_versions = ClientConfig("", "", versions=server_versions).versions
         self._call_timeout, self._share = call_timeout, share
-        self._new_pool = partial(
-            Pool, share=share, capacity=max_processes, idle_timeout=idle_timeout
+        self._new_owners = partial(
+            Owners, share=share, capacity=max_processes, idle_timeout=idle_timeout
         )
         self._running = AsyncExitStack()
-        self._parking = Parking(state_lifetime)
+        self._tasks = Tasks()
+        self._ticket_prefix = f"proxy.{secrets.token_hex(4)}."
         self._agreements: list[Agreement] = []
         self._expected: Identity | None = None
         self._handlers = {
@@ -108,7 +113,7 @@ class Proxy(BaseServer):
         self.on_startup(self._start)
         self.on_shutdown(self._running.aclose)
         self.on_ready(self._join)
-        self.on_close(lambda session: self._pool.leave(session))
+        self.on_close(lambda session: self._owners.leave(session))
 
     def run(self) -> None:
         """Serve stdin and stdout until end of input, SIGTERM, SIGINT or SIGHUP, then drain."""
@@ -127,8 +132,8 @@ class Proxy(BaseServer):
         return partial(self._notify, session, method)
 
     def ticket_prefix(self, config: ServerConfig) -> str:
-        """The proxy has the server's name, and passes that server's tickets on."""
-        return f"proxy-{super().ticket_prefix(config)}"
+        """The proxy has the server's name and passes its tickets on, and that may be a proxy."""
+        return self._ticket_prefix
 
     def complete_config(self, given: ServerConfig) -> ServerConfig:
         if not self._agreements:
@@ -139,7 +144,7 @@ class Proxy(BaseServer):
             capabilities |= agreement.server_capabilities
         if first.version == VERSIONS[0]:  # It had completions, but no capability for them.
             capabilities.setdefault("completions", {})
-        if self._share:  # Any session could list and cancel the tasks of the others.
+        if self._share:  # The server would tell every session of the others' tasks.
             capabilities.pop("tasks", None)
         info = first.server_info
         return evolve(
@@ -149,94 +154,109 @@ class Proxy(BaseServer):
             about=translate.without(info, "name", "version") | given.about,
             capabilities=capabilities | given.capabilities,
             instructions=given.instructions or first.instructions,
+            anonymous_needs_session=first.version != MODERN and not self._share,
         )
 
     # Starting and stopping.
 
     def _expect_host(self, first_message: object) -> None:
+        self._expected = Identity()
         with suppress(TypeError, ValueError):
             json.dumps(first_message, allow_nan=False)  # The probe has to be able to repeat it.
             self._expected = Identity.in_first_message(first_message)
 
     async def _start(self) -> None:
         target = Target(self._new_client, self._server_versions, self._call_timeout)
-        self._pool = self._new_pool(target, self.find_peer)
-        self._running.push_async_callback(self._pool.close)
-        self._running.callback(self._parking.cancel_all)
+        self._owners = self._new_owners(self, target)
+        self._running.push_async_callback(self._owners.close)
+        self._running.callback(self._tasks.close)
         expected, self._expected = self._expected, None
-        self._agreements = await self._pool.probe(expected)
+        self._tasks.has_one_host = expected is not None
+        self._agreements = await self._owners.probe(expected)
         self.configure()
 
     def _join(self, session: Session) -> None:
-        group = self._pool.join(session)
-        if peer := self.find_peer(session.id):
-            group.release_held(peer)
+        with suppress(RpcError):  # There is no room. Each of its requests tries again.
+            owner = self._owners.join(session)
+            if peer := self.find_peer(session.id):
+                owner.release_held(peer)
 
     # Handlers.
 
-    def _forward(self, call: Call) -> Coroutine[Any, Any, Json]:
-        if call.version == MODERN and call.method in translate.MAY_ASK:
-            return self._forward_or_park(call)
-        return self._pool.group_for(call).forward(ForwardedCall(call))
-
-    async def _forward_or_park(self, call: Call) -> Json:
-        state, is_modern = call.params.get("requestState"), self._pool.target.is_modern_for(MODERN)
-        if self._parking.has_issued(state) or (state is not None and not is_modern):
-            return await self._parking.resume(call)
-        group, forwarded = self._pool.group_for(call), ForwardedCall(call)
-        has_tasks = not translate.lacks_tasks(self.config.capabilities)
-        if group.takes_turns or (has_tasks and translate.lacks_tasks(call.client_capabilities)):
-            return await self._parking.begin(forwarded, group.forward(forwarded))
-        return await group.forward(forwarded)
+    async def _forward(self, call: Call) -> Json:
+        self._tasks.require_own(call)
+        owner = self._owners.of_call(call)
+        return await owner.forward(call, partial(self._tasks.note_result, owner, call))
 
     async def _notify(self, session: Session, method: str, params: Json) -> None:
-        for group in self._pool.groups_of(session):
-            for upstream in list(group.upstreams):
-                with suppress(*FAILURES, ValueError):
-                    client = await upstream.client()
-                    client.notify(method, translate.notification_for_server(params))
+        if owner := self._owners.of_session(session):
+            with suppress(RequestError, LocalProtocolError, ValueError):
+                await owner.upstream.ready()
+                owner.upstream.client.notify(method, translate.notification_for_server(params))
 
     async def _set_log_level(self, call: Call) -> Json:
-        group = self._pool.group_for(call)
-        group.subscribers[call.session.id].log_level = call.params["level"]
-        group.sync_settings()
+        owner = self._owners.of_call(call)
+        owner.set_log_level(call.session.id, call.params["level"])
+        with suppress(ConnectionClosed):  # The next process is told.
+            await owner.upstream.ready()
         return {}
 
     async def _subscribe(self, call: Call) -> Json:
-        """This is also how each resource of a listen is checked, before `_listen` keeps it."""
-        group, uri = self._pool.group_for(call), _uri_of(call)
+        """This is also how each resource of a listen is checked, before that is acknowledged."""
+        if call._driver.dispatcher._is_check_of_update(call._request):
+            return {}  # The server has sent that update, so it allows it.
+        owner, uri = self._owners.of_call(call), _uri_of(call)
+        if call.version == MODERN:
+            subscriber = _listener(owner, call, _OPENING_LISTEN_SECONDS)
+        else:
+            subscriber = owner.subscribers[call.session.id]
         try:
-            await group.first_upstream().subscribe(uri)
+            await owner.upstream.ready()
+        except ConnectionClosed as error:
+            if call.version != MODERN:  # A listen would take the error for a refusal.
+                raise failure_for_host(call, error) from None
+        try:
+            await owner.subscribe(subscriber, uri)
         except RpcError as error:
-            is_modern = self._pool.target.is_modern_for(call.version)
-            return translate.outcome_of_error(call, is_modern, error)
+            return translate.outcome_of_error(call, owner.upstream.is_modern, error)
         except LocalProtocolError as error:
             raise RpcError(METHOD_NOT_FOUND, error.violation.message) from None
-        except (ConnectionClosed, RequestTimeout) as error:
-            raise error_for_host(call.method, error) from None
-        if call.version != MODERN:
-            group.subscribers[call.session.id].uris.add(uri)
-            group.sync_settings()
         return {}
 
     async def _unsubscribe(self, call: Call) -> Json:
-        group = self._pool.group_for(call)
-        group.subscribers[call.session.id].uris.discard(_uri_of(call))
-        group.sync_settings()
+        owner = self._owners.of_call(call)
+        owner.unsubscribe(owner.subscribers[call.session.id], _uri_of(call))
         return {}
 
     async def _listen(self, call: Call) -> Json:
         """It has been acknowledged, and this runs until it is cancelled."""
-        group = self._pool.group_for(call)
-        uris = member(call.params, "notifications").get("resourceSubscriptions", ())
-        group.first_upstream()
-        group.subscribers[call] = Subscriber(call.session.id, call.peer, uris=set(uris))
-        group.sync_settings()
+        owner = self._owners.of_call(call)
+        subscriber = _listener(owner, call, None)
         try:
+            granted = listened_uris(call.params)
+            for uri in sorted(subscriber.uris.difference(granted)):
+                owner.unsubscribe(subscriber, uri)
+            for uri in [uri for uri in granted if uri not in subscriber.uris]:
+                with suppress(RpcError, LocalProtocolError):
+                    await owner.subscribe(subscriber, uri)
             return await asyncio.Future()
         finally:
-            del group.subscribers[call]
-            group.sync_settings()
+            owner.remove_subscriber((call.session.id, call.id))
+
+
+def _listener(owner: Owner, call: Call, seconds: float | None) -> Subscriber:
+    """The subscriber of the listen that `call` is or checks. It lasts `seconds` more, if given.
+
+    A listen's checks and its handler find the same one, so its resources are held throughout.
+    """
+    key = call.session.id, call.id
+    subscriber = owner.subscribers.setdefault(key, Subscriber(call.session.id, call.peer))
+    if subscriber.expiry is not None:
+        subscriber.expiry.cancel()
+    if seconds is not None:
+        loop = asyncio.get_running_loop()
+        subscriber.expiry = loop.call_later(seconds, owner.remove_subscriber, key)
+    return subscriber
 
 
 def _uri_of(call: Call) -> str:

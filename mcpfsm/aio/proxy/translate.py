@@ -1,7 +1,10 @@
 """One era's messages in the other's form. The dispatchers add what their own era requires."""
 
-import secrets
+import json
+from contextlib import suppress
+from copy import copy
 
+from ...core.methods import MAY_NEED_INPUT, TASKS_CAPABILITY
 from ...core.vocabulary import (
     HEADER_MISMATCH,
     INTERNAL_ERROR,
@@ -16,21 +19,19 @@ from ...core.vocabulary import (
     MISSING_CAPABILITY,
     MODERN,
     RESOURCE_NOT_FOUND,
-    TASKS_EXTENSION,
     TASKS_VERSION,
     UNSUPPORTED_VERSION,
+    URL_ELICITATION_REQUIRED,
     Json,
     is_reserved_code,
     member,
     with_meta,
 )
+from ..capabilities import declaring, merged
 from ..errors import RpcError
 from ..server.call import Call
 
-MAY_ASK = ("tools/call", "prompts/get", "resources/read")
-QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
 _LISTS = ("tools/list", "prompts/list", "resources/list")
-_URL_ELICITATION_REQUIRED = -32042
 _URL_QUESTION = "mcpfsm-url-"
 _MODERN_REQUEST_META = (META_VERSION, META_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL)
 _MODERN_RESULT_KEYS = ("resultType", "ttlMs", "cacheScope", "inputRequests", "requestState")
@@ -47,6 +48,10 @@ def without_meta(holder: Json, *keys: str) -> Json:
     return {**holder, "_meta": meta} if meta else without(holder, "_meta")
 
 
+def replacing_meta(holder: Json, key: str, value: object) -> Json:
+    return {**holder, "_meta": {**member(holder, "_meta"), key: value}}
+
+
 def params_for_server(call: Call, is_modern_server: bool, log_level: str) -> Json:
     """`log_level` is what a handshake-era host has set, which a new server needs each time."""
     if call.version < TASKS_VERSION and not is_modern_server and "task" in call.params:
@@ -54,47 +59,60 @@ def params_for_server(call: Call, is_modern_server: bool, log_level: str) -> Jso
     if (call.version == MODERN) == is_modern_server:
         return call.params
     if not is_modern_server:
+        if call.method in MAY_NEED_INPUT and call.params.get("requestState") is not None:
+            cause = "The requestState was not issued for this request. Start the call again."
+            raise RpcError(INVALID_PARAMS, cause)  # An old server would run the call from the top.
         # An old server would act on `task`, which means nothing in the host's revision.
         params = without(call.params, "inputResponses", "requestState", "task")
         return without_meta(params, *_MODERN_REQUEST_META)
     return with_meta(call.params, {META_CLIENT_INFO: call.client_info, META_LOG_LEVEL: log_level})
 
 
-def lacks_tasks(capabilities: Json) -> bool:
-    return TASKS_EXTENSION not in member(capabilities, "extensions")
-
-
-def is_demand_for_tasks(error: RpcError) -> bool:
-    """Whether a 2026-07-28 server has refused to run a tool as anything but a task."""
-    data = error.data if isinstance(error.data, dict) else {}
-    return error.code == MISSING_CAPABILITY and not lacks_tasks(
-        member(data, "requiredCapabilities")
-    )
-
-
 def declaring_tasks(call: Call, params: Json) -> Json:
-    extensions = {**member(call.client_capabilities, "extensions"), TASKS_EXTENSION: {}}
-    capabilities = {**call.client_capabilities, "extensions": extensions}
-    return {**params, "_meta": {**member(params, "_meta"), META_CAPABILITIES: capabilities}}
+    capabilities = merged(declaring([TASKS_CAPABILITY]), call.client_capabilities)
+    return replacing_meta(params, META_CAPABILITIES, capabilities)
 
 
 def result_for_host(call: Call, is_modern_server: bool, result: Json) -> Json:
     if (call.version == MODERN) == is_modern_server:
-        return result
+        return naming_request(call, result) if is_modern_server else result
     result = without_meta(without(result, *_MODERN_RESULT_KEYS), META_SERVER_INFO)
     if not is_modern_server:
         return result
     # Before 2026-07-28, structured output is an object. A host would reject all of this result.
     if call.method == "tools/call" and not isinstance(result.get("structuredContent", {}), dict):
-        del result["structuredContent"]
+        result["content"] = _with_text_of(result.pop("structuredContent"), result.get("content"))
     if call.method == "tools/list" and isinstance(result.get("tools"), list):
-        result["tools"] = [_with_object_output_only(tool) for tool in result["tools"]]
+        result["tools"] = [_tool_for_old_host(tool) for tool in result["tools"]]
     return result
 
 
-def _with_object_output_only(tool: object) -> object:
-    if isinstance(tool, dict) and member(tool, "outputSchema").get("type") != "object":
-        return without(tool, "outputSchema")
+def naming_request(call: Call, body: Json) -> Json:
+    """What belongs to an open-ended request names it by its id, which the host chose otherwise."""
+    is_named = META_SUBSCRIPTION in member(body, "_meta")
+    return replacing_meta(body, META_SUBSCRIPTION, call.id) if is_named else body
+
+
+def _with_text_of(value: object, content: object) -> list[object]:
+    blocks = content if isinstance(content, list) else []
+    for block in blocks:
+        with suppress(TypeError, KeyError, ValueError, RecursionError):
+            if block["text"] == value or json.loads(block["text"]) == value:
+                return blocks
+    return [*blocks, {"type": "text", "text": json.dumps(value, ensure_ascii=False)}]
+
+
+def _tool_for_old_host(tool: object) -> object:
+    """Its output has to be an object, and so has the schema of each property."""
+    if not isinstance(tool, dict):
+        return tool
+    if member(tool, "outputSchema").get("type") != "object":
+        tool.pop("outputSchema", None)
+    for key in ("inputSchema", "outputSchema"):
+        properties = member(member(tool, key), "properties")
+        for name, schema in properties.items():
+            if isinstance(schema, bool):
+                properties[name] = {} if schema else {"not": {}}
     return tool
 
 
@@ -105,7 +123,7 @@ def outcome_of_error(call: Call, is_modern_server: bool, error: RpcError) -> Jso
         # The host was told of this capability, so it may not get this error for the list.
         return {call.method.partition("/")[0]: []}
     if call.version == MODERN:
-        if code == _URL_ELICITATION_REQUIRED and call.method in MAY_ASK:
+        if code == URL_ELICITATION_REQUIRED and call.method in MAY_NEED_INPUT:
             return _asking_to_visit(call, error, data.get("elicitations"))
         is_about_capabilities = code == MISSING_CAPABILITY and "requiredCapabilities" in data
         is_reserved = is_reserved_code(code) or UNSUPPORTED_VERSION <= code <= HEADER_MISMATCH
@@ -115,7 +133,7 @@ def outcome_of_error(call: Call, is_modern_server: bool, error: RpcError) -> Jso
         raise _under_another_code(error)
     elif is_modern_server and code == INVALID_PARAMS and _is_valid_read(call):
         raise RpcError(RESOURCE_NOT_FOUND, error.message, error.data)
-    raise error
+    raise copy(error)  # This frame holds `error`, and its traceback would hold this frame.
 
 
 def _is_valid_read(call: Call) -> bool:
@@ -150,17 +168,6 @@ def _asking_to_visit(call: Call, error: RpcError, elicitations: object) -> Json:
 def question_for_new_host(method: str, params: Json) -> Json:
     params = without_meta(without(params, "elicitationId"), "progressToken")
     return {"method": method, "params": params}
-
-
-def question_for_old_host(method: str, params: Json) -> Json:
-    if method == "elicitation/create" and params.get("mode") == "url":
-        return {"elicitationId": secrets.token_hex(16), **params}
-    return params
-
-
-def change_for_host(params: Json) -> Json | None:
-    """Without the id of the proxy's own listen."""
-    return without_meta(params, META_SUBSCRIPTION) or None
 
 
 def notification_for_server(params: Json) -> Json | None:

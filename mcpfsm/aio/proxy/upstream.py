@@ -1,280 +1,279 @@
-"""One connection to the server, which is opened again whenever it ends."""
+"""Keeping one owner's process or remote session up, by the table in `core/upstream.py`.
+
+One `Client` is opened again and again, and so it renews the subscriptions and reports their gaps.
+"""
 
 import asyncio
-import logging
-from collections.abc import Callable, Coroutine, Iterator, Set
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from copy import copy
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
-from ...core.events import Agreement, Notification
+from ...core.events import Agreement
+from ...core.upstream import UPSTREAM, Effect, Input, State
 from ...core.violation import LocalProtocolError
-from ...core.vocabulary import INTERNAL_ERROR, MODERN, Json
 from ..client.client import Client
-from ..errors import ConnectionClosed, RequestTimeout, RpcError
+from ..driver import logger
+from ..errors import ConnectionClosed, RequestError
 from ..server.peer import Peer
-from .forwarded import ForwardedCall
-from .target import Identity, Target
 
-logger = logging.getLogger("mcpfsm")
-
-FIRST_BACKOFF_SECONDS = 0.1
-#: After this many starts in a row that came to nothing, requests fail instead of waiting.
-MOST_FAILURES = 5
-#: From then on, a request may cause another start this often.
-RETRY_SECONDS = 5.0
-#: A server that lasts this long, or answers a request, has started well.
-STABLE_SECONDS = 10.0
+FIRST_PAUSE_SECONDS = 0.1
+#: After this many losses in a row, requests are refused for `FAILED_SECONDS`.
+MOST_LOSSES = 5
+FAILED_SECONDS = 5.0
+REST_SECONDS = 60.0
+STEADY_SECONDS = 10.0
+#: How long requests wait for the server to take a log level or a subscription.
+SYNC_SECONDS = 2.0
 #: How long a host is not read for the sake of a server that does not read.
-PAUSE_SECONDS = 5.0
-MOST_SUBSCRIPTIONS = 1024
-FAILURES = (ConnectionClosed, RequestTimeout, RpcError, LocalProtocolError)
-
-
-class Owner(Protocol):
-    identity: Identity
-
-    @property
-    def log_level(self) -> str | None: ...
-
-    @property
-    def uris(self) -> Set[str]: ...
-
-    async def on_request(self, upstream: "Upstream", method: str, params: Json) -> Json: ...
-
-    def on_notification(self, upstream: "Upstream", event: Notification) -> None: ...
-
-    def on_open(
-        self, upstream: "Upstream", agreement: Agreement, is_renewal: bool = False
-    ) -> None: ...
+PAUSE_HOST_SECONDS = 5.0
+_TAKES_REQUESTS = (State.UP, State.STEADY)
 
 
 class Upstream:
-    """Its owner says which log level and subscriptions the server has to be kept at.
+    """It holds one of `places` from its first start until its last process has ended."""
 
-    It holds one of `slots` for as long as it may have a process.
-    """
-
-    def __init__(self, target: Target, owner: Owner, slots: asyncio.Semaphore) -> None:
-        self._target, self._owner, self._slots = target, owner, slots
+    def __init__(self, client: Client, places: asyncio.Semaphore) -> None:
+        self.client, self._places = client, places
         self._loop = asyncio.get_running_loop()
-        self.calls: dict[ForwardedCall, None] = {}
-        #: By the token that the server was given. Hosts' own tokens could collide.
-        self.progress: dict[int, ForwardedCall] = {}
-        #: The session whose call was cancelled here, and which the server may yet ask about it.
-        self.reserved_for: str | None = None
-        self.last_used = self._loop.time()
-        #: The owner's log level or subscriptions have changed since the server was last told.
-        self.needs_sync = False
-        self.has_answered = False
-        #: Why the first start failed, or else `None`, once that is known.
-        self.first_start: asyncio.Future[Exception | None] = self._loop.create_future()
-        self._client: Client | None = None
-        self._failure: str | None = None
-        self._changed, self._start_requested = asyncio.Event(), asyncio.Event()
-        self._log_level: str | None = None
-        self._subscriptions: dict[str | None, AsyncExitStack] = {}
-        self._syncing = asyncio.Lock()
+        self.state = UPSTREAM.first
+        #: The era of the latest connection. The owner notes it, as the client may renew by itself.
+        self.is_modern = False
+        self._losses = 0
+        #: Why the last process was lost.
+        self.error = ConnectionClosed("it has not been started")
+        self._has_place = False
+        self._timer: asyncio.TimerHandle | None = None
+        #: The start, the sync or the ending that is under way. Only this task gives inputs.
+        self._work: asyncio.Task[None] | None = None
+        #: Set, and replaced, when the requests that wait are to be sent or refused.
+        self._verdict = asyncio.Event()
+        #: The outcome of the first start: whether it has succeeded.
+        self.first_start: asyncio.Future[bool] = self._loop.create_future()
+        self.stopped = asyncio.Event()
+        #: The least severe level that the owner wants, and the last that the client was given.
+        self.log_level: str | None = None
+        self._told_log_level: str | None = None
+        #: For each URI that is held, and `None` for the lists, its refusal or else `None`.
+        self._grants: dict[str | None, asyncio.Future[Exception | None]] = {}
+        self._background: dict[object, asyncio.Task[object]] = {}
         self._is_stalled = False
-        self._background: dict[str, asyncio.Task[object]] = {}
-        self.supervisor = asyncio.create_task(self._supervise())
+
+    def start(self) -> None:
+        self._step(Input.NEED)
+
+    async def ready(self) -> None:
+        """Wait until a request may be sent, or raise `ConnectionClosed`."""
+        while self.state is not State.STOPPED:
+            if self.state in _TAKES_REQUESTS and not self.client.is_open:
+                self._lose()  # A request that has failed can get here before `_sync` does.
+            effect = self._step(Input.NEED)
+            if effect is Effect.SEND:
+                if self.log_level != self._told_log_level:
+                    await self._tell_log_level()
+                return
+            if effect is Effect.REFUSE:
+                break
+            await self._verdict.wait()
+        if self.state is not State.FAILED:
+            raise _unsent("the proxy has stopped the server")
+        raise _unsent(f"the server keeps failing: {self.error}")
+
+    def restart(self) -> None:
+        """Replace a healthy process, which does not count as a loss."""
+        if self.state in _TAKES_REQUESTS:
+            self._step(Input.LOST)
 
     def stop(self) -> None:
-        """Its process has ended when `supervisor` is done."""
-        if not self.supervisor.cancelling():
-            self._set(None, "The proxy has stopped the server.")
-            self.supervisor.cancel()
+        if self.state not in (State.STOPPING, State.STOPPED):
+            self._step(Input.STOP)
 
-    @property
-    def ready_client(self) -> Client | None:
-        client = self._client
-        return client if client and client.is_open and not self.needs_sync else None
+    # The machine.
 
-    async def client(self) -> Client:
-        """Wait until the server is up, and has the owner's log level and subscriptions."""
-        while (client := self.ready_client) is None:
-            if self._client is not None and self._client.is_open:
-                await self._sync(self._client)
-            elif self._failure is not None:
-                raise RpcError(INTERNAL_ERROR, self._failure, {"outcome": "not sent"})
-            else:
-                self._start_requested.set()
-                await self._changed.wait()
-        return client
+    def _step(self, given: Input) -> Effect | None:
+        was_starting = self.state is State.STARTING
+        effect, self.state = UPSTREAM.step(self.state, given)
+        if effect in (None, Effect.SEND, Effect.REFUSE):
+            return effect
+        if self._timer is not None:
+            self._timer.cancel()
+        match effect:
+            case Effect.CONNECT:
+                self._work = self._loop.create_task(self._connect())
+            case Effect.SYNC:
+                self._work = self._loop.create_task(self._sync())
+            case Effect.ADMIT:
+                self._set_timer(STEADY_SECONDS, Input.LASTED)
+                self._wake_requests()
+            case Effect.FORGIVE:
+                self._losses = 0
+            case Effect.DISCONNECT:
+                self._work = self._loop.create_task(self._disconnect(self._work, was_starting))
+            case Effect.PAUSE:
+                self._set_timer(FIRST_PAUSE_SECONDS * 2 ** (self._losses - 1), Input.RETRY)
+            case Effect.GIVE_UP:
+                self._set_timer(max(FAILED_SECONDS, self.error.retry_after or 0), Input.RETRY)
+                self._wake_requests()
+            case Effect.REST:
+                self._set_timer(REST_SECONDS, Input.RETRY)
+            case Effect.RELEASE:
+                self._release()
+        return effect
 
-    # Supervision.
+    def _set_timer(self, seconds: float, given: Input) -> None:
+        self._timer = self._loop.call_later(seconds, self._step, given)
 
-    async def _supervise(self) -> None:
-        failures = 0
-        async with self._slots:
-            while True:
-                started, self.has_answered = self._loop.time(), False
-                try:
-                    error: Exception = await self._run_once()
-                except Exception as failure:  # Whatever it is, requests must not be left waiting.
-                    error = failure
-                if not self.first_start.done():
-                    self.first_start.set_result(error)
-                lasted = self._loop.time() - started >= STABLE_SECONDS and self._client is not None
-                failures = 1 if lasted or self.has_answered else failures + 1
-                if failures < MOST_FAILURES:
-                    self._set(None)
-                    await asyncio.sleep(FIRST_BACKOFF_SECONDS * 2 ** (failures - 1))
-                    logger.warning("Starting the server again: %s", _without_stderr(error))
-                    continue
-                self._set(None, f"The server has failed {failures} times in a row: {error}")
-                logger.error("The server keeps failing: %s", _without_stderr(error))
-                await asyncio.sleep(RETRY_SECONDS)
-                self._start_requested.clear()
-                self._set(None)
-                await self._start_requested.wait()
+    def _wake_requests(self) -> None:
+        self._verdict.set()
+        self._verdict = asyncio.Event()
 
-    async def _run_once(self) -> Exception:
-        owner = self._owner
-        client = await self._target.open(
-            owner.identity,
-            on_request=partial(owner.on_request, self),
-            on_notification=partial(owner.on_notification, self),
-            on_open=self._on_renewal,
-        )
+    def _lose(self) -> None:
+        self._losses += 1
+        self._step(Input.LOST)
+
+    async def _connect(self) -> None:
+        if not self._has_place:
+            self._has_place = await self._places.acquire()
         try:
-            self._log_level, self._subscriptions, self.reserved_for = None, {}, None
-            self.needs_sync = True
-            await self._sync(client)
-            if client.is_open:
-                self._set(client)
-                if not self.first_start.done():
-                    self.first_start.set_result(None)
-                owner.on_open(self, client.agreement)
-            return await client.wait_closed()
-        finally:
-            for task in self._background.values():
-                task.cancel()
-            await client.close()
-            for subscription in self._subscriptions.values():
-                with suppress(*FAILURES):
-                    await subscription.aclose()
+            await self.client.open()
+        except Exception as error:  # Whatever it is, requests must not be left waiting.
+            self.error = error if isinstance(error, ConnectionClosed) else _unsent(repr(error))
+            if self.error.retry_after is not None:  # Which may be too long for requests to wait.
+                self._losses = MOST_LOSSES
+            if self._work is asyncio.current_task():
+                self._lose()
+        else:
+            if self._work is asyncio.current_task():
+                self._step(Input.OPENED)
 
-    def _on_renewal(self, agreement: Agreement) -> None:
-        """The client replaces an expired HTTP session itself, and replays what it had set."""
-        if self._client is not None:
-            self._owner.on_open(self, agreement, is_renewal=True)
+    async def _sync(self) -> None:
+        """The client has renewed what it held before. This adds the rest, and waits for the end."""
+        await self._tell_log_level()
+        if _has_changing_lists(self.client.agreement):
+            with suppress(RequestError, LocalProtocolError):
+                await self.hold(None)
+        if self.client.is_open and self._work is asyncio.current_task():
+            self._step(Input.SYNCED)
+            if not self.first_start.done():
+                self.first_start.set_result(True)
+        self.error = await self.client.wait_closed()
+        if self._work is asyncio.current_task():
+            self._lose()
 
-    def _set(self, client: Client | None, failure: str | None = None) -> None:
-        self._client, self._failure = client, failure
-        self._changed.set()
-        self._changed = asyncio.Event()
+    async def _disconnect(self, abandoned: "asyncio.Task[None] | None", is_start: bool) -> None:
+        assert abandoned is not None
+        if is_start:  # It may have yet to make a process, which `close` would then miss.
+            abandoned.cancel()
+        await self.client.close()
+        await asyncio.wait([abandoned])
+        if self.state is State.CLOSING:
+            cause = ConnectionClosed(self.error.reason, self.error.exit_status)
+            logger.warning("Lost the server: %s", cause)  # Its stderr has been passed on already.
+        if not self.first_start.done():
+            self.first_start.set_result(False)
+        is_exhausted = self.state is State.CLOSING and self._losses >= MOST_LOSSES
+        self._step(Input.EXHAUSTED if is_exhausted else Input.EXITED)
 
-    # The log level and the subscriptions.
+    def _release(self) -> None:
+        for task in self._background.values():
+            task.cancel()
+        if self._has_place:
+            self._places.release()
+        self._wake_requests()
+        self.stopped.set()
 
-    async def subscribe(self, uri: str) -> None:
-        """Raise if the server refuses. It lasts only if the owner then wants `uri`."""
-        if len(self._subscriptions) > MOST_SUBSCRIPTIONS:
-            self.needs_sync = True
-        client = await self.client()
-        async with self._syncing:
-            if len(self._subscriptions) > MOST_SUBSCRIPTIONS:
-                raise RpcError(INTERNAL_ERROR, "The server has too many subscriptions already.")
-            await self._subscribe(client, uri)
+    def run_in_background(self, job: object, work: Callable[[], Coroutine[Any, Any, Any]]) -> None:
+        """Run `work` until it ends or the upstream stops, unless that job is running already."""
+        is_running = job in self._background and not self._background[job].done()
+        if not is_running and self.state is not State.STOPPED:
+            self._background[job] = self._loop.create_task(work())
 
-    def schedule_sync(self) -> None:
-        self.needs_sync = True
-        if self._client is not None:
-            self.run_in_background("sync", partial(self._sync_loop, self._client))
+    # The log level and the subscriptions. The client gives each new process both.
 
-    async def _sync_loop(self, client: Client) -> None:
-        while self.needs_sync and client.is_open:
-            await self._sync(client)
+    async def _tell_log_level(self) -> None:
+        level = self.log_level
+        if level is None or level == self._told_log_level or self.is_modern:
+            return
+        self._told_log_level = level
+        try:
+            async with asyncio.timeout(SYNC_SECONDS):
+                await self.client.set_log_level(level)
+        except (RequestError, LocalProtocolError, TimeoutError) as error:
+            logger.info("The server did not take the log level: %r", error)
 
-    async def _sync(self, client: Client) -> None:
-        async with self._syncing:
-            is_modern = client.agreement.version == MODERN
-            while client.is_open and self.needs_sync:
-                level, uris = self._owner.log_level, {*self._owner.uris}
-                if level is not None and level != self._log_level and not is_modern:
-                    with _logging_refusal("log level"):
-                        await client.set_log_level(level)
-                    self._log_level = level
-                wanted = {None, *uris} if is_modern and _has_changing_lists(client) else uris
-                for uri in self._subscriptions.keys() - wanted:
-                    with _logging_refusal("end of a subscription"):
-                        await self._subscriptions.pop(uri).aclose()
-                for uri in wanted - self._subscriptions.keys():
-                    with _logging_refusal("subscription"):
-                        await self._subscribe(client, uri)
-                self.needs_sync = (level, uris) != (self._owner.log_level, self._owner.uris)
+    async def hold(self, uri: str | None) -> None:
+        """Hear of changes to `uri`, or for `None` to the lists. Raises only for a refusal."""
+        if uri not in self._grants:
+            self._grants[uri] = self._loop.create_future()
+            self.run_in_background(("hold", uri), partial(self._hold, uri, self._grants[uri]))
+        grant = self._grants[uri]
+        await asyncio.wait([grant], timeout=2 * SYNC_SECONDS)
+        if grant.done() and (refusal := grant.result()):
+            raise copy(refusal)
 
-    async def _subscribe(self, client: Client, uri: str | None) -> None:
-        """`None` stands for the lists."""
-        if uri not in self._subscriptions:
-            stack, uris = AsyncExitStack(), () if uri is None else (uri,)
-            await stack.enter_async_context(client.subscription(*uris, lists=uri is None))
-            self._subscriptions[uri] = stack
+    def let_go(self, uri: str | None) -> None:
+        self._grants.pop(uri, None)
+        if task := self._background.pop(("hold", uri), None):
+            task.cancel()
+
+    async def _hold(self, uri: str | None, grant: "asyncio.Future[Exception | None]") -> None:
+        uris = () if uri is None else (uri,)
+        try:
+            async with self.client.subscription(*uris, lists=uri is None, wait=SYNC_SECONDS):
+                grant.set_result(None)
+                await asyncio.Future()
+        except (RequestError, LocalProtocolError) as refusal:
+            grant.set_result(copy(refusal))
+            if self._grants.get(uri) is grant:
+                del self._grants[uri], self._background["hold", uri]
 
     # Backpressure.
 
-    def pause_host(self, client: Client, host: Peer) -> None:
+    def pause_host(self, host: Peer) -> None:
         """The server has no room for a request of `host`'s. Raise if it has had none for long.
 
         A host that is not read cannot be heard to cancel or to leave, so that lasts only a while.
         """
         if self._is_stalled:
-            cause = "The server is not reading its input."
-            raise RpcError(INTERNAL_ERROR, cause, {"outcome": "not sent"})
-        self.run_in_background("pause the host", partial(self._pause_host, client, host))
+            raise _unsent("the server is not reading its input")
+        self.run_in_background("pause the host", partial(self._pause_host, host))
 
-    async def _pause_host(self, client: Client, host: Peer) -> None:
+    async def _pause_host(self, host: Peer) -> None:
         try:
             host.set_reading(False)
             with suppress(TimeoutError):
-                await asyncio.wait_for(client.wait_for_room(), PAUSE_SECONDS)
+                await asyncio.wait_for(self.client.wait_for_room(), PAUSE_HOST_SECONDS)
             host.set_reading(True)
             self._is_stalled = True
-            await client.wait_for_room()
+            await self.client.wait_for_room()
         finally:
             self._is_stalled = False
             host.set_reading(True)
 
     def pause_server(self, host: Peer) -> None:
         """Do not read the server until `host` has room, or `resume_server` is called."""
-        if self._client is not None:
-            self.run_in_background("pause the server", partial(_pause_server, self._client, host))
+        if self.state in _TAKES_REQUESTS:
+            self.run_in_background("pause the server", partial(self._pause_server, host))
 
     def resume_server(self) -> None:
         if task := self._background.get("pause the server"):
             task.cancel()
 
-    def run_in_background(self, job: str, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
-        """Run `work` until it or the connection ends, unless that job is running already."""
-        if job not in self._background or self._background[job].done():
-            self._background[job] = asyncio.create_task(work())
+    async def _pause_server(self, host: Peer) -> None:
+        self.client.set_reading(False)
+        try:
+            await host.wait_for_room()
+        finally:
+            self.client.set_reading(True)
 
 
-async def _pause_server(client: Client, host: Peer) -> None:
-    client.set_reading(False)
-    try:
-        await host.wait_for_room()
-    finally:
-        client.set_reading(True)
-
-
-@contextmanager
-def _logging_refusal(what: str) -> Iterator[None]:
-    try:
-        yield
-    except ConnectionClosed:
-        pass  # The next start sends it again.
-    except FAILURES as error:
-        logger.warning("The server did not take the %s: %r", what, str(error))
-
-
-def _has_changing_lists(client: Client) -> bool:
-    features = client.agreement.server_capabilities.values()
-    return any(isinstance(each, dict) and each.get("listChanged") for each in features)
-
-
-def _without_stderr(error: Exception) -> object:
-    """The server's stderr has been passed on already."""
-    if isinstance(error, ConnectionClosed):
-        return ConnectionClosed(error.reason, error.exit_status)
+def _unsent(reason: str) -> ConnectionClosed:
+    error = ConnectionClosed(reason)
+    error.may_have_run = False
     return error
+
+
+def _has_changing_lists(agreement: Agreement) -> bool:
+    features = agreement.server_capabilities.values()
+    return any(isinstance(each, dict) and each.get("listChanged") for each in features)

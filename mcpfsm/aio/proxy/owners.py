@@ -1,0 +1,225 @@
+"""The owners of one running proxy: whose each request is, and who makes room for whom."""
+
+import asyncio
+import json
+import math
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+from ...core.events import Agreement
+from ...core.methods import lacking
+from ...core.session import Session
+from ...core.vocabulary import INTERNAL_ERROR, MODERN, TASKS_VERSION
+from ..errors import ConnectionClosed, RpcError
+from ..server.base import BaseServer
+from ..server.call import Call
+from .forwarded import NOT_SENT
+from .owner import Owner, Subscriber
+from .target import Identity, Target
+
+#: At the cap, a process whose hosts have shown no sign of life for this long makes room.
+EVICT_SECONDS = 60.0
+#: A host whose calls all wait for its answers has this much longer.
+ANSWER_SECONDS = 600.0
+_SWEEPS_PER_IDLE_TIMEOUT = 10
+
+
+class Owners:
+    def __init__(
+        self, proxy: BaseServer, target: Target, *, share: bool, capacity: int, idle_timeout: float
+    ) -> None:
+        self._proxy, self._target, self._share = proxy, target, share
+        self._capacity, self._idle_timeout = capacity, idle_timeout
+        self._loop = asyncio.get_running_loop()
+        self._places = asyncio.Semaphore(capacity)
+        #: By a session's id, or by a tuple that begins with a principal.
+        self._owners: dict[Hashable, Owner] = {}
+        self._of_session: dict[str, Owner] = {}
+        #: Sessions whose process has had to go, until their end has been carried out.
+        self._ended: set[str] = set()
+        self._stopping: set[asyncio.Task[object]] = set()
+        #: The process that was started to probe the server. On stdio, the host takes it over.
+        self._probed: Owner | None = None
+        self._sweep_timer = self._loop.call_soon(self._sweep)
+
+    async def close(self) -> None:
+        self._sweep_timer.cancel()
+        self._stop_probed()
+        for key in list(self._owners):
+            self._stop(key)
+        await asyncio.gather(*self._stopping)
+
+    # The probe.
+
+    async def probe(self, host: Identity | None) -> list[Agreement]:
+        """What the server declares in each era that hosts may need. Raises if it does not start.
+
+        `host` is the one host that there is on stdio.
+        """
+        target = self._target
+        if host is None:
+            agreements = [await self._probe(Identity(), MODERN)]
+            if agreements[0].version == MODERN and target.versions[0] != MODERN:
+                agreements.append(await self._probe_handshake(Identity(TASKS_VERSION)))
+            self._stop_probed()
+            await asyncio.gather(*self._stopping)
+            return agreements
+        self._capacity, self._places, self._share = 1, asyncio.Semaphore(1), False
+        if host.version == MODERN:
+            return [await self._probe(host, MODERN)]
+        agreement = await self._probe_handshake(host)
+        offer = target.offer_for(host.version)
+        is_better = offer < agreement.version or offer == MODERN != agreement.version
+        if is_better and offer in target.versions:
+            agreement = await self._probe(host, offer)
+        return [agreement]
+
+    async def _probe_handshake(self, host: Identity) -> Agreement:
+        """A server shows its tasks only in a revision that has them."""
+        try:
+            return await self._probe(host, TASKS_VERSION)
+        except ConnectionClosed:  # It may have refused the handshake, and not named what it wants.
+            agreement = await self._probe(host, MODERN)
+        self._target.note_agreement(TASKS_VERSION, agreement)
+        return agreement
+
+    async def _probe(self, identity: Identity, offer: str) -> Agreement:
+        self._stop_probed()
+        await asyncio.gather(*self._stopping)  # Some servers cannot run twice at once.
+        self._probed = Owner(self._proxy, self._target, self._places, identity, offer)
+        upstream = self._probed.upstream
+        if not await asyncio.shield(upstream.first_start):
+            self._stop_probed()
+            raise upstream.error
+        self._target.note_agreement(offer, upstream.client.agreement)
+        return upstream.client.agreement
+
+    def _stop_probed(self) -> None:
+        if self._probed is not None:
+            self._end(self._probed)
+            self._probed = None
+
+    # Whose a request is.
+
+    def of_call(self, call: Call) -> Owner:
+        if call.version != MODERN:
+            return self._of_session.get(call.session.id) or self.join(call.session)
+        principal, is_old = call.principal, self._target.newest != MODERN
+        key: Hashable = (principal,) if principal or call.peer.is_on_http else call.session.id
+        if (owner := self._owners.get(key)) and not (is_old and owner.is_blank):
+            return owner
+        identity = Identity.of_request(call.client_capabilities, call.client_info)
+        if is_old and self._share:
+            return self._shared(principal, identity)
+        if key != (None,):
+            # An old server is told only once what its client can do.
+            if owner and lacking(owner.identity.capabilities, identity.capabilities):
+                self._stop(key)
+            return self._owners.get(key) or self._add(key, principal, identity)
+        if is_old:
+            cause = f"In front of this server, {MODERN} needs a principal, or a proxy that shares."
+            raise RpcError(INTERNAL_ERROR, cause, NOT_SENT)
+        # Strangers may meet only in a server that keeps nothing for its client.
+        return self._add(key, None, Identity(), versions=[MODERN])
+
+    def of_session(self, session: Session) -> Owner | None:
+        """Whom a notification on that session is from, if they have a process."""
+        own = self._of_session.get(session.id) or self._owners.get(session.id)
+        return own or (self._owners.get((session.principal,)) if session.principal else None)
+
+    def join(self, session: Session) -> Owner:
+        """Give a handshake-era session its owner, whose server starts at once."""
+        agreed = session.agreement
+        if agreed is None or session.id in self._ended:
+            raise RpcError(INTERNAL_ERROR, "The session has ended.", NOT_SENT)
+        identity = Identity(agreed.version, agreed.client_capabilities, agreed.client_info)
+        if self._share:
+            owner = self._shared(session.principal, identity)
+        else:
+            earlier = self._owners.get(session.id)  # The connection has made 2026-07-28 requests.
+            if earlier and not (earlier.calls or earlier.subscribers or earlier.running_tasks):
+                self._stop(session.id)
+            owner = self._owners.get(session.id) or self._add(
+                session.id, session.principal, identity
+            )
+        self._of_session[session.id] = owner
+        owner.subscribers.setdefault(session.id, Subscriber(session.id))
+        return owner
+
+    def leave(self, session: Session) -> None:
+        self._ended.discard(session.id)
+        owner = self._of_session.pop(session.id, None)
+        if session.id in self._owners:
+            self._stop(session.id)
+        elif owner is not None:
+            owner.remove_subscriber(session.id)
+
+    def _shared(self, principal: str | None, identity: Identity) -> Owner:
+        key = principal, identity.version, json.dumps(identity.capabilities, sort_keys=True)
+        return self._owners.get(key) or self._add(key, principal, identity)
+
+    def _add(
+        self, key: Hashable, principal: str | None, identity: Identity, **options: Any
+    ) -> Owner:
+        if len(self._owners) >= self._capacity:
+            self._make_room_for(principal)
+        owner = self._probed
+        if owner is not None and owner.identity == identity:
+            self._probed = None
+        else:
+            self._stop_probed()
+            offer = self._target.offer_for(identity.version)
+            owner = Owner(self._proxy, self._target, self._places, identity, offer, **options)
+        owner.principal, owner.is_one_host = principal, isinstance(key, str)
+        owner.is_crowd = principal is None and not owner.is_one_host
+        self._owners[key] = owner
+        return owner
+
+    # Who has to go.
+
+    def _make_room_for(self, principal: str | None) -> None:
+        """The quietest process goes, or else one of whoever has more than their share.
+
+        Callers with no principal count as one, since they cost nothing to make up.
+        """
+        quiet = {key: self._quiet_for(owner) for key, owner in self._owners.items()}
+        if max(quiet.values()) < EVICT_SECONDS:
+            held = Counter(owner.principal for owner in self._owners.values())
+            [(richest, most)] = held.most_common(1)
+            if most < held[principal] + 2:
+                cause = "The proxy runs as many servers as it may. Try again later."
+                raise RpcError(INTERNAL_ERROR, cause, NOT_SENT)
+            quiet = {key: quiet[key] for key in quiet if self._owners[key].principal == richest}
+        self._stop(max(quiet, key=quiet.__getitem__), "its process had to make room for another")
+
+    def _quiet_for(self, owner: Owner) -> float:
+        """For how long none of its hosts has shown a sign of life. Negative while it has work."""
+        if owner.running_tasks or any(not each.questions for each in owner.calls):
+            return -math.inf
+        seconds = 0 if owner.is_listened_to else self._loop.time() - owner.last_used
+        return seconds - (ANSWER_SECONDS if owner.calls else 0)
+
+    def _sweep(self) -> None:
+        """A session's process is never idle. Its transport ends a session that is."""
+        for key, owner in list(self._owners.items()):
+            is_unused = not (owner.is_one_host or owner.subscribers or owner.calls)
+            if is_unused and self._quiet_for(owner) >= self._idle_timeout:
+                self._stop(key)
+        delay = self._idle_timeout / _SWEEPS_PER_IDLE_TIMEOUT
+        self._sweep_timer = self._loop.call_later(delay, self._sweep)
+
+    def _stop(self, key: Hashable, reason: str | None = None) -> None:
+        owner = self._owners.pop(key)
+        for session_id in (each.session_id for each in owner.subscribers.values()):
+            if self._of_session.pop(session_id, None):
+                self._ended.add(session_id)
+        self._end(owner, reason)
+        if reason is not None and isinstance(key, str) and not owner.subscribers:
+            self._proxy.end_session(key, reason)
+
+    def _end(self, owner: Owner, reason: str | None = None) -> None:
+        owner.end(reason)
+        stopping: asyncio.Task[object] = self._loop.create_task(owner.upstream.stopped.wait())
+        self._stopping.add(stopping)
+        stopping.add_done_callback(self._stopping.discard)
