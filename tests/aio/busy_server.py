@@ -33,6 +33,8 @@ server.on_shutdown(lambda: say("stopped"))
 
 @server.handler("resources/read")
 async def read(call):
+    if call.params["uri"] == "a://b":
+        return {"contents": []}
     raise RpcError(-32002, "No such resource.")
 
 

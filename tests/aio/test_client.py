@@ -41,7 +41,7 @@ async def test_errors(version):
         with pytest.raises(RpcError, match="roots") as missing:
             await client.request("tools/call", {"name": "ask"})
         with pytest.raises(RpcError) as unknown:
-            await client.request("resources/read", {"uri": "a://b"})
+            await client.request("resources/read", {"uri": "a://gone"})
         with pytest.raises(LocalProtocolError, match="prompts"):
             await client.request("prompts/list")
         with pytest.raises(RequestTimeout):
