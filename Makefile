@@ -32,7 +32,7 @@ test-install: $(INSTALLED)
 
 # Tests that use every dependency, without the long searches and the official SDKs.
 QUICK_TESTS ?= tests/released tests/core tests/aio tests/http tests/cli tests/trace \
-  tests/verify/test_http.py tests/verify/test_in_process.py \
+  tests/verify/test_http.py tests/verify/test_in_process.py tests/simulator/test_simulate.py \
   -k 'not test_orderings and not test_official'
 
 # The quick tests, with the lowest version of each dependency that pyproject.toml allows.

@@ -26,6 +26,7 @@ TESTS = [
     "tests/aio/test_stdio.py::test_files_serve_as_input_and_output_and_no_answer_is_lost",
     "tests/cli/test_commands.py::test_a_closed_pipe_is_no_error",
     "tests/cli/test_tap.py",
+    "tests/simulator/test_simulate.py",
 ]
 
 #: Gives pytest a console if Wine has none, and a job, so that a failed run leaves no process.

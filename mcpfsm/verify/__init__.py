@@ -2,6 +2,7 @@
 
     verify(["node", "server.js"], calls={"echo": {"text": "hi"}}).check()
     verify_client(["node", "client.js", "{server}"]).check()
+    simulate(build, calls={"buy": {}}, invariant=served_once).check()
 
 A run passes through five packages, each of which imports only those before it:
 
@@ -12,6 +13,7 @@ A run passes through five packages, each of which imports only those before it:
     reports     groups the confirmed cases by cause, and writes them out
 
 `search` and `reports` do not know which side is under test. A `play.role.Role` tells them.
+`simulate` shares only the reports with these. It plays on virtual time, in `simulator`.
 """
 
 from . import strategies
@@ -22,6 +24,7 @@ from .play.as_client.machine import ClientMachine
 from .play.as_server.machine import ServerMachine
 from .reports.finding import Finding
 from .reports.report import Report
+from .simulator.api import simulate
 
 __all__ = [
     "ClientMachine",
@@ -31,6 +34,7 @@ __all__ = [
     "VerifyError",
     "replay",
     "replay_client",
+    "simulate",
     "strategies",
     "verify",
     "verify_client",

@@ -52,7 +52,7 @@ def verify(
     if jobs > 1 and (isinstance(target, BaseServer) or callable(target)):
         raise ValueError("A server in this process takes one job.")
     return run_search(
-        _role(target, headers, timeout, _params_of(calls)),
+        _role(target, headers, timeout, params_of(calls)),
         budget=budget,
         orderings=orderings,
         seed=seed,
@@ -95,7 +95,7 @@ def replay(
     )
 
 
-def _params_of(calls: Calls) -> list[Json]:
+def params_of(calls: Calls) -> list[Json]:
     pairs: Iterable[Any] = calls.items() if isinstance(calls, Mapping) else calls
     params = []
     for pair in pairs:

@@ -7,6 +7,7 @@ from itertools import count, islice
 
 import pytest
 
+from mcpfsm import Workflow
 from mcpfsm.aio import Client, ConnectionClosed
 from mcpfsm.aio.client import driver, requests
 from mcpfsm.aio.client.stdio import StdioDriver
@@ -76,6 +77,11 @@ def closing_leaves_the_process(patch):
     return lambda plan: plan.server is Tier.STDIO
 
 
+def an_edge_leaves_the_state_as_it_was(patch):
+    patch(Workflow, "_enter", lambda *arguments: None)
+    return lambda plan: plan.steps > 12
+
+
 def on_http(plan, *faults):
     return plan.server is Tier.HTTP and len({*faults} & {*plan.faults}) > len(faults) // 2
 
@@ -91,6 +97,7 @@ PLANTED = {
     "no_accusation": the_server_writes_everything_twice,
     "backs_off": pauses_do_not_grow,
     "nothing_left": closing_leaves_the_process,
+    "follows_workflow": an_edge_leaves_the_state_as_it_was,
 }
 
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from ...aio import Proxy
 from ...aio.http import HttpApp
-from ...aio.http.asgi import Scope
 from ...aio.server.base import BaseServer
 from ...core.vocabulary import Json
 from .loop import Machine
 from .plan import USERS, Plan, Tier
 from .shop import LIFETIME_SECONDS, Books, build_shop, keep_inboxes_private
 from .simulation import Simulation
-from .web import Site
+from .web import Site, headers_of, principal_in
 
 _RESTART_SECONDS = (0.1, 1, 5)
 
@@ -77,7 +76,7 @@ class Deployment:
     ) -> tuple[list[str] | str, dict[str, str] | None]:
         if tier is Tier.STDIO:
             return [name], None
-        return self._simulation.site(name).url, {"Authorization": f"Bearer {caller}"}
+        return self._simulation.site(name).url, headers_of(caller)
 
     def _shop(self) -> BaseServer:
         simulation = self._simulation
@@ -106,7 +105,7 @@ class Deployment:
             return HttpApp(
                 build(),
                 allowed_hosts=[site.host],
-                principal=_bearer,
+                principal=principal_in,
                 idle_timeout=LIFETIME_SECONDS,
                 **options,
             )
@@ -120,8 +119,3 @@ class Deployment:
 
         worker = await site.start(build_app)
         self._supervisors.append(asyncio.create_task(restart_whenever_it_exits()))
-
-
-def _bearer(scope: Scope) -> str:
-    token: bytes = dict(scope["headers"])[b"authorization"]
-    return token.decode().removeprefix("Bearer ")

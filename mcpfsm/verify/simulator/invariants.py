@@ -78,6 +78,7 @@ def hears_last_change(run: Scenario) -> Iterator[str]:
 
 def stays_private(run: Scenario) -> Iterator[str]:
     """No byte that is meant for one principal reaches another, nor stderr a remote caller."""
+    received: list[tuple[object, bytearray, tuple[str, ...]]]
     received = [(each.client, each.written, ("operator",)) for each in _exchanges(run)]
     received += [(each.parent, each.written, ()) for each in run.simulation.processes]
     for user in run.users:
@@ -135,6 +136,12 @@ def nothing_left(run: Scenario) -> Iterator[str]:
     yield from run.left_running
 
 
+def follows_workflow(run: Scenario) -> Iterator[str]:
+    """The tools that run on an instance take turns, are its owner's, and follow its edges."""
+    run.books.seen["a workflow takes an edge"] += run.books.paths.edges_taken
+    yield from run.books.breaches
+
+
 def no_stray_error(run: Scenario) -> Iterator[str]:
     """No exception goes uncaught, and none is logged."""
     yield from run.simulation.errors
@@ -142,7 +149,7 @@ def no_stray_error(run: Scenario) -> Iterator[str]:
 
 INVARIANTS: tuple[Callable[[Scenario], Iterator[str]], ...] = (
     *(no_stray_error, one_outcome, runs_once, not_sent_is_true, hears_last_change),
-    *(stays_private, no_accusation, backs_off, nothing_left),
+    *(stays_private, no_accusation, backs_off, nothing_left, follows_workflow),
 )
 
 
@@ -156,7 +163,7 @@ SOMETIMES = (
     *("a question is answered", "a slow reader holds a tool back", "a client is opened again"),
     *("a private change is announced", "a user asks for a task by its id"),
     *("a subscriber has yet to hear when the faults end", "an answer crosses its cancel"),
-    "something is tried five times",
+    *("something is tried five times", "a workflow takes an edge", "a workflow refuses a call"),
 )
 
 

@@ -51,6 +51,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self._clock.now
 
+    def skip(self, seconds: float) -> None:
+        """Let time pass with nothing run, as it does in a call that blocks."""
+        self._clock.now += seconds
+
 
 class Machine(asyncio.BaseEventLoop):
     def __init__(self, loop: VirtualLoop, name: str) -> None:
@@ -61,6 +65,8 @@ class Machine(asyncio.BaseEventLoop):
         #: What its peers notice when it dies, such as the end of a pipe.
         self.on_death: dict[object, Callable[[], object]] = {}
         self.last_active = loop.time()
+        #: Called each time that its code has run and given way.
+        self.after_callback: Callable[[], object] | None = None
         self._is_frozen = False
         #: What it would have gone on to do. It is kept so that no finalizer runs meanwhile.
         self._undone: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
@@ -132,5 +138,7 @@ class Machine(asyncio.BaseEventLoop):
         asyncio._set_running_loop(self)
         try:
             callback(*arguments)
+            if self.after_callback is not None:
+                self.after_callback()
         finally:
             asyncio._set_running_loop(self._loop)

@@ -168,6 +168,7 @@ class Process:
     async def _main(self, build: Callable[[], BaseServer]) -> None:
         try:
             server = self.server = build()
+            server.has_one_client = True
             first = await self._stdin.read()
             if server.preview is not None:
                 server.preview(decode(first.partition(b"\n")[0], Limits()))

@@ -9,12 +9,23 @@ from attrs import Factory, define
 from ...aio import Call, RpcError, Server, TaskOptions
 from ...aio.server.call import Handler
 from ...core.vocabulary import INVALID_PARAMS, Json
+from ...core.workflows.workflow import Workflow
 from .loop import Machine
+from .paths import Paths
 from .plan import USERS
 
 #: How long sessions, tasks and parked calls last. The defaults would only make runs slower.
 LIFETIME_SECONDS = 90
 TOOLS = {"work": "forbidden", "job": "optional", "task": "required"}
+TAB = Workflow(
+    "tab",
+    states=["open", "paid", "closed"],
+    initial="open",
+    opened_by="open_tab",
+    handle="tab",
+    transitions=[["add", "open", None], ["pay", "open", "paid"], ["close", "paid", "closed"]],
+    ttl=LIFETIME_SECONDS,
+)
 
 
 def secret_of(owner: str) -> str:
@@ -32,6 +43,10 @@ class Books:
     runs: Counter[str] = Factory(Counter)
     running: dict[object, tuple[str, Machine]] = Factory(dict)
     task_ids: list[str] = Factory(list)
+    tabs: list[str] = Factory(list)
+    #: The ways in which a tool ran that `TAB` should have kept from running.
+    breaches: list[str] = Factory(list)
+    paths: Paths = Factory(lambda self: Paths(self.breaches.append), takes_self=True)
     #: What has happened at least once, to show that the invariants had something to judge.
     seen: Counter[str] = Factory(Counter)
 
@@ -54,12 +69,15 @@ def build_shop(books: Books, versions: tuple[str, ...]) -> Server:
         subscribe=True,
         state_lifetime=LIFETIME_SECONDS,
         task_options=TaskOptions(ttl=LIFETIME_SECONDS, poll_interval=1),
+        workflows=[TAB],
     )
+    books.paths.watch(server)
     server.middleware(keep_inboxes_private)
 
     @server.handler("tools/list")
     async def list_tools(call: Call) -> Json:
-        return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]}
+        names = (*TOOLS, TAB.opened_by, *TAB.events)
+        return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}
 
     @server.handler("resources/read")
     async def read(call: Call) -> Json:
@@ -68,6 +86,9 @@ def build_shop(books: Books, versions: tuple[str, ...]) -> Server:
 
     @server.handler("tools/call", as_task={"job": "optional", "task": "required"})
     async def call_tool(call: Call) -> Json:
+        if call.workflow is not None:
+            await asyncio.sleep(call.params["arguments"]["seconds"])
+            return {"content": [], "structuredContent": {"tab": call.workflow.id}}
         machine, order = asyncio.get_running_loop(), call.params["arguments"]
         assert isinstance(machine, Machine)
         books.runs[order["tag"]] += 1

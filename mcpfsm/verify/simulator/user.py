@@ -13,14 +13,14 @@ from ...core.violation import LocalProtocolError
 from ...core.vocabulary import TASKS_VERSION, Json
 from .deployment import Deployment
 from .plan import USERS
-from .shop import TOOLS, Books, inbox_of, secret_of
+from .shop import TAB, TOOLS, Books, inbox_of, secret_of
 from .simulation import Simulation
 
 #: The ways in which the manual says that a request can fail.
 FAILURES = (RpcError, RequestTimeout, ConnectionClosed, LocalProtocolError)
 NEWS = ("shop://news/1", "shop://news/2")
 TOOLS_CHANGED = "notifications/tools/list_changed"
-MOVES = (*["call"] * 6, "subscribe", "subscribe", "unsubscribe", "read", "pry")
+MOVES = (*["call"] * 6, "subscribe", "subscribe", "unsubscribe", "read", "pry", "trade")
 _LONGEST_PAUSE_SECONDS = 30
 
 
@@ -155,6 +155,23 @@ class User:
             other = self._random.choice([each for each in USERS if each != self.name])
             async with self.client.subscription(inbox_of(other), NEWS[0]):
                 await asyncio.sleep(10)
+
+    async def trade(self) -> None:
+        """Open a tab, and call its tools at once and in any order, maybe on an earlier tab."""
+        random, tabs = self._random, self._books.tabs
+
+        async def call(name: str, **arguments: object) -> Json:
+            params = {"name": name, "arguments": {"seconds": random.choice([0, 0.5]), **arguments}}
+            result = await self.client.request(
+                "tools/call", params, timeout=random.choice([None, 0.4, 9])
+            )
+            self._books.seen["a workflow refuses a call"] += result.get("isError") is True
+            return result
+
+        if "structuredContent" in (opened := await call(str(TAB.opened_by))):
+            tabs.append(opened["structuredContent"]["tab"])
+            for name in random.choices([*TAB.events, "pay"], k=3):
+                self._start(call(name, tab=random.choice([tabs[-1], tabs[-1], tabs[0]])))
 
     def _tools(self) -> list[str]:
         """A revision from before tasks cannot call a tool that has to be one."""

@@ -5,14 +5,17 @@ import json
 from collections.abc import AsyncIterator, Callable, MutableMapping
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote, unquote
 
 import httpx2
 
 from ...aio.http.app import HttpApp
+from ...aio.http.asgi import Scope
 from ...core.vocabulary import CLIENT, MODERN, SERVER, Json, member
 from ...http.headers import EVENT_STREAM, SESSION_ID, VERSION
 from ...http.rules import HTTP_RULES, UNSAVED
 from ...monitor.record import Record
+from .loop import Machine
 from .pipes import Pipe
 from .world import World
 
@@ -31,6 +34,15 @@ _BLAMELESS = (404, 500, 503)
 _HEAD = b"."
 
 
+def headers_of(principal: str | None) -> dict[str, str]:
+    return {} if principal is None else {"Authorization": f"Bearer {quote(principal)}"}
+
+
+def principal_in(scope: Scope) -> str | None:
+    token = dict(scope["headers"]).get(b"authorization")
+    return token and unquote(token.removeprefix(b"Bearer "))
+
+
 class Worker:
     """One process that serves an `HttpApp`."""
 
@@ -38,6 +50,8 @@ class Worker:
         self._world, self.machine = world, world.machine(name)
         #: Once it has started.
         self.app: HttpApp | None = None
+        #: Why it did not start.
+        self.failure: Exception | None = None
         self.started, self.exited = asyncio.Event(), asyncio.Event()
         self._stopping = asyncio.Event()
         self.machine.on_death[self] = self.started.set
@@ -60,8 +74,13 @@ class Worker:
                 self.app = app
                 self.started.set()
                 await self._stopping.wait()
-        except ConnectionError as error:  # A proxy cannot start without its server.
-            self._world.note(f"{self.machine.name} cannot start: {error}")
+        except Exception as error:
+            self.failure = error
+            self._world.note(f"{self.machine.name} fails: {error}")
+            if not isinstance(error, ConnectionError):  # A proxy cannot start without its server.
+                self.machine.call_exception_handler(
+                    {"message": "A worker failed.", "exception": error}
+                )
         finally:
             self.machine.call_later(_LAST_WRITE_SECONDS, self.machine.end, True)
 
@@ -80,6 +99,8 @@ class Site:
         self.exchanges: list[Exchange] = []
         self.is_reachable = True
         self.intercept: Callable[[Exchange], int | None] = lambda exchange: None
+        #: The clients whose requests all go to one worker.
+        self.pinned: dict[Machine, Worker] = {}
         self._labels: dict[str, str] = {}
 
     @property
@@ -115,7 +136,8 @@ class Site:
         if status is not None:
             exchange.answer(status)
         elif not exchange.is_lost:
-            exchange.serve_on(self._world.random.choice(self.serving), self._labels)
+            worker = self.pinned.get(exchange.client) or self._world.random.choice(self.serving)
+            exchange.serve_on(worker, self._labels)
 
 
 class Exchange(httpx2.AsyncByteStream):
