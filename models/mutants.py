@@ -19,12 +19,14 @@ from fnmatch import filter as matching
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 from attrs import evolve
 
-from mcpfsm import Lifecycle, Message, Session
+from mcpfsm import Message, Session
 from mcpfsm.core import lifecycle
+from mcpfsm.core.lifecycle import Trigger
 from mcpfsm.core.table import EDGES
 from mcpfsm.core.verdict import Verdict
 from models import graph, lockstep
@@ -58,22 +60,21 @@ TRIALS: list[Trial] = []
 HAVING: Mapping[Firing, set[int]] = defaultdict(set)
 
 
-class Recording(Lifecycle):
-    _edges = COPIED_EDGES
+def record(trials: Iterable[Trial]) -> None:
+    fire = Trigger.trigger
 
-    def _judge(self, session: Session, message: Message) -> Verdict:
-        state, verdict = session.state, super()._judge(session, message)
+    def fire_and_note(trigger: Trigger, session: Session, message: Message) -> Verdict:
+        state, verdict = session.state, fire(trigger, session, message)
         ids = frozenset(rule.id for rule in (*verdict.violations, *verdict.not_judged))
-        HAVING[Firing(message.kind, message.sender, state, ids)].add(len(TRIALS) - 1)
+        HAVING[Firing(message.kind, message.sender, state, ids, bool(verdict))].add(len(TRIALS) - 1)
         return verdict
 
-
-def record(trials: Iterable[Trial]) -> None:
-    lifecycle.STOCK = Recording()
-    for trial in trials:
-        TRIALS.append(trial)
-        if failure := trial.fails():
-            raise CouldNotRun(f"with the unchanged table: {failure}")
+    lifecycle.STOCK = machine_for(COPIED_EDGES)
+    with patch.object(Trigger, "trigger", fire_and_note):
+        for trial in trials:
+            TRIALS.append(trial)
+            if failure := trial.fails():
+                raise CouldNotRun(f"with the unchanged table: {failure}")
 
 
 def first_to_fail(name: str) -> str | None:
@@ -82,7 +83,20 @@ def first_to_fail(name: str) -> str | None:
     affected = set().union(*(found for firing, found in HAVING.items() if mutant.affects(firing)))
     # In strides, to reach every graph early.
     order = sorted(affected, key=lambda number: (TRIALS[number].check != "lockstep", number % 101))
-    return next((TRIALS[number].check for number in order if TRIALS[number].fails()), None)
+    trials = [TRIALS[number] for number in order]
+    if name not in EQUIVALENT:  # A test may also depend on a row that it never fires.
+        trials += [trial for trial in TRIALS if trial.check == "examples"]
+    return next((trial.check for trial in trials if trial.fails()), None)
+
+
+def report(name: str, check: str | None) -> str:
+    outcome, note = check or "SURVIVED", ""
+    if name in EQUIVALENT and check:
+        outcome, note = "WRONG", f" (listed as equivalent, but caught by {check})"
+    elif name in EQUIVALENT:
+        outcome, note = "equivalent", f" ({EQUIVALENT[name]})"
+    print(f"{outcome:<10} {name}{note}", file=sys.__stdout__, flush=True)  # Past pytest's capture.
+    return outcome
 
 
 class Hunt:
@@ -91,8 +105,8 @@ class Hunt:
     def __init__(self, names: list[str]) -> None:
         self._names = names
         self._failed: str | None = None
-        #: The first check that failed for each mutant.
-        self.caught_by: dict[str, str | None] = {}
+        #: Empty unless every mutant has been tried.
+        self.outcomes: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._failed = report.nodeid if report.failed else self._failed
@@ -107,7 +121,7 @@ class Hunt:
         gc.freeze()  # Or each child's collector would copy the whole graph.
         with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
             checks = pool.imap(first_to_fail, self._names)
-            self.caught_by = dict(zip(self._names, checks, strict=True))
+            self.outcomes = list(map(report, self._names, checks))
         return True
 
     def _fails(self, item: pytest.Item) -> str | None:
@@ -135,17 +149,10 @@ def main() -> int:
             tally["WRONG"] += 1
     hunt = Hunt([name for name in MUTANTS if text in name])
     output = run_examples(hunt)
-    if not hunt.caught_by:
+    if not hunt.outcomes:
         print(f"Could not run, or no mutant has that name: {output}", file=sys.stderr)
         return 2
-    for name, check in hunt.caught_by.items():
-        outcome, note = check or "SURVIVED", ""
-        if name in EQUIVALENT and check:
-            outcome, note = "WRONG", f" (listed as equivalent, but caught by {check})"
-        elif name in EQUIVALENT:
-            outcome, note = "equivalent", f" ({EQUIVALENT[name]})"
-        print(f"{outcome:<10} {name}{note}")
-        tally[outcome] += 1
+    tally.update(hunt.outcomes)
     print(f"{tally.total()} mutants:", ", ".join(f"{n} {key}" for key, n in tally.most_common()))
     return 1 if tally["SURVIVED"] or tally["WRONG"] else 0
 

@@ -21,6 +21,8 @@ class Firing(NamedTuple):
     state: ConnectionState
     #: The rules whose guards had something to say.
     rules: frozenset[str]
+    #: No guard stopped it, so its row had its effect and reached its destination.
+    is_taken: bool
 
 
 class Mutant(NamedTuple):
@@ -65,13 +67,13 @@ def _changes(
     for destination in (None, *ConnectionState):
         if any((destination or s) is not (edge.destination or s) for s in edge.sources):
             change = f"go to {destination}" if destination else "stay"
-            yield change, evolve(edge, destination=destination), _meets(edge)
+            yield change, evolve(edge, destination=destination), _takes(edge)
 
     # The likely slip is the effect of another row for the same kind of message, or none.
     neighbours = [other.effect for other in table if _family(other) == _family(edge)]
     for effect in dict.fromkeys([effects.nothing, *neighbours]):
         if effect is not edge.effect:
-            yield f"do {effect.__name__}", evolve(edge, effect=effect), _meets(edge)
+            yield f"do {effect.__name__}", evolve(edge, effect=effect), _takes(edge)
 
 
 def _family(edge: Edge) -> str:
@@ -85,6 +87,11 @@ def _meets(edge: Edge, rule: GuardedRule | None = None) -> Callable[[Firing], bo
         and firing.state in edge.sources
         and (rule is None or rule.id in firing.rules)
     )
+
+
+def _takes(edge: Edge) -> Callable[[Firing], bool]:
+    meets = _meets(edge)
+    return lambda firing: firing.is_taken and meets(firing)
 
 
 def _negated(rule: GuardedRule) -> GuardedRule:
