@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from models import export, subscription_graph
+from models import export, steps
 from models.spin import Result
 
 # The one property that is no `ltl` claim: Spin looks for an invalid end state.
@@ -171,6 +172,47 @@ MODELS = {
             ],
         },
         needs_fairness="never_deaf",
-        check_graph=subscription_graph.check,
+        check_graph=partial(steps.check, "subscription"),
+    ),
+    "upstream": Model(
+        "upstream.pml",
+        states=119,
+        safety={
+            "one_process": ["BUG_CONNECTS_BEFORE_EXIT", "BUG_STARTS_TWICE"],
+            "sent_only_when_open": [
+                "BUG_SENDS_WHILE_STARTING",
+                "BUG_SENDS_WHILE_CLOSING",
+                "BUG_ADMITS_AFTER_EXIT",
+            ],
+            "sent_only_when_synced": ["BUG_SENDS_WHILE_SYNCING", "BUG_SKIPS_SYNC"],
+            "none_sent_after_stop": ["BUG_SENDS_AFTER_STOP", "BUG_ADMITS_AFTER_STOP"],
+            "refused_after_stop": ["BUG_WAITS_AFTER_STOP"],
+            "refused_when_failed": ["BUG_WAITS_WHEN_FAILED"],
+            "no_early_refusal": ["BUG_REFUSES_IN_BACKOFF", "BUG_GIVES_UP_EARLY"],
+            "loss_waits": ["BUG_CUTS_BACKOFF_SHORT", "BUG_CUTS_FAILED_SHORT", "BUG_SPINS_ON_EXIT"],
+            "only_lasting_forgives": ["BUG_REQUEST_FORGIVES", "BUG_SYNC_FORGIVES"],
+            "lasting_forgives": ["BUG_NEVER_FORGIVES"],
+            "stopped_leaves_nothing": ["BUG_STOPS_BEFORE_EXIT", "BUG_TIMER_OUTLIVES_STOP"],
+            "released_once": ["BUG_RELEASES_TWICE", "BUG_NEVER_RELEASES"],
+            "no_early_release": [
+                "BUG_RELEASES_BEFORE_EXIT",
+                "BUG_RELEASES_BEFORE_STOP",
+                "BUG_STOPS_ON_LOSS",
+            ],
+            "stop_releases_at_once": ["BUG_STOP_WAITS_FOR_PAUSE"],
+            "no_connect_after_stop": ["BUG_RESTARTS_AFTER_STOP"],
+            "no_connect_before_need": ["BUG_STARTS_UNASKED"],
+            "request_ends_rest": ["BUG_RESTING_IGNORES_REQUEST"],
+            "no_needless_disconnect": ["BUG_DISCONNECTS_NOTHING", "BUG_DISCONNECTS_TWICE"],
+            "states_are_true": ["BUG_SHORT_REST"],
+            "every_input_has_a_step": ["BUG_MISSING_ROW"],
+        },
+        liveness={
+            "requests_end": ["BUG_NEVER_GIVES_UP"],
+            "never_deaf": ["BUG_NO_TIMER_AT_REST", "BUG_RESTARTS_ONLY_ON_REQUEST"],
+            "stop_ends": ["BUG_STOP_LEAVES_PROCESS"],
+        },
+        needs_fairness="never_deaf",
+        check_graph=partial(steps.check, "upstream"),
     ),
 }

@@ -11,10 +11,10 @@ from mcpfsm.aio.http import HttpApp
 from mcpfsm.core.rows import Table
 from mcpfsm.core.subscription import SUBSCRIPTION, Input, State
 from mcpfsm.verify.simulator.simulation import Simulation
-from models import subscription_graph
+from models import steps
 from tests.wire import R4, R5
 
-STEPS = subscription_graph.load()
+STEPS = steps.load("subscription")
 URI, UPDATED = "notes://a", "notifications/resources/updated"
 #: Longer than the silence after which a stream is given up, with the longest pause after it.
 CALM_SECONDS = 420
