@@ -2,9 +2,11 @@
 
 from typing import Literal
 
+from .. import __version__
 from ..core.vocabulary import Json, member
 from ..monitor.messages import params_of
 
+IDENTITY = {"name": "mcpfsm-verify", "version": __version__}
 #: The client numbers its requests from here, which leaves the server's first ids free to be shared.
 FIRST_ID = 101
 

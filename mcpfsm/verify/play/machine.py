@@ -6,9 +6,9 @@ instead, and the search looks into it once the connection has closed.
 """
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from attrs import frozen
 from hypothesis import reject
@@ -18,9 +18,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from ..errors import Stopped, Unreachable
 from .connection import PlayedConnection
+from .moves import Move, moves_of
 from .steering import History, Steering
-
-_T = TypeVar("_T")
 
 
 @frozen
@@ -38,7 +37,7 @@ class Run:
 
 
 class Machine(RuleBasedStateMachine):
-    """A role's subclass has an `@initialize` rule that calls `_connect`, and its `@move`s.
+    """A role's subclass has an `@initialize` rule that calls `_connect`, and gets `add_moves`.
 
     The methods here are private only so that they cannot clash with those of a user's subclass.
     """
@@ -57,16 +56,15 @@ class Machine(RuleBasedStateMachine):
         return self._connection
 
     def _actor(self) -> Any:
-        """What the preconditions and choices of moves look at, or `None` if no move may be made."""
+        """The player, or `None` if no move may be made."""
         raise NotImplementedError
 
     def _situation(self) -> Hashable:
         """The state of the connection, coarse enough that the same one comes up again."""
         return None
 
-    def _make_move(self, play: Callable[..., object], **drawn: Any) -> None:
-        """Make a move with its arguments. A role can take out those that all of its moves have."""
-        play(**drawn)
+    def _make_move(self, play: Callable[[], object], manner: Any) -> None:
+        raise NotImplementedError
 
     def _finish(self) -> None:
         """End the connection in good order, and wait for the peer's part in that."""
@@ -108,28 +106,23 @@ def _steered_rules(draw: st.DrawFn, machine: Machine) -> tuple[Any, dict[str, An
     return chosen, {key: draw(strategy) for key, strategy in chosen.arguments_strategies.items()}
 
 
-def move(
-    when: Callable[[Any], object], **arguments: Any
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Make a method a rule that can be chosen whenever `when(actor)` is true."""
+def add_moves(machine: type[Machine], player: type, manners: st.SearchStrategy[Any]) -> None:
+    """Give the machine a rule for each of the player's moves, which also draws its manner."""
+    for each in moves_of(player):
+        setattr(machine, each.name, _as_rule(each, manners))
 
+
+def _as_rule(move: Move, manners: st.SearchStrategy[Any]) -> object:
     def is_possible(machine: Machine) -> bool:
         actor = machine._actor()
-        return actor is not None and bool(when(actor))
+        return actor is not None and bool(move.when(actor))
 
-    def declare(play: Callable[..., None]) -> Callable[..., None]:
-        def make_move(machine: Machine, **drawn: Any) -> None:
-            assert machine._connection is not None
-            machine._connection.moves.append(play.__name__)
-            machine._make_move(partial(play, machine), **drawn)
+    def make_move(machine: Machine, **drawn: Any) -> None:
+        assert machine._connection is not None
+        machine._connection.moves.append(move.name)
+        manner = drawn.pop("manner")
+        machine._make_move(partial(move.play, machine._actor(), **drawn), manner)
 
-        make_move.__name__, make_move.__qualname__ = play.__name__, play.__qualname__
-        as_rule = rule(**arguments)(make_move)  # type: ignore[no-untyped-call]
-        return cast(Callable[..., None], precondition(is_possible)(as_rule))
-
-    return declare
-
-
-def one_of(options: Callable[[Any], Sequence[_T]]) -> st.SearchStrategy[_T]:
-    """A move's argument that depends on the connection, such as a request that is running."""
-    return st.runner().flatmap(lambda machine: st.sampled_from(options(machine._actor())))
+    make_move.__name__ = make_move.__qualname__ = move.name
+    arguments: dict[str, Any] = {"manner": manners, **move.arguments}
+    return precondition(is_possible)(rule(**arguments)(make_move))  # type: ignore[no-untyped-call]

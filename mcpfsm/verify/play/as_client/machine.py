@@ -1,7 +1,6 @@
 """The Hypothesis state machine that plays the client."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
 
 from attrs import evolve, frozen
 from hypothesis import assume
@@ -11,9 +10,10 @@ from hypothesis.stateful import initialize, rule
 from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, Json
 from ....monitor.messages import UNKNOWN_VERSION
 from ....monitor.steps import Pace
-from ...strategies import Manner, client_capabilities
-from .moves import ClientMoves, PlannedPlayer
-from .player import NEWEST_HANDSHAKE
+from ...strategies import Manner, client_capabilities, manners
+from ..machine import Machine, add_moves
+from .composer import NEWEST_HANDSHAKE
+from .player import ClientPlayer
 
 
 @frozen(kw_only=True)
@@ -52,7 +52,7 @@ _plans = st.builds(
 )
 
 
-class ClientMachine(ClientMoves):
+class ClientMachine(Machine):
     """One connection, from its opening to its end. `verify` makes one for each.
 
     Subclass it to add `@rule`s and `@invariant`s, and pass the class as `verify(machine=...)`. A
@@ -60,6 +60,7 @@ class ClientMachine(ClientMoves):
     """
 
     _plan: Plan
+    _player: ClientPlayer
 
     @property
     def ready(self) -> bool:
@@ -109,10 +110,9 @@ class ClientMachine(ClientMoves):
         )
         has_own_rules = len(self.rules) > len(ClientMachine.setup_state().rules)
         self._plan, self._makes_builtin_moves = plan, plan.makes_builtin_moves or not has_own_rules
-        self._player = PlannedPlayer(
-            connection, "modern" if is_modern else "handshake", plan.capabilities
+        self._player = player = ClientPlayer(
+            connection, is_modern=is_modern, capabilities=plan.capabilities
         )
-        player = self._player
         player.preferred_version, player.makes_slow_calls = plan.version, plan.makes_slow_calls
         player.may_mix_eras = plan.mixes_eras and profile.speaks_both_eras
         player.may_misbehave = plan.lawful_moves == 0
@@ -125,7 +125,7 @@ class ClientMachine(ClientMoves):
         if self._actor() is not None:
             self._player.connection.check_alive()
 
-    def _actor(self) -> PlannedPlayer | None:
+    def _actor(self) -> ClientPlayer | None:
         return self._player if self._makes_builtin_moves else None
 
     def _situation(self) -> Hashable:
@@ -133,11 +133,11 @@ class ClientMachine(ClientMoves):
         counts = len(requests.running), len(requests.listens), len(player.history.questions)
         return player.is_modern, player.session.is_ready, *(min(count, 2) for count in counts)
 
-    def _make_move(self, play: Callable[..., object], **drawn: Any) -> None:
+    def _make_move(self, play: Callable[[], object], manner: Manner) -> None:
         # What can be done next depends on what has been answered, so the wait comes after the move.
-        player, manner = self._player, drawn.pop("manner")
+        player = self._player
         player.manner = evolve(manner, pace=Pace.JOINED)
-        play(**drawn)
+        play()
         is_in_handshake = not (player.may_request or player.may_misbehave)
         player.connection.wait(Pace.PROMPT if is_in_handshake else manner.pace)
         lawful_moves = self._plan.lawful_moves
@@ -149,3 +149,6 @@ class ClientMachine(ClientMoves):
         if not self._plan.ends_abruptly:
             self._player.connection.finish()
         self._player.connection.end_input()
+
+
+add_moves(ClientMachine, ClientPlayer, manners)

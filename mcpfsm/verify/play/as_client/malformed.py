@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from ....monitor.messages import CANCELLED
 from ....monitor.steps import Layout
 from ...messages import NOT_JSON, UNKNOWN_ID, notification
-from .player import Player
+from .composer import Composer
 
-_Send = Callable[[Player], object]
+_Send = Callable[[Composer], object]
 
 
 def _text(text: str) -> _Send:
@@ -19,7 +19,7 @@ def _plain_with(**members: object) -> _Send:
 
 
 def _plain_without(name: str) -> _Send:
-    def send(player: Player) -> None:
+    def send(player: Composer) -> None:
         player.send(
             {k: v for k, v in player.build_request(player.plain_method).items() if k != name}
         )
@@ -30,7 +30,7 @@ def _plain_without(name: str) -> _Send:
 def _each_method(params: object) -> _Send:
     """Handlers are where params are taken apart, so each one that is safe to reach gets them."""
 
-    def send(player: Player) -> None:
+    def send(player: Composer) -> None:
         methods = [player.plain_method, *player.lists()[:1], "resources/read", "prompts/get"]
         methods += ["resources/subscribe", "logging/setLevel", "subscriptions/listen"]
         methods += ["tools/call"] if player.profile.may_call_every_tool else []
@@ -41,18 +41,18 @@ def _each_method(params: object) -> _Send:
     return send
 
 
-def _bad_level(player: Player) -> None:
+def _bad_level(player: Composer) -> None:
     if player.offers("logging/setLevel"):
         player.send_request("logging/setLevel", {"level": "loud"})
     elif player.is_modern:
-        player.with_manner(log_level="loud").send_plain_request()
+        player.with_manner(log_level="loud").send_request(player.plain_method)
 
 
 #: Each way of sending it, by name.
 MALFORMED: Mapping[str, _Send] = {
     "blank line": _text(""),
     "spaces": _text("  "),
-    "CRLF": lambda player: player.send_plain_request(layout=Layout.CRLF),
+    "CRLF": lambda player: player.send_request(player.plain_method, layout=Layout.CRLF),
     "not JSON": _text(NOT_JSON),
     "not UTF-8": _text("\udcff\udcfe"),
     "deep nesting": _text("[" * 3000),

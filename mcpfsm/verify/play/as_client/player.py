@@ -1,167 +1,105 @@
-"""The client's vocabulary: turns "request this, in that manner" into a step, and takes it."""
+"""Everything that the client can do next, and when the search may draw it.
 
-import itertools
-from typing import Any, Literal, TypeAlias
+A move knows nothing of any fault. It is one thing that some client somewhere does, and faults turn
+up where moves meet in an order that the server's author did not think of.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from attrs import evolve
+from hypothesis import strategies as st
 
-from .... import __version__
-from ....core.methods import LIST_KEYS, METHODS, declares
+from ....core.methods import LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, declares
 from ....core.vocabulary import (
+    BATCHING_VERSION,
     HANDSHAKE_VERSIONS,
+    LOG_LEVELS,
     META_CAPABILITIES,
-    META_CLIENT_INFO,
-    META_LOG_LEVEL,
     META_VERSION,
-    MODERN,
     Json,
     RequestId,
     member,
 )
+from ....monitor import messages
 from ....monitor.messages import CANCELLED, DISCOVER, INITIALIZED, LISTEN
 from ....monitor.requests import SeenRequest
-from ....monitor.steps import HeaderMistake, Layout, Pace, Step
-from ...messages import FIRST_ID, UNKNOWN_NAME, UNKNOWN_URI, Attitude, notification, result_for
-from ...strategies import ALL_CAPABILITIES, Manner
+from ....monitor.steps import HeaderMistake, Pace
+from ....monitor.tasks import StartedTask
+from ...messages import (
+    AFTER_ITS_WORK,
+    IDENTITY,
+    UNKNOWN_ID,
+    UNKNOWN_NAME,
+    UNKNOWN_NOTIFICATION,
+    UNKNOWN_URI,
+    Attitude,
+    notification,
+    reply_to,
+    result_for,
+)
+from ..moves import When, move, one_of
 from .adapting import SHARES_ID
-from .connection import ClientConnection
+from .composer import LISTS, NEWEST_HANDSHAKE, Composer, Request
+from .malformed import MALFORMED
 
-Era: TypeAlias = Literal["handshake", "modern"]
-LISTS = [method for method in LIST_KEYS if method != "tasks/list"]
-NEWEST_HANDSHAKE = HANDSHAKE_VERSIONS[-1]
+_MOST_RUNNING, _MOST_LISTENS, _MOST_ROUNDS = 5, 3, 3
 
-_IDENTITY = {"name": "mcpfsm-verify", "version": __version__}
-_REPORTING_PROGRESS = ("tools/call", "resources/read", "prompts/get")
+_attitudes = st.sampled_from(("accept", "accept", "decline", "refuse"))
+_harmless = one_of(Composer.harmless_requests)
+_uris = one_of(lambda p: [*p.uris()[:1] * 4, *p.uris()])
+_slow_calls, _tasks = one_of(Composer.slow_calls), one_of(Composer.recent_tasks)
+_filters = st.tuples(*[st.booleans()] * len(LISTEN_FILTERS))
 
 
-class Player:
-    def __init__(
-        self, connection: ClientConnection, era: Era, capabilities: Json = ALL_CAPABILITIES
-    ) -> None:
-        self.connection, self.capabilities = connection, capabilities
-        self.profile, self.session = connection.profile, connection.session
-        self.requests, self.history = connection.requests, connection.history
-        self.is_http = connection.transport.is_http
-        #: The era and the manner of the next step.
-        self.is_modern, self.manner = era == "modern", Manner()
-        #: What `initialize` offers, unless it is told otherwise.
-        self.preferred_version = NEWEST_HANDSHAKE
-        self.has_offered = self.has_sent_initialized = False
-        self._numbers = itertools.count(FIRST_ID)
+def _mistake(when: When) -> When:
+    return lambda player: player.may_misbehave and when(player)
 
-    # What can be done now.
 
-    @property
-    def in_session(self) -> bool:
-        """Whether the next request belongs to a handshake that is complete."""
-        return self.session.is_ready and not self.is_modern
+def _id_among(requests: Callable[[Any], list[SeenRequest]]) -> st.SearchStrategy[RequestId]:
+    return one_of(lambda player: [request.id for request in requests(player)])
+
+
+class ClientPlayer(Composer):
+    # The limits that the search has drawn for this connection.
+    may_mix_eras = may_misbehave = False
+    #: Slow calls find more, but a connection without them takes far less time.
+    makes_slow_calls = True
+    #: What `initialize` offers, unless it is told otherwise.
+    preferred_version = NEWEST_HANDSHAKE
+
+    has_offered = has_sent_initialized = False
 
     @property
-    def may_request(self) -> bool:
-        return self.profile.speaks_modern if self.is_modern else self.session.is_ready
+    def may_call_slowly(self) -> bool:
+        is_wanted = self.makes_slow_calls and len(self.requests.running) < _MOST_RUNNING
+        return is_wanted and bool(self.slow_calls())
 
-    @property
-    def may_notify(self) -> bool:
-        return self.may_request and not (self.is_http and self.is_modern)
+    # Opening.
 
-    @property
-    def version(self) -> str | None:
-        return MODERN if self.is_modern else self.session.observer.version
-
-    @property
-    def plain_method(self) -> str:
-        return DISCOVER if self.is_modern else "ping"
-
-    def offers(self, method: str) -> bool:
-        """Whether the method exists in the revision in force, and the server declares it."""
-        known = METHODS[method]
-        if not self.may_request or self.version not in known.versions:
-            return False
-        agreed = member(self.session.agreement or {}, "capabilities")
-        capabilities = self.profile.capabilities[MODERN] if self.is_modern else agreed
-        return declares(capabilities, known.needs(self.version))
-
-    def lists(self) -> list[str]:
-        return list(filter(self.offers, LISTS))
-
-    def quick_calls(self) -> list[Json]:
-        return [call for call in self._calls() if not self.profile.duration(call)]
-
-    def slow_calls(self) -> list[Json]:
-        return [call for call in self._calls() if self.profile.duration(call)]
-
-    def _calls(self) -> list[Json]:
-        return self.profile.calls if self.offers("tools/call") else []
-
-    def early_calls(self) -> list[Json]:
-        """Those that can be made between the `initialize` result and `initialized`."""
-        agreed = member(self.session.agreement or {}, "capabilities")
-        is_early = self.session.stage == "agreed" and not self.is_modern
-        return self.profile.calls if is_early and "tools" in agreed else []
-
-    def harmless_requests(self) -> list[tuple[str, Json | None]]:
-        """The method and params of each request that may be made any number of times."""
-        calls = [("tools/call", call) for call in self._calls()]
-        return [*((method, None) for method in (self.plain_method, *self.lists())), *calls]
-
-    def uris(self) -> list[str]:
-        return [*self.profile.names_in("resources/list", "uri")[:2], UNKNOWN_URI]
-
-    def prompts(self) -> list[str]:
-        return [*self.profile.names_in("prompts/list", "name")[:2], UNKNOWN_NAME]
-
-    def header_mistakes(self) -> list[HeaderMistake]:
-        anywhere = [HeaderMistake.FOREIGN_ORIGIN, HeaderMistake.UNKNOWN_VERSION]
-        if not self.is_modern:
-            return [*anywhere, HeaderMistake.NO_SESSION, HeaderMistake.UNKNOWN_SESSION]
-        named = [HeaderMistake.WRONG_NAME] if self.offers("resources/read") else []
-        return [*anywhere, HeaderMistake.NO_METHOD, HeaderMistake.WRONG_METHOD, *named]
-
-    # Sending.
-
-    def with_manner(self, **manner: Any) -> "Player":
-        """Set it for the next step, as in `player.with_manner(id=0).send_request("ping")`."""
-        self.manner = Manner(**manner)
-        return self
-
-    def send(self, message: object, **how: Any) -> SeenRequest | None:
-        """`how` are members of the `Step`, beyond those that the manner decides."""
-        manner, self.manner = self.manner, Manner()
-        how.setdefault("layout", Layout.LOOSE if manner.loose else Layout.COMPACT)
-        step = Step(message, manner.pace, manner.split and not self.is_http, **how)
-        return self.connection.take(step)
-
-    def send_request(
-        self, method: str, params: Json | None = None, **how: Any
-    ) -> SeenRequest | None:
-        return self.send(self.build_request(method, params), **how)
-
-    def send_plain_request(self, **how: Any) -> SeenRequest | None:
-        return self.send_request(self.plain_method, **how)
-
-    def call(self, call: Json) -> SeenRequest | None:
-        return self.send_request("tools/call", call)
-
-    def notify(self, method: str, params: Json | None = None) -> None:
-        self.send(notification(method, params))
-
-    def cancel(self, request_id: RequestId) -> None:
-        self.notify(CANCELLED, {"requestId": request_id})
-
+    @move(lambda p: not (p.is_modern or p.has_offered), "offer_version")
+    @move(
+        _mistake(lambda p: p.has_offered and not p.is_modern),
+        "initialize_again",
+        version=st.sampled_from((None, *HANDSHAKE_VERSIONS)),
+    )
     def initialize(self, version: str | None = None) -> SeenRequest | None:
         if version is None:
-            spoken, version = self.profile.handshake_versions, self.preferred_version
+            spoken, version = self.profile.known.handshake_versions, self.preferred_version
             if spoken and version in HANDSHAKE_VERSIONS and version not in spoken:
                 version = spoken[-1]
         capabilities = dict(self.capabilities)
         if version in HANDSHAKE_VERSIONS and version not in METHODS["elicitation/create"].versions:
             capabilities.pop("elicitation", None)
-        params = {"protocolVersion": version, "capabilities": capabilities, "clientInfo": _IDENTITY}
+        params = {"protocolVersion": version, "capabilities": capabilities, "clientInfo": IDENTITY}
         self.has_offered = True
-        return self.send(
-            {"jsonrpc": "2.0", "id": self._next_id(), "method": "initialize", "params": params}
-        )
+        return self.send_request("initialize", params)
 
+    @move(lambda p: p.session.agreement and not p.has_sent_initialized, "complete_handshake")
+    @move(
+        _mistake(lambda p: not p.is_modern and (p.has_sent_initialized or not p.session.agreement)),
+        "send_initialized_out_of_place",
+    )
     def send_initialized(self) -> None:
         self.has_sent_initialized = self.session.agreement is not None
         self.notify(INITIALIZED)
@@ -174,85 +112,338 @@ class Player:
             if self.session.agreement is not None:
                 self.send_initialized()
 
-    def listen(self, wanted: Json) -> SeenRequest | None:
-        return self.send_request(LISTEN, {"notifications": wanted})
+    @move(lambda p: p.may_mix_eras)
+    def request_in_other_era(self) -> None:
+        self.is_modern = not self.is_modern
+        if self.may_request or self.is_modern:
+            self.send_plain_request()
 
-    def complete(self, prompt: str) -> None:
-        reference, argument = {"type": "ref/prompt", "name": prompt}, {"name": "x", "value": ""}
-        self.send_request("completion/complete", {"ref": reference, "argument": argument})
+    # Requests.
 
-    def retry(self, request: SeenRequest, attitude: Attitude) -> SeenRequest | None:
-        """Make a request again, with the input that it asked for. A refusal gives none."""
-        wanted = {} if attitude == "refuse" else member(request.result, "inputRequests")
-        params = {k: v for k, v in request.params.items() if k not in ("_meta", "requestState")}
-        inputs = {key: result_for(member(wanted, key), attitude) for key in wanted}
-        return self.send_request(request.method, {**params, "inputResponses": inputs})
+    @move(lambda p: p.may_request or (p.session.agreement and not p.is_modern))
+    def send_plain_request(self) -> SeenRequest | None:
+        return self.send_request(self.plain_method)
 
-    def request_without(self, meta_key: str) -> None:
-        request = self.build_request(self.harmless_requests()[min(1, len(self.lists()))][0])
-        del request["params"]["_meta"][meta_key]
+    @move(Composer.lists, "list_items", method=one_of(Composer.lists))
+    @move(
+        _mistake(lambda p: not (p.is_modern or p.session.is_ready)),
+        "request_early",
+        method=st.sampled_from(("tools/list", "ping")),
+    )
+    @move(
+        _mistake(lambda p: p.in_session and p.lists() != LISTS),
+        "request_undeclared",
+        method=one_of(lambda p: [method for method in LISTS if not p.offers(method)]),
+    )
+    def request(self, method: str) -> SeenRequest | None:
+        return self.send_request(method)
+
+    @move(
+        lambda p: p.may_request and p.session.pages.cursors,
+        page=one_of(lambda p: [*p.session.pages.cursors]),
+    )
+    def follow_cursor(self, page: tuple[str, str]) -> SeenRequest | None:
+        method, cursor = page
+        return self.send_request(method, {"cursor": cursor}) if self.offers(method) else None
+
+    @move(lambda p: p.offers("resources/read"), uri=_uris)
+    def read_resource(self, uri: str) -> None:
+        self.send_request("resources/read", {"uri": uri})
+
+    @move(lambda p: p.offers("prompts/get"), name=one_of(Composer.prompts), completes=st.booleans())
+    def get_prompt(self, name: str, completes: bool) -> None:
+        if completes and self.offers("completion/complete"):
+            reference, argument = {"type": "ref/prompt", "name": name}, {"name": "x", "value": ""}
+            self.send_request("completion/complete", {"ref": reference, "argument": argument})
+        else:
+            self.send_request("prompts/get", {"name": name})
+
+    def unknown_requests(self) -> list[Request]:
+        """Legal requests that name something which the server cannot know."""
+        unknown: list[Request] = [(messages.UNKNOWN_METHOD, None)]
+        unknown += [(method, {"cursor": messages.UNKNOWN_CURSOR}) for method in self.lists()[:1]]
+        unknown += [(self.plain_method, {"_meta": {"com.example/unknown": {}}})]
+        unknown += [("ping", None)] * self.is_modern
+        if self.offers("tools/call") and self.profile.may_call_every_tool:
+            unknown += [("tools/call", {"name": UNKNOWN_NAME, "arguments": {}})]
+        # The extension only recommends an error for a cancel, so it gets none.
+        verbs = ("get",) if self.is_modern else ("get", "result", "cancel")
+        for method in filter(self.offers, (f"tasks/{verb}" for verb in verbs if self.has_tasks)):
+            unknown += [(method, self.declaring_tasks({"taskId": messages.UNKNOWN_TASK}))]
+        return unknown
+
+    @move(lambda p: p.may_request, request=one_of(unknown_requests))
+    def request_for_unknown(self, request: Request) -> None:
+        self.send_request(*request)
+
+    @move(lambda p: p.is_modern and p.may_request, lacks_capabilities=st.booleans())
+    def request_with_wrong_meta(self, lacks_capabilities: bool, method: str | None = None) -> None:
+        request = self.build_request(method or next(iter(self.lists()), DISCOVER))
+        if lacks_capabilities:
+            del request["params"]["_meta"][META_CAPABILITIES]
+        else:
+            request["params"]["_meta"][META_VERSION] = messages.UNKNOWN_VERSION
         self.send(request)
 
-    def ping_with_servers_id(self) -> None:
-        """Each side numbers its own requests, so one id can be in flight in both directions."""
-        if (shared := self.history.shareable_id()) is not None:
-            self.manner = evolve(self.manner, id=shared)
-            self.send_plain_request(withholds_replies=True, extra=SHARES_ID)
+    @move(lambda p: p.may_request, request=_harmless, padding=st.sampled_from((5000, 70_000)))
+    def request_at_length(self, request: Request, padding: int) -> None:
+        self.send_request(*request, padding=padding)
 
-    def request_with_wrong_header(self, mistake: HeaderMistake) -> None:
-        if mistake is HeaderMistake.WRONG_NAME:
-            self.send_request("resources/read", {"uri": UNKNOWN_URI}, header_mistake=mistake)
-        else:
-            self.send_plain_request(header_mistake=mistake)
+    @move(lambda p: p.may_request and p.history.sent, times=st.integers(1, 4))
+    def repeat_request(self, times: int) -> None:
+        last = self.history.sent[-1]
+        request = last.method, {k: v for k, v in last.params.items() if k != "_meta"} or None
+        for _ in range(times):
+            is_too_slow = request[1] in self.slow_calls() and not self.may_call_slowly
+            if request in self.harmless_requests() and not is_too_slow:
+                self.send_request(*request)
+            else:
+                self.send_plain_request()
 
-    def burst(self, method: str, params: Json | None, count: int, cancelled: int) -> None:
-        """In one write: some requests, a cancel of one of them, and a plain request."""
-        sent = [self.send_request(method, params)]
-        sent += [
-            self.with_manner(pace=Pace.JOINED).send_request(method, params)
-            for _ in range(count - 1)
+    @move(
+        lambda p: p.in_session and p.version == BATCHING_VERSION,
+        requests=st.lists(_harmless, max_size=3),
+        with_notification=st.booleans(),
+        then_cancels=st.booleans(),
+    )
+    def send_batch(
+        self,
+        requests: Sequence[Request],
+        with_notification: bool = False,
+        then_cancels: bool = False,
+    ) -> SeenRequest | None:
+        """Returns its first request, which alone may ask for progress."""
+        manner = self.manner
+        batch = [
+            self.with_manner(token=None if index else manner.token).build_request(*request)
+            for index, request in enumerate(requests)
         ]
-        if target := sent[cancelled % count]:
+        if with_notification or not batch:
+            # A batch belongs to the session, so it cannot cancel a request of 2026-07-28.
+            running = [each for each in self.requests.running if not each.is_modern]
+            cancel = running and notification(CANCELLED, {"requestId": running[-1].id})
+            batch.insert(len(batch) // 2, cancel or notification(UNKNOWN_NOTIFICATION))
+        self.manner = manner
+        if (first := self.send(batch)) and then_cancels:
+            self.with_manner(pace=Pace.HURRIED).cancel(first.id)
+        return first
+
+    @move(lambda p: p.is_http and p.may_request, mistake=one_of(Composer.header_mistakes))
+    def request_with_wrong_header(self, mistake: HeaderMistake) -> None:
+        named: Request = "resources/read", {"uri": UNKNOWN_URI}
+        request = named if mistake is HeaderMistake.WRONG_NAME else (self.plain_method, None)
+        self.with_manner().send_request(*request, header_mistake=mistake)
+
+    # Not while a slow call is open, since the pause would seem to be the server's.
+    @move(
+        lambda p: (
+            p.may_request
+            and p.makes_slow_calls
+            and not (p.is_http or any(request.duration for request in p.requests.open))
+        )
+    )
+    def request_and_stop_reading(self) -> None:
+        self.send_request(self.plain_method, delays_reading=True)
+
+    # Calling.
+
+    @move(Composer.quick_calls, "call_tool", call=one_of(Composer.quick_calls))
+    @move(lambda p: p.may_call_slowly, "call_slow_tool", call=_slow_calls)
+    @move(lambda p: p.may_call_slowly and p.requests.running, "overlap_calls", call=_slow_calls)
+    @move(
+        _mistake(Composer.early_calls), "call_before_initialized", call=one_of(Composer.early_calls)
+    )
+    def call(self, call: Json) -> SeenRequest | None:
+        return self.send_request("tools/call", call)
+
+    @move(lambda p: len(p.quick_calls()) > 1)
+    def call_each_tool(self) -> None:
+        for call in self.quick_calls():
+            self.call(call)
+
+    # Cancelling.
+
+    @move(
+        lambda p: p.may_request and p.requests.running,
+        "cancel_running",
+        request_id=_id_among(lambda p: p.requests.running),
+    )
+    @move(
+        lambda p: p.may_notify and p.history.ended(),
+        "cancel_ended",
+        request_id=_id_among(lambda p: p.history.ended()),
+    )
+    @move(
+        lambda p: p.requests.listens,
+        "cancel_listen",
+        request_id=_id_among(lambda p: p.requests.listens),
+    )
+    @move(
+        _mistake(lambda p: p.has_offered and not p.is_modern),
+        "cancel_initialize",
+        request_id=one_of(
+            lambda p: [next((each.id for each in p.history.sent if each.method == "initialize"), 1)]
+        ),
+    )
+    # A server must not hold it against an id that is about to be used.
+    @move(
+        _mistake(lambda p: p.may_notify),
+        "cancel_unknown",
+        request_id=one_of(lambda p: [UNKNOWN_ID, p.history.fresh_id()]),
+    )
+    def cancel(self, request_id: RequestId) -> None:
+        self.notify(CANCELLED, {"requestId": request_id})
+
+    @move(
+        lambda p: p.may_request,
+        request=_harmless,
+        pace=st.sampled_from((Pace.JOINED, Pace.HURRIED)),
+    )
+    def request_and_cancel(self, request: Request, pace: Pace) -> None:
+        if sent := self.send_request(*request):
+            self.with_manner(pace=pace).cancel(sent.id)
+
+    @move(lambda p: p.may_request, request=_harmless, count=st.integers(2, 4), at=st.integers(0, 3))
+    def send_burst(self, request: Request, count: int, at: int) -> None:
+        """In one write: some requests, a cancel of the one `at` that place, and a plain request."""
+        sent = [self.send_request(*request)]
+        sent += [
+            self.with_manner(pace=Pace.JOINED).send_request(*request) for _ in range(count - 1)
+        ]
+        if target := sent[at % count]:
             self.with_manner(pace=Pace.JOINED).cancel(target.id)
         self.with_manner(pace=Pace.JOINED).send_plain_request()
 
-    # Composing.
+    # Tasks, in whichever wire form the connection has.
 
-    def build_request(self, method: str, params: Json | None = None) -> Json:
-        """A legal request in the era and the manner at hand. A `_meta` in `params` wins."""
-        meta: Json = self._modern_meta() if self.is_modern else {}
-        if self.manner.token and method in _REPORTING_PROGRESS:
-            meta["progressToken"] = self._next_token()
-        meta |= member(params or {}, "_meta")
-        params = {**(params or {}), **({"_meta": meta} if meta else {})}
-        message = {"jsonrpc": "2.0", "id": self._next_id(), "method": method}
-        return {**message, "params": params} if params else message
+    @move(Composer.task_calls, call=one_of(Composer.task_calls))
+    def start_task(self, call: Json) -> StartedTask | None:
+        """Wait for the answer, since a call cannot be cancelled until its task has an id."""
+        request = self.call(self.declaring_tasks(call) if self.is_modern else {**call, "task": {}})
+        self.connection.settle()
+        for _ in range(_MOST_ROUNDS):
+            if request in self.history.wanting_input:
+                request = self.retry_with_input(request, "accept", self.declaring_tasks({}))
+                self.connection.settle()
+        return next((task for task in self.recent_tasks() if task.request is request), None)
 
-    def _modern_meta(self) -> Json:
-        capabilities, level = self.manner.capabilities, self.manner.log_level
-        return {
-            META_VERSION: MODERN,
-            META_CAPABILITIES: self.capabilities if capabilities is None else capabilities,
-            META_CLIENT_INFO: _IDENTITY,
-            **({META_LOG_LEVEL: level} if level else {}),
-        }
+    @move(Composer.recent_tasks, task=_tasks, waits=st.booleans())
+    def poll_task(self, task: StartedTask, waits: bool = False) -> SeenRequest | None:
+        extra = AFTER_ITS_WORK if waits and self.makes_slow_calls else {}
+        return self._request_about(task, "tasks/get", extra=extra)
 
-    def _next_id(self) -> RequestId:
-        wanted, used = self.manner.id, self.history.by_id
-        # Only 2026-07-28 lets an id be used again, and only once it is beyond doubt free.
-        if wanted is not None and all(
-            self.is_modern and earlier.is_modern and earlier.answer and earlier.cancel_step is None
-            for earlier in used.get(wanted, ())
-        ):
-            return wanted
-        return next(number for number in self._numbers if number not in used)
+    @move(lambda p: p.is_modern and p.recent_tasks(), task=_tasks)
+    def poll_task_undeclared(self, task: StartedTask) -> None:
+        self.send_request("tasks/get", {"taskId": task.id})
 
-    def _next_token(self) -> object:
-        """New tokens are numbers and strings in turn, beginning with 0."""
-        used = [request for request in self.history.sent if request.token is not None]
-        busy = {r.token for r in used if r.answer is None and r.cancel_read_at is None}
-        free = [request for request in used if request.token not in busy]
-        if self.manner.token == "used" and free:
-            # Best of all is one whose request was cancelled, which a server may not have let go.
-            return ([request for request in free if request.answer is None] or free)[-1].token
-        return f"p{len(used)}" if len(used) % 2 else len(used)
+    @move(Composer.recent_tasks, task=_tasks, attitude=_attitudes)
+    def answer_task(self, task: StartedTask, attitude: Attitude = "accept") -> None:
+        """In 2025-11-25 the questions come while `tasks/result` is open, like any other."""
+        if self.is_modern:
+            params = {"taskId": task.id, "inputResponses": _results_for(task.questions, attitude)}
+            self.send_request("tasks/update", self.declaring_tasks(params))
+        else:
+            self._request_about(task, "tasks/result")
+
+    @move(Composer.recent_tasks, task=_tasks)
+    def cancel_task(self, task: StartedTask) -> None:
+        self._request_about(task, "tasks/cancel")
+
+    @move(lambda p: p.has_tasks and p.offers("tasks/list"))
+    def list_tasks(self) -> None:
+        self.send_request("tasks/list")
+
+    def _request_about(self, task: StartedTask, method: str, **how: Any) -> SeenRequest | None:
+        params = self.declaring_tasks({"taskId": task.id})
+        return self.send_request(method, params, **how) if self.offers(method) else None
+
+    # Switching things on and off.
+
+    @move(lambda p: p.offers("resources/subscribe"), uri=_uris)
+    def subscribe_to_resource(self, uri: str) -> None:
+        self.send_request("resources/subscribe", {"uri": uri})
+
+    @move(lambda p: p.offers("resources/unsubscribe"), uri=_uris)
+    def unsubscribe_from_resource(self, uri: str) -> None:
+        self.send_request("resources/unsubscribe", {"uri": uri})
+
+    @move(
+        lambda p: p.offers(LISTEN) and len(p.requests.listens) < _MOST_LISTENS,
+        wanted=_filters,
+        uri=_uris,
+    )
+    def open_listen(self, wanted: Sequence[bool], uri: str) -> SeenRequest | None:
+        """`wanted` says of each of the `LISTEN_FILTERS` whether it is on."""
+        filters = zip(LISTEN_FILTERS.items(), wanted, strict=True)
+        on = {key: [uri] if name == RESOURCE_UPDATED else True for (name, key), on in filters if on}
+        return self.send_request(LISTEN, {"notifications": on})
+
+    @move(lambda p: p.offers("logging/setLevel"), level=st.sampled_from(("debug", *LOG_LEVELS)))
+    def set_log_level(self, level: str) -> None:
+        self.send_request("logging/setLevel", {"level": level})
+
+    # Replying and notifying.
+
+    @move(
+        lambda p: p.history.questions or p.history.withdrawn,
+        question=one_of(lambda p: p.history.questions + p.history.withdrawn),
+        attitude=_attitudes,
+    )
+    @move(
+        lambda p: p.history.questions,
+        "refuse_question",
+        question=one_of(lambda p: p.history.questions),
+        attitude=st.just("refuse"),
+    )
+    def reply_to_question(self, question: Json, attitude: Attitude = "accept") -> None:
+        self.send(reply_to(question, attitude))
+
+    @move(lambda p: p.in_session and p.history.questions, shares_id=st.booleans())
+    def ping_before_replying(self, shares_id: bool = False) -> None:
+        """Each side numbers its own requests, so one id can be in flight in both directions."""
+        shared = self.history.shareable_id() if shares_id else None
+        if shared is not None:
+            self.manner = evolve(self.manner, id=shared)
+        extra = {} if shared is None else SHARES_ID
+        self.send_request(self.plain_method, withholds_replies=True, extra=extra)
+
+    @move(
+        lambda p: p.is_modern and p.history.wanting_input,
+        request=one_of(lambda p: p.history.wanting_input[-2:]),
+        attitude=_attitudes,
+    )
+    def retry_with_input(
+        self, request: SeenRequest, attitude: Attitude = "accept", more: Json | None = None
+    ) -> SeenRequest | None:
+        """Make a request again, with the input that it asked for. A refusal gives none."""
+        wanted = {} if attitude == "refuse" else member(request.result, "inputRequests")
+        params = {k: v for k, v in request.params.items() if k not in ("_meta", "requestState")}
+        params |= {"inputResponses": _results_for(wanted, attitude), **(more or {})}
+        return self.send_request(request.method, params)
+
+    @move(lambda p: p.in_session or (p.may_misbehave and p.may_notify), is_known=st.booleans())
+    def send_notification(self, is_known: bool) -> None:
+        is_known &= self.in_session and declares(self.capabilities, ("roots", "listChanged"))
+        self.notify("notifications/roots/list_changed" if is_known else UNKNOWN_NOTIFICATION)
+
+    # The mistakes that are no other move made at the wrong time.
+
+    @move(_mistake(lambda p: not (p.is_modern or p.has_offered)))
+    def initialize_badly(self) -> None:
+        self.send_request("initialize", {"capabilities": {}})
+
+    @move(
+        _mistake(lambda p: p.may_request and p.history.sent),
+        earlier=one_of(lambda p: p.requests.running or p.history.sent),
+        request=_harmless,
+    )
+    def reuse_id(self, earlier: SeenRequest, request: Request) -> None:
+        self.send({**self.build_request(*request), "id": earlier.id})
+
+    @move(_mistake(lambda p: p.may_request), form=st.sampled_from(list(MALFORMED)))
+    def send_malformed(self, form: str) -> None:
+        MALFORMED[form](self)
+
+
+def _results_for(questions: Json, attitude: Attitude) -> Json:
+    return {key: result_for(member(questions, key), attitude) for key in questions}

@@ -18,10 +18,10 @@ from ...evidence.unjudged import reasons_unjudged
 from ...transports.base import Transport
 from ..connection import WaitsInFull
 from ..role import Description, Role, Visit
-from .checks.overlaps import cancel_under_way
 from .connection import ClientConnection
+from .fixed_pass import cancel_under_way
 from .machine import ClientMachine
-from .player import Player
+from .player import ClientPlayer
 from .profile import Profile
 from .simplifier import ClientSimplifier
 from .survey import Survey
@@ -114,7 +114,7 @@ class ClientRole(Role[ClientConnection]):
 
 
 def _cancel_under_another_id(connection: ClientConnection, call: SeenRequest) -> SeenRequest | None:
-    player = Player(connection, "modern" if call.is_modern else "handshake")
+    player = ClientPlayer(connection, is_modern=call.is_modern)
     player.open()
     params = {key: value for key, value in call.params.items() if key in ("name", "arguments")}
     other = player.with_manner(id=902 if call.id == 901 else 901, token="new").send_request(

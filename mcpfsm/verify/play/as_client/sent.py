@@ -27,6 +27,15 @@ class Sent:
             if request.result.get("resultType") == "input_required":
                 self.wanting_input.append(request)
 
+    def ended(self) -> list[SeenRequest]:
+        """The latest requests that a cancel may yet name, since it can cross their end."""
+        answered = [
+            request
+            for request in self.sent[-4:]
+            if all(each.answer and each.method != "initialize" for each in self.by_id[request.id])
+        ]
+        return answered + self._session.requests[CLIENT].cancelled[-1:]
+
     def fresh_id(self) -> int:
         number = FIRST_ID + len(self.sent)
         while number in self.by_id:

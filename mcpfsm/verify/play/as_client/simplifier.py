@@ -19,7 +19,7 @@ from ....monitor.messages import (
 )
 from ....monitor.steps import Layout, Pace, Script, Step
 from ..role import Simplifier
-from .player import NEWEST_HANDSHAKE
+from .composer import NEWEST_HANDSHAKE
 
 _SMALLER_PADDINGS = (5000, 70_000)
 _RECENT_STEPS = 40

@@ -1,11 +1,11 @@
-"""Getting to know a server, and taking it through the fixed checks.
+"""Getting to know a server, and taking it through the fixed orderings.
 
-The two share their connections, since starting a server can take longer than all the rest. When a
-check ends its connection, the remaining ones get a new one.
+The two share their connections, since starting a server can take longer than all the rest. When an
+ordering ends its connection, the remaining ones get a new one.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 
 from ....core.methods import LIST_KEYS
@@ -14,6 +14,7 @@ from ....core.vocabulary import (
     HANDSHAKE_VERSIONS,
     META_SERVER_INFO,
     MODERN,
+    MODERN_VERSIONS,
     Json,
     member,
 )
@@ -22,10 +23,11 @@ from ....monitor.requests import SeenRequest
 from ...errors import VerifyError
 from ...strategies import ALL_CAPABILITIES
 from ..role import Visit
-from . import checks, diagnosis, tasks
-from .checks import Check, calls, messages, overlaps, questions
+from . import diagnosis, fixed_pass
+from .composer import LISTS, NEWEST_HANDSHAKE
 from .connection import ClientConnection
-from .player import LISTS, NEWEST_HANDSHAKE, Player
+from .fixed_pass import Ordering
+from .player import ClientPlayer
 from .profile import Profile
 
 #: A call that takes longer is timed only once.
@@ -67,15 +69,13 @@ class Survey:
         profile = self._profile
         for version in _OLDER_VERSIONS if profile.handshake_versions else ():
             if version not in self._answers:
-                wanted = [messages.send_batches, calls.call_quick_tools, messages.visit_other_era]
-                if version == BATCHING_VERSION:
-                    wanted = [overlaps.cancel_id_zero, *wanted, overlaps.cancel_in_batch]
-                self._run(version, self._fixed(*wanted))
+                wanted = fixed_pass.BATCHING if version == BATCHING_VERSION else fixed_pass.OLDER
+                self._run(version, self._fixed(wanted))
 
     def try_unknown_versions(self) -> None:
         if self._profile.handshake_versions:
             forms_only: Json = {"elicitation": {}, "sampling": {}}
-            self._run(UNKNOWN_VERSION, [calls.call_quick_tools], capabilities=forms_only)
+            self._run(UNKNOWN_VERSION, [fixed_pass.call_quick_tools], capabilities=forms_only)
             self._run(FUTURE_VERSION, [])
 
     def finish_fixed_pass(self) -> None:
@@ -87,45 +87,43 @@ class Survey:
             if self._answers[version].result.get("protocolVersion", version) != version:
                 self._run(version, [])
         for version in newest:
-            self._run(version, checks.of_mistakes())
-        if profile.handshake_versions:
-            self._skip_handshake()
-        if profile.handshake_versions and profile.calls:
+            self._run(version, fixed_pass.MISTAKES)
+        openings = [fixed_pass.skip_handshake]
+        openings += [fixed_pass.call_before_initialized] if profile.calls else []
+        for opening in openings if profile.handshake_versions else ():
             with self._visit() as connection:
-                questions.call_before_initialized(Player(connection, "handshake"))
+                opening(ClientPlayer(connection))
                 connection.finish()
         for version in newest:
-            first = [calls.call_quick_tools, overlaps.cancel_id_zero]
-            self._run(version, [*first, *checks.of_load()], capabilities={})
+            self._run(version, fixed_pass.LOAD, capabilities={})
 
-    def _fixed(self, *wanted: Check) -> list[Check]:
-        return list(wanted) if self._with_fixed_pass else []
+    def _fixed(self, wanted: list[Ordering]) -> list[Ordering]:
+        return wanted if self._with_fixed_pass else []
 
     def _survey_revision(self, version: str) -> None:
-        learning: list[Check] = [partial(_list, method=method) for method in LISTS]
+        learning: list[Ordering] = [partial(_list, method=method) for method in LISTS]
         learning += [partial(_time, call=call) for call in self._profile.calls]
-        first = self._fixed(questions.ping_before_replying)
-        last = overlaps.leave_everything_open if self._with_fixed_pass else None
-        self._run(version, [*first, *learning, *self._fixed(*checks.of_main_connection())], last)
+        wanted = [*self._fixed(fixed_pass.FIRST), *learning, *self._fixed(fixed_pass.MAIN)]
+        last = fixed_pass.leave_everything_open if self._with_fixed_pass else None
+        self._run(version, wanted, last)
 
     def _run(
         self,
         version: str,
-        wanted: Iterable[Check],
-        last: Callable[[Player], None] | None = None,
+        wanted: Iterable[Ordering],
+        last: Ordering | None = None,
         capabilities: Json = ALL_CAPABILITIES,
     ) -> None:
-        """Open in this version and run the checks, on as many connections as that takes."""
+        """Open in this version and play the orderings, on as many connections as that takes."""
         remaining = deque(wanted)
         while True:
             count = len(remaining)
             with self._visit() as connection:
-                player = Player(
-                    connection, "modern" if version == MODERN else "handshake", capabilities
+                player = ClientPlayer(
+                    connection, is_modern=version in MODERN_VERSIONS, capabilities=capabilities
                 )
-                if not (
-                    self._discover(player) if player.is_modern else self._handshake(player, version)
-                ):
+                opening = self._discover if player.is_modern else self._handshake
+                if not opening(player, version):
                     return
                 while remaining and player.may_request and not connection.is_over:
                     taken = len(connection.script)
@@ -141,7 +139,7 @@ class Survey:
             if not remaining or (len(remaining) == count and not is_retry_due):
                 return
 
-    def _handshake(self, player: Player, version: str) -> bool:
+    def _handshake(self, player: ClientPlayer, version: str) -> bool:
         profile, connection = self._profile, player.connection
         request = player.initialize(version)
         if self._first is None and request is not None:
@@ -163,7 +161,7 @@ class Survey:
         player.send_initialized()
         return True
 
-    def _discover(self, player: Player) -> bool:
+    def _discover(self, player: ClientPlayer, version: str) -> bool:
         profile, connection = self._profile, player.connection
         was_known = profile.speaks_modern
         # Until it has answered, the server is not known to be modern, and so owes nothing.
@@ -172,11 +170,11 @@ class Survey:
             seconds = _PROBE_SHARE * profile.timeout + 3 * (profile.startup or 0)
             connection.await_answer(request, seconds)
             versions = request.result.get("supportedVersions")
-            if not isinstance(versions, list) or MODERN not in versions:
+            if not isinstance(versions, list) or version not in versions:
                 connection.finish()
                 return False
             self._note_claims(versions)
-            profile.note_revision(MODERN, member(request.result, "capabilities"))
+            profile.note_revision(version, member(request.result, "capabilities"))
             identity = member(member(request.result, "_meta"), META_SERVER_INFO)
             profile.identity = profile.identity or identity
             connection.transcript.forget()
@@ -188,24 +186,8 @@ class Survey:
         listed = versions if isinstance(versions, list) else []
         self._profile.learn(claimed_versions=[v for v in HANDSHAKE_VERSIONS if v in listed])
 
-    def _skip_handshake(self) -> None:
-        with self._visit() as connection:
-            player = Player(connection, "handshake")
-            player.send_request("ping")
-            player.send_request("tools/list")
-            player.send_initialized()
-            player.send_request("tools/list")
-            player.send_request("initialize", {"capabilities": {}})
-            player.initialize()
-            player.send_request("tools/list")
-            player.send_initialized()
-            player.send_initialized()
-            player.initialize()
-            player.initialize(self._profile.handshake_versions[0])
-            connection.finish()
 
-
-def _result_of(player: Player, request: SeenRequest | None) -> Json:
+def _result_of(player: ClientPlayer, request: SeenRequest | None) -> Json:
     """Wait for the result, and remember that a new connection serves this."""
     player.connection.settle()
     if request is None:
@@ -216,18 +198,18 @@ def _result_of(player: Player, request: SeenRequest | None) -> Json:
     return request.result
 
 
-def _list(player: Player, method: str) -> None:
+def _list(player: ClientPlayer, method: str) -> None:
     if player.offers(method):
         result = _result_of(player, player.send_request(method))
         if isinstance(items := result.get(LIST_KEYS[method]), list):
             player.profile.lists[method] = [item for item in items if isinstance(item, dict)]
-            if method == "tools/list" and tasks.has_tasks(player) and not player.is_modern:
+            if method == "tools/list" and player.has_tasks and not player.is_modern:
                 player.profile.note_task_support(player.profile.lists[method])
             if "nextCursor" in result:
                 player.profile.partial_lists.add(method)
 
 
-def _time(player: Player, call: Json) -> None:
+def _time(player: ClientPlayer, call: Json) -> None:
     """Make the call twice, since a first one often has caches to fill."""
     profile, connection = player.profile, player.connection
     key = work_of("tools/call", call)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from .... import __version__
 from ....core.methods import ACKNOWLEDGED, CACHEABLE, LISTEN_FILTERS, METHODS, declares
 from ....core.vocabulary import (
     HANDSHAKE_VERSIONS,
@@ -18,7 +17,7 @@ from ....core.vocabulary import (
     member,
 )
 from ....monitor.messages import DISCOVER
-from ...messages import notification
+from ...messages import IDENTITY, notification
 from .held import HeldRequest
 
 RESOURCE = "mcpfsm://note"
@@ -31,7 +30,6 @@ CAPABILITIES: Json = {
     "logging": {},
     "completions": {},
 }
-_INFO = {"name": "mcpfsm-verify", "version": __version__}
 
 
 def _tool(name: str, description: str, /, **properties: Json) -> Json:
@@ -83,7 +81,11 @@ class Answers:
         if method == "initialize":
             offered = params.get("protocolVersion")
             version = offered if offered in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
-            usual = {"protocolVersion": version, "capabilities": CAPABILITIES, "serverInfo": _INFO}
+            usual = {
+                "protocolVersion": version,
+                "capabilities": CAPABILITIES,
+                "serverInfo": IDENTITY,
+            }
             return usual | (given or {})
         if method == DISCOVER and request.is_modern:
             return {"supportedVersions": [MODERN], "capabilities": CAPABILITIES} | (given or {})
@@ -129,7 +131,7 @@ def response(request: HeldRequest, result: Json) -> Json:
     if request.is_modern:
         is_cacheable = request.method in CACHEABLE and "resultType" not in result
         hints = {"ttlMs": 0, "cacheScope": "private"} if is_cacheable else {}
-        meta = {META_SERVER_INFO: _INFO, **member(result, "_meta")}
+        meta = {META_SERVER_INFO: IDENTITY, **member(result, "_meta")}
         result = {"resultType": "complete", **hints, **result, "_meta": meta}
     return {"jsonrpc": "2.0", "id": request.seen.id, "result": result}
 
