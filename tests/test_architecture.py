@@ -1,13 +1,17 @@
 import ast
 import importlib
+import inspect
 import re
 import subprocess
 import sys
+import textwrap
 from graphlib import TopologicalSorter
 from importlib.util import find_spec, resolve_name
+from pathlib import Path
 
 import pytest
 
+from mcpfsm.verify.play.moves import moves_of
 from tests.wire import ROOT
 
 REFERENCE = ROOT / "docs/reference"
@@ -90,7 +94,7 @@ def calls_in(path):
 
 
 def test_only_the_monitor_judges_a_recording():
-    judging = {"Observer", "observe", "observe_eof", "show_to"}
+    judging = {"Observer", "observe", "observe_eof"}
     judging |= {"violation", "Violation", "Breach", "Complaint", "judge"}
     judges = {
         module_of(path)
@@ -102,6 +106,27 @@ def test_only_the_monitor_judges_a_recording():
     assert judges - outside
     # These two put what a host's log says in words under a rule. They judge no message.
     assert outside == {"mcpfsm.trace.diagnosis", "mcpfsm.trace.history"}
+
+
+@pytest.mark.parametrize("role", ["as_client", "as_server"])
+def test_the_fixed_pass_makes_only_the_moves_of_the_search(role):
+    module = importlib.import_module(f"mcpfsm.verify.play.{role}.player")
+    player = getattr(module, "ClientPlayer" if role == "as_client" else "ServerPlayer")
+    methods = {
+        name: ast.parse(textwrap.dedent(inspect.getsource(method)))
+        for name, method in inspect.getmembers(player, inspect.isfunction)
+    }
+    sending = {"take"}
+    while more := {name for name in methods if attributes_in(methods[name]) & sending} - sending:
+        sending |= more
+    moves = {each.play.__name__ for each in moves_of(player)}
+    used = attributes_in(ast.parse(Path(module.__file__).with_name("fixed_pass.py").read_text()))
+    assert len(used & moves) > 10
+    assert used & sending <= moves
+
+
+def attributes_in(tree):
+    return {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
 
 
 def test_the_monitor_reads_no_clock_and_draws_no_chance():

@@ -126,13 +126,13 @@ def _print(
                 show(printable(f"    replay: {join_command(words)}"))
             show()
         else:
-            show(finding.headline)
+            show(finding._headline)
     if len(failing) < len(report.findings) and not options.verbose:
         show("(--verbose shows these in full)\n")
     if options.replay:
         connections = counted(report.connections, "connection")
         show(f"Replayed {printable(options.replay)} over {connections}.")
-    show(report.tally() if options.replay else report.summary(verbose=options.verbose))
+    show(report._tally() if options.replay else report.summary(verbose=options.verbose))
 
 
 def _save(finding: Finding, folder: str, command: str) -> str | None:

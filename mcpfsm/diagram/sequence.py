@@ -10,7 +10,7 @@ from ..core.connection import ConnectionState
 from ..core.masking import masked
 from ..core.vocabulary import CLIENT, member
 from ..core.wire import printable, quote
-from ..monitor.details import Exit, Head, Reply, Wait
+from ..monitor.details import Exit, HttpHead, HttpReply, Wait
 from ..monitor.record import VERIFIER_KINDS, Record
 from ..trace.checker import likeness
 from ..trace.connections import Judged, Observed, observe_all
@@ -125,9 +125,9 @@ def _describe_detail(record: Record) -> str:
             return f"no {awaited} in {seconds:.1f} s"
         case Exit(how=how):
             return how[:60]
-        case Head(verb=verb):
+        case HttpHead(verb=verb):
             return f"headers of a {verb[:10]}"
-        case Reply(status=status):
+        case HttpReply(status=status):
             return f"HTTP {status}" if status else "HTTP broke off"
     return record.kind
 

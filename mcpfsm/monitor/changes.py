@@ -23,7 +23,7 @@ _SWITCHES = (_SUBSCRIBE, _UNSUBSCRIBE, "logging/setLevel")
 _LEAST_REPEATS = 2
 
 
-class Change(NamedTuple):
+class ChangeKind(NamedTuple):
     """A kind of notification, to one receiver."""
 
     method: str
@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 @frozen
 class MissedChange:
-    change: Change
+    change: ChangeKind
     call: SeenRequest
     #: The steps that have switched something since the last one came.
     switches: frozenset[int]
@@ -52,12 +52,12 @@ class _Streak:
 @define
 class Changes:
     _requests: SeenRequests
-    counts: Counter[Change] = Factory(Counter)
+    counts: Counter[ChangeKind] = Factory(Counter)
     #: By the `work` of the call.
-    _streaks: dict[str, dict[Change, _Streak]] = Factory(dict)
+    _streaks: dict[str, dict[ChangeKind, _Streak]] = Factory(dict)
     #: The latest call, unless it overlaps another, and what has come since it was sent.
     _call: SeenRequest | None = None
-    _caused: set[Change] = Factory(set)
+    _caused: set[ChangeKind] = Factory(set)
     _switches: list[int] = Factory(list)
     _subscribed: set[str] = Factory(set)
 
@@ -76,7 +76,7 @@ class Changes:
         elif method == _UNSUBSCRIBE:
             self._subscribed.discard(uri := str(params.get("uri")))
             for streaks in self._streaks.values():
-                streaks.pop(Change(RESOURCE_UPDATED, uri, None), None)
+                streaks.pop(ChangeKind(RESOURCE_UPDATED, uri, None), None)
 
     def note_request(self, request: SeenRequest) -> None:
         if request.method == "tools/call" and self._requests.running == [request]:
@@ -85,7 +85,7 @@ class Changes:
     def note_notification(self, message: Json, listen: SeenRequest | None) -> None:
         if (method := str(message["method"])) in LISTEN_FILTERS:
             uri = str(params_of(message).get("uri")) if method == RESOURCE_UPDATED else None
-            change = Change(method, uri, listen.id if listen else None)
+            change = ChangeKind(method, uri, listen.id if listen else None)
             self.counts[change] += 1
             if listen or uri is None or uri in self._subscribed:
                 self._caused.add(change)

@@ -16,9 +16,9 @@ from ..core.wire import quote
 from ..http import mirror
 from . import acts, excuses, rules
 from .acts import Act, act_of
-from .details import Awaited, EventId, Exit, Head, Reply, Wait
+from .details import Awaited, EventId, Exit, HttpHead, HttpReply, Wait
 from .exchanges import HEAD_ROWS, SeenExchange, judge_exchange, last_event_id
-from .judge import Turn, VerifierJudge
+from .judge import Turn, VerifierJudge, show
 from .messages import FUTURE_VERSION, LOG, OPENING_METHODS, UNKNOWN_VERSION, members_of
 from .record import Record
 from .relations import ObstaclesAlone
@@ -75,8 +75,8 @@ class ClientJudge(VerifierJudge):
         """Asks a new observer, since to show a message to the session's own is to send it."""
         observer = Observer(midway=False)
         for earlier in self._shown.get(self.session_with(record.session), ()):
-            earlier.show_to(observer)
-        own = [each for each in record.show_to(observer) if each.by is SERVER]
+            show(earlier, observer)
+        own = [each for each in show(record, observer) if each.by is SERVER]
         return bool(excuses.mistakes_of_server(record.message, own))
 
     def _observe(self, record: Record) -> tuple[list[Violation], list[Observation]]:
@@ -175,13 +175,13 @@ class ClientJudge(VerifierJudge):
             self._on_exit(detail)
         elif isinstance(detail, Wait):
             self._on_wait(record, detail)
-        elif isinstance(detail, Head):
+        elif isinstance(detail, HttpHead):
             self._on_head(self._exchanges.setdefault(record.exchange, SeenExchange()), detail)
         elif isinstance(detail, EventId) and exchange is not None:
             self._event_streams[detail.id] = exchange
             if detail.retry_seconds is not None:
                 exchange.suspended = self.run.now, detail.retry_seconds
-        elif (isinstance(detail, Reply) or record.kind == "hang-up") and exchange is not None:
+        elif (isinstance(detail, HttpReply) or record.kind == "hang-up") and exchange is not None:
             self._on_exchange_end(record, exchange)
         elif record.kind == "kill":
             self._killed.add(self.session)
@@ -200,7 +200,7 @@ class ClientJudge(VerifierJudge):
             self._drop_questions()
             run.is_explained = True
 
-    def _on_head(self, exchange: SeenExchange, head: Head) -> None:
+    def _on_head(self, exchange: SeenExchange, head: HttpHead) -> None:
         exchange.note_head(head)
         exchange.tools = self._tools
         exchange.revision = exchange.requests[0].revision if exchange.requests else None
@@ -211,7 +211,7 @@ class ClientJudge(VerifierJudge):
             exchange.resumes.suspended = None
 
     def _on_exchange_end(self, record: Record, exchange: SeenExchange) -> None:
-        exchange.reply = record.detail if isinstance(record.detail, Reply) else Reply()
+        exchange.reply = record.detail if isinstance(record.detail, HttpReply) else HttpReply()
         self.session.id = exchange.issued_session or self.session.id
         if exchange.verb == "GET":
             self._drop_questions(record.exchange)

@@ -133,7 +133,7 @@ class Exit:
 
 
 @frozen(kw_only=True)
-class Head:
+class HttpHead:
     """The head of an HTTP request. Its body, if that is a message, is the record before."""
 
     verb: str
@@ -141,7 +141,7 @@ class Head:
 
 
 @frozen(kw_only=True)
-class Reply:
+class HttpReply:
     """How an HTTP request was answered, apart from the messages that the reply carried."""
 
     #: `None` if the exchange broke off.
@@ -168,7 +168,7 @@ class EventId:
     retry_seconds: float | None = None
 
 
-Detail: TypeAlias = Setup | Known | Wait | Exit | Head | Reply | EventId
+Detail: TypeAlias = Setup | Known | Wait | Exit | HttpHead | HttpReply | EventId
 
 
 def recorded_headers(headers: Mapping[str, str]) -> dict[str, str]:

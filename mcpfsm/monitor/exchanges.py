@@ -6,10 +6,14 @@ from typing import TypeAlias
 
 from attrs import Factory, define
 
+from ..core.violation import Violation
 from ..core.vocabulary import (
+    CLIENT,
     HEADER_MISMATCH,
     MODERN_VERSIONS,
     UNSUPPORTED_VERSION,
+    VERSIONS,
+    Json,
     Side,
     since,
 )
@@ -27,7 +31,7 @@ from ..http.headers import (
 )
 from ..http.statuses import STATUS_OF_CODE
 from . import rules
-from .details import Head, Reply
+from .details import HttpHead, HttpReply
 from .requests import SeenRequest
 from .rows import Expect
 from .run import Complaint, unless
@@ -49,7 +53,7 @@ class SeenExchange:
     revision: str | None = None
     #: It was sent in a session that the server had agreed to delete.
     follows_delete: bool = False
-    reply: Reply = Factory(lambda: Reply(is_open=True))
+    reply: HttpReply = Factory(lambda: HttpReply(is_open=True))
     has_response: bool = False
     #: When the reply ended, the requests that it left open were all still owed their answers.
     is_owed: bool = True
@@ -62,7 +66,7 @@ class SeenExchange:
     #: When this stream was suspended, and for how long its `retry` field said.
     suspended: tuple[float, float] | None = None
 
-    def note_head(self, head: Head) -> None:
+    def note_head(self, head: HttpHead) -> None:
         self.verb, self.headers = head.verb, Headers(head.headers)
 
     @property
@@ -304,3 +308,16 @@ def judge_exchange(
                 session.judge(row.rule, complaint, by)
             else:
                 session.run.judge(row.rule, complaint, by, revision, exchange.subject)
+
+
+def violation_in_refusal(refusal: Json, line: int | None) -> Violation:
+    """For a request that our own server turned away."""
+    # A later release may refuse by a rule that this one does not have.
+    rule = http.HTTP_RULES.get(refusal["rule"]) or http.HttpRule(
+        refusal["rule"], summary="", fix=""
+    )
+    version = refusal["headers"].get(VERSION.lower())
+    # With no known version, the latest revision that has the rule is the one that applies.
+    revision = version if version in VERSIONS and version in rule.levels else max(rule.levels)
+    cause = f"A {refusal['verb']} got {refusal['status']}. {refusal['cause']}"
+    return rule.violation(CLIENT, revision, cause, line)

@@ -13,7 +13,7 @@ from ..core.violation import Level, Violation
 from ..core.vocabulary import Json
 from .messages import LOG, is_modern, members_of, params_of
 from .rules import CRASH, EXIT_ON_EOF, rules_named
-from .steps import Layout, Step
+from .steps import JsonLayout, Step
 
 
 def _ids(*ids: str) -> set[str]:
@@ -92,7 +92,7 @@ def mistakes_of_server(message: object, violations: list[Violation]) -> list[str
 
 def mistakes_of_form(step: Step) -> Iterator[str]:
     """What our own dispatchers put up with, or leave to a handler, but a server need not."""
-    if step.layout is Layout.CRLF:
+    if step.layout is JsonLayout.CRLF:
         yield "a line that ends in CRLF"
     yield from filter(None, map(mistake_in_params, step.members))
 

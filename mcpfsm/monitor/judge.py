@@ -7,7 +7,7 @@ from attrs import Factory, define
 
 from ..core.message import Kind
 from ..core.methods import ACKNOWLEDGED, LIST_KEYS
-from ..core.observer import Observation
+from ..core.observer import Observation, Observer
 from ..core.violation import Level, Violation
 from ..core.vocabulary import CLIENT, META_SUBSCRIPTION, PEER, SERVER, Json, Side, is_id, member
 from . import excuses
@@ -28,6 +28,22 @@ from .session import SeenSession, Stage
 from .steps import Step
 
 _UNSAID = Step(None)
+
+
+def show(record: Record, observer: Observer) -> list[Violation]:
+    """What the table says against a message, or against the end of one side's output."""
+    assert record.sender is not None
+    if record.kind == "eof":
+        return observer.observe_eof(record.sender, line=record.line)
+    return observer.observe(
+        record.sender,
+        record.message,
+        time=record.time,
+        line=record.line,
+        exchange=record.exchange,
+        partial=record.partial,
+        modern=record.modern,
+    )
 
 
 @define
@@ -85,7 +101,7 @@ class Judge:
         return turn
 
     def _observe(self, record: Record) -> tuple[list[Violation], list[Observation]]:
-        return record.show_to(self.session.observer), self.session.observer.latest
+        return show(record, self.session.observer), self.session.observer.latest
 
     def _begin(self, turn: Turn) -> None:
         pass

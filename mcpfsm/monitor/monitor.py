@@ -7,6 +7,7 @@ from ..core.violation import Level, Violation
 from ..core.vocabulary import CLIENT
 from .client import ClientJudge
 from .details import Awaited, Setup
+from .exchanges import violation_in_refusal
 from .judge import Judge, Turn
 from .owed import debts_in
 from .record import Record
@@ -34,8 +35,8 @@ class Monitor:
 
     def feed(self, record: Record) -> list[Violation]:
         """The rules that `record` proves to be broken."""
-        if record.kind == "refusal":
-            return record.show_to(self.observer)
+        if record.http is not None:
+            return [violation_in_refusal(record.http, record.line)]
         breaches, _ = self.examine(record)
         if self.run.setup is None and not any(breach.needs_rerun for breach in breaches):
             return [breach.violation for breach in breaches]

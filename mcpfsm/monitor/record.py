@@ -4,12 +4,8 @@ from typing import Any, Literal, TypeAlias, cast
 
 from attrs import define
 
-from ..core.observer import Observer
-from ..core.violation import Violation
-from ..core.vocabulary import CLIENT, SERVER, VERSIONS, Json, Side, is_id, member
+from ..core.vocabulary import SERVER, Json, Side, is_id, member
 from ..core.wire import printable
-from ..http.headers import VERSION
-from ..http.rules import HTTP_RULES, HttpRule
 from . import details
 from .details import Detail
 from .note import Note, NoteKind
@@ -25,8 +21,8 @@ VERIFIER_KINDS: dict[str, type | None] = {
     "known": details.Known,
     "wait": details.Wait,
     "exit": details.Exit,
-    "head": details.Head,
-    "reply": details.Reply,
+    "head": details.HttpHead,
+    "reply": details.HttpReply,
     "event": details.EventId,
     "hang-up": None,  # The client has closed an HTTP exchange before its reply had ended.
     "kill": None,  # The client has ended the server's process before it closed its stdin.
@@ -82,23 +78,6 @@ class Record:
         cls, kind: NoteKind, text: str, *, exit_code: int | None = None, line: int | None = None
     ) -> "Record":
         return cls("note", line=line, note=Note(kind, text, exit_code))
-
-    def show_to(self, observer: Observer) -> list[Violation]:
-        if self.sender is None or self.kind in VERIFIER_KINDS:
-            return []
-        if self.http is not None:
-            return [_violation_in(self.http, self.line)]
-        if self.kind == "eof":
-            return observer.observe_eof(self.sender, line=self.line)
-        return observer.observe(
-            self.sender,
-            self.message,
-            time=self.time,
-            line=self.line,
-            exchange=self.exchange,
-            partial=self.partial,
-            modern=self.modern,
-        )
 
     def to_json(self) -> Json:
         stored: Json = {} if self.time is None else {"t": round(self.time, 4)}
@@ -174,13 +153,3 @@ def _refusal_in(stored: Json) -> Json:
         raise TraceError('a refusal needs "rule" and "status"')
     texts = {key: printable(str(stored.get(key, ""))) for key in ("verb", "rule", "cause")}
     return {**stored, **texts, "headers": member(stored, "headers")}
-
-
-def _violation_in(refusal: Json, line: int | None) -> Violation:
-    # A later release may refuse by a rule that this one does not have.
-    rule = HTTP_RULES.get(refusal["rule"]) or HttpRule(refusal["rule"], summary="", fix="")
-    version = refusal["headers"].get(VERSION.lower())
-    # With no known version, the latest revision that has the rule is the one that applies.
-    revision = version if version in VERSIONS and version in rule.levels else max(rule.levels)
-    cause = f"A {refusal['verb']} got {refusal['status']}. {refusal['cause']}"
-    return rule.violation(CLIENT, revision, cause, line)

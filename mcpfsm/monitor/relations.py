@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from .acts import obstacles_key
-from .changes import Change
+from .changes import ChangeKind
 from .details import Known
 from .requests import SeenRequest
 from .run import Relation
@@ -29,7 +29,7 @@ class WithoutSwitches(Relation):
     """A tool may run out of things to change. So take the same steps, but for these."""
 
     switches: frozenset[int]
-    change: Change
+    change: ChangeKind
     #: How many had come in all. They are counted, since a late one would seem a later call's.
     count: int
 

@@ -23,7 +23,7 @@ from ..core.vocabulary import (
     member,
 )
 from . import excuses, rules
-from .details import Exit, Head, Reply
+from .details import Exit, HttpHead, HttpReply
 from .exchanges import REPLY_ROWS, SeenExchange, judge_exchange
 from .judge import Turn, VerifierJudge
 from .messages import CANCELLED, INITIALIZED, is_modern, meta_of, params_of
@@ -308,9 +308,9 @@ class ServerJudge(VerifierJudge):
         detail, exchange = record.detail, self._exchanges.get(record.exchange)
         if isinstance(detail, Exit):
             self._on_exit(detail)
-        elif isinstance(detail, Head):
+        elif isinstance(detail, HttpHead):
             self._on_head(self._exchanges.setdefault(record.exchange, SeenExchange()), detail)
-        elif isinstance(detail, Reply) and exchange is not None:
+        elif isinstance(detail, HttpReply) and exchange is not None:
             self._on_reply(exchange, detail)
         elif record.kind == "hang-up" and exchange is not None:
             self._close(exchange)
@@ -357,7 +357,7 @@ class ServerJudge(VerifierJudge):
         complaint = Complaint(f"The server {exit.how} {when}.", is_advice, signature, exit.stderr)
         self.run.judge(rules.CRASH, complaint, SERVER, revision or self.session.observer.version)
 
-    def _on_head(self, exchange: SeenExchange, head: Head) -> None:
+    def _on_head(self, exchange: SeenExchange, head: HttpHead) -> None:
         exchange.note_head(head)
         is_of_modern_era = exchange.step is not None and any(map(is_modern, exchange.step.members))
         exchange.revision = MODERN if is_of_modern_era else self._first_version
@@ -366,7 +366,7 @@ class ServerJudge(VerifierJudge):
             is_get = head.verb == "GET"
             exchange.subject = self._initialized_step if is_get else len(self.run.steps) - 1
 
-    def _on_reply(self, exchange: SeenExchange, reply: Reply) -> None:
+    def _on_reply(self, exchange: SeenExchange, reply: HttpReply) -> None:
         exchange.reply, unanswered = reply, self._close(exchange)
         self.session.id = self.session.id or exchange.issued_session
         self._is_deleted |= exchange.verb == "DELETE" and reply.status in (200, 204)

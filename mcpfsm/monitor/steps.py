@@ -35,7 +35,7 @@ class Pace(IntEnum):
     SETTLED = 4
 
 
-class Layout(StrEnum):
+class JsonLayout(StrEnum):
     """How a message's JSON is written."""
 
     COMPACT = "compact"
@@ -65,7 +65,7 @@ class Step:
     #: Sent in two writes.
     split: bool = False
     header_mistake: HeaderMistake | None = None
-    layout: Layout = Layout.COMPACT
+    layout: JsonLayout = JsonLayout.COMPACT
     #: How many characters are added to its `_meta` as it is sent, which keeps traces small.
     padding: int = 0
     #: The peer's own requests get no reply until this request has been answered.
@@ -94,7 +94,7 @@ class Step:
     def is_plain(self) -> bool:
         """Whether it is a request for nothing in particular, written in the usual way."""
         is_usual = not (self.split or self.padding or self.header_mistake or self.delays_reading)
-        return self.method in PLAIN_REQUESTS and is_usual and self.layout is Layout.COMPACT
+        return self.method in PLAIN_REQUESTS and is_usual and self.layout is JsonLayout.COMPACT
 
     def to_bytes(self) -> bytes:
         """The message as it is sent, but for the newline."""
@@ -112,11 +112,11 @@ class Step:
         elif self.padding and isinstance(message, dict):
             meta = {**meta_of(message), _PADDING_KEY: "x" * self.padding}
             message = with_params(message, _meta=meta)
-        if self.layout is Layout.LOOSE and isinstance(message, dict):
+        if self.layout is JsonLayout.LOOSE and isinstance(message, dict):
             return f" {json.dumps(dict(reversed(message.items())))} ".encode()
         text = json.dumps(message, separators=(",", ":"), ensure_ascii=False)
         # Half a surrogate pair, echoed from the peer, becomes its JSON escape.
-        return (text + "\r" * (self.layout is Layout.CRLF)).encode(errors="backslashreplace")
+        return (text + "\r" * (self.layout is JsonLayout.CRLF)).encode(errors="backslashreplace")
 
     def hints(self) -> Json:
         """What a trace record needs, beyond the message, for a replay to send it the same way."""
@@ -124,7 +124,7 @@ class Step:
             "pace": self.pace is not Pace.PROMPT and self.pace.name.lower(),
             "split": self.split,
             HEADER_MISTAKE_KEY: self.header_mistake and self.header_mistake.value,
-            "layout": self.layout is not Layout.COMPACT and self.layout.value,
+            "layout": self.layout is not JsonLayout.COMPACT and self.layout.value,
             "padding": self.padding,
             "withholds_replies": self.withholds_replies,
             "delays_reading": self.delays_reading,
@@ -145,7 +145,7 @@ def step_in(stored: Json) -> Step | None:
             Pace[str(stored.get("pace", "prompt")).upper()],
             stored.get("split") is True,
             None if mistake is None else HeaderMistake(mistake),
-            Layout(stored.get("layout", Layout.COMPACT)),
+            JsonLayout(stored.get("layout", JsonLayout.COMPACT)),
             min(int(stored.get("padding", 0)), _MOST_PADDING),
             stored.get("withholds_replies") is True,
             member(stored, "extra"),

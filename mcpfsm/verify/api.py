@@ -10,7 +10,7 @@ from ..core.vocabulary import Json
 from ..core.wire import encode
 from .errors import VerifyError
 from .play.as_client.machine import ClientMachine
-from .play.as_client.profile import Profile
+from .play.as_client.profile import ServerProfile
 from .play.as_client.role import ClientRole
 from .reports.report import Report
 from .runner import Baseline, Levels, OnProgress, check_timeout, run_replay, run_search
@@ -112,12 +112,12 @@ def _role(
     target: Target, headers: Mapping[str, str] | None, timeout: float, calls: list[Json]
 ) -> ClientRole:
     check_timeout(timeout)
-    profile = Profile(timeout, calls)
+    profile = ServerProfile(timeout, calls)
     return ClientRole(_opener(target, headers, profile), profile, is_http=isinstance(target, str))
 
 
 def _opener(
-    target: Target, headers: Mapping[str, str] | None, profile: Profile
+    target: Target, headers: Mapping[str, str] | None, profile: ServerProfile
 ) -> Callable[[], Transport]:
     if isinstance(target, str):
         # Importing httpx2 takes a while.

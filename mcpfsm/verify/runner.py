@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 from ..core.violation import Level
 from .budget import Budget
 from .errors import Stopped
-from .play.machine import Machine
-from .play.role import Role
+from .play.machine import MoveMachine
+from .play.role import PlayedRole
 from .reports.baseline import read_baseline
 from .reports.build import Reporter
 from .reports.report import Report
@@ -33,14 +33,14 @@ def check_timeout(timeout: float) -> None:
 
 
 def run_search(
-    role: Role[Any],
+    role: PlayedRole[Any],
     *,
     budget: float,
     orderings: int | None,
     seed: int | None,
     jobs: int,
     fixed_pass: bool,
-    machine: type[Machine],
+    machine: type[MoveMachine],
     ignore: Iterable[str],
     baseline: Baseline | None,
     levels: Levels | None,
@@ -61,7 +61,7 @@ def run_search(
 
 
 def run_replay(
-    role: Role[Any],
+    role: PlayedRole[Any],
     traces: Traces,
     *,
     repeat: int | None,
@@ -79,7 +79,7 @@ def run_replay(
 
 
 def _reporter(
-    role: Role[Any],
+    role: PlayedRole[Any],
     budget: Budget,
     seed: int | None,
     ignore: Iterable[str],

@@ -85,7 +85,7 @@ def examine(name, options):
     for finding in report.findings:
         for each in (finding, *finding.related):
             size = f"{client_messages(each)} steps, {each.hits} of {each.replays}"
-            lines.append(f"    {'' if each is finding else '  also '}{each.headline} ({size})")
+            lines.append(f"    {'' if each is finding else '  also '}{each._headline} ({size})")
     print(*lines, *(f"    FAILED, {problem}" for problem in problems), sep="\n", flush=True)
     return not problems
 

@@ -50,7 +50,7 @@ def examine(name, options):
         record(report, REPLAYS / name)
     for path in sorted((REPLAYS / name).glob("*.jsonl")):
         again = [each for each in replay_client(command, path).findings if each.rule == path.stem]
-        print(f"{name}: {again[0].headline if again else path.stem}", flush=True)
+        print(f"{name}: {again[0]._headline if again else path.stem}", flush=True)
         if not again:
             problems.append(f"does not replay: {path.name}")
         elif again[0].level == "must" and not is_confirmed(path.stem, command):

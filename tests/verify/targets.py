@@ -96,7 +96,7 @@ def missed_by_check(report):
                 found = trace.check(trace.read(finding.save(folder))).findings
             verdicts = {(each.violation.rule, each.violation.level) for each in found}
             if (finding.rule, finding.level) not in verdicts:
-                missed.append(f"{finding.headline}, where check gives {sorted(verdicts)}")
+                missed.append(f"{finding._headline}, where check gives {sorted(verdicts)}")
     return missed
 
 

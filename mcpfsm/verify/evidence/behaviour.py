@@ -20,12 +20,12 @@ from ...monitor.requests import SeenRequest
 from ...monitor.session import SeenSession
 from ...monitor.steps import Step
 from ..messages import NOT_JSON
-from .reactions import Input, Reaction, input_of
+from .reactions import PeerInput, PeerReaction, input_of
 
 
 def input_of_client(
     step: Step, state: ConnectionState, kind: str, broken: list[Rule]
-) -> Input | None:
+) -> PeerInput | None:
     """`kind` is what the table calls the step, and `broken` the rules that an observer saw."""
     message = step.message
     if step.header_mistake or step.padding or any(mistakes_of_form(step)):
@@ -57,48 +57,50 @@ def _is_well_formed(message: Json) -> bool:
     return "jsonrpc" in message and (has_id or "id" not in message) and has_id != is_notification
 
 
-def input_of_server(step: Step, state: ConnectionState) -> Input:
+def input_of_server(step: Step, state: ConnectionState) -> PeerInput:
     if isinstance(step.message, list):
-        return Input(state, "batch", Reaction.SERVED)
+        return PeerInput(state, "batch", PeerReaction.SERVED)
     if not step.has_request:
-        return Input(state, "log" if step.method == LOG else "notification", Reaction.SERVED)
+        return PeerInput(
+            state, "log" if step.method == LOG else "notification", PeerReaction.SERVED
+        )
     if MISTAKE in step.extra:
-        return Input(state, "request [negotiated-only]", Reaction.REFUSED)
+        return PeerInput(state, "request [negotiated-only]", PeerReaction.REFUSED)
     if step.method in ("ping", *INPUT_METHODS):
-        return Input(state, str(step.method), Reaction.SERVED)
-    return Input(state, "request [method-known]", Reaction.REFUSED)
+        return PeerInput(state, str(step.method), PeerReaction.SERVED)
+    return PeerInput(state, "request [method-known]", PeerReaction.REFUSED)
 
 
 def reactions_of_server(
-    session: SeenSession, sent: list[SeenRequest], inputs: list[Input | None]
-) -> Iterator[tuple[Input, Reaction]]:
+    session: SeenSession, sent: list[SeenRequest], inputs: list[PeerInput | None]
+) -> Iterator[tuple[PeerInput, PeerReaction]]:
     by_step = {request.step: request for request in sent}
     for index, given in enumerate(inputs):
         if given is None or index in session.run.unclear_steps:
             continue
         if session.run.steps[index].message is None:
-            yield from [(given, Reaction.SERVED)] * (SERVER in session.ended)
+            yield from [(given, PeerReaction.SERVED)] * (SERVER in session.ended)
         elif reaction := _reaction(session, index, given, by_step.get(index)):
             yield given, reaction
 
 
 def _reaction(
-    session: SeenSession, index: int, given: Input, request: SeenRequest | None
-) -> Reaction | None:
-    run, is_lawful = session.run, given.in_table is Reaction.SERVED
+    session: SeenSession, index: int, given: PeerInput, request: SeenRequest | None
+) -> PeerReaction | None:
+    run, is_lawful = session.run, given.in_table is PeerReaction.SERVED
     step, is_refused = run.steps[index], index in run.refused_steps
     if request is not None and request.cancel_step is not None:
         return None
     if request is not None and "result" in (request.answer or {}):
-        return Reaction.SERVED
+        return PeerReaction.SERVED
     if is_refused or (request is not None and request.answer):
         is_known_good = request is None or step.is_plain or step.method == "initialize"
         is_known_good |= request is not None and is_served_elsewhere(request, session)
         is_known_good |= isinstance(step.message, list) and is_refused
         is_foreign = Kind.MODERN_REQUEST.value in given.kind and not run.known.speaks_modern
-        return Reaction.REFUSED if is_known_good or is_foreign or not is_lawful else None
+        return PeerReaction.REFUSED if is_known_good or is_foreign or not is_lawful else None
     if index > session.requests[CLIENT].last_answered_step:
         return None  # It may not have been read.
     if request is None:
-        return Reaction.SERVED if is_lawful else Reaction.IGNORED
-    return Reaction.IGNORED if request.is_done and not is_lawful else None
+        return PeerReaction.SERVED if is_lawful else PeerReaction.IGNORED
+    return PeerReaction.IGNORED if request.is_done and not is_lawful else None

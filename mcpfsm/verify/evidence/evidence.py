@@ -12,7 +12,7 @@ from ...monitor.rules import is_fatal
 from ...monitor.run import Breach, Relation
 from ...monitor.steps import Script
 from .features import Features
-from .reactions import Input
+from .reactions import PeerInput
 
 #: Quoted values, words with a digit or a slash in them, and the two methods that have no slash.
 _PARTICULARS = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|\S*[\d/]\S*|\bping\b|\binitialize\b""")
@@ -31,12 +31,12 @@ def wording(text: str) -> str:
 
 
 @define(eq=False, kw_only=True)
-class Evidence:
+class BreachEvidence:
     breach: Breach
     #: The steps until then, with the features and the kind of each.
     script: Script
     features: list[Features]
-    inputs: list[Input | None]
+    inputs: list[PeerInput | None]
     trace: list[Json]
     #: The rules that the peer had broken on this connection by then, this one included.
     rules_broken: frozenset[Rule]
@@ -47,7 +47,7 @@ class Evidence:
 
     @property
     def relation(self) -> Relation | None:
-        """If it has one, it stands only once `Role.bears_out` has made that other run."""
+        """If it has one, it stands only once `PlayedRole.bears_out` has made that other run."""
         return self.breach.complaint.relation
 
     @property
@@ -89,6 +89,6 @@ class Evidence:
             return self.breach.subject
         return max(notable or chosen, default=None)
 
-    def as_advice(self) -> "Evidence":
+    def as_advice(self) -> "BreachEvidence":
         violation = evolve(self.breach.violation, level=Level.ADVICE)
         return evolve(self, breach=evolve(self.breach, violation=violation))

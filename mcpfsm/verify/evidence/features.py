@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from ...core.vocabulary import META_LOG_LEVEL, META_VERSION, Json, never_published
 from ...monitor.messages import INITIALIZED, PLAIN_REQUESTS, is_modern, meta_of, params_of
-from ...monitor.steps import Layout, Pace, Step
+from ...monitor.steps import JsonLayout, Pace, Step
 
 Features: TypeAlias = frozenset[str]
 Pattern: TypeAlias = list[Features]
@@ -26,7 +26,7 @@ def features_of(step: Step) -> Features:
         "padded": step.padding,
         "withholding": step.withholds_replies,
         "read late": step.delays_reading,
-        step.layout.value: step.layout is not Layout.COMPACT,
+        step.layout.value: step.layout is not JsonLayout.COMPACT,
         str(step.header_mistake): step.header_mistake,
     }
     features = {name for name, is_set in flags.items() if is_set}

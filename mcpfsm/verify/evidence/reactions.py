@@ -6,10 +6,10 @@ from enum import StrEnum
 from attrs import frozen
 
 from ...core.connection import ConnectionState
-from ...core.rules import base
+from ...core.rules.base import GuardedRule, Reaction, Rule
 
 
-class Reaction(StrEnum):
+class PeerReaction(StrEnum):
     SERVED = "served"
     REFUSED = "refused"
     IGNORED = "ignored"
@@ -17,21 +17,21 @@ class Reaction(StrEnum):
 
 
 @frozen(order=True)
-class Input:
+class PeerInput:
     """A kind of message in one state, and what a strict dispatcher of ours does with it."""
 
     state: ConnectionState
     kind: str
-    in_table: Reaction
+    in_table: PeerReaction
 
 
 def input_of(
-    state: ConnectionState, kind: str, broken: Iterable[base.Rule], *, expects_answer: bool
-) -> Input:
+    state: ConnectionState, kind: str, broken: Iterable[Rule], *, expects_answer: bool
+) -> PeerInput:
     """`broken` are the rules of the table that the message broke. The first names the input."""
     for rule in broken:
-        if isinstance(rule, base.GuardedRule) and rule.reaction.stops:
-            is_answered = expects_answer and rule.reaction is not base.Reaction.DROP
-            in_table = Reaction.REFUSED if is_answered else Reaction.IGNORED
-            return Input(state, f"{kind} [{rule.id}]", in_table)
-    return Input(state, kind, Reaction.SERVED)
+        if isinstance(rule, GuardedRule) and rule.reaction.stops:
+            is_answered = expects_answer and rule.reaction is not Reaction.DROP
+            in_table = PeerReaction.REFUSED if is_answered else PeerReaction.IGNORED
+            return PeerInput(state, f"{kind} [{rule.id}]", in_table)
+    return PeerInput(state, kind, PeerReaction.SERVED)

@@ -15,9 +15,9 @@ from ...monitor.judge import Turn
 from ...monitor.record import Record
 from ...monitor.run import Breach
 from ...monitor.steps import Script, Step
-from .evidence import Evidence
+from .evidence import BreachEvidence
 from .features import Features
-from .reactions import Input
+from .reactions import PeerInput
 
 
 class Learning(Protocol):
@@ -38,9 +38,9 @@ class Transcript:
         # One entry for each step.
         self.script: Script = self.run.steps
         self.features: list[Features] = []
-        self.inputs: list[Input | None] = []
+        self.inputs: list[PeerInput | None] = []
         #: The first of each rule, level and kind.
-        self.evidence: dict[tuple[Rule, Level, bool], Evidence] = {}
+        self.evidence: dict[tuple[Rule, Level, bool], BreachEvidence] = {}
         self.edges: set[Edge] = set()
 
     def add(self, *records: Record) -> Turn | None:
@@ -79,7 +79,7 @@ class Transcript:
         for breach in breaches:
             key = breach.rule, breach.violation.level, breach.complaint.relation is not None
             if key not in self.evidence:
-                self.evidence[key] = Evidence(
+                self.evidence[key] = BreachEvidence(
                     breach=breach,
                     script=self.script[:],
                     features=self.features[:],

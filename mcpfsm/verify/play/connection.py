@@ -16,7 +16,7 @@ from ...monitor.rows import Debt
 from ...monitor.steps import Step
 from ..budget import Budget
 from ..evidence.features import Features, Pattern, contains
-from ..evidence.reactions import Input, Reaction
+from ..evidence.reactions import PeerInput, PeerReaction
 from ..evidence.transcript import Learning, Transcript
 
 #: Says whether a breach of a timed rule is worth the full timeout.
@@ -71,7 +71,7 @@ class PlayedConnection(ABC):
         """The features that `step` would have if it were the next."""
 
     @abstractmethod
-    def reactions(self) -> Iterable[tuple[Input, Reaction]]:
+    def reactions(self) -> Iterable[tuple[PeerInput, PeerReaction]]:
         """What the peer did with each input. Crashes and hangs are added once confirmed."""
 
     @property

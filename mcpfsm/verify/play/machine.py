@@ -19,30 +19,30 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from ..errors import Stopped, Unreachable
 from .connection import PlayedConnection
 from .moves import Move, moves_of
-from .steering import History, Steering
+from .steering import Steering, TriedOrderings
 
 
 @frozen
-class Run:
+class MachineContext:
     """What a machine needs of the run that it is part of."""
 
-    #: The `Role`, for whatever it has learnt of the peer.
+    #: The `PlayedRole`, for whatever it has learnt of the peer.
     role: Any
     connect: Callable[[], Any]
     is_late: Callable[[], bool]
     #: The orderings that its earlier connections have tried.
-    history: History
+    history: TriedOrderings
     #: Told of each connection once it has closed, and of a failure in a subclass's own code.
-    on_close: Callable[[PlayedConnection, History, Exception | None], None]
+    on_close: Callable[[PlayedConnection, TriedOrderings, Exception | None], None]
 
 
-class Machine(RuleBasedStateMachine):
+class MoveMachine(RuleBasedStateMachine):
     """A role's subclass has an `@initialize` rule that calls `_connect`, and gets `add_moves`.
 
     The methods here are private only so that they cannot clash with those of a user's subclass.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: MachineContext) -> None:
         super().__init__()
         self._run = run
         self._connection: PlayedConnection | None = None
@@ -91,7 +91,7 @@ class Machine(RuleBasedStateMachine):
 
 
 @st.composite
-def _steered_rules(draw: st.DrawFn, machine: Machine) -> tuple[Any, dict[str, Any]]:
+def _steered_rules(draw: st.DrawFn, machine: MoveMachine) -> tuple[Any, dict[str, Any]]:
     """One of the rules whose preconditions hold and whose bundles are filled, with arguments."""
     possible = {
         each.function.__name__: each
@@ -106,18 +106,18 @@ def _steered_rules(draw: st.DrawFn, machine: Machine) -> tuple[Any, dict[str, An
     return chosen, {key: draw(strategy) for key, strategy in chosen.arguments_strategies.items()}
 
 
-def add_moves(machine: type[Machine], player: type, manners: st.SearchStrategy[Any]) -> None:
+def add_moves(machine: type[MoveMachine], player: type, manners: st.SearchStrategy[Any]) -> None:
     """Give the machine a rule for each of the player's moves, which also draws its manner."""
     for each in moves_of(player):
         setattr(machine, each.name, _as_rule(each, manners))
 
 
 def _as_rule(move: Move, manners: st.SearchStrategy[Any]) -> object:
-    def is_possible(machine: Machine) -> bool:
+    def is_possible(machine: MoveMachine) -> bool:
         actor = machine._actor()
         return actor is not None and bool(move.when(actor))
 
-    def make_move(machine: Machine, **drawn: Any) -> None:
+    def make_move(machine: MoveMachine, **drawn: Any) -> None:
         assert machine._connection is not None
         machine._connection.moves.append(move.name)
         manner = drawn.pop("manner")

@@ -12,9 +12,9 @@ from ...core.vocabulary import Json, Side
 from ...monitor.details import Known
 from ...monitor.steps import Script, Step
 from ..budget import Budget
-from ..evidence.evidence import Evidence
+from ..evidence.evidence import BreachEvidence
 from .connection import PlayedConnection, WaitsInFull
-from .machine import Machine
+from .machine import MoveMachine
 
 C = TypeVar("C", bound=PlayedConnection)
 #: Opens a connection, and closes it at the end of the block.
@@ -57,13 +57,13 @@ class Simplifier(ABC):
         return ()
 
 
-class Role(ABC, Generic[C]):
+class PlayedRole(ABC, Generic[C]):
     """One object for each run. It is shared by the run's threads."""
 
     #: The side that is under test. The role plays the other.
     tested: Side
     #: The built-in machine. A user's is a subclass of it.
-    machine: type[Machine]
+    machine: type[MoveMachine]
     simplifier: Simplifier
     #: How long a full wait takes.
     timeout: float
@@ -93,7 +93,7 @@ class Role(ABC, Generic[C]):
     def describe(self, judged: Set[Rule], deeds: Set[str], *, is_surveyed: bool) -> Description: ...
 
     @abstractmethod
-    def notes_on(self, evidence: Evidence) -> Json:
+    def notes_on(self, evidence: BreachEvidence) -> Json:
         """What a replay needs and could not learn for itself. It is saved with the trace."""
 
     @abstractmethod
@@ -103,7 +103,7 @@ class Role(ABC, Generic[C]):
         """Learn what has to be known before these traces are replayed. No evidence is kept."""
 
     @abstractmethod
-    def bears_out(self, evidence: Evidence, visit: Visit[C]) -> bool:
+    def bears_out(self, evidence: BreachEvidence, visit: Visit[C]) -> bool:
         """For evidence with a `relation`: whether the peer does better on that other run."""
 
     def same_fault_as(self, rule: Rule) -> Set[Rule]:

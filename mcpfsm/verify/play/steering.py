@@ -20,7 +20,7 @@ _OFFERED_SHARE, _FEWEST_OFFERED = 0.25, 3
 
 
 @define
-class History:
+class TriedOrderings:
     """The orderings that have been tried."""
 
     #: How often each move was made in each context.
@@ -28,17 +28,17 @@ class History:
     #: For each move, the ordered pairs of moves that have come at some point before it, as bits.
     triples: dict[str, int] = Factory(dict)
 
-    def merged(self, other: "History") -> "History":
+    def merged(self, other: "TriedOrderings") -> "TriedOrderings":
         names = self.triples.keys() | other.triples.keys()
         triples = {name: self.triples.get(name, 0) | other.triples.get(name, 0) for name in names}
-        return History(self.counts + other.counts, triples)
+        return TriedOrderings(self.counts + other.counts, triples)
 
 
 class Steering:
     """For one connection. What it tries is kept apart, so that Hypothesis can run it again."""
 
-    def __init__(self, earlier: History, moves: Sequence[str]) -> None:
-        self._earlier, self.history = earlier, History()
+    def __init__(self, earlier: TriedOrderings, moves: Sequence[str]) -> None:
+        self._earlier, self.history = earlier, TriedOrderings()
         self._numbers = {name: number for number, name in enumerate(moves)}
         #: The moves, and the ordered pairs of moves, of this connection so far, as bits.
         self._made = self._ordered = 0

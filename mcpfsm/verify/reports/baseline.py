@@ -45,5 +45,5 @@ def baseline_text(report: Report, earlier: Mapping[str, Json]) -> str:
     new = [each for finding in report.findings for each in (finding, *finding.related)]
     entries = dict(earlier)
     for each in (*report.known, *new):
-        entries[each.fingerprint] = entries.get(each.fingerprint, {}) | each.to_brief_json()
+        entries[each.fingerprint] = entries.get(each.fingerprint, {}) | each._to_brief_json()
     return json.dumps({"findings": [entries[key] for key in sorted(entries)]}, indent=2) + "\n"

@@ -7,8 +7,8 @@ from attrs import evolve, frozen
 from ...core.violation import Level
 from ...core.vocabulary import PEER, Json
 from ...monitor.rules import is_fatal, is_timed
-from ..evidence.evidence import Evidence
-from ..evidence.reactions import Input, Reaction
+from ..evidence.evidence import BreachEvidence
+from ..evidence.reactions import PeerInput, PeerReaction
 from ..evidence.unjudged import NO_TIME
 from ..search.assertions import FailedAssertion
 from ..search.case import Case
@@ -152,16 +152,16 @@ def _gravest_first(finding: Finding) -> int:
     return -finding.level.rank
 
 
-def _index_of_key_step(evidence: Evidence) -> int | None:
+def _index_of_key_step(evidence: BreachEvidence) -> int | None:
     played = PEER[evidence.breach.violation.by]
     ours = [index for index, record in enumerate(evidence.trace) if record.get("from") == played]
     return None if evidence.key_step is None else ours[evidence.key_step]
 
 
-def _fatal_reactions(case: Case) -> Iterator[tuple[Input, Reaction]]:
+def _fatal_reactions(case: Case) -> Iterator[tuple[PeerInput, PeerReaction]]:
     """Only once a crash or a silence has been shrunk is it clear which message it was due to."""
     best = case.best
     if is_fatal(best.rule) and case.pattern is not None and best.key_step is not None:
         given = best.inputs[best.key_step]
         if given is not None:
-            yield given, Reaction.IGNORED if is_timed(best.rule) else Reaction.DIED
+            yield given, PeerReaction.IGNORED if is_timed(best.rule) else PeerReaction.DIED

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...core.connection import ConnectionState
 from ...core.table import EDGES
-from ..evidence.reactions import Input, Reaction
+from ..evidence.reactions import PeerInput, PeerReaction
 
 _DIED = "DIED"
 _MARK, _MARK_COLOUR, _FILL = "≠", "#c62828", "#eef3fb"
@@ -18,8 +18,8 @@ _LEGEND = f"{_MARK} differs from the table. A rule in brackets is one that the m
 
 class _Row(NamedTuple):
     kind: str
-    seen: list[Reaction]
-    in_table: Reaction
+    seen: list[PeerReaction]
+    in_table: PeerReaction
 
     @property
     def differs(self) -> bool:
@@ -37,24 +37,24 @@ class _Layout(NamedTuple):
     arrows: list[tuple[str, str, str]]
 
 
-def behaviour_diagram(reactions: Set[tuple[Input, Reaction]], format: str) -> str:
+def behaviour_diagram(reactions: Set[tuple[PeerInput, PeerReaction]], format: str) -> str:
     writers = {"mermaid": _mermaid, "dot": _dot}
     if format not in writers:
         raise ValueError(f"The format is mermaid or dot; got {format!r}.")
     return "".join(f"{line}\n" for line in writers[format](_lay_out(reactions)))
 
 
-def _lay_out(reactions: Set[tuple[Input, Reaction]]) -> _Layout:
+def _lay_out(reactions: Set[tuple[PeerInput, PeerReaction]]) -> _Layout:
     rows: dict[ConnectionState, list[_Row]] = {}
     arrows = []
     order = list(ConnectionState)
     ordered = sorted(reactions, key=lambda pair: (order.index(pair[0].state), *pair))
     for given, pairs in groupby(ordered, key=lambda pair: pair[0]):
-        seen = sorted((reaction for _, reaction in pairs), key=list(Reaction).index)
+        seen = sorted((reaction for _, reaction in pairs), key=list(PeerReaction).index)
         rows.setdefault(given.state, []).append(_Row(given.kind, seen, given.in_table))
-        if Reaction.DIED in seen:
+        if PeerReaction.DIED in seen:
             arrows.append((str(given.state), _DIED, given.kind))
-        if Reaction.SERVED in seen:
+        if PeerReaction.SERVED in seen:
             arrows += [
                 (str(given.state), str(edge.destination), edge.trigger)
                 for edge in EDGES

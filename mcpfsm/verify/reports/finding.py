@@ -73,11 +73,11 @@ class Finding:
             "provoked_by": self.provoked_by,
             "stderr": self.stderr,
             "step": self.step,
-            "related": [each.to_brief_json() for each in self.related],
+            "related": [each._to_brief_json() for each in self.related],
             "trace": self.trace,
         }
 
-    def to_brief_json(self) -> Json:
+    def _to_brief_json(self) -> Json:
         return {key: str(getattr(self, key)) for key in BRIEF_KEYS}
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
@@ -95,7 +95,7 @@ class Finding:
         raise AssertionError("unreachable")
 
     @property
-    def headline(self) -> str:
+    def _headline(self) -> str:
         mark = " (intermittent)" if self.intermittent else ""
         return printable(f"{self.level} [{self.rule}]{mark}: {self.message}")
 
@@ -107,11 +107,11 @@ class Finding:
             self.section and f"spec: https://modelcontextprotocol.io/{self.section}",
             *self._exchange(),
             *(f"stderr: {line}" for line in self.stderr.splitlines()),
-            *(f"also {each.headline}" for each in self.related),
+            *(f"also {each._headline}" for each in self.related),
             self.replays and f"seen in {self.hits} of {self.replays} replays",
             self.fingerprint and f"fingerprint: {self.fingerprint}",
         ]
-        return "\n".join([self.headline, *(f"    {printable(str(d))}" for d in details if d)])
+        return "\n".join([self._headline, *(f"    {printable(str(d))}" for d in details if d)])
 
     def _exchange(self) -> list[str]:
         statuses = {r.get("exchange"): r["reply"].get("status") for r in self.trace if "reply" in r}

@@ -11,7 +11,7 @@ from ...core.table import EDGES
 from ...core.violation import Level
 from ...core.vocabulary import SERVER, Json, Side
 from ...core.wire import counted, printable
-from ..evidence.reactions import Input, Reaction
+from ..evidence.reactions import PeerInput, PeerReaction
 from .diagram import behaviour_diagram
 from .finding import Finding
 
@@ -50,7 +50,7 @@ class Report:
     pairs: int = 0
     #: Why the search ended before it had done what it set out to do, if it did.
     cut_short: str | None = None
-    reactions: Set[tuple[Input, Reaction]] = field(default=frozenset(), repr=False)
+    reactions: Set[tuple[PeerInput, PeerReaction]] = field(default=frozenset(), repr=False)
 
     def failing(self, fail_on: Level | str = Level.MUST) -> list[Finding]:
         return [each for each in self.findings if each.level.rank >= Level(fail_on).rank]
@@ -68,7 +68,7 @@ class Report:
     def to_json(self) -> Json:
         return {
             "findings": [finding.to_json() for finding in self.findings],
-            "known": [finding.to_brief_json() for finding in self.known],
+            "known": [finding._to_brief_json() for finding in self.known],
             "not_seen": self.not_seen,
             "ignored": self.ignored,
             "warnings": self.warnings,
@@ -96,14 +96,14 @@ class Report:
             *[f"Met {self.edges} of {len(EDGES)} edges and {self.pairs} pairs of moves."] * verbose,
             *self._not_judged(verbose),
         ]
-        return "\n".join([*map(_wrapped, lines), self.tally()])
+        return "\n".join([*map(_wrapped, lines), self._tally()])
 
-    def tally(self) -> str:
+    def _tally(self) -> str:
         """The lines that end every report: what was left out, and what was found."""
         counts = Counter(finding.level for finding in self.findings)
         found = ", ".join(f"{counts[level]} {level}" for level in reversed(Level) if counts[level])
         lines = [
-            *(f"In the baseline: {each.fingerprint}, {each.headline}" for each in self.known),
+            *(f"In the baseline: {each.fingerprint}, {each._headline}" for each in self.known),
             self.not_seen and f"In the baseline, but not seen: {', '.join(self.not_seen)}.",
             self.ignored and f"Ignored: {', '.join(self.ignored)}.",
             *(f"Warning: {warning}" for warning in self.warnings),

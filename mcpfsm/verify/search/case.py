@@ -4,7 +4,7 @@ from attrs import Factory, define
 
 from ...core.violation import Level
 from ...monitor.rules import is_timed
-from ..evidence.evidence import Evidence
+from ..evidence.evidence import BreachEvidence
 from ..evidence.features import Pattern, contains, in_either_era, pattern_of
 
 #: A longer script has not shrunk to its cause, or has a cause that no few steps show.
@@ -14,9 +14,9 @@ LONGEST_PATTERN = 12
 @define(eq=False)
 class Case:
     #: As it was first seen.
-    first: Evidence
+    first: BreachEvidence
     #: The shortest that has been seen since.
-    best: Evidence = Factory(lambda self: self.first, takes_self=True)
+    best: BreachEvidence = Factory(lambda self: self.first, takes_self=True)
     #: How often the best script was played on a new connection, and how often the fault showed.
     replays: int = 0
     hits: int = 0
@@ -48,11 +48,11 @@ class Case:
     def patterns(self) -> list[Pattern]:
         return [each for each in (self.pattern, *self.other_patterns) if each is not None]
 
-    def is_contained_in(self, evidence: Evidence) -> bool:
+    def is_contained_in(self, evidence: BreachEvidence) -> bool:
         return any(contains(evidence.features, in_either_era(each)) for each in self.patterns)
 
     @property
-    def standing(self) -> Evidence | None:
+    def standing(self) -> BreachEvidence | None:
         """The evidence to report, at the level that it has earned, or `None` if it proves nothing.
 
         Evidence that needs a second run is nothing until that has borne it out. A wrong message

@@ -7,7 +7,7 @@ from attrs import Factory, define
 
 from ...core.rules.base import Rule
 from ...core.table import Edge
-from ..evidence.reactions import Input, Reaction
+from ..evidence.reactions import PeerInput, PeerReaction
 from ..play.connection import PlayedConnection
 
 
@@ -22,7 +22,7 @@ class Coverage:
     pairs: frozenset[tuple[str, str]] = frozenset()
     judged: frozenset[Rule] = frozenset()
     deeds: frozenset[str] = frozenset()
-    reactions: frozenset[tuple[Input, Reaction]] = frozenset()
+    reactions: frozenset[tuple[PeerInput, PeerReaction]] = frozenset()
     _lock: threading.Lock = Factory(threading.Lock)
 
     def add(self, connection: PlayedConnection) -> None:

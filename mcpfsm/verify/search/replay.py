@@ -18,7 +18,7 @@ from ...monitor.messages import digest
 from ...monitor.record import Record, TraceError
 from ...monitor.steps import Script, step_in
 from ..errors import Unreachable, VerifyError
-from ..evidence.evidence import Evidence
+from ..evidence.evidence import BreachEvidence
 from .case import Case
 from .coverage import Coverage
 from .run import Search
@@ -172,7 +172,7 @@ class Replay:
                 break
         self.cases = self.cases | dict.fromkeys(found.values(), trace.file)
 
-    def _stands(self, evidence: Evidence) -> bool:
+    def _stands(self, evidence: BreachEvidence) -> bool:
         search = self._search
         if evidence.rule.id in search.ignore:
             return False

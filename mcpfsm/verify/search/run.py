@@ -15,9 +15,9 @@ from hypothesis.stateful import run_state_machine_as_test
 from ..budget import Budget
 from ..errors import Stopped, Unreachable, VerifyError
 from ..play.connection import PlayedConnection, WaitsInFull
-from ..play.machine import Machine, Run
-from ..play.role import Role
-from ..play.steering import History
+from ..play.machine import MachineContext, MoveMachine
+from ..play.role import PlayedRole
+from ..play.steering import TriedOrderings
 from .assertions import FailedAssertion, Failures
 from .coverage import Coverage
 from .triage import Triage
@@ -29,8 +29,8 @@ _ASSERTION_SECONDS = 60.0
 
 _SETTINGS = settings(
     settings.get_profile("default"),  # Not the profile that a user's tests or CI has loaded.
-    # Past ten examples Hypothesis begins to try variations of earlier ones, and a connection is too
-    # dear for that. So the search is a series of such runs.
+    # Past ten examples Hypothesis begins to try variations of earlier ones, and a connection costs
+    # too much for that. So the search is a series of such runs.
     max_examples=10,
     database=None,
     deadline=None,
@@ -47,7 +47,7 @@ class _Enough(BaseException):
 
 
 class Search:
-    def __init__(self, role: Role[Any], budget: Budget, ignore: Collection[str] = ()) -> None:
+    def __init__(self, role: PlayedRole[Any], budget: Budget, ignore: Collection[str] = ()) -> None:
         self.role, self.budget, self.ignore = role, budget, ignore
         self.coverage = Coverage()
         self.triage = Triage(role, self.connection, budget, ignore)
@@ -55,7 +55,7 @@ class Search:
         self.is_surveyed = False
         #: Why the search ended before it had done what it set out to do.
         self.cut_short: str | None = None
-        self._history = History()
+        self._history = TriedOrderings()
         self._rounds, self._orderings = itertools.count(), itertools.count()
 
     def _connect(self, waits_in_full: WaitsInFull) -> PlayedConnection:
@@ -104,7 +104,7 @@ class Search:
             raise
         self.triage.work()
 
-    def explore(self, machine: type[Machine], seed: int, orderings: int | None) -> None:
+    def explore(self, machine: type[MoveMachine], seed: int, orderings: int | None) -> None:
         """Play connections until it is time to stop. Any number of threads may do so at once."""
         limit = math.inf if orderings is None else orderings
         # A run that is bounded by a count does the same work on any machine.
@@ -123,7 +123,7 @@ class Search:
         return self.budget.left_to_search <= 0 or self.cut_short is not None
 
     def _play_round(
-        self, machine: type[Machine], seed: int, limit: float, chosen: settings
+        self, machine: type[MoveMachine], seed: int, limit: float, chosen: settings
     ) -> bool:
         """One Hypothesis run, each of whose examples is a connection. False once none is left."""
         known = {*self.ignore, *(failure.method for failure in self.assertions)}
@@ -144,7 +144,9 @@ class Search:
             connection.avoiding = self.triage.patterns_to_avoid()
             return connection
 
-        def on_close(connection: PlayedConnection, tried: History, error: Exception | None) -> None:
+        def on_close(
+            connection: PlayedConnection, tried: TriedOrderings, error: Exception | None
+        ) -> None:
             self.coverage.add(connection)
             self.triage.add(connection.transcript.evidence.values())
             failures.note(connection, error)
@@ -152,9 +154,9 @@ class Search:
                 self._history = self._history.merged(tried)
 
         @hypothesis.seed(seed)
-        def factory() -> Machine:
+        def factory() -> MoveMachine:
             return machine(
-                Run(
+                MachineContext(
                     self.role,
                     connect,
                     lambda: self._is_late() and not failures,

@@ -14,10 +14,10 @@ from ...monitor.rules import is_fatal, is_timed
 from ...monitor.steps import Script
 from ..budget import Budget
 from ..errors import Unreachable
-from ..evidence.evidence import Evidence
+from ..evidence.evidence import BreachEvidence
 from ..evidence.features import Pattern
 from ..play.connection import PlayedConnection, WaitsInFull
-from ..play.role import Role
+from ..play.role import PlayedRole
 from .case import LONGEST_PATTERN, Case
 from .shrink import Shrinker
 
@@ -43,7 +43,7 @@ def _never(rule: Rule) -> bool:
 
 class Triage:
     def __init__(
-        self, role: Role[Any], connect: Connect, budget: Budget, ignore: Collection[str]
+        self, role: PlayedRole[Any], connect: Connect, budget: Budget, ignore: Collection[str]
     ) -> None:
         self._role, self._connect, self._budget, self._ignore = role, connect, budget, ignore
         # These lists are replaced and never changed, so any thread may read them.
@@ -64,7 +64,7 @@ class Triage:
         fatal = (case for case in self.cases if is_fatal(case.best.rule))
         return [pattern for case in fatal for pattern in case.patterns if pattern]
 
-    def add(self, found: Iterable[Evidence]) -> None:
+    def add(self, found: Iterable[BreachEvidence]) -> None:
         with self._adding:
             for evidence in found:
                 key = evidence.fingerprint, evidence.level
@@ -90,7 +90,7 @@ class Triage:
         finally:
             self._working.release()
 
-    def _is_known(self, evidence: Evidence) -> bool:
+    def _is_known(self, evidence: BreachEvidence) -> bool:
         """Whether to drop this evidence, since it would most likely end as a case that we have.
 
         Shrinking costs dozens of connections, and most evidence is an old fault met again. Only a
@@ -154,12 +154,12 @@ class Triage:
         """About how long a connection takes that waits out the timeout."""
         return 1.1 * self._role.timeout + 2 * self._role.startup
 
-    def _bears_out(self, evidence: Evidence) -> bool:
+    def _bears_out(self, evidence: BreachEvidence) -> bool:
         return self._role.bears_out(evidence, partial(self._connect, _never))
 
     def _reproduce(
-        self, script: Script, like: Evidence, *, in_full: bool = False
-    ) -> Evidence | None:
+        self, script: Script, like: BreachEvidence, *, in_full: bool = False
+    ) -> BreachEvidence | None:
         """Play the script on a new connection, and return the same breach, or a graver one."""
         rules = {like.rule} if in_full else self._role.same_fault_as(like.rule)
         # A timed fault is told by its steps alone, which is what shrinking changes.
@@ -167,7 +167,7 @@ class Triage:
         is_told_by_error = like.breach.complaint.stderr and len(like.chosen) <= LONGEST_PATTERN
         fingerprint = like.fingerprint if is_told_by_error else None
 
-        def matches() -> list[Evidence]:
+        def matches() -> list[BreachEvidence]:
             return [
                 evidence
                 for evidence in connection.transcript.evidence.values()

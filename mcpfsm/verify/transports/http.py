@@ -17,7 +17,7 @@ from ...core.wire import decode
 from ...http import mirror
 from ...http.client.exchange import Cursor
 from ...http.headers import EVENT_STREAM, JSON, METHOD, NAME, SESSION_ID, VERSION
-from ...monitor.details import Exit, Head, Reply, recorded_headers
+from ...monitor.details import Exit, HttpHead, HttpReply, recorded_headers
 from ...monitor.messages import (
     CANCELLED,
     INITIALIZED,
@@ -194,18 +194,18 @@ class HttpTransport(Transport):
                 raise Unreachable(f"cannot connect to {self._remote.address}: {why}") from None
             self._arrive(Exit(how="stopped accepting connections", failed=True))
         except httpx2.HTTPError as error:
-            self._record_reply(exchange, Reply(failure=type(error).__name__))
+            self._record_reply(exchange, HttpReply(failure=type(error).__name__))
         else:
             self._record_reply(exchange, reply)
 
     def _record_head(self, exchange: int | str, verb: str, headers: dict[str, str]) -> None:
-        head = Head(verb=verb, headers=recorded_headers(headers))
+        head = HttpHead(verb=verb, headers=recorded_headers(headers))
         self._arrive(Record("head", exchange=exchange, detail=head))
 
-    def _record_reply(self, exchange: int | str, reply: Reply) -> None:
+    def _record_reply(self, exchange: int | str, reply: HttpReply) -> None:
         self._arrive(Record("reply", exchange=exchange, detail=reply))
 
-    async def _read(self, response: httpx2.Response, step: Step, exchange: int) -> Reply:
+    async def _read(self, response: httpx2.Response, step: Step, exchange: int) -> HttpReply:
         ids = [message["id"] for message in step.members if "id" in message]
         cursor, code, has_body = Cursor(), None, True
 
@@ -285,12 +285,12 @@ class HttpTransport(Transport):
         headers = self._session_headers()
         self._record_head(_DELETE, "DELETE", headers)
         deleted = await self._status_of("DELETE", headers, self._timeout)
-        self._record_reply(_DELETE, Reply(status=deleted))
+        self._record_reply(_DELETE, HttpReply(status=deleted))
         del self._sessions[0]
         if deleted in (200, 204):  # 202 would leave it time.
             self._record_head(_AFTER_DELETE, "POST", _POSTING | headers)
             status = await self._status_of_ping(_AFTER_DELETE, headers)
-            self._record_reply(_AFTER_DELETE, Reply(status=status))
+            self._record_reply(_AFTER_DELETE, HttpReply(status=status))
 
     async def _status_of_ping(self, ping_id: str, headers: dict[str, str]) -> int | None:
         ping = Step({"jsonrpc": "2.0", "id": ping_id, "method": "ping"})
@@ -327,9 +327,9 @@ class HttpTransport(Transport):
         await self._http.aclose()
 
 
-def _reply_of(response: httpx2.Response) -> Reply:
+def _reply_of(response: httpx2.Response) -> HttpReply:
     headers = recorded_headers(response.headers)
-    return Reply(status=response.status_code, headers=headers, is_stream=is_stream(response))
+    return HttpReply(status=response.status_code, headers=headers, is_stream=is_stream(response))
 
 
 def _is_local(host: str) -> bool:

@@ -19,7 +19,7 @@ from ....core.vocabulary import (
 )
 from ....monitor.messages import DISCOVER
 from ....monitor.requests import SeenRequest
-from ....monitor.steps import HeaderMistake, Layout, Step
+from ....monitor.steps import HeaderMistake, JsonLayout, Step
 from ....monitor.tasks import StartedTask
 from ...messages import (
     FIRST_ID,
@@ -154,7 +154,7 @@ class Composer:
     def send(self, message: object, **how: Any) -> SeenRequest | None:
         """`how` are members of the `Step`, beyond those that the manner decides."""
         manner, self.manner = self.manner, Manner()
-        how.setdefault("layout", Layout.LOOSE if manner.loose else Layout.COMPACT)
+        how.setdefault("layout", JsonLayout.LOOSE if manner.loose else JsonLayout.COMPACT)
         step = Step(message, manner.pace, manner.split and not self.is_http, **how)
         return self.connection.take(step)
 

@@ -22,12 +22,12 @@ from ...budget import Budget
 from ...errors import Stopped
 from ...evidence.behaviour import input_of_client, reactions_of_server
 from ...evidence.features import Features, features_of
-from ...evidence.reactions import Input, Reaction
+from ...evidence.reactions import PeerInput, PeerReaction
 from ...messages import reply_to
 from ...transports.base import LIMITS, Output, Transport
 from ..connection import PlayedConnection, WaitsInFull
 from .adapting import adapt
-from .profile import Profile
+from .profile import ServerProfile
 from .sent import Sent
 
 #: Seconds for what follows an answer at once, such as a second answer.
@@ -48,7 +48,11 @@ _SIGNS_OF_READING = {ACKNOWLEDGED, STRAY_ANSWER}
 
 class ClientConnection(PlayedConnection):
     def __init__(
-        self, transport: Transport, profile: Profile, budget: Budget, waits_in_full: WaitsInFull
+        self,
+        transport: Transport,
+        profile: ServerProfile,
+        budget: Budget,
+        waits_in_full: WaitsInFull,
     ) -> None:
         setup = Setup(tested=SERVER, is_http=transport.is_http, is_local=transport.is_local)
         super().__init__(setup, profile, budget, waits_in_full)
@@ -161,7 +165,7 @@ class ClientConnection(PlayedConnection):
             added.add("id again")
         return features_of(step) | added
 
-    def reactions(self) -> Iterable[tuple[Input, Reaction]]:
+    def reactions(self) -> Iterable[tuple[PeerInput, PeerReaction]]:
         return reactions_of_server(self.session, self.history.sent, self.transcript.inputs)
 
     # Sending.

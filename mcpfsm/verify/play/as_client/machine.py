@@ -11,13 +11,13 @@ from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, Json
 from ....monitor.messages import UNKNOWN_VERSION
 from ....monitor.steps import Pace
 from ...strategies import Manner, client_capabilities, manners
-from ..machine import Machine, add_moves
+from ..machine import MoveMachine, add_moves
 from .composer import NEWEST_HANDSHAKE
 from .player import ClientPlayer
 
 
 @frozen(kw_only=True)
-class Plan:
+class ClientPlan:
     """What holds for a whole connection."""
 
     #: A server that speaks only one era gets that one.
@@ -38,7 +38,7 @@ class Plan:
 
 # Draws are repeated to weight them. 2025-03-26 comes often because it alone has batches.
 _plans = st.builds(
-    Plan,
+    ClientPlan,
     prefers_modern=st.sampled_from((False, False, False, True, True)),
     mixes_eras=st.sampled_from((False, False, False, True)),
     version=st.sampled_from(
@@ -52,14 +52,14 @@ _plans = st.builds(
 )
 
 
-class ClientMachine(Machine):
+class ClientMachine(MoveMachine):
     """One connection, from its opening to its end. `verify` makes one for each.
 
     Subclass it to add `@rule`s and `@invariant`s, and pass the class as `verify(machine=...)`. A
     failed `assert` in either becomes a finding that is named after the method.
     """
 
-    _plan: Plan
+    _plan: ClientPlan
     _player: ClientPlayer
 
     @property
@@ -99,7 +99,7 @@ class ClientMachine(Machine):
             self._player.notify(method, params)
 
     @initialize(plan=_plans, is_drawn=st.integers(0, 255))
-    def connect(self, plan: Plan, is_drawn: int) -> None:
+    def connect(self, plan: ClientPlan, is_drawn: int) -> None:
         # Hypothesis begins with examples in which nearly every draw is the simplest. They make the
         # same move over and over, and are not worth a process.
         assume(is_drawn)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from ....monitor.messages import CANCELLED
-from ....monitor.steps import Layout
+from ....monitor.steps import JsonLayout
 from ...messages import NOT_JSON, UNKNOWN_ID, notification
 from .composer import Composer
 
@@ -52,7 +52,7 @@ def _bad_level(player: Composer) -> None:
 MALFORMED: Mapping[str, _Send] = {
     "blank line": _text(""),
     "spaces": _text("  "),
-    "CRLF": lambda player: player.send_request(player.plain_method, layout=Layout.CRLF),
+    "CRLF": lambda player: player.send_request(player.plain_method, layout=JsonLayout.CRLF),
     "not JSON": _text(NOT_JSON),
     "not UTF-8": _text("\udcff\udcfe"),
     "deep nesting": _text("[" * 3000),

@@ -14,7 +14,7 @@ _LONGEST_START = 30.0
 
 
 @define
-class Profile:
+class ServerProfile:
     #: How long a reply may take before it counts as a hang.
     timeout: float
     #: The params of each `tools/call` that may be made.

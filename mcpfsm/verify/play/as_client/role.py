@@ -13,25 +13,25 @@ from ....monitor.requests import SeenRequest
 from ....monitor.rules import BATCH_RECEIVE, HANG, LATEST_VERSION
 from ....monitor.steps import Pace
 from ...budget import Budget
-from ...evidence.evidence import Evidence
+from ...evidence.evidence import BreachEvidence
 from ...evidence.unjudged import reasons_unjudged
 from ...transports.base import Transport
 from ..connection import WaitsInFull
-from ..role import Description, Role, Visit
+from ..role import Description, PlayedRole, Visit
 from .connection import ClientConnection
 from .fixed_pass import cancel_under_way
 from .machine import ClientMachine
 from .player import ClientPlayer
-from .profile import Profile
+from .profile import ServerProfile
 from .simplifier import ClientSimplifier
-from .survey import Survey
+from .survey import ServerSurvey
 
 
-class ClientRole(Role[ClientConnection]):
+class ClientRole(PlayedRole[ClientConnection]):
     tested, machine, simplifier = SERVER, ClientMachine, ClientSimplifier()
 
     def __init__(
-        self, open_transport: Callable[[], Transport], profile: Profile, *, is_http: bool
+        self, open_transport: Callable[[], Transport], profile: ServerProfile, *, is_http: bool
     ) -> None:
         self._open_transport, self._profile, self._is_http = open_transport, profile, is_http
         self.timeout = profile.timeout
@@ -50,20 +50,20 @@ class ClientRole(Role[ClientConnection]):
         return ClientConnection(self._open_transport(), self._profile, budget, waits_in_full)
 
     def survey(self, visit: Visit[ClientConnection], *, with_fixed_pass: bool) -> None:
-        survey = Survey(self._profile, visit, with_fixed_pass=with_fixed_pass)
+        survey = ServerSurvey(self._profile, visit, with_fixed_pass=with_fixed_pass)
         survey.learn_basics()
         survey.try_other_versions()
         if with_fixed_pass:
             survey.finish_fixed_pass()
 
-    def notes_on(self, evidence: Evidence) -> Json:
+    def notes_on(self, evidence: BreachEvidence) -> Json:
         needs_versions = evidence.rule in (VERSION_ANSWER, LATEST_VERSION)
         return {"needs_versions": True} if needs_versions else {}
 
     def prepare_replay(
         self, visit: Visit[ClientConnection], notes: Sequence[Json], known: Sequence[Known]
     ) -> None:
-        survey = Survey(self._profile, visit, with_fixed_pass=False)
+        survey = ServerSurvey(self._profile, visit, with_fixed_pass=False)
         survey.learn_basics()
         if any(each.get("needs_versions") for each in notes):
             survey.try_other_versions()
@@ -75,7 +75,7 @@ class ClientRole(Role[ClientConnection]):
         # If it goes unanswered outside a batch as well, then batches were not the trouble.
         return {rule, HANG} if rule is BATCH_RECEIVE else {rule}
 
-    def bears_out(self, evidence: Evidence, visit: Visit[ClientConnection]) -> bool:
+    def bears_out(self, evidence: BreachEvidence, visit: Visit[ClientConnection]) -> bool:
         relation = evidence.relation
         if isinstance(relation, WithoutSwitches):
             with visit() as connection:

@@ -17,7 +17,7 @@ from ....monitor.messages import (
     params_of,
     with_params,
 )
-from ....monitor.steps import Layout, Pace, Script, Step
+from ....monitor.steps import JsonLayout, Pace, Script, Step
 from ..role import Simplifier
 from .composer import NEWEST_HANDSHAKE
 
@@ -60,7 +60,7 @@ class ClientSimplifier(Simplifier):
     def simplifications(self) -> Sequence[Callable[[Step], Step]]:
         return [
             lambda step: evolve(step, split=False),
-            lambda step: evolve(step, layout=Layout.COMPACT),
+            lambda step: evolve(step, layout=JsonLayout.COMPACT),
             lambda step: evolve(step, padding=0),
             lambda step: evolve(step, withholds_replies=False),
             lambda step: evolve(step, delays_reading=False),

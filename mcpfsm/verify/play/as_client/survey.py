@@ -28,7 +28,7 @@ from .composer import LISTS, NEWEST_HANDSHAKE
 from .connection import ClientConnection
 from .fixed_pass import Ordering
 from .player import ClientPlayer
-from .profile import Profile
+from .profile import ServerProfile
 
 #: A call that takes longer is timed only once.
 _WORTH_REPEATING = 2.0
@@ -39,9 +39,9 @@ _INITIALIZED_DELAY = 0.02
 _OLDER_VERSIONS = sorted(HANDSHAKE_VERSIONS[:-1], key=lambda version: version != BATCHING_VERSION)
 
 
-class Survey:
+class ServerSurvey:
     def __init__(
-        self, profile: Profile, visit: Visit[ClientConnection], *, with_fixed_pass: bool
+        self, profile: ServerProfile, visit: Visit[ClientConnection], *, with_fixed_pass: bool
     ) -> None:
         self._profile, self._visit, self._with_fixed_pass = profile, visit, with_fixed_pass
         self._first: ClientConnection | None = None
@@ -237,7 +237,7 @@ def _time(player: ClientPlayer, call: Json) -> None:
             profile.learn(contents={key: digest(contents[0])})
 
 
-def _check_listed(profile: Profile, name: str) -> None:
+def _check_listed(profile: ServerProfile, name: str) -> None:
     if "tools/list" in profile.lists and "tools/list" not in profile.partial_lists:
         listed = [tool.get("name") for tool in profile.lists["tools/list"]]
         if name not in listed:

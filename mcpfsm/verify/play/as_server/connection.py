@@ -36,9 +36,9 @@ from ....trace.recorder import record_of
 from ...budget import Budget
 from ...evidence.behaviour import input_of_server
 from ...evidence.features import Features, features_of
-from ...evidence.reactions import Input, Reaction
+from ...evidence.reactions import PeerInput, PeerReaction
 from ...transports.base import LIMITS
-from ...transports.serving.base import Event, Listener
+from ...transports.serving.base import ClientListener, Event
 from ..connection import PlayedConnection, WaitsInFull
 from .answers import Answers, acknowledgement, progress_on, repeated_refusal, response
 from .held import HeldRequest, ServedSession
@@ -59,7 +59,7 @@ class ServerConnection(PlayedConnection):
 
     def __init__(
         self,
-        listener: Listener,
+        listener: ClientListener,
         profile: ClientProfile,
         answers: Answers,
         budget: Budget,
@@ -74,7 +74,7 @@ class ServerConnection(PlayedConnection):
         #: The index of the latest step with each act.
         self.acts = self.transcript.run.acts
         self._method_counts: Counter[str] = Counter()
-        self._reactions: set[tuple[Input, Reaction]] = set()
+        self._reactions: set[tuple[PeerInput, PeerReaction]] = set()
         #: The request at which steps are being taken. `advance` moves on from it.
         self.request: HeldRequest | None = None
         #: How the client's process ended, once it has.
@@ -156,7 +156,7 @@ class ServerConnection(PlayedConnection):
         features = features_of(step) - {f"{NTH} {nth}"}
         return features if method in OPENING_METHODS else features - {f"{ON} {method}"}
 
-    def reactions(self) -> Iterable[tuple[Input, Reaction]]:
+    def reactions(self) -> Iterable[tuple[PeerInput, PeerReaction]]:
         return self._reactions
 
     # What a transport fills in.
@@ -335,7 +335,7 @@ class ServerConnection(PlayedConnection):
         for question in turn.answered:
             if given := self.transcript.inputs[question.step]:
                 self._reactions.add(
-                    (given, Reaction.REFUSED if question.error else Reaction.SERVED)
+                    (given, PeerReaction.REFUSED if question.error else PeerReaction.SERVED)
                 )
         self.requests += requests
         if self.first_message_at is None:

@@ -12,7 +12,7 @@ from ....core.methods import LISTEN_FILTERS
 from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, INVALID_PARAMS
 from ....monitor.acts import EVENT_SETTINGS, STDIO_SETTINGS, Act
 from ....monitor.messages import OPENING_METHODS, UNKNOWN_VERSION
-from ....monitor.steps import Layout, Pace, Step
+from ....monitor.steps import JsonLayout, Pace, Step
 from ...strategies import AWKWARD_IDS
 from .player import AWKWARD_TEXT, FEWER_CAPABILITIES, LARGE, QUESTIONS, ServerPlayer
 from .profile import ClientProfile
@@ -145,7 +145,7 @@ def _send_everything_harmless(player: ServerPlayer) -> None:
 
 
 def _announce(player: ServerPlayer) -> None:
-    player.with_manner(Step(None, Pace.JOINED, layout=Layout.LOOSE)).log(
+    player.with_manner(Step(None, Pace.JOINED, layout=JsonLayout.LOOSE)).log(
         "emergency", {"a": [AWKWARD_TEXT]}
     )
     player.with_manner(_JOINED).notify_unknown()

@@ -13,13 +13,13 @@ from ....core.wire import decode
 from ....http.headers import EVENT_STREAM, JSON, LAST_EVENT_ID, SESSION_ID
 from ....http.statuses import status_of
 from ....monitor.acts import NEWER_ERA, OBSTACLE, OLDER_ERA, ON_GET, STDIO_SETTINGS, Act, act_of
-from ....monitor.details import EventId, Exit, Head, Reply, recorded_headers
+from ....monitor.details import EventId, Exit, HttpHead, HttpReply, recorded_headers
 from ....monitor.messages import is_modern, members_of, meta_of
 from ....monitor.record import Record
 from ....monitor.steps import Step
 from ...budget import Budget
 from ...transports.base import LIMITS, pieces_of
-from ...transports.serving.base import Closed, Event, HttpRequest
+from ...transports.serving.base import ChannelClosed, Event, HttpRequest
 from ...transports.serving.http import HttpListener
 from ..connection import WaitsInFull
 from .answers import Answers
@@ -56,17 +56,17 @@ class HttpConnection(ServerConnection):
     # The client's part.
 
     def _on_event(self, event: Event) -> None:
-        if isinstance(event, Closed):
+        if isinstance(event, ChannelClosed):
             self._record_end(event.channel, None)
         elif isinstance(event, HttpRequest):
             self._on_request(event)
 
     def _record_head(self, request: HttpRequest, session: ServedSession) -> None:
         self._recorded[request.exchange] = session
-        head = Head(verb=request.verb, headers=recorded_headers(request.headers))
+        head = HttpHead(verb=request.verb, headers=recorded_headers(request.headers))
         self._record_on(request.exchange, Record("head", detail=head))
 
-    def _record_end(self, exchange: int, reply: Reply | None) -> None:
+    def _record_end(self, exchange: int, reply: HttpReply | None) -> None:
         """With no reply, the client has hung up."""
         self._record_on(exchange, Record("reply" if reply else "hang-up", detail=reply))
         self._recorded.pop(exchange, None)

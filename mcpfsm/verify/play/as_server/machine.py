@@ -15,15 +15,15 @@ from ....core.vocabulary import (
     Json,
 )
 from ....monitor.acts import HTTP_SETTINGS, OBSTACLE, Act
-from ....monitor.steps import Layout, Pace, Step
+from ....monitor.steps import JsonLayout, Pace, Step
 from ...messages import notification
-from ..machine import Machine, add_moves
+from ..machine import MoveMachine, add_moves
 from .answers import response
 from .player import LARGE, ServerPlayer
 
 
 @frozen(kw_only=True)
-class Plan:
+class ServerPlan:
     """What holds for a whole run."""
 
     #: Refuse 2026-07-28, if the client then falls back.
@@ -36,7 +36,7 @@ class Plan:
 
 # Draws are repeated to weight them.
 _plans = st.builds(
-    Plan,
+    ServerPlan,
     prefers_handshake=st.booleans(),
     settings=st.frozensets(st.sampled_from((Act.ANSWERS_LATE, *HTTP_SETTINGS))),
     obstacle_at=st.sampled_from((None, None, None, None, 0, 0, 0.3, 0.5, 0.7, 0.9)),
@@ -47,12 +47,12 @@ _manners = st.builds(
     st.none(),
     pace=st.sampled_from((Pace.PROMPT, Pace.PROMPT, Pace.JOINED, Pace.JOINED, Pace.HURRIED)),
     split=st.sampled_from([False] * 5 + [True]),
-    layout=st.sampled_from([Layout.COMPACT] * 5 + [Layout.LOOSE]),
+    layout=st.sampled_from([JsonLayout.COMPACT] * 5 + [JsonLayout.LOOSE]),
     padding=st.sampled_from([0] * 15 + [LARGE]),
 )
 
 
-class ServerMachine(Machine):
+class ServerMachine(MoveMachine):
     """One run of the client. `verify_client` makes one for each.
 
     Subclass it to add `@rule`s and `@invariant`s, and pass the class as `machine=`. A failed
@@ -100,7 +100,7 @@ class ServerMachine(Machine):
             self._player.send(notification(method, params))
 
     @initialize(plan=_plans, is_drawn=st.integers(0, 255))
-    def connect(self, plan: Plan, is_drawn: int) -> None:
+    def connect(self, plan: ServerPlan, is_drawn: int) -> None:
         assume(is_drawn)  # Hypothesis's first, simplest examples are not worth a process.
         self._player = player = ServerPlayer(self._connect())
         has_own_rules = len(self.rules) > len(ServerMachine.setup_state().rules)

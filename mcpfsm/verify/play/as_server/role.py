@@ -10,20 +10,20 @@ from ....core.vocabulary import CLIENT, Json
 from ....monitor.acts import NTH, OBSTACLE, OLDER_ERA, ON, ON_GET, SETTINGS, act_of, is_obstacle
 from ....monitor.details import Known
 from ....monitor.relations import ObstaclesAlone
-from ....monitor.steps import Layout, Pace, Script, Step
+from ....monitor.steps import JsonLayout, Pace, Script, Step
 from ...budget import Budget
 from ...errors import Unreachable, VerifyError
 from ...evidence.client_unjudged import client_reasons_unjudged
-from ...evidence.evidence import Evidence
+from ...evidence.evidence import BreachEvidence
 from ..connection import WaitsInFull
-from ..role import Description, Role, Simplifier, Visit
+from ..role import Description, PlayedRole, Simplifier, Visit
 from .answers import Answers
 from .connection import ServerConnection
 from .http import HttpConnection
 from .machine import ServerMachine
 from .profile import ClientProfile
 from .stdio import StdioConnection
-from .survey import Survey
+from .survey import ClientSurvey
 
 
 class ServerSimplifier(Simplifier):
@@ -44,13 +44,13 @@ class ServerSimplifier(Simplifier):
         return (
             lambda step: evolve(step, padding=0),
             lambda step: evolve(step, split=False),
-            lambda step: evolve(step, layout=Layout.COMPACT),
+            lambda step: evolve(step, layout=JsonLayout.COMPACT),
             lambda step: evolve(step, pace=Pace.PROMPT),
             lambda step: evolve(step, extra={k: v for k, v in step.extra.items() if k != ON_GET}),
         )
 
 
-class ServerRole(Role[ServerConnection]):
+class ServerRole(PlayedRole[ServerConnection]):
     tested, machine, simplifier = CLIENT, ServerMachine, ServerSimplifier()
 
     def __init__(
@@ -73,12 +73,12 @@ class ServerRole(Role[ServerConnection]):
         return kind(self._command, self._profile, self._answers, budget, waits_in_full)
 
     def survey(self, visit: Visit[ServerConnection], *, with_fixed_pass: bool) -> None:
-        survey = Survey(self._profile, visit, is_http=self._is_http)
+        survey = ClientSurvey(self._profile, visit, is_http=self._is_http)
         survey.learn_basics()
         if with_fixed_pass:
             survey.play_fixed_pass()
 
-    def notes_on(self, evidence: Evidence) -> Json:
+    def notes_on(self, evidence: BreachEvidence) -> Json:
         return {"transport": self._transport}
 
     def prepare_replay(
@@ -92,7 +92,7 @@ class ServerRole(Role[ServerConnection]):
         with suppress(Unreachable):  # It fails on a fault, which the replay is to show.
             self.survey(visit, with_fixed_pass=False)
 
-    def bears_out(self, evidence: Evidence, visit: Visit[ServerConnection]) -> bool:
+    def bears_out(self, evidence: BreachEvidence, visit: Visit[ServerConnection]) -> bool:
         relation = evidence.relation
         assert isinstance(relation, ObstaclesAlone)
         if relation.holds(self._profile.known) is None:

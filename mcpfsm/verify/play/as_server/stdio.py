@@ -10,7 +10,7 @@ from ....system import LAUNCHER_EXECS
 from ...budget import Budget
 from ...transports.base import Output, pieces_of
 from ...transports.serving import relay
-from ...transports.serving.base import NOISE, Closed, Event, InputEnded
+from ...transports.serving.base import NOISE, ChannelClosed, Event, InputEnded
 from ...transports.serving.stdio import StdioListener
 from ..connection import WaitsInFull
 from .answers import Answers
@@ -51,7 +51,7 @@ class StdioConnection(ServerConnection):
                 self._by_process[process] = self._open_session()
             if not self._by_process[process].was_ended:
                 self._on_output(event.data, process, self._by_process[process])
-        elif isinstance(event, InputEnded | Closed):
+        elif isinstance(event, InputEnded | ChannelClosed):
             if isinstance(event, InputEnded):
                 self._input_ended.add(event.channel)
             if session := self._by_process.get(event.channel):

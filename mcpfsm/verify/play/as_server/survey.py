@@ -16,7 +16,7 @@ from .player import ServerPlayer
 from .profile import ClientProfile
 
 
-class Survey:
+class ClientSurvey:
     def __init__(
         self, profile: ClientProfile, visit: Visit[ServerConnection], *, is_http: bool
     ) -> None:

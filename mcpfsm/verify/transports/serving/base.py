@@ -41,17 +41,17 @@ class InputEnded:
 
 
 @frozen
-class Closed:
+class ChannelClosed:
     """The client has ended such a process, or has hung up before an HTTP reply was complete."""
 
     channel: int
 
 
 #: On stdio, the `exchange` of an `Output` is the number of the process that read it.
-Event: TypeAlias = Output | HttpRequest | InputEnded | Closed | Exit
+Event: TypeAlias = Output | HttpRequest | InputEnded | ChannelClosed | Exit
 
 
-class Listener(ABC):
+class ClientListener(ABC):
     """Its event loop runs only inside its methods. Whoever makes one has to `close` it."""
 
     #: The word in the command that stands for our server.

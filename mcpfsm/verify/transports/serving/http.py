@@ -10,9 +10,9 @@ import h11
 from attrs import Factory, define
 
 from ....http.headers import EVENT_STREAM, Headers
-from ....monitor.details import Reply, recorded_headers
+from ....monitor.details import HttpReply, recorded_headers
 from ..base import LIMITS
-from .base import HOST, Closed, HttpRequest, Listener
+from .base import HOST, ChannelClosed, ClientListener, HttpRequest
 
 _PATH = "/mcp"
 
@@ -21,15 +21,15 @@ _PATH = "/mcp"
 class _Socket:
     parser: h11.Connection
     transport: asyncio.Transport
-    sent: Reply = Factory(Reply)
+    sent: HttpReply = Factory(HttpReply)
 
 
-class HttpListener(Listener):
+class HttpListener(ClientListener):
     """Whatever is sent on an exchange that has ended is dropped."""
 
     placeholder = "{url}"
 
-    def __init__(self, command: Sequence[str], on_end: Callable[[int, Reply], None]) -> None:
+    def __init__(self, command: Sequence[str], on_end: Callable[[int, HttpReply], None]) -> None:
         """`on_end` is told of each reply that we end or break off."""
         self._on_reply_end = on_end
         self._numbers = itertools.count()
@@ -47,7 +47,7 @@ class HttpListener(Listener):
         if reply := self._replies.get(exchange):
             recorded = recorded_headers(headers)
             is_stream = EVENT_STREAM in recorded.get("content-type", "")
-            reply.sent = Reply(status=int(status), headers=recorded, is_stream=is_stream)
+            reply.sent = HttpReply(status=int(status), headers=recorded, is_stream=is_stream)
         reason = HTTPStatus(status).phrase
         self._send(
             exchange, h11.Response(status_code=status, headers=[*headers.items()], reason=reason)
@@ -74,7 +74,7 @@ class HttpListener(Listener):
     def break_off(self, exchange: int) -> None:
         self.pause()
         if reply := self._replies.pop(exchange, None):
-            self._on_reply_end(exchange, Reply(failure="ConnectionAborted"))
+            self._on_reply_end(exchange, HttpReply(failure="ConnectionAborted"))
             reply.transport.abort()
 
     def _send(self, exchange: int, event: h11.Event) -> None:
@@ -100,7 +100,7 @@ class HttpListener(Listener):
                     self._report(HttpRequest(exchange, head.method.decode(), Headers(fields), body))
         finally:
             if self._replies.pop(exchange, None):
-                self._report(Closed(exchange))
+                self._report(ChannelClosed(exchange))
 
 
 async def _read_request(

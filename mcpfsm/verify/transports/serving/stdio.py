@@ -12,10 +12,10 @@ from ....core.wire import LineSplitter
 from ....system import write_launcher
 from ..base import LIMITS, Output
 from . import relay
-from .base import HOST, Closed, InputEnded, Listener
+from .base import HOST, ChannelClosed, ClientListener, InputEnded
 
 
-class StdioListener(Listener):
+class StdioListener(ClientListener):
     """Each process of the server's is a `relay`, and is known by its number."""
 
     placeholder = "{server}"
@@ -63,4 +63,4 @@ class StdioListener(Listener):
                     self._report(InputEnded(number))
         finally:
             del self.processes[number]
-            self._report(Closed(number))
+            self._report(ChannelClosed(number))
