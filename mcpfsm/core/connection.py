@@ -9,7 +9,15 @@ from .ledger import Endings, Ledger
 from .message import Message, Pending
 from .role import Role
 from .tasks.seen import SeenTasks
-from .vocabulary import CLIENT, META_CAPABILITIES, MODERN, SERVER, Json, RequestId, Side
+from .vocabulary import (
+    CLIENT,
+    META_CAPABILITIES,
+    MODERN_VERSIONS,
+    SERVER,
+    Json,
+    RequestId,
+    Side,
+)
 
 
 class ConnectionState(StrEnum):
@@ -109,7 +117,7 @@ class Connection:
 
     def capabilities(self, side: Side, message: Message) -> Json | None:
         """What `side` has declared, as it applies to `message`. `None` if that is not known."""
-        if message.revision != MODERN:
+        if message.revision not in MODERN_VERSIONS:
             source, key = self.offer if side is CLIENT else self.answer, "capabilities"
         elif side is CLIENT:
             source = (message.request.message if message.request else message).meta

@@ -32,6 +32,7 @@ from .vocabulary import (
     META_CAPABILITIES,
     META_CLIENT_INFO,
     MODERN,
+    MODERN_VERSIONS,
     PEER,
     SERVER,
     Json,
@@ -195,7 +196,11 @@ class Dispatcher(Generic[ConfigT]):
 
     def respond(self, request: Request, result: Json) -> None:
         """Answer `request`. If it was cancelled meanwhile, nothing happens."""
-        if request.version != MODERN and isinstance(result, dict) and "inputRequests" in result:
+        if (
+            request.version not in MODERN_VERSIONS
+            and isinstance(result, dict)
+            and "inputRequests" in result
+        ):
             raise ValueError(f"Only {MODERN} has input_required. Ask with a request instead.")
         self._answer_for_caller(request, "result", result)
 
@@ -300,7 +305,7 @@ class Dispatcher(Generic[ConfigT]):
         if pending.ending is _CANCELLED:
             return
         asked = pending.message
-        if asked.revision == MODERN and isinstance(body, dict):
+        if asked.revision in MODERN_VERSIONS and isinstance(body, dict):
             body = self._in_modern_form(pending, outcome, body)
         payload = {"jsonrpc": "2.0", "id": pending.id, outcome: body}
         message = parse.response(self._conn, self._side, payload, asked.exchange, pending)
@@ -369,7 +374,7 @@ class Dispatcher(Generic[ConfigT]):
     def _as_event(self, pending: Pending) -> Request:
         message = pending.message
         version = message.revision
-        if version == MODERN:
+        if version in MODERN_VERSIONS:
             capabilities = message.meta[META_CAPABILITIES]
             info = member(message.meta, META_CLIENT_INFO)
         else:

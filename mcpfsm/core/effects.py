@@ -10,12 +10,13 @@ from .vocabulary import (
     CLIENT,
     HANDSHAKE_VERSIONS,
     LOG_LEVELS,
-    MODERN,
+    MODERN_VERSIONS,
     PEER,
     SERVER,
     UNSUPPORTED_VERSION,
     is_id,
     member,
+    modern_among,
 )
 
 _ANSWERED, _ANSWERED_STATELESS = Ending.ANSWERED, Ending.ANSWERED_STATELESS
@@ -30,7 +31,7 @@ def nothing(conn: Connection, message: Message) -> None:
 def enter_request(conn: Connection, message: Message) -> None:
     ledger = conn.ledgers[message.sender]
     pending = ledger.enter(message)
-    if message.method in conn.role.open_ended and message.revision == MODERN:
+    if message.method in conn.role.open_ended and message.revision in MODERN_VERSIONS:
         ledger.listens[pending] = None
 
 
@@ -125,13 +126,13 @@ def _note_tasks(conn: Connection, message: Message) -> None:
 def _note_supported(conn: Connection, message: Message) -> None:
     if message.error is not None and message.error["code"] == UNSUPPORTED_VERSION:
         supported = member(message.error, "data").get("supported")
-        conn.speaks_modern |= isinstance(supported, list) and MODERN in supported
+        conn.speaks_modern |= isinstance(supported, list) and bool(modern_among(supported))
 
 
 def _settle(conn: Connection, request: Pending | None) -> None:
     if request is not None:
         asked = request.message
-        in_session = conn.answer is not None and asked.revision != MODERN
+        in_session = conn.answer is not None and asked.revision not in MODERN_VERSIONS
         conn.ledgers[asked.sender].settle(request, _ANSWERED if in_session else _ANSWERED_STATELESS)
 
 

@@ -1,6 +1,6 @@
 """The protocol's fixed words: sides, revisions, `_meta` keys, log levels and error codes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 from typing import Any, TypeAlias, TypeGuard
 
@@ -55,6 +55,11 @@ UNSUPPORTED_VERSION = -32022
 def since(version: str) -> tuple[str, ...]:
     """`version` and every later revision."""
     return VERSIONS[VERSIONS.index(version) :]
+
+
+def modern_among(versions: Collection[object]) -> list[str]:
+    """Those that have no handshake, oldest first."""
+    return [version for version in MODERN_VERSIONS if version in versions]
 
 
 def never_published(version: str) -> bool:

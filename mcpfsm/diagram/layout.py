@@ -8,7 +8,7 @@ from ..core.message import Kind
 from ..core.rules.base import GuardedRule
 from ..core.table import EDGES, OPEN, Edge
 from ..core.user_guards import UserRule
-from ..core.vocabulary import CLIENT, MODERN, VERSIONS
+from ..core.vocabulary import CLIENT, MODERN, MODERN_VERSIONS, VERSIONS
 
 _MODERN_KINDS = (Kind.MODERN_REQUEST, Kind.MODERN_RESPONSE, Kind.MODERN_LOG, Kind.STREAMED)
 _HANDSHAKE_KINDS = (
@@ -66,9 +66,9 @@ def lay_out(lifecycle: Lifecycle, revision: str | None, detailed: bool) -> Layou
         # Ordinary traffic is drawn where each era does its work.
         # The detailed view has the exceptions.
         operate = next(edge.trigger for edge in edges if edge.kind is Kind.PROGRESS)
-        if revision != MODERN:
+        if revision not in MODERN_VERSIONS:
             moves[ConnectionState.READY, ConnectionState.READY, operate] = []
-        if revision in (None, MODERN):
+        if revision in (None, *MODERN_VERSIONS):
             start = ConnectionState.DISCONNECTED
             moves[start, start, operate if revision else f"{operate} ({MODERN})"] = []
     for (source, destination, trigger), rows in moves.items():
@@ -77,7 +77,7 @@ def lay_out(lifecycle: Lifecycle, revision: str | None, detailed: bool) -> Layou
 
 
 def _exists_in(edge: Edge, revision: str | None) -> bool:
-    if revision != MODERN:
+    if revision not in MODERN_VERSIONS:
         return revision is None or edge.kind not in _MODERN_KINDS
     return edge.kind not in _HANDSHAKE_KINDS and (edge.kind, edge.sender) != (Kind.REQUEST, CLIENT)
 

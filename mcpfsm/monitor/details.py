@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, get_args, get_origin
 import attrs
 from attrs import Factory, frozen
 
-from ..core.vocabulary import MODERN_VERSIONS, Json, Side
+from ..core.vocabulary import MODERN_VERSIONS, Json, Side, modern_among
 from ..http.headers import LAST_EVENT_ID, SESSION_ID
 from .messages import digest
 
@@ -54,7 +54,7 @@ class Known:
 
     @property
     def speaks_modern(self) -> bool:
-        return any(version in MODERN_VERSIONS for version in self.versions)
+        return bool(modern_among(self.versions))
 
     @property
     def handshake_versions(self) -> list[str]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from ..core import parse
-from ..core.vocabulary import META_VERSION, MODERN, Json, member
+from ..core.vocabulary import META_VERSION, MODERN, MODERN_VERSIONS, Json, member
 
 CANCELLED, INITIALIZED = "notifications/cancelled", "notifications/initialized"
 DISCOVER, LISTEN, LOG = "server/discover", "subscriptions/listen", "notifications/message"
@@ -40,7 +40,7 @@ def is_modern(message: Json) -> bool:
 
 
 def names_unknown_version(request: Json) -> bool:
-    return bool(meta_of(request).get(META_VERSION, MODERN) != MODERN)
+    return bool(meta_of(request).get(META_VERSION, MODERN) not in MODERN_VERSIONS)
 
 
 def digest(value: object) -> str:

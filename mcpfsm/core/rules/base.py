@@ -14,7 +14,15 @@ from attrs import field, frozen
 from ..connection import Connection
 from ..message import Message, Pending
 from ..violation import Level, Violation
-from ..vocabulary import HANDSHAKE_VERSIONS, INVALID_REQUEST, MODERN, VERSIONS, Json, Side
+from ..vocabulary import (
+    HANDSHAKE_VERSIONS,
+    INVALID_REQUEST,
+    MODERN,
+    MODERN_VERSIONS,
+    VERSIONS,
+    Json,
+    Side,
+)
 
 
 class Reaction(Enum):
@@ -107,9 +115,13 @@ class Rule:
         if not self.section:
             return ""
         if revision not in self.levels:
-            older = [version for version in self.levels if version != MODERN]
+            older = [version for version in self.levels if version not in MODERN_VERSIONS]
             revision = max(older or self.levels)
-        own = self.modern_section if revision == MODERN and self.modern_section else self.section
+        own = (
+            self.modern_section
+            if revision in MODERN_VERSIONS and self.modern_section
+            else self.section
+        )
         return cite(section or own, revision)
 
     def violation(

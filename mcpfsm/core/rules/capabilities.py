@@ -24,6 +24,7 @@ from ..vocabulary import (
     META_LOG_LEVEL,
     METHOD_NOT_FOUND,
     MODERN,
+    MODERN_VERSIONS,
     PEER,
     TASKS_VERSION,
     VERSIONS,
@@ -88,9 +89,9 @@ def method_known(conn: Connection, message: Message) -> Fault | None:
         return Fault(f"{method.name} is for the {method.sender} to send.")
     if (message.id is None) != method.is_notification:
         return Fault(f"{method.name} {'needs an' if message.id is None else 'takes no'} id.")
-    if message.revision == MODERN and MODERN not in method.versions:
+    if message.revision in MODERN_VERSIONS and message.revision not in method.versions:
         return Fault(f"{method.name} does not exist in {MODERN}.")
-    if message.revision != MODERN and method.versions == (MODERN,):
+    if message.revision not in MODERN_VERSIONS and method.versions == MODERN_VERSIONS:
         return Fault(f"{method.name} exists only in {MODERN}.")
     return None
 
@@ -100,7 +101,7 @@ def method_known(conn: Connection, message: Message) -> Fault | None:
     "Use only what the agreed revision has and the capabilities declare.",
     should=HANDSHAKE_VERSIONS[:2],
     must=HANDSHAKE_VERSIONS[2:],
-    advice=(MODERN,),
+    advice=MODERN_VERSIONS,
     code=METHOD_NOT_FOUND,
     if_tolerant=Reaction.EMPTY_LIST,
 )
@@ -151,7 +152,7 @@ def declare_capability(conn: Connection, message: Message) -> Fault | None:
 @rule(
     "server/tools#capabilities",
     "Serve the list, even if it is empty, or do not declare the capability.",
-    must=(MODERN,),
+    must=MODERN_VERSIONS,
     advice=HANDSHAKE_VERSIONS,
     methods=("tools/list", "prompts/list", "resources/list", "roots/list"),
     reaction=Reaction.SERVE,
@@ -268,7 +269,7 @@ def log_bad_level(conn: Connection, message: Message) -> Fault | None:
     """A log level is one of the eight."""
     if message.method in _WITH_A_LEVEL:
         level = message.body.get("level")
-    elif META_LOG_LEVEL in message.meta and message.revision == MODERN:
+    elif META_LOG_LEVEL in message.meta and message.revision in MODERN_VERSIONS:
         level = message.meta[META_LOG_LEVEL]
     else:
         return None

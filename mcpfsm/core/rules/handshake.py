@@ -11,6 +11,7 @@ from ..vocabulary import (
     META_VERSION,
     MISSING_CAPABILITY,
     MODERN,
+    MODERN_VERSIONS,
     PEER,
     SERVER,
     UNSUPPORTED_VERSION,
@@ -167,7 +168,7 @@ def version_answer(conn: Connection, message: Message) -> Fault | None:
     version = message.body.get("protocolVersion")
     if version in HANDSHAKE_VERSIONS:
         return None
-    if version == MODERN:
+    if version in MODERN_VERSIONS:
         return Fault(f"Agreed on {MODERN}, which has no handshake.", left_open=True)
     if isinstance(version, str) and never_published(version):
         return Fault(f"Agreed on {quote(version)}, which is no revision of the protocol.")

@@ -22,6 +22,7 @@ from ..vocabulary import (
     META_VERSION,
     METHOD_NOT_FOUND,
     MODERN,
+    MODERN_VERSIONS,
     SERVER,
     TASKS_EXTENSION,
     UNSUPPORTED_VERSION,
@@ -29,6 +30,7 @@ from ..vocabulary import (
     is_integer,
     is_reserved_code,
     member,
+    modern_among,
     never_published,
     reaches,
 )
@@ -37,7 +39,7 @@ from .base import UNKNOWN, Fault, Reaction, rule
 from .capabilities import input_requests, undeclared
 from .requests import ending
 
-_ONLY = (MODERN,)
+_ONLY = MODERN_VERSIONS
 _META = "basic/index#meta"
 _ROUND_TRIPS = "basic/patterns/mrtr#server-requirements-basic-workflow"
 
@@ -87,7 +89,11 @@ def version_reject(conn: Connection, message: Message) -> Fault | None:
     asked = message.request.message if message.request else message
     version = asked.meta.get(META_VERSION)
     if message.is_response:
-        if version == MODERN or not isinstance(version, str) or "resultType" not in message.body:
+        if (
+            version in MODERN_VERSIONS
+            or not isinstance(version, str)
+            or "resultType" not in message.body
+        ):
             return None
         listed = (conn.discovery or message.body).get("supportedVersions")
         unsupported = version not in listed if isinstance(listed, list) else None
@@ -96,11 +102,11 @@ def version_reject(conn: Connection, message: Message) -> Fault | None:
         cause = f"Served a request in {quote(version)}, which it does not support."
         return Fault(cause, left_open=version in HANDSHAKE_VERSIONS)
     role = conn.role
-    if role.side is not SERVER or (version == MODERN and MODERN in role.versions):
+    if role.side is not SERVER or version in modern_among(role.versions):
         return None
-    supported = [MODERN] if MODERN in role.versions else list(role.versions)
+    supported = modern_among(role.versions) or list(role.versions)
     # Clients take -32022 to a probe for a modern server, and would not fall back.
-    is_legacy_probe = MODERN not in supported and message.method == "server/discover"
+    is_legacy_probe = not modern_among(supported) and message.method == "server/discover"
     return Fault(
         f"This server does not serve {quote(version)} without a handshake.",
         left_open=True,  # Trying a version is how a client negotiates.
@@ -117,7 +123,7 @@ def version_reject(conn: Connection, message: Message) -> Fault | None:
 )
 def direction(conn: Connection, message: Message) -> Fault | None:
     """With no handshake, the server sends no requests."""
-    if message.revision != MODERN:
+    if message.revision not in MODERN_VERSIONS:
         return None
     return Fault(f"Sent the request {quote(message.method)}, which {MODERN} does not allow.")
 
@@ -130,7 +136,7 @@ def _result(conn: Connection, message: Message) -> Json | None:
     request = message.request
     if message.error is not None or request is None or message.partial:
         return None
-    if request.message.meta.get(META_VERSION) != MODERN:
+    if request.message.meta.get(META_VERSION) not in MODERN_VERSIONS:
         return None
     body = message.body
     return (
@@ -306,7 +312,9 @@ def log_opt_in(conn: Connection, message: Message) -> Fault | None:
     if message.partial or CLIENT in conn.recording.hidden_params:
         return UNKNOWN
     # Keeping to the level is only a MAY. What is forbidden is to log where none was set.
-    some_level_is_set = any(each.message.revision == MODERN for each in ledger.wanting_logs)
+    some_level_is_set = any(
+        each.message.revision in MODERN_VERSIONS for each in ledger.wanting_logs
+    )
     cause = f"Logged at {quote(level)}, which no request in flight had asked for."
     return Fault(cause, left_open=some_level_is_set)
 

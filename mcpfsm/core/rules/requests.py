@@ -8,7 +8,7 @@ from ..vocabulary import (
     CLIENT,
     HANDSHAKE_VERSIONS,
     INTERNAL_ERROR,
-    MODERN,
+    MODERN_VERSIONS,
     PARSE_ERROR,
     PEER,
     VERSIONS,
@@ -54,7 +54,7 @@ def id_fresh(conn: Connection, message: Message) -> Fault | None:
     return Fault(f"The id {quote(message.id)} was used before in this session.", harmless=True)
 
 
-@rule("basic/index#requests", "Use an id that is not in flight.", must=(MODERN,))
+@rule("basic/index#requests", "Use an id that is not in flight.", must=MODERN_VERSIONS)
 def id_not_pending(conn: Connection, message: Message) -> Fault | None:
     """No id is used again while its request is in flight."""
     return _id_in_flight(conn, message)
@@ -197,7 +197,7 @@ def cancel_stop(conn: Connection, message: Message) -> Fault | None:
 @rule(
     _CANCELLING,
     "Send nothing more for a request once it is cancelled.",
-    must=(MODERN,),
+    must=MODERN_VERSIONS,
     advice=HANDSHAKE_VERSIONS,
     modern_section="basic/transports/stdio#cancellation",
     crosses=True,
@@ -264,7 +264,7 @@ def progress_stops(conn: Connection, message: Message) -> Fault | None:
 
 def _is_apart(progress: Message, exchanges: tuple[object, ...]) -> bool:
     """Whether it came on a stream other than those. In 2026-07-28 a request has only one."""
-    has_streams = progress.exchange is not None and progress.revision != MODERN
+    has_streams = progress.exchange is not None and progress.revision not in MODERN_VERSIONS
     return has_streams and progress.exchange not in exchanges
 
 

@@ -26,7 +26,7 @@ from ..vocabulary import (
     INVALID_PARAMS,
     META_RELATED_TASK,
     MISSING_CAPABILITY,
-    MODERN,
+    MODERN_VERSIONS,
     SERVER,
     TASKS_EXTENSION,
     TASKS_VERSION,
@@ -38,7 +38,7 @@ from ..wire import quote
 from .base import UNKNOWN, Fault, Guard, Reaction, rule
 from .capabilities import undeclared
 
-VERSIONS_WITH_TASKS = (TASKS_VERSION, MODERN)
+VERSIONS_WITH_TASKS = (TASKS_VERSION, *MODERN_VERSIONS)
 PAGE = "basic/utilities/tasks"
 EXTENSION_PAGE = "/seps/2663-tasks-extension"
 
@@ -83,7 +83,9 @@ def _invalid_member(task: Json, revision: str | None) -> str | None:
         if _time(task.get(key)) is None:
             return key
     ttl = task.get(ttl_key(revision), "absent")
-    is_valid = ttl is None or is_integer(ttl) or (type(ttl) is float and revision != MODERN)
+    is_valid = (
+        ttl is None or is_integer(ttl) or (type(ttl) is float and revision not in MODERN_VERSIONS)
+    )
     return None if is_valid else ttl_key(revision)
 
 
@@ -103,17 +105,17 @@ def task_created(conn: Connection, message: Message) -> Fault | None:
         return None
     if message.partial:
         return UNKNOWN
-    if message.revision == MODERN:
+    if message.revision in MODERN_VERSIONS:
         declared = conn.capabilities(CLIENT, message)
         if declared is not None and not declares(declared, TASKS_CAPABILITY):
             return undeclared("A task", CLIENT, TASKS_CAPABILITY)
     if key := _invalid_member(task, message.revision):
-        cannot_be_followed = key == "taskId" and message.revision == MODERN
+        cannot_be_followed = key == "taskId" and message.revision in MODERN_VERSIONS
         return Fault(f"The new task lacks a valid {key}.", harmless=not cannot_be_followed)
-    if message.revision != MODERN and task["status"] != TaskStatus.working:
+    if message.revision not in MODERN_VERSIONS and task["status"] != TaskStatus.working:
         section = f"{PAGE}#task-status-lifecycle"
         return Fault(f"The new task is {task['status']}.", harmless=True, section=section)
-    offered = conn.capabilities(SERVER, message) if message.revision == MODERN else None
+    offered = conn.capabilities(SERVER, message) if message.revision in MODERN_VERSIONS else None
     if offered is not None and not declares(offered, TASKS_CAPABILITY):
         cause = undeclared("A task", SERVER, TASKS_CAPABILITY).cause
         return Fault(cause, harmless=True, left_open=True)
@@ -123,7 +125,7 @@ def task_created(conn: Connection, message: Message) -> Fault | None:
 @rule(
     f"{EXTENSION_PAGE}#protocol-errors",
     f"Declare {TASKS_EXTENSION} in the request's extensions. A server refuses it otherwise.",
-    must=(MODERN,),
+    must=MODERN_VERSIONS,
     code=MISSING_CAPABILITY,
     methods=("tasks/get", "tasks/update", "tasks/cancel", "subscriptions/listen"),
 )
@@ -163,7 +165,7 @@ def task_fields(conn: Connection, message: Message) -> Fault | None:
             return Fault(f"The task lacks a valid {key}.")
         if isinstance(wanted, str) and task["taskId"] != wanted:
             return Fault(f"Asked about the task {quote(wanted)}, showed {quote(task['taskId'])}.")
-        payload = _PAYLOADS.get(task["status"]) if message.revision == MODERN else None
+        payload = _PAYLOADS.get(task["status"]) if message.revision in MODERN_VERSIONS else None
         if payload and not isinstance(task.get(payload), dict):
             return Fault(f"The task is {task['status']}, yet has no {payload}.")
     return None
@@ -272,7 +274,7 @@ def task_meta(conn: Connection, message: Message) -> Fault | None:
 @rule(
     f"{EXTENSION_PAGE}#task-update-requests",
     "Give each question of a task a key of its own.",
-    must=(MODERN,),
+    must=MODERN_VERSIONS,
     methods=("tasks/get", MODERN_STATUS_NOTIFICATION),
     reaction=Reaction.SERVE,
 )

@@ -13,7 +13,7 @@ from ..vocabulary import (
     META_RELATED_TASK,
     METHOD_NOT_FOUND,
     MISSING_CAPABILITY,
-    MODERN,
+    MODERN_VERSIONS,
     TASKS_VERSION,
     Json,
     member,
@@ -64,7 +64,7 @@ class Reply(NamedTuple):
 
 def wants_task(version: str, params: Json, client_capabilities: Json) -> bool:
     """Whether the client can take a task for an answer. In 2025-11-25 it then has to get one."""
-    if version == MODERN:
+    if version in MODERN_VERSIONS:
         return declares(client_capabilities, TASKS_CAPABILITY)
     return version == TASKS_VERSION and "task" in params
 
@@ -72,11 +72,11 @@ def wants_task(version: str, params: Json, client_capabilities: Json) -> bool:
 def support_error(support: TaskSupport, version: str, is_wanted: bool, tool: object) -> Json | None:
     """The error for a call that is, or is not, a task when its tool needs the opposite."""
     if support == "required" and not is_wanted:
-        if version != MODERN:
+        if version not in MODERN_VERSIONS:
             return TASK_SUPPORT.error(f"The tool {quote(tool)} runs only as a task.")
         fault = undeclared(f"The tool {quote(tool)}", CLIENT, TASKS_CAPABILITY)
         return TASK_SUPPORT.error(fault.cause, MISSING_CAPABILITY, fault.data)
-    if support == "forbidden" and is_wanted and version != MODERN:
+    if support == "forbidden" and is_wanted and version not in MODERN_VERSIONS:
         return TASK_SUPPORT.error(f"The tool {quote(tool)} does not run as a task.")
     return None
 
@@ -94,7 +94,7 @@ def serve(
     if task is None:
         return Reply(error=TASK_ID.error(f"There is no task {quote(params.get('taskId'))}."))
     if method == "tasks/get":
-        return Reply(_with_payload(task) if task.version == MODERN else describe(task))
+        return Reply(_with_payload(task) if task.version in MODERN_VERSIONS else describe(task))
     if method == "tasks/result":
         return _outcome(task)
     if method == "tasks/update":
@@ -106,7 +106,7 @@ def serve(
                 lifecycle._fire("answer", task, (key, {"result": answer}), now)
         return Reply({})
     was_live = lifecycle._fire("cancel", task, "The client cancelled the task.", now)
-    if task.version == MODERN:
+    if task.version in MODERN_VERSIONS:
         return Reply({})
     if was_live:
         return Reply(describe(task))

@@ -11,7 +11,7 @@ from attrs import Factory, define
 
 from ..ledger import Ledger
 from ..message import ABSENT, Ending, Message, Pending
-from ..vocabulary import MODERN, Json, RequestId, Side, is_id, member
+from ..vocabulary import MODERN_VERSIONS, Json, RequestId, Side, is_id, member
 from .status import FINAL, created_by, reported_by
 
 #: How many of a task's questions are remembered, to notice a key that is used for another.
@@ -80,7 +80,7 @@ class SeenTasks:
             return
         self._forget(receiver, task_id)
         seen = self._remember(receiver, task_id)
-        if request.token is not None and response.revision != MODERN:
+        if request.token is not None and response.revision not in MODERN_VERSIONS:
             request.message = request.message._replace(body=ABSENT)  # The params may be large.
             request.ending = Ending.TASK
             seen.request = self._by_token[receiver, request.token] = request

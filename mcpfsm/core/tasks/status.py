@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from ..message import Message
-from ..vocabulary import MODERN, TASKS_VERSION, Json, member
+from ..vocabulary import MODERN_VERSIONS, TASKS_VERSION, Json, member
 
 
 class TaskStatus(StrEnum):
@@ -30,16 +30,16 @@ REPORTING_METHODS = frozenset(
 
 
 def ttl_key(version: str | None) -> str:
-    return "ttlMs" if version == MODERN else "ttl"
+    return "ttlMs" if version in MODERN_VERSIONS else "ttl"
 
 
 def poll_interval_key(version: str | None) -> str:
-    return "pollIntervalMs" if version == MODERN else "pollInterval"
+    return "pollIntervalMs" if version in MODERN_VERSIONS else "pollInterval"
 
 
 def created_task(result: Json, version: str | None) -> Json | None:
     """The task that `result` gives in place of an outcome, if it gives one."""
-    if version == MODERN:
+    if version in MODERN_VERSIONS:
         return result if result.get("resultType") == "task" else None
     return member(result, "task") if version == TASKS_VERSION and "task" in result else None
 
@@ -47,7 +47,9 @@ def created_task(result: Json, version: str | None) -> Json | None:
 def created_by(response: Message) -> Json | None:
     """Like `created_task`. In 2025-11-25 the request has to have asked for one, too."""
     request = response.request
-    if request is None or (response.revision != MODERN and "task" not in request.message.body):
+    if request is None or (
+        response.revision not in MODERN_VERSIONS and "task" not in request.message.body
+    ):
         return None
     return created_task(response.body, response.revision)
 
@@ -60,5 +62,5 @@ def reported_by(message: Message) -> Iterator[Json]:
         listed = message.body.get("tasks")
         for task in listed if isinstance(listed, list) else ():
             yield task if isinstance(task, dict) else {}
-    elif message.method != "tasks/cancel" or message.revision != MODERN:
+    elif message.method != "tasks/cancel" or message.revision not in MODERN_VERSIONS:
         yield message.body

@@ -25,7 +25,7 @@ from typing import Any, TypeAlias
 
 from attrs import frozen
 
-from ..vocabulary import INTERNAL_ERROR, META_RELATED_TASK, MODERN, Json, member
+from ..vocabulary import INTERNAL_ERROR, META_RELATED_TASK, MODERN_VERSIONS, Json, member
 from .status import LIVE, TaskStatus
 from .task import Task
 
@@ -52,7 +52,7 @@ def last_question(task: Task, answer: Answer) -> bool:
 
 def tool_error_fails(task: Task, result: Json) -> bool:
     """To 2025-11-25 a result with `isError` is a failure. To the extension it is a result."""
-    return task.version != MODERN and result.get("isError") is True
+    return task.version not in MODERN_VERSIONS and result.get("isError") is True
 
 
 def _open_questions(task: Task, questions: dict[str, Json]) -> None:

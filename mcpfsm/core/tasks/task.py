@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from attrs import Factory, asdict, define, field, fields
 from transitions import EventData
 
-from ..vocabulary import MODERN, Json
+from ..vocabulary import MODERN_VERSIONS, Json
 from ..wire import encode_received
 from .status import FINAL, TaskStatus, poll_interval_key, ttl_key
 
@@ -99,7 +99,7 @@ def describe(task: Task) -> Json:
 
 def creation_result(task: Task) -> Json:
     """What the request that began the task is answered with."""
-    if task.version == MODERN:
+    if task.version in MODERN_VERSIONS:
         return {"resultType": "task", **describe(task)}
     return {"task": describe(task)}
 

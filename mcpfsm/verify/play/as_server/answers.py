@@ -11,6 +11,7 @@ from ....core.vocabulary import (
     META_VERSION,
     METHOD_NOT_FOUND,
     MODERN,
+    MODERN_VERSIONS,
     SERVER,
     UNSUPPORTED_VERSION,
     Json,
@@ -65,8 +66,8 @@ class Answers:
     def plain(self, request: HeldRequest) -> Json:
         """The response of a server that speaks every revision, and keeps to what it declared."""
         asked = request.seen.meta.get(META_VERSION)
-        if request.is_modern and isinstance(asked, str) and asked != MODERN:
-            return version_refusal(request, [MODERN])
+        if request.is_modern and isinstance(asked, str) and asked not in MODERN_VERSIONS:
+            return version_refusal(request, list(MODERN_VERSIONS))
         if "cursor" in request.params and self._is_foreign(request.params["cursor"], request):
             return error(request, INVALID_PARAMS, "No such cursor was given out.")
         result = self.result_for(request) if _is_declared(request) else None
