@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from mcpfsm import trace
+from mcpfsm.core.vocabulary import META_CAPABILITIES, META_SUBSCRIPTION, META_VERSION, MODERN
 from mcpfsm.monitor import Monitor
 from mcpfsm.monitor.acts import Act
 from mcpfsm.monitor.details import Awaited
@@ -182,6 +183,16 @@ def subscribing(n):
     yield says("server", method="notifications/resources/updated", params={"uri": f"{uri}/x"})
 
 
+def listening(n):
+    meta = {META_VERSION: MODERN, META_CAPABILITIES: {}}
+    wanted = {"notifications": {"resourceSubscriptions": [f"a://{n}"]}}
+    tag = {"_meta": {META_SUBSCRIPTION: n}}
+    yield says("client", id=n, method="subscriptions/listen", params={**wanted, "_meta": meta})
+    yield says("server", method="notifications/subscriptions/acknowledged", params=wanted | tag)
+    update = {"uri": f"a://{n}/x", **tag}
+    yield says("server", method="notifications/resources/updated", params=update)
+
+
 def leaving_open(n):
     yield says("client", id=n, method="resources/list")
     yield says("client", id=f"p{n}", method="ping")
@@ -198,7 +209,7 @@ def paging(n):
     yield says("server", id=n, result={"resources": [], "nextCursor": str(n + 1)})
 
 
-@pytest.mark.parametrize("traffic", [subscribing, leaving_open, cancelling, paging])
+@pytest.mark.parametrize("traffic", [subscribing, listening, leaving_open, cancelling, paging])
 def test_the_work_of_check_is_linear(traffic):
     """Counted in lines of Python, which the load of a machine does not change."""
 
