@@ -112,7 +112,10 @@ class ForwardedCall:
         request = partial(client.request, timeout=timeout, on_streamed=self._on_streamed)
         if call.version == MODERN:
             try:
-                return await request(call.method, params, follow=False)
+                # A call that holds a workflow's turn is followed to its end here.
+                follow = bool(call.workflows)
+                answer = self._ask_for_new_server if follow else None
+                return await request(call.method, params, follow=follow, answer=answer)
             except RpcError as error:
                 if call.method != "tools/call" or not demands_tasks(error):
                     raise

@@ -36,6 +36,9 @@ from .tasks import Tasks
 if TYPE_CHECKING:
     import httpx2
 
+    from ...core.workflows.workflow import Workflow
+    from ..server.tasks.options import TaskOptions
+
 #: How long the resources of a listen are held between their checks and its acknowledgement.
 _OPENING_LISTEN_SECONDS = 120.0
 
@@ -50,7 +53,7 @@ class Proxy(BaseServer):
     Each session has a process of its own, and so has each principal of 2026-07-28, unless `share`
     is set. There are at most `max_processes`, and one with no session ends when it has been unused
     for `idle_timeout` seconds. A call has `call_timeout` seconds, and a parked one waits
-    `state_lifetime` seconds for the host's answers. The other options are those of `ServerConfig`.
+    `state_lifetime` seconds for the host's answers. The other options are those of `Server`.
     """
 
     def __init__(
@@ -70,10 +73,12 @@ class Proxy(BaseServer):
         state_lifetime: float = 600,
         exit_timeout: float = 2,
         on_stderr: Callable[[bytes], None] | None = None,
+        task_options: "TaskOptions | None" = None,
+        workflows: "Iterable[Workflow]" = (),
         **options: Unpack[ServerOptions],
     ) -> None:
         given = evolve(ServerConfig("mcpfsm-proxy", __version__, **options), relay=True)
-        super().__init__(given, state_lifetime=state_lifetime)
+        super().__init__(given, None, state_lifetime, task_options, workflows)
         if not all(0 < each < math.inf for each in (max_processes, idle_timeout, call_timeout)):
             raise ValueError("max_processes, idle_timeout and call_timeout are positive.")
         self._new_client = partial(

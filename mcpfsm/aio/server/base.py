@@ -109,7 +109,7 @@ class BaseServer:
         if self.workflows:
             from .workflows import service
 
-            self.workflow_service = service.WorkflowService(self, config.name, self.workflows)
+            self.workflow_service = service.WorkflowService(self, self.workflows)
 
     # For a subclass to fill in.
 

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Iterable
-from functools import partial
-from typing import Protocol
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol, TypeAlias
 
-from ....core.tasks.status import TaskStatus
+from ....core.config import ServerConfig
+from ....core.tasks.status import TaskStatus, created_task
 from ....core.vocabulary import INTERNAL_ERROR, META_WORKFLOW, Json
 from ....core.workflows.turn import TurnInput
 from ....core.workflows.workflow import Workflow
@@ -20,6 +21,17 @@ from .steps import OUTAGE_SECONDS, Opening, Refused, Step, Turn
 
 #: How long a plain call waits for its turn. It is less than clients' usual timeout of 60 s.
 WAIT_SECONDS = 45.0
+_OUTCOME_OF_STATUS = {
+    "completed": TurnInput.succeeded,
+    "failed": TurnInput.failed,
+    "cancelled": TurnInput.interrupted,
+}
+_Endings: TypeAlias = list[asyncio.Task[RpcError | None]]
+
+
+class _ForeignTask(NamedTuple):
+    steps: list[Step]
+    timer: asyncio.TimerHandle
 
 
 class _Server(Protocol):
@@ -29,6 +41,9 @@ class _Server(Protocol):
     has_one_client: bool
 
     @property
+    def config(self) -> ServerConfig: ...
+
+    @property
     def task_options(self) -> TaskOptions: ...
 
     @property
@@ -36,33 +51,44 @@ class _Server(Protocol):
 
 
 class WorkflowService:
-    def __init__(self, server: _Server, name: str, workflows: Iterable[Workflow]) -> None:
+    def __init__(self, server: _Server, workflows: Iterable[Workflow]) -> None:
         self._server = server
-        self.keepers: dict[str, InstanceKeeper] = {}
+        self._workflows: dict[str, Workflow] = {}
         #: Every call takes its turns in this one order, so no two can wait for each other.
-        self._keepers_of_tool: dict[str, list[InstanceKeeper]] = {}
+        self._workflows_of_tool: dict[str, list[Workflow]] = {}
+        #: The calls that became tasks of the server behind a proxy, by principal and task id.
+        self._in_foreign_tasks: dict[tuple[str | None, str], _ForeignTask] = {}
         self._has_checked_tools = False
         for workflow in workflows:
             if not isinstance(workflow, Workflow):
                 raise TypeError(f"workflows is a list of Workflow, not of {workflow!r}.")
-            if workflow.name in self.keepers:
+            if self._workflows.setdefault(workflow.name, workflow) is not workflow:
                 raise ValueError(f"Two workflows are named {workflow.name}.")
+        for workflow in self._workflows.values():
             workflow._check()
-            keeper = self.keepers[workflow.name] = InstanceKeeper(
-                workflow, server.task_options, name, lambda: server.redis_url
-            )
             for tool in filter(None, (workflow.opened_by, *workflow.events)):
-                self._keepers_of_tool.setdefault(tool, []).append(keeper)
+                self._workflows_of_tool.setdefault(tool, []).append(workflow)
+
+    @cached_property
+    def keepers(self) -> dict[str, InstanceKeeper]:
+        """Made on first use, by when a proxy has learned its server's name."""
+        server = self._server
+        where = server.task_options, server.config.name, lambda: server.redis_url
+        return {name: InstanceKeeper(each, *where) for name, each in self._workflows.items()}
 
     def around(self, handle: Handler, call: Call) -> Handler:
-        tool = call.params.get("name")
-        if call.method == "tools/call" and isinstance(tool, str) and tool in self._keepers_of_tool:
+        method, tool = call.method, call.params.get("name")
+        if method == "tools/call" and isinstance(tool, str) and tool in self._workflows_of_tool:
             return partial(self._call_tool, handle)
-        if call.method == "tools/list" and not self._has_checked_tools:
+        if method == "tools/list" and not self._has_checked_tools:
             return partial(self._list_tools, handle)
+        if method.startswith("tasks/") and self._in_foreign_tasks:
+            return partial(self._overhear_task, handle)
         return handle
 
     async def close(self) -> None:
+        for key in list(self._in_foreign_tasks):
+            self._end_foreign_task(key, TurnInput.interrupted)
         await asyncio.gather(*(keeper.close(CANCEL_GRACE) for keeper in self.keepers.values()))
 
     async def _call_tool(self, handle: Handler, call: Call) -> Json:
@@ -88,12 +114,11 @@ class WorkflowService:
         if call._task_job is not None and call._task_job.is_handed_over:
             self._server.jobs.keeper.in_background(self._end_with_task(steps, str(call.task_id)))
             return result
+        if isinstance(result, dict) and (task := created_task(result, call.version)):
+            self._begin_foreign_task(call, task, steps)
+            return result
         outcome = _outcome_of(result)
-        endings = _end_soon(steps, outcome, result)
-        if outcome is TurnInput.succeeded:
-            await asyncio.wait(endings)  # A cancel now ends the wait, and not the storing.
-            for failure in filter(None, (ending.result() for ending in endings)):
-                raise failure
+        await _wait_until_stored(outcome, _end_soon(steps, outcome, result))
         return result
 
     async def _begin(self, call: Call, steps: list[Step]) -> None:
@@ -101,8 +126,8 @@ class WorkflowService:
         tool = call.params["name"]
         try:
             async with asyncio.timeout(None if call.task_id else WAIT_SECONDS):
-                for keeper in self._keepers_of_tool[tool]:
-                    workflow = keeper.workflow
+                for workflow in self._workflows_of_tool[tool]:
+                    keeper = self.keepers[workflow.name]
                     steps.append((Opening if tool == workflow.opened_by else Turn)(keeper, call))
                     if workflow.per and call.principal is None and not self._server.has_one_client:
                         raise Refused(f"{tool} is only for a caller that has a principal.")
@@ -126,6 +151,37 @@ class WorkflowService:
         finally:
             _end_soon(steps, outcome, result)
 
+    def _begin_foreign_task(self, call: Call, task: Json, steps: list[Step]) -> None:
+        """The turn lasts until the caller hears how the task ended, or for the tasks' `ttl`."""
+        key = call.principal, str(task.get("taskId"))
+        self._end_foreign_task(key, TurnInput.interrupted)  # A server may reuse an id.
+        timer = asyncio.get_running_loop().call_later(
+            self._server.task_options.ttl, self._end_foreign_task, key, TurnInput.interrupted
+        )
+        self._in_foreign_tasks[key] = _ForeignTask(steps, timer)
+
+    async def _overhear_task(self, handle: Handler, call: Call) -> Json:
+        reply, key = await handle(call), (call.principal, str(call.params.get("taskId")))
+        if task := self._in_foreign_tasks.get(key):
+            result = reply if call.method == "tasks/result" else reply.get("result")
+            # In 2025-11-25 a status comes with no result, and a new instance needs its handle.
+            needs_result = any(isinstance(step, Opening) for step in task.steps)
+            outcome = _OUTCOME_OF_STATUS.get(str(reply.get("status")))
+            if isinstance(result, dict):
+                outcome = _outcome_of(result)
+            elif outcome is None or (outcome is TurnInput.succeeded and needs_result):
+                return reply
+            await _wait_until_stored(outcome, self._end_foreign_task(key, outcome, result))
+        return reply
+
+    def _end_foreign_task(
+        self, key: tuple[str | None, str], outcome: TurnInput, result: Json | None = None
+    ) -> _Endings:
+        if (task := self._in_foreign_tasks.pop(key, None)) is None:
+            return []
+        task.timer.cancel()
+        return _end_soon(task.steps, outcome, result)
+
     async def _list_tools(self, handle: Handler, call: Call) -> Json:
         """A misspelt trigger would leave its tool unguarded. Only a list of tools shows that."""
         page = await handle(call)
@@ -133,14 +189,12 @@ class WorkflowService:
         if is_whole and "cursor" not in call.params and isinstance(page.get("tools"), list):
             self._has_checked_tools = True
             listed = [tool.get("name") for tool in page["tools"] if isinstance(tool, dict)]
-            if unlisted := [tool for tool in self._keepers_of_tool if tool not in listed]:
+            if unlisted := [tool for tool in self._workflows_of_tool if tool not in listed]:
                 logger.warning("A workflow names tools that are not listed: %s.", unlisted)
         return page
 
 
-def _end_soon(
-    steps: list[Step], outcome: TurnInput, result: Json | None = None
-) -> list[asyncio.Task[RpcError | None]]:
+def _end_soon(steps: list[Step], outcome: TurnInput, result: Json | None = None) -> _Endings:
     """In the background, since a step has to end even if its call is cancelled."""
 
     async def end(step: Step) -> RpcError | None:
@@ -153,9 +207,17 @@ def _end_soon(
     return [step.keeper.in_background(end(step)) for step in steps]
 
 
+async def _wait_until_stored(outcome: TurnInput, endings: _Endings) -> None:
+    """Only a success has to be stored before it is answered. A cancel ends the wait alone."""
+    if outcome is TurnInput.succeeded:
+        await asyncio.wait(endings)
+        for failure in filter(None, (ending.result() for ending in endings)):
+            raise failure
+
+
 def _outcome_of(result: Json) -> TurnInput:
-    if not isinstance(result, dict) or result.get("resultType") == "task" or "task" in result:
-        return TurnInput.interrupted  # The tool has run or is running, and we cannot see how.
+    if not isinstance(result, dict):
+        return TurnInput.interrupted  # The tool has run, and we cannot tell how that went.
     if result.get("isError") or result.get("resultType") == "input_required":
         return TurnInput.interrupted if _is_cancelling() else TurnInput.failed
     return TurnInput.succeeded
