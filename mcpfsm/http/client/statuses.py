@@ -1,7 +1,6 @@
 """What a reply's status means to a client."""
 
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 from ...core.opening import TRY_LATER
 from ...core.vocabulary import HEADER_MISMATCH, MISSING_CAPABILITY, Json, member
@@ -64,6 +63,8 @@ def retry_after(headers: Headers) -> float | None:
     value = (headers.get("retry-after") or "").strip()
     if value.isascii() and value.isdigit():
         return min(float(value), _LONGEST_RETRY_AFTER_SECONDS)
+    from email.utils import parsedate_to_datetime  # It loads `socket`, so not on import.
+
     with suppress(TypeError, ValueError, OverflowError):
         wait = parsedate_to_datetime(value) - parsedate_to_datetime(headers.get("date") or "")
         return min(max(wait.total_seconds(), 0), _LONGEST_RETRY_AFTER_SECONDS)
