@@ -4,6 +4,8 @@ from ..core.vocabulary import INTERNAL_ERROR
 
 #: These HTTP statuses refuse a request for its form, such as its size.
 _BAD_FORM = (405, 406, 411, 413, 414, 415, 431)
+#: As for a `Retry-After` header.
+_LONGEST_WAIT_SECONDS = 86_400
 
 
 class RequestError(Exception):
@@ -84,6 +86,9 @@ class ConnectionClosed(RequestError, ConnectionError):
 
 def retry_after(error: Exception | None) -> float | None:
     """The seconds that the server asked us to wait, if it did."""
+    if isinstance(error, RpcError) and isinstance(error.data, dict) and "outcome" in error.data:
+        seconds = error.data.get("retryAfter")  # From a proxy, which was asked to wait.
+        return min(seconds, _LONGEST_WAIT_SECONDS) if isinstance(seconds, int | float) else None
     return error.retry_after if isinstance(error, ConnectionClosed) else None
 
 

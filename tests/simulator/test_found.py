@@ -1,17 +1,23 @@
 """Faults that seeds have shown. A change of the code moves the seeds, so each is spelled out."""
 
 import asyncio
+import re
 
 import pytest
 
-from mcpfsm.aio import Client, ConnectionClosed, Server
+from mcpfsm.aio import Client, ConnectionClosed, Proxy, RpcError, Server
 from mcpfsm.aio.http import HttpApp
 from mcpfsm.aio.http.redis import RedisStore
+from mcpfsm.verify.simulator.web import RETRY_AFTER_SECONDS
 from tests.simulator.support import needs_lupa, simulated
 
 
 def slow_server(versions):
     server = Server("slow", "1", versions=versions)
+
+    @server.handler("tools/list")
+    async def list_tools(call):
+        return {"tools": [{"name": "work", "inputSchema": {"type": "object"}}]}
 
     @server.handler("tools/call", as_task="required")
     async def work(call):
@@ -58,3 +64,97 @@ async def test_a_task_can_be_looked_for_while_the_client_opens_again(sim):
         await client.close()
         _, found = await asyncio.gather(client.open(), client.find_task(task.id))
     assert found.status == "working"
+
+
+async def behind_a_proxy(sim, build):
+    """The shop's site, and the URL of a proxy in front of it."""
+    shop, gateway = sim.site("shop"), sim.site()
+    await shop.start(lambda: HttpApp(build(), allowed_hosts=["shop"]))
+    await gateway.start(lambda: HttpApp(Proxy(shop.url), principal=lambda scope: "ada"))
+    return shop, gateway
+
+
+@simulated
+async def test_a_proxy_and_its_host_keep_to_the_server_s_retry_after(sim):
+    shop, gateway = await behind_a_proxy(sim, lambda: slow_server(["2026-07-28"]))
+    async with Client(gateway.url) as client:
+        task = await client.start_task({"name": "work"})
+        shop.intercept = lambda exchange: 429
+        following = asyncio.create_task(task.result())
+        await asyncio.sleep(4)
+        following.cancel()
+    first, second = [each.sent_at for each in shop.exchanges if each.subject == "tasks/get"]
+    assert second - first >= RETRY_AFTER_SECONDS
+
+
+@simulated
+async def test_a_listen_hears_of_the_time_in_which_the_proxy_s_first_start_failed(sim):
+    def build():
+        server = Server("shop", "1", list_changed=["tools"])
+
+        @server.handler("tools/list")
+        async def list_tools(call):
+            return {"tools": []}
+
+        return server
+
+    (shop, gateway), heard = await behind_a_proxy(sim, build), []
+    shop.intercept = lambda exchange: 503
+    client = Client(gateway.url, name="another", on_notification=heard.append)
+    async with client, client.subscription():
+        await asyncio.sleep(1)
+        shop.intercept = lambda exchange: None
+        await asyncio.sleep(100)
+    assert [each.method for each in heard] == ["notifications/tools/list_changed"]
+
+
+@simulated
+async def test_a_proxy_shows_no_host_a_task_in_the_other_era_s_form(sim):
+    sim.commands["shop"] = lambda: slow_server(["2025-11-25"])
+    sim.commands["proxy"] = lambda: Proxy(["shop"])
+    async with Client(["proxy"], versions=["2026-07-28"]) as client:
+        call = asyncio.create_task(client.request("tools/call", {"name": "work"}))
+        await asyncio.sleep(5)
+        task_id = re.search(rb'"taskId": ?"(\w+)"', sim.processes[-1].written)[1].decode()
+        with pytest.raises(RpcError, match="no such task"):
+            await client.find_task(task_id)
+        call.cancel()
+
+
+@simulated
+async def test_a_draining_proxy_does_not_deny_a_capability_that_it_declared(sim):
+    codes = []
+
+    def build():
+        server = Server("shop", "1", versions=["2025-11-25"])
+
+        @server.handler("tools/call")
+        async def ask_late(call):
+            await asyncio.sleep(2)
+            try:
+                await call.peer.request("sampling/createMessage", {"maxTokens": 1, "messages": []})
+            except RpcError as error:
+                codes.append(error.code)
+            return {"content": []}
+
+        return server
+
+    _, gateway = await behind_a_proxy(sim, build)
+    handlers = {"sampling/createMessage": None}
+    async with Client(gateway.url, versions=["2025-11-25"], handlers=handlers) as client:
+        asyncio.get_running_loop().call_later(1, gateway.workers[0].terminate)
+        await client.request("tools/call", {"name": "work"})
+    assert codes == [-32603]
+
+
+@simulated
+async def test_a_proxy_that_has_stopped_starts_no_process_for_a_late_request(sim):
+    sim.commands["shop"] = lambda: slow_server(["2025-11-25"])
+    worker = await sim.site().start(lambda: HttpApp(Proxy(["shop"]), principal=lambda _: "ada"))
+    async with Client(sim.site().url) as client:
+        worker.terminate()
+        await asyncio.sleep(0.5)
+        with pytest.raises(ConnectionClosed):
+            await client.request("tools/call", {"name": "work"})
+    await asyncio.sleep(10)
+    assert {process.exit_status for process in sim.processes} == {0}

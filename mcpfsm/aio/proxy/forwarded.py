@@ -7,6 +7,7 @@ from functools import partial
 
 from ...core.events import Notification
 from ...core.methods import INPUT_METHODS, MAY_NEED_INPUT, METHODS, lacking_for_input
+from ...core.rules.handshake import shutting_down
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import (
     INTERNAL_ERROR,
@@ -21,7 +22,7 @@ from ...core.vocabulary import (
 from ..client.client import demands_tasks
 from ..client.requests import READS
 from ..driver import logger
-from ..errors import ConnectionClosed, RequestTimeout, RpcError
+from ..errors import ConnectionClosed, RequestTimeout, RpcError, retry_after
 from ..server.call import Call
 from ..server.peer import Peer
 from . import translate
@@ -77,12 +78,18 @@ class ForwardedCall:
                 return await self._send_once(log_level, progress_token)
             except (ConnectionClosed, RequestTimeout) as error:
                 may_have_run |= error.may_have_run
-                if not (may_repeat and self.is_running) or isinstance(error, RequestTimeout):
+                is_in_vain = isinstance(error, RequestTimeout) or retry_after(error) is not None
+                if not (may_repeat and self.is_running) or is_in_vain:
                     raise failure_for_host(call, error, may_have_run) from None
                 may_repeat = False
 
     async def _send_once(self, log_level: str, progress_token: int | None) -> Json:
         call, upstream = self.call, self._upstream
+        if call.method.startswith("tasks/") and (call.version == MODERN) != upstream.is_modern:
+            # Tasks have another form in each era, so the host was given none of this server's.
+            if call.method == "tasks/list":
+                return {"tasks": []}
+            raise RpcError(INVALID_PARAMS, "There is no such task.")
         params = translate.params_for_server(call, upstream.is_modern, log_level)
         if progress_token is not None:
             params = translate.replacing_meta(params, "progressToken", progress_token)
@@ -166,7 +173,9 @@ async def ask_by_request(peer: Peer, method: str, params: Json, timeout: float) 
         raise
     except LocalProtocolError as error:
         cause = f"This cannot be passed on to the host. {error.violation.message}"
-        raise RpcError(METHOD_NOT_FOUND, cause) from None
+        # A server takes "method not found" for a capability that was declared in vain.
+        is_passing = error.violation.rule == shutting_down.id
+        raise RpcError(INTERNAL_ERROR if is_passing else METHOD_NOT_FOUND, cause) from None
     except (ConnectionClosed, RequestTimeout) as error:
         raise RpcError(INTERNAL_ERROR, f"The host did not answer: {error}") from None
 
@@ -178,7 +187,8 @@ def failure_for_host(call: Call, error: Exception, may_have_run: bool = False) -
         reference = secrets.token_hex(4)
         logger.warning("Reference %s: %r failed: %r", reference, call.method, cause)
         cause = f"the server failed. The proxy's log has the cause, under reference {reference}."
+    wait = {} if (seconds := retry_after(error)) is None else {"retryAfter": seconds}
     if not may_have_run:
-        return RpcError(INTERNAL_ERROR, f"{call.method} was not sent: {cause}", NOT_SENT)
+        return RpcError(INTERNAL_ERROR, f"{call.method} was not sent: {cause}", NOT_SENT | wait)
     message = f"The outcome of {call.method} is unknown, and the proxy will not send it again: "
-    return RpcError(INTERNAL_ERROR, message + cause, {"outcome": "unknown"})
+    return RpcError(INTERNAL_ERROR, message + cause, {"outcome": "unknown", **wait})

@@ -42,8 +42,10 @@ class Owners:
         #: The process that was started to probe the server. On stdio, the host takes it over.
         self._probed: Owner | None = None
         self._sweep_timer = self._loop.call_soon(self._sweep)
+        self._is_closed = False
 
     async def close(self) -> None:
+        self._is_closed = True
         self._sweep_timer.cancel()
         self._stop_probed()
         for key in list(self._owners):
@@ -162,6 +164,8 @@ class Owners:
     def _add(
         self, key: Hashable, principal: str | None, identity: Identity, **options: Any
     ) -> Owner:
+        if self._is_closed:  # Nobody would stop the process of a request that comes this late.
+            raise RpcError(INTERNAL_ERROR, "The proxy has stopped.", NOT_SENT)
         if len(self._owners) >= self._capacity:
             self._make_room_for(principal)
         owner = self._probed

@@ -172,6 +172,8 @@ class Upstream:
             logger.warning("Lost the server: %s", cause)  # Its stderr has been passed on already.
         if not self.first_start.done():
             self.first_start.set_result(False)
+            # A host may be listening already. The client reports a gap only to what it holds.
+            self._begin_holding(None)
         is_exhausted = self.state is State.CLOSING and self._losses >= MOST_LOSSES
         self._step(Input.EXHAUSTED if is_exhausted else Input.EXITED)
 
@@ -204,13 +206,16 @@ class Upstream:
 
     async def hold(self, uri: str | None) -> None:
         """Hear of changes to `uri`, or for `None` to the lists. Raises only for a refusal."""
-        if uri not in self._grants:
-            self._grants[uri] = self._loop.create_future()
-            self.run_in_background(("hold", uri), partial(self._hold, uri, self._grants[uri]))
+        self._begin_holding(uri)
         grant = self._grants[uri]
         await asyncio.wait([grant], timeout=2 * SYNC_SECONDS)
         if grant.done() and (refusal := grant.result()):
             raise copy(refusal)
+
+    def _begin_holding(self, uri: str | None) -> None:
+        if uri not in self._grants:
+            self._grants[uri] = self._loop.create_future()
+            self.run_in_background(("hold", uri), partial(self._hold, uri, self._grants[uri]))
 
     def let_go(self, uri: str | None) -> None:
         self._grants.pop(uri, None)
