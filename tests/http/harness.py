@@ -111,6 +111,8 @@ class Tools:
         return {"tools": [{"name": "routed", "inputSchema": schema}]}
 
     async def _read(self, call):
+        if call.params["uri"].startswith("a:"):  # A subscriber hears only of what it can read.
+            return {"contents": []}
         raise RpcError(-32002, "There is no such resource.")
 
     async def _call(self, call):

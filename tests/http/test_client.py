@@ -108,7 +108,7 @@ async def test_calls_progress_questions_and_cancels(version):
         held.cancel()
         await eventually(lambda: host.tools.cancelled == {1})
         with pytest.raises(RpcError, match="no such resource"):
-            await client.request("resources/read", {"uri": "a:b"})
+            await client.request("resources/read", {"uri": "b:c"})
     assert (len(steps), mistakes) == (2, [])
     assert all(headers[b"x-key"] == b"k" for _, headers in host.seen)
     assert host.seen[-1][0] == ("DELETE" if version == LEGACY else "POST")

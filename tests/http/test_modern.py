@@ -58,7 +58,7 @@ async def test_a_request_needs_no_session_and_gets_none():
         (request("ping"), {}, 404, -32601),
         (request("initialize"), {}, 404, -32601),
         (request("prompts/list"), {}, 404, -32601),
-        (request("resources/read", {"uri": "a:b"}), {"mcp-name": "a:b"}, 200, -32602),
+        (request("resources/read", {"uri": "b:c"}), {"mcp-name": "b:c"}, 200, -32602),
         (LISTEN, {"accept": "application/json"}, 406, -32600),
     ],
 )

@@ -30,8 +30,7 @@ PING = request("ping")
 
 class Deployment(Redis):
     def worker(self):
-        env = {"MCPFSM_STATE_KEY": "a key for the tests"}
-        return self._stack.enter_context(serve("tests.http.harness", "--redis", self.url, env=env))
+        return self._stack.enter_context(serve("tests.http.harness", "--redis", self.url))
 
 
 @pytest.fixture
@@ -117,7 +116,7 @@ async def test_updates_on_two_workers_at_once_all_last_and_reach_every_stream(pa
 
 
 @real
-async def test_workers_share_the_key_of_request_state(pair):
+async def test_any_worker_takes_a_retry_with_no_key(pair):
     a, b = pair
     state = (await post(a, *in_modern_form(call("ask")))).json()["result"]["requestState"]
     retry = {"name": "ask", "requestState": state, "inputResponses": {"where": {}}}

@@ -59,6 +59,9 @@ CHOICES = {
     "keeps_lease": FLAG,
     "is_remembered": FLAG,
     "is_spare": FLAG,
+    "is_leased": FLAG,
+    "takes_lease": FLAG,
+    "replaces": ["", "", "", "s"],
     "watched": ["s t u v"],
     "renewed": ["", "s t"],
 }
