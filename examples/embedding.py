@@ -1,113 +1,161 @@
-"""A notebook service that embeds the machine. Run it as a script to see it in use.
+"""A notebook service that embeds mcpfsm. Run it as a script to see it in use.
 
-It has a quota for each user as a guard, an audit log from callbacks, and a database that is open
-while the server runs. To serve it:
+Two workflows hold its state: each notebook, behind a handle, and each caller's quota. Both are
+right in either era and on any number of workers. `--check` shows that in the simulator, and needs
+the extra `verify`. To serve it:
 
     mcpfsm serve examples/embedding.py:server
 """
 
 import asyncio
-import sqlite3
+import sys
+import time
 from collections import Counter
-from datetime import date
+from typing import Any
 
 from transitions import EventData
 
-from mcpfsm import Lifecycle, Message, Session, Side
+from mcpfsm import Workflow
 from mcpfsm.aio import Call, Client, RpcError, Server
 
-CALLS_A_DAY = 3
-Json = dict[str, object]
-
-lifecycle = Lifecycle()
-server = Server("notebook", "1.0", lifecycle=lifecycle)
-
-# A quota. It is kept by principal and not in `session.data`, which a client could reset by
-# connecting again. With several workers, this table belongs in a store that they share.
-calls_made: Counter[tuple[str | None, date]] = Counter()
+NOTES_A_DAY = 3
+Json = dict[str, Any]
 
 
-@lifecycle.guard("tools/call")
-def daily_quota(session: Session, message: Message) -> str | None:
-    key = session.principal, date.today()
-    if calls_made[key] >= CALLS_A_DAY:
-        return f"All {CALLS_A_DAY} calls of today have been used."
-    calls_made[key] += 1
-    return None
+def today() -> int:
+    return int(time.time() // (24 * 3600))
 
 
-# An audit log of sessions, and of the tool calls that were allowed or refused.
-audit_log: list[str] = []
+def notes_written_today(event: EventData) -> int:
+    data: Json = event.model.data  # type: ignore[attr-defined]
+    return int(data["count"]) if data.get("day") == today() else 0
 
 
-def audit(event: EventData, what: str) -> None:
-    session = event.model
-    assert isinstance(session, Session)
-    audit_log.append(f"{session.principal}: {what}")
+def quota_left(event: EventData) -> bool:
+    return notes_written_today(event) < NOTES_A_DAY
 
 
-def audit_call(event: EventData) -> None:
-    [message] = event.args or ()
-    # The answer fires the machine too, and has its request's method.
-    if message.method == "tools/call" and message.sender is Side.CLIENT:
-        audit(event, "call allowed" if event.result else "call refused")
+def count_note(event: EventData) -> None:
+    event.model.data.update(count=notes_written_today(event) + 1, day=today())  # type: ignore[attr-defined]
 
 
-lifecycle.on_enter_READY(lambda event: audit(event, "session opened"))
-lifecycle.on_enter_CLOSED(lambda event: audit(event, "session closed"))
-lifecycle.finalize_event.append(audit_call)
+quota = Workflow(
+    "quota",
+    per="principal",
+    states=["open"],
+    initial="open",
+    transitions=[
+        {
+            "trigger": "note",
+            "source": "open",
+            "dest": None,
+            "conditions": quota_left,
+            "after": count_note,
+        }
+    ],
+    settle=lambda instance, tool: True,  # An interrupted call counts as used.
+)
+notebooks = Workflow(
+    "notebook",
+    opened_by="open_notebook",
+    handle="notebook_id",
+    states=["open", "closed"],
+    initial="open",
+    transitions=[["note", "open", None], ["close_notebook", "open", "closed"]],
+    settle=lambda instance, tool: False,  # These tools change nothing outside the notebook.
+)
 
-# The notes. They too are kept by principal, since in 2026-07-28 a session may end with its request.
-databases: list[sqlite3.Connection] = []
+
+def tool(name: str, description: str, *arguments: str) -> Json:
+    properties = {argument: {"type": "string"} for argument in arguments}
+    takes = {"type": "object", "properties": properties, "required": list(arguments)}
+    return {"name": name, "description": description, "inputSchema": takes}
 
 
-@server.on_startup
-def open_database() -> None:
-    databases.append(sqlite3.connect(":memory:"))
-    databases[0].execute("CREATE TABLE notes (owner, text)")
+TOOLS = [
+    tool("open_notebook", "Open a new notebook."),
+    tool("note", "Write a note.", "notebook_id", "text"),
+    tool("close_notebook", "Close a notebook, and read its notes.", "notebook_id"),
+]
 
 
-@server.on_shutdown
-def close_database() -> None:
-    databases.pop().close()
-
-
-@server.handler("tools/list")
 async def list_tools(call: Call) -> Json:
-    takes = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
-    return {"tools": [{"name": "note", "description": "Keep a note.", "inputSchema": takes}]}
+    return {"tools": TOOLS}
 
 
-@server.handler("tools/call")
 async def call_tool(call: Call) -> Json:
+    if (notebook := call.workflows.get("notebook")) is None:
+        raise RpcError(-32602, "There is no such tool.")
+    notes: list[str] = notebook.data.setdefault("notes", [])
     match call.params:
+        case {"name": "open_notebook"}:
+            reply = f"The notebook_id is {notebook.id}."
         case {"name": "note", "arguments": {"text": str(text)}}:
-            database, owner = databases[0], call.principal
-            database.execute("INSERT INTO notes VALUES (?, ?)", [owner, text])
-            [[count]] = database.execute("SELECT count(*) FROM notes WHERE owner IS ?", [owner])
-            return {"content": [{"type": "text", "text": f"Kept as note {count}."}]}
-    raise RpcError(-32602, "The only tool is note, which takes a text.")
+            notes.append(text)
+            reply = f"Kept as note {len(notes)}."
+        case {"name": "close_notebook"}:
+            reply = " ".join(notes)
+        case _:
+            raise RpcError(-32602, "A note needs a text.")
+    content = [{"type": "text", "text": reply}]
+    return {"content": content, "structuredContent": {"notebook_id": notebook.id}}
 
 
-async def visit(user: str, revision: str, notes: int) -> None:
+def build() -> Server:
+    server = Server("notebook", "1.0", workflows=[quota, notebooks])
+    server.handler("tools/list")(list_tools)
+    server.handler("tools/call")(call_tool)
+    return server
+
+
+server = build()
+
+
+async def visit(user: str, revision: str, *notes: str) -> None:
     async with Client(server, principal=user, versions=[revision]) as client:
-        for _ in range(notes):
-            try:
-                result = await client.request(
-                    "tools/call", {"name": "note", "arguments": {"text": "Buy milk."}}
-                )
-                print(f"{user}: {result['content'][0]['text']}")
-            except RpcError as error:
-                print(f"{user}: {error.message}")
+
+        async def call(name: str, **arguments: str) -> Json:
+            return await client.request("tools/call", {"name": name, "arguments": arguments})
+
+        handle = (await call("open_notebook"))["structuredContent"]
+        results = [await call("note", text=text, **handle) for text in notes]
+        for result in [*results, await call("close_notebook", **handle)]:
+            print(f"{user}: {result['content'][0]['text']}")
 
 
 async def main() -> None:
-    async with server.running():
-        await visit("ada", "2025-11-25", notes=2)
-        await visit("ada", "2026-07-28", notes=2)
-        await visit("bob", "2026-07-28", notes=1)
-    print("Audit log:", *audit_log, sep="\n  ")
+    await visit("ada", "2025-11-25", "Buy milk.", "Call home.")
+    await visit("ada", "2026-07-28", "Water the plants.", "Feed the cat.")
+    await visit("bob", "2026-07-28", "Mend the fence.")
+
+
+def check_the_quota(runs: int) -> None:
+    """Let clients overlap, cancel and vanish, on one worker and on two."""
+    from mcpfsm.verify import simulate
+
+    written = Counter[str | None]()
+
+    def build_and_count() -> Server:
+        written.clear()
+        counting = build()
+
+        @counting.middleware
+        async def count(call: Call, proceed: Any) -> Json:
+            result: Json = await proceed(call)
+            written[call.principal] += call.params.get("name") == "note" and "isError" not in result
+            return result
+
+        return counting
+
+    def within_quota(server: object) -> bool:
+        return max(written.values(), default=0) <= NOTES_A_DAY
+
+    calls = {"note": {"text": "Buy milk."}}
+    simulate(build_and_count, calls=calls, invariant=within_quota, runs=runs, seed=1).check()
+    print(f"The quota held in {runs} simulated runs.")
 
 
 if __name__ == "__main__":
     asyncio.run(main())
+    if "--check" in sys.argv:
+        check_the_quota(runs=30)

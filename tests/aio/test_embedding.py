@@ -538,21 +538,18 @@ def test_a_principal_is_only_for_a_server_in_memory():
 
 
 def test_the_example():
-    shown = subprocess.check_output([sys.executable, ROOT / "examples/embedding.py"], text=True)
+    shown = subprocess.check_output(
+        [sys.executable, ROOT / "examples/embedding.py", "--check"], text=True
+    )
     assert shown.splitlines() == [
         "ada: Kept as note 1.",
         "ada: Kept as note 2.",
-        "ada: Kept as note 3.",
-        "ada: All 3 calls of today have been used.",
+        "ada: Buy milk. Call home.",
+        "ada: Kept as note 1.",
+        "ada: note is not allowed now: this quota is open, and note needs quota_left. "
+        "No other tool is allowed.",
+        "ada: Water the plants.",
         "bob: Kept as note 1.",
-        "Audit log:",
-        "  ada: session opened",
-        "  ada: call allowed",
-        "  ada: call allowed",
-        "  ada: session closed",
-        "  ada: call allowed",
-        "  ada: session closed",
-        "  ada: call refused",
-        "  bob: call allowed",
-        "  bob: session closed",
+        "bob: Mend the fence.",
+        "The quota held in 30 simulated runs.",
     ]

@@ -34,7 +34,7 @@ async def test_a_call_out_of_order_never_reaches_the_handler(sim, version, worke
         assert await ada("pay", order) == {"order_id": order, "state": "open", "items": ["tea"]}
         assert "is paid. Allowed next: ship." in await ada("pay", order)
         assert (await ada("ship", order))["state"] == "paid"
-        assert "is shipped. No tool is allowed." in await ada("ship", order)
+        assert "is shipped. No other tool is allowed." in await ada("ship", order)
         assert await ada("help", order) == {}
     assert shop.ran == ["create_order", "add_item", "pay", "ship", "help"]
 

@@ -189,7 +189,8 @@ class Turn(Step):
             allowed.remove(tool)
             cause = f", and {tool} needs {choice or 'a condition that does not hold'}"
         text = f"{tool} is not allowed now: this {workflow.name} is {stored.state}{cause}."
-        next_tools = f"Allowed next: {', '.join(allowed)}." if allowed else "No tool is allowed."
+        none = "No other tool is allowed."
+        next_tools = f"Allowed next: {', '.join(allowed)}." if allowed else none
         return Refused(f"{text} {next_tools}", state=stored.state, allowed=allowed)
 
     def _interrupted_edge(self, stored: StoredInstance) -> Transition | Refused:
