@@ -26,6 +26,7 @@ from .core.message import Message
 from .core.methods import Method
 from .core.observer import Observer
 from .core.outbox import Outgoing
+from .core.receipts import Finished
 from .core.server import ServerDispatcher
 from .core.session import Session
 from .core.snapshot import SnapshotError
@@ -52,6 +53,7 @@ __all__ = [
     "ConnectionState",
     "Event",
     "Failed",
+    "Finished",
     "Level",
     "Lifecycle",
     "Limits",

@@ -9,6 +9,8 @@ from typing import Any, Generic, TypeVar
 
 from ..core.dispatcher import Dispatcher
 from ..core.events import Cancelled, Closed, Event, Failed, Notification, Ready, Request, Response
+from ..core.log_fields import described, log_fields
+from ..core.session import Session
 from ..core.violation import Violation
 from ..core.vocabulary import INTERNAL_ERROR, Json, RequestId
 from .errors import ConnectionClosed, RequestTimeout, RpcError
@@ -133,7 +135,15 @@ class Driver(Generic[DispatcherT]):
         if tasks:
             _, stuck = await asyncio.wait(tasks, timeout=CANCEL_GRACE)
             if stuck:
-                logger.warning("%d handlers ignored their cancellation.", len(stuck))
+                self.log(logging.WARNING, "%d handlers ignored their cancellation.", len(stuck))
+
+    def log(
+        self, level: int, text: str, *parts: object, error: BaseException | None = None
+    ) -> None:
+        """Log something about this connection as a whole."""
+        if logger.isEnabledFor(level):
+            fields = log_fields(self.dispatcher.session)
+            logger.log(level, text, *parts, exc_info=error, extra=fields, stacklevel=2)
 
     # For the two sides and their transports to fill in.
 
@@ -171,10 +181,11 @@ class Driver(Generic[DispatcherT]):
         raise NotImplementedError
 
     def on_violation(self, event: Violation) -> None:
-        logger.info("%s broke %s (%s): %s", event.by, event.rule, event.level, event.message)
+        parts = event.by, event.rule, event.level, event.message
+        self.log(logging.INFO, "%s broke %s (%s): %s", *parts)
 
     def on_ready(self, event: Ready) -> None:
-        logger.info("Agreed on %s.", event.agreement.version)
+        self.log(logging.INFO, "Agreed on %s.", event.agreement.version)
 
     def closed_error(self, reason: str) -> ConnectionClosed:
         return ConnectionClosed(reason)
@@ -185,7 +196,7 @@ class Driver(Generic[DispatcherT]):
         """Run a handler that answers nothing. Past the limit, it is dropped."""
         if self._overloaded():
             work.close()
-            logger.warning("Dropped a notification: too many handlers are running.")
+            self.log(logging.WARNING, "Dropped a notification: too many handlers are running.")
         else:
             self.start_task(work)
 
@@ -209,7 +220,7 @@ class Driver(Generic[DispatcherT]):
     def _reap(self, key: object) -> None:
         task = self.tasks.pop(key, None)
         if task and not task.cancelled() and task.exception():
-            logger.error("A handler failed.", exc_info=task.exception())
+            self.log(logging.ERROR, "A handler failed.", error=task.exception())
 
     def start_handler(self, request: Request) -> None:
         if request.finished:  # Its cancel came in the same read.
@@ -242,7 +253,7 @@ class Driver(Generic[DispatcherT]):
         except BaseException as error:
             # A cancellation that is not the peer's must not leave the request unanswered.
             if not (request.finished and isinstance(error, asyncio.CancelledError)):
-                logger.exception("The handler for %s failed.", request.method)
+                log_failure(dispatcher.session, request, error)
             if not request.finished:
                 dispatcher.fail(request, INTERNAL_ERROR, "Internal error.")
         finally:
@@ -264,6 +275,12 @@ class Driver(Generic[DispatcherT]):
     def _on_timer(self) -> None:
         self._timer = self._timer_due = None
         self.feed(self.dispatcher.tick())
+
+
+def log_failure(session: Session, request: Request, error: BaseException) -> None:
+    message = request._pending.message
+    fields = log_fields(session, message)
+    logger.error("The handler for %s failed.", described(message), exc_info=error, extra=fields)
 
 
 def first_rpc_error(group: ExceptionGroup[Exception]) -> RpcError:

@@ -8,6 +8,7 @@ from attrs.validators import ge, gt, in_, instance_of, optional
 
 from .lifecycle import Lifecycle
 from .methods import METHODS, Method
+from .receipts import Watcher
 from .role import Role
 from .vocabulary import (
     CLIENT,
@@ -60,6 +61,8 @@ class Config:
     #: Progress restarts a request's timeout, but never takes it past this.
     max_request_timeout: float = field(default=600, validator=gt(0))
     drain_timeout: float = field(default=5, validator=ge(0))
+    #: Set by `mcpfsm.aio`, which may add to the list at any time. See `receipts.py`.
+    watchers: list[Watcher] = field(factory=list, repr=False)
     info: Json = field(init=False, repr=False)
     role: Role = field(init=False, repr=False)
 

@@ -21,6 +21,7 @@ from .events import Agreement, Cancelled, Closed, Event, Failed, Notification, R
 from .message import Ending, Kind, Message, Pending
 from .methods import LIST_KEYS
 from .outbox import ErrorAnswer, Outbox, Outgoing
+from .receipts import Outcome, Receipt
 from .rules.base import Reaction, Rule
 from .rules.handshake import shutting_down
 from .session import Session
@@ -76,6 +77,8 @@ class Dispatcher(Generic[ConfigT]):
         self._deadlines = Deadlines()
         #: The peer's requests that the caller has been given, and has yet to answer.
         self._served: dict[Pending, Request] = {}
+        #: Of the peer's requests in flight, while anybody watches.
+        self._receipts: dict[Pending, Receipt] = {}
         self._drain_until = 0.0
         self._close_reason = ""
 
@@ -314,6 +317,13 @@ class Dispatcher(Generic[ConfigT]):
         if outcome == "error":
             data = ErrorAnswer(data, body["code"], rule)
         self._outbox.answer(pending, data)
+        if self._receipts and (receipt := self._receipts.pop(pending, None)):
+            if outcome == "result":
+                receipt.note_result(body)
+            elif rule is None:
+                receipt.conclude(None, body)
+            else:
+                receipt.end("refused", body["code"], rule.id)
 
     def _in_modern_form(self, pending: Pending, outcome: str, body: Json) -> Json:
         return body
@@ -330,6 +340,8 @@ class Dispatcher(Generic[ConfigT]):
         if message.id is not None:
             # Even a refused request has entered the ledger.
             pending = conn.ledgers[message.sender].by_id[message.id][-1]
+            if self.config.watchers:
+                self._receipts[pending] = self._new_receipt(message)
             if in_batch:
                 self._outbox.expect(pending)
             if verdict.stopped_by is not None:
@@ -391,6 +403,7 @@ class Dispatcher(Generic[ConfigT]):
     def _refuse(self, pending: Pending, verdict: Verdict) -> None:
         items = LIST_KEYS.get(pending.message.method)
         if verdict.reaction is Reaction.DROP:
+            self._end_receipt(pending, "refused", None, verdict.stopped_by)
             self._drop(pending)
         elif verdict.reaction is Reaction.EMPTY_LIST and items and self._side is SERVER:
             self._answer(pending, "result", {items: []})
@@ -409,6 +422,9 @@ class Dispatcher(Generic[ConfigT]):
             data = self._send(parse.response(self._conn, SERVER, payload), payload)
             answer = ErrorAnswer(data, error["code"], verdict.stopped_by)
             self._outbox.answer_anonymously(answer, message.exchange)
+            if self.config.watchers and verdict.stopped_by is not None:
+                for each in self._requests_in(message) or [message]:
+                    self._new_receipt(each).end("refused", error["code"], verdict.stopped_by.id)
 
     def _on_response(self, message: Message, verdict: Verdict) -> None:
         pending = message.request
@@ -427,6 +443,7 @@ class Dispatcher(Generic[ConfigT]):
                 reason = message.body.get("reason")
                 self._withdraw(pending, reason if isinstance(reason, str) else None)
                 self._outbox.answer(pending, b"")
+                self._end_receipt(pending, "cancelled")
             return
         if message.kind is Kind.PROGRESS and pending is not None:
             self._deadlines.extend(pending, self._clock())
@@ -454,6 +471,26 @@ class Dispatcher(Generic[ConfigT]):
             self._run_callbacks()
         events, self._events = self._events, []
         return events
+
+    # Receipts.
+
+    def _new_receipt(self, message: Message) -> Receipt:
+        session = self._session
+        return Receipt(message, session.principal, session, self._clock, self.config.watchers)
+
+    def _end_receipt(
+        self, pending: Pending, outcome: Outcome, code: int | None = None, rule: Rule | None = None
+    ) -> None:
+        if receipt := self._receipts.pop(pending, None):
+            receipt.end(outcome, code, rule.id if rule else None)
+
+    def _requests_in(self, message: Message) -> list[Message]:
+        """`message` if it is a request, or those of a batch that is not too long to be served."""
+        members = message.members or []
+        if len(members) > self.config.limits.in_flight:
+            return []
+        parts = [message, *(parse.batch_member(self._conn, message, each) for each in members)]
+        return [each for each in parts if each.id is not None]
 
     # The end of our requests, and of the connection.
 
@@ -499,6 +536,7 @@ class Dispatcher(Generic[ConfigT]):
         cause = f"The {self._side} shut down before it had finished."
         for pending in self._conn.ledgers[self._peer]:
             self._withdraw(pending, self._close_reason)
+            self._end_receipt(pending, "cancelled", INTERNAL_ERROR, shutting_down)
             error = {"code": INTERNAL_ERROR, "message": cause, "data": {"rule": shutting_down.id}}
             self._answer(pending, "error", error, shutting_down)
             pending.ending = _CANCELLED  # So that the handler's own late answer is quiet.

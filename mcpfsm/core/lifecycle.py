@@ -21,6 +21,7 @@ from transitions.core import Condition
 
 from . import effects
 from .connection import ConnectionState
+from .log_fields import log_fields
 from .machine import (
     Fixed,
     FixedEvent,
@@ -37,7 +38,7 @@ from .session import Session, UserCode
 from .table import EDGES, NO_EDGE, RULES, Edge
 from .user_guards import UserGuard, UserRule, user_rule
 from .verdict import Verdict
-from .vocabulary import INVALID_REQUEST, PEER, Side
+from .vocabulary import INVALID_REQUEST, PEER, Side, is_id
 
 GuardT = TypeVar("GuardT", bound=UserGuard)
 #: A callback that sends on every firing would otherwise never let its dispatcher return.
@@ -154,11 +155,12 @@ class Trigger(FixedEvent):
             assert verdict.fault is not None
             effects.refuse(conn, message, verdict.fault.meant_for or message.request)
         if has_callbacks:
-            event = EventData(machine.states[source], self, machine, session, (message,), {})
+            shown = (_with_id(message) if message.is_response else message,)
+            event = EventData(machine.states[source], self, machine, session, shown, {})
             event.transition, event.result = transition, bool(verdict)
             session._due.append(event)
         if logger.isEnabledFor(logging.DEBUG):
-            _log(source, self.name, conn.state, message, verdict)
+            _log(source, self.name, session, message, verdict)
         return verdict
 
 
@@ -180,10 +182,16 @@ def _ask(
     return verdict
 
 
-def _log(source: str, trigger: str, state: str, message: Message, verdict: Verdict) -> None:
-    outcome = f"stopped by {verdict.stopped_by.id}" if verdict.stopped_by else state
+def _with_id(answer: Message) -> Message:
+    """To the table an `id` marks a request. A callback wants to pair an answer with its request."""
+    return answer._replace(id=answer.reference) if is_id(answer.reference) else answer
+
+
+def _log(source: str, trigger: str, session: Session, message: Message, verdict: Verdict) -> None:
+    outcome = f"stopped by {verdict.stopped_by.id}" if verdict.stopped_by else session.state
     what = f"{message.kind.value} {ascii(message.method[:80]) if message.method else ''}"
-    logger.debug("%s --%s--> %s: %s's %s", source, trigger, outcome, message.sender, what.strip())
+    parts = source, trigger, outcome, message.sender, what.strip()
+    logger.debug("%s --%s--> %s: %s's %s", *parts, extra=log_fields(session, message))
 
 
 class Lifecycle(FixedMachine):

@@ -56,7 +56,7 @@ class Message(NamedTuple):
     kind: Kind
     #: The revision that it is judged by. `None` is some handshake revision, not known which.
     revision: str | None
-    #: Only a request has one. A response's is its `reference`.
+    #: Only a request has one. A response's is its `reference`, which a callback also finds here.
     id: RequestId | None = None
     #: For a response, the method of the request that it answers.
     method: str = ""

@@ -245,3 +245,12 @@ def _lies_under(uri: str, parent: object) -> bool:
     if not isinstance(parent, str) or not parent or parent.endswith((":", ":/", "://")):
         return False
     return uri.startswith(parent.removesuffix("/") + "/")
+
+
+def name_in(method: str, params: Json) -> str | None:
+    """The tool, the prompt or the resource's URI that a request is about."""
+    if method in ("tools/call", "prompts/get"):
+        name = params.get("name")
+    else:
+        name = params.get("uri") if method.startswith("resources/") else None
+    return name if isinstance(name, str) else None

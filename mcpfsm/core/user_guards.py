@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from attrs import field, frozen
 
+from .log_fields import described, log_fields
 from .machine import logger
 from .message import Kind, Message
 from .methods import (
@@ -84,7 +85,10 @@ class UserRule(GuardedRule):
             if not isinstance(reason, str | None):
                 raise TypeError(f"A guard returns a reason to refuse, or None, not {reason!r}.")
         except Exception:
-            logger.exception("The guard %s failed.", self.id)
+            fields = log_fields(session, message)
+            logger.exception(
+                "The guard %s failed on %s.", self.id, described(message), extra=fields
+            )
             return Fault("Internal error.", code=INTERNAL_ERROR, harmless=harmless)
         finally:
             session._running = outer

@@ -13,6 +13,7 @@ from attrs import evolve
 from ...core.config import ServerConfig
 from ...core.lifecycle import Lifecycle
 from ...core.methods import Method
+from ...core.receipts import Watcher
 from ...core.session import Session
 from ...core.subscriptions import check_announcement
 from ...core.violation import LocalProtocolError
@@ -20,6 +21,7 @@ from ...core.vocabulary import Json
 from ...core.wire import Limits
 from ..driver import first_of, logger
 from .call import Call, Handler, ParkedJob
+from .finished import FinishedHook, FinishedHooks
 from .peer import Peer
 from .rerun import StateSigner
 
@@ -37,6 +39,7 @@ SessionHook: TypeAlias = Callable[[Session], object]
 Audience: TypeAlias = Callable[[str, Json | None, str | None], None]
 HookT = TypeVar("HookT", bound=Hook)
 SessionHookT = TypeVar("SessionHookT", bound=SessionHook)
+FinishedHookT = TypeVar("FinishedHookT", bound=FinishedHook)
 MiddlewareT = TypeVar("MiddlewareT", bound=Middleware)
 
 
@@ -80,6 +83,7 @@ class BaseServer:
         self._config: ServerConfig | None = None
         self._startup_hooks: list[Hook] = []
         self._shutdown_hooks: list[Hook] = []
+        self._finished = FinishedHooks()
         self._users = 0
         self._has_started = False
         self._starting = asyncio.Lock()
@@ -91,6 +95,7 @@ class BaseServer:
         self.middleware_layers: list[Middleware] = []
         self.ready_hooks: list[SessionHook] = []
         self.close_hooks: list[SessionHook] = []
+        self.watchers: list[Watcher] = []
         self.audiences: set[Audience] = set()
         self.peer_finders: set[Callable[[str], Peer | None]] = set()
         #: How a transport ends a session that has no peer to be found, by its id and a reason.
@@ -171,6 +176,16 @@ class BaseServer:
         self.close_hooks.append(hook)
         return hook
 
+    def on_finished(self, hook: FinishedHookT) -> FinishedHookT:
+        """Give `hook`, plain or async, one `Finished` for each request of a client.
+
+        A call that is parked or is a task gives one when it ends, on the worker that ran it.
+        """
+        if not self._finished.hooks:
+            self.watchers.append(self._finished.watch)
+        self._finished.hooks.append(hook)
+        return hook
+
     def _require_unstarted(self, what: str) -> None:
         if self._config is not None:
             raise RuntimeError(f"Register {what} before the server starts to serve.")
@@ -182,7 +197,8 @@ class BaseServer:
         """The configuration that the handlers imply. Reading it ends registration."""
         if self._config is None:
             config = self.complete_config(self._given)
-            self._config = evolve(config, ticket_prefix=self.ticket_prefix(config))
+            prefix = self.ticket_prefix(config)
+            self._config = evolve(config, ticket_prefix=prefix, watchers=self.watchers)
         return self._config
 
     def configure(self, **options: Unpack[ServerOptions]) -> None:
@@ -288,6 +304,8 @@ class BaseServer:
         for stopping in self._late_closes.values():
             stopping.set_result(None)
         await asyncio.gather(*self._late_closes)
+        if self._finished.hooks:
+            await self._finished.drain(self._given.drain_timeout)
 
 
 async def run_hook(hook: Callable[..., object], *arguments: object) -> None:

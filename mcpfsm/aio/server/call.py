@@ -15,6 +15,7 @@ from ...core.methods import (
     lacking_for_input,
     lacks_context,
 )
+from ...core.receipts import Receipt
 from ...core.rules.capabilities import undeclared
 from ...core.rules.requests import progress_increases
 from ...core.server import ServerDispatcher
@@ -83,12 +84,13 @@ class Call:
     """One request, and the means to talk to its client meanwhile. It is the same in both eras."""
 
     __slots__ = (
-        *("_driver", "_request", "_workflows", "method", "params"),
+        *("_driver", "_receipt", "_request", "_workflows", "method", "params"),
         *("_last_progress", "_new_parked_job", "_parked_job", "_rerun", "_sent", "_task_job"),
     )
 
     def __init__(self, driver: Driver[ServerDispatcher], request: Request) -> None:
         self._driver, self._request = driver, request
+        self._receipt: Receipt | None = None
         self._task_job: TaskJob | None = None
         self._parked_job: ParkedJob | None = None
         self._last_progress: float | None = None

@@ -1,6 +1,7 @@
 """One connection of a server, whatever carries it."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from ...core.methods import MAY_NEED_INPUT
 from ...core.server import ServerDispatcher
 from ...core.user_guards import brings_ticket
 from ...core.vocabulary import MODERN, RESOURCE_NOT_FOUND, Json
-from ..driver import CANCEL_GRACE, AlreadyAnswered, Driver, logger
+from ..driver import CANCEL_GRACE, AlreadyAnswered, Driver
 from ..errors import RpcError
 from .base import BaseServer, NotificationHandler, SessionHook, run_hook
 from .call import Call, Handler, copy_of
@@ -64,11 +65,20 @@ class ServerDriver(Driver[ServerDispatcher]):
 
     def handle(self, request: Request) -> Coroutine[Any, Any, Json]:
         call = Call(self, request)
+        if self.dispatcher._receipts:
+            self._start_receipt(call)
         if request.version == MODERN and request.method in MAY_NEED_INPUT:
             return self._handle_in_rounds(call)
         if request.method == "resources/subscribe" and self.dispatcher.config.check_every_update:
             return self._allow_if_readable(call)
         return self._start(call)
+
+    def _start_receipt(self, call: Call) -> None:
+        pending = call._request._pending
+        receipt = call._receipt = self.dispatcher._receipts.get(pending)
+        if receipt is not None and not brings_ticket(self.dispatcher.config.role, pending.message):
+            for start in receipt.on_start:
+                start()
 
     def park(self, request: Request, input_required: Json) -> None:
         """Answer with a question. The handler goes on, and no longer ends with this connection."""
@@ -185,7 +195,7 @@ class ServerDriver(Driver[ServerDispatcher]):
             task = self.start_task(self._run_hook("on_close", hook))
             await asyncio.wait([task], timeout=timeout)
             if task.cancel():
-                logger.warning("An on_close hook was cancelled after %g s.", timeout)
+                self.log(logging.WARNING, "An on_close hook was cancelled after %g s.", timeout)
 
     async def _run_ready_hooks(self) -> None:
         for hook in self.server.ready_hooks:
@@ -194,8 +204,8 @@ class ServerDriver(Driver[ServerDispatcher]):
     async def _run_hook(self, name: str, hook: SessionHook) -> None:
         try:
             await run_hook(hook, self.dispatcher.session)
-        except Exception:
-            logger.exception("An %s hook failed.", name)
+        except Exception as error:
+            self.log(logging.ERROR, "An %s hook failed.", name, error=error)
 
 
 def _finish_parked(call: Call, outcome: Json | BaseException) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextvars import Context, copy_context
@@ -10,7 +11,6 @@ from types import MappingProxyType
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import Json
 from ...core.wire import encode
-from ..driver import logger
 from .base import BaseServer
 from .driver import ServerDriver
 from .peer import Peer
@@ -110,7 +110,8 @@ class StreamDriver(ServerDriver):
         self._held_bytes += len(change) + _HELD_OVERHEAD_BYTES
         if self._held_bytes > HELD_BYTES:
             # To drop one quietly would leave the client with a stale copy for good.
-            logger.warning("Closed the connection: the client does not read its announcements.")
+            cause = "the client does not read its announcements"
+            self.log(logging.WARNING, "Closed the connection: %s.", cause)
             self._held.clear()
             self._held_bytes = 0
             self.shutdown("the client stopped reading", drain=0)

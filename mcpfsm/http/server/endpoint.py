@@ -7,9 +7,10 @@ from contextvars import copy_context
 from itertools import count
 
 from ...core.config import ServerConfig
+from ...core.receipts import Outcome
 from ...core.subscriptions import check_announcement
 from ...core.vocabulary import INTERNAL_ERROR, Json, RequestId, is_id
-from ...core.wire import Limits, Malformed, decode
+from ...core.wire import Malformed, decode
 from .. import rules
 from ..headers import SESSION_ID, VERSION, Headers
 from .access import AccessDenied, refusal_for
@@ -20,6 +21,7 @@ from .exchange import Exchange
 from .live_session import LiveSession
 from .origins import AllowList
 from .post import Posts, session_required
+from .receipts import REFUSED_BODY, ExchangeReceipts
 from .refusal import Refusal, error_body
 from .scheduler import Scheduler, Steps, logger
 from .sessions import Sessions
@@ -30,8 +32,6 @@ BODY_TIMEOUT_SECONDS = 60.0
 _BYTES_IN_FLIGHT = 256 * 1024 * 1024
 #: With neither a session nor a version of 2026-07-28, a POST can only be served as `initialize`.
 _OPENING_BODY_BYTES = 1024 * 1024
-#: How much of a refused body is parsed, to give the error its id.
-_FOR_THE_ID = Limits(message_bytes=SMALL_BODY_BYTES)
 
 
 class Endpoint:
@@ -77,6 +77,7 @@ class Endpoint:
         )
         self._sessions = Sessions(self._state, idle_timeout, max_sessions, worker_name)
         self._posts = Posts(self._state, self._sessions, max_session_bytes)
+        self._receipts = ExchangeReceipts(config, clock)
         self._session_versions = config.handshake_versions
         self._verbs = ("POST", "GET", "DELETE") if self._session_versions else ("POST",)
         self._opening_bytes = max(_OPENING_BODY_BYTES, 8 * max_session_bytes)
@@ -96,6 +97,8 @@ class Endpoint:
         headers = headers if type(headers) is Headers else Headers(headers)
         exchange = Exchange(next(self._numbers), verb, headers, self._scheduler)
         exchange.principal = principal
+        if self.config.watchers:
+            exchange.receipts, exchange.opened_at = [], self._scheduler.clock()
         try:
             self._check_head(exchange)
         except Refusal as refusal:
@@ -316,7 +319,11 @@ class Endpoint:
             logger.exception("The HTTP endpoint failed.")
             error = {"code": INTERNAL_ERROR, "message": "Internal error."}
             exchange.finish(500, error_body(error, exchange.request_id))
+            if exchange.receipts is not None:
+                self._receipts.fail(exchange, "error", INTERNAL_ERROR, None)
         finally:
+            if exchange.receipts is not None:
+                self._receipts.release(exchange)
             exchange.take_body()
             exchange.release()
 
@@ -362,10 +369,13 @@ class Endpoint:
         if request_id is None and exchange.verb == "POST":
             request_id = _request_id_in(exchange.body)
         exchange.finish(refusal.status, refusal.body(request_id), refusal.headers)
+        if exchange.receipts is not None:
+            outcome: Outcome = "error" if refusal.rule is rules.UNSAVED else "refused"
+            self._receipts.fail(exchange, outcome, refusal.error["code"], refusal.rule.id)
 
 
 def _request_id_in(body: bytes) -> RequestId | None:
-    value = decode(body, _FOR_THE_ID)
+    value = decode(body, REFUSED_BODY)
     members = value.readable if isinstance(value, Malformed) else value
     is_request = isinstance(members, dict) and "method" in members and is_id(members.get("id"))
     return members["id"] if is_request else None

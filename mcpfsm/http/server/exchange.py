@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 
+from ...core.message import Message
+from ...core.receipts import Carrier
+from ...core.session import Session
 from ...core.vocabulary import RequestId
 from ..headers import EVENT_STREAM, JSON, Headers, accepts_json_and_stream
 from .budget import Budget
@@ -20,7 +23,7 @@ _STREAM_HEADERS = (
 )
 
 
-class Exchange:
+class Exchange(Carrier):
     """What a host sees of one request. `Endpoint.open` makes it.
 
     Once `status` is set, write it with `reply_headers`. Then write `data_to_send()` whenever there
@@ -50,6 +53,9 @@ class Exchange:
     body = b""
     body_bytes = 0
     request_id: RequestId | None = None
+    #: For its receipts, and so only while it has a list of those: what it carried, and to where.
+    message: Message | None = None
+    session: Session | None = None
     #: The last message, once it is known. Empty if there is none.
     answer: bytes | None = None
     #: What a disconnect means, if anything.

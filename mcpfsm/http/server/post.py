@@ -104,6 +104,9 @@ class Posts:
         modern = is_modern(None, {}, version, has_session)  # As far as the headers tell.
         message = reader.parse(exchange.body, exchange=exchange, modern=modern)
         exchange.request_id = message.id
+        if exchange.receipts is not None:
+            exchange.message = message
+            exchange.session = None if reader is self._reader else reader.session
         if message.members and len(message.members) <= self._config.limits.in_flight:
             # Inside a batch, it would escape its headers, and a disconnect would not end it.
             kinds = (reader.parse(each).kind for each in message.members if isinstance(each, dict))

@@ -12,11 +12,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ....core.log_fields import log_fields
+from ....core.receipts import Receipt
 from ....core.tasks.requests import TASK_LIMIT, Reply
+from ....core.tasks.status import TaskStatus
 from ....core.tasks.task import Task
 from ....core.vocabulary import INTERNAL_ERROR, MODERN, Json, is_integer
 from ....core.wire import encode, encode_received
-from ...driver import CANCEL_GRACE, first_rpc_error, logger
+from ...driver import CANCEL_GRACE, first_rpc_error, log_failure, logger
 from ...errors import RpcError
 from ..call import Call
 from ..questions import asking_failed, new_key
@@ -132,9 +135,26 @@ class Job:
                     await wait_for_change(task, self._changed)
         finally:
             keeper.leased.remove(task_id)
+            if receipt := self._call._receipt:
+                self._report(receipt, self._task)
             self._stop_handler()
             for _, answer in self._questions.values():
                 answer.cancel()
+
+    def _keep_receipt(self, is_kept: bool = True) -> None:
+        if receipt := self._call._receipt:
+            receipt.is_kept = is_kept
+
+    def _report(self, receipt: Receipt, task: Task) -> None:
+        """What is stored counts. If the outcome could not be stored, the handler's own does."""
+        if task.has_ended and not self._is_stopped:
+            _report_stored(receipt, task)
+        elif self._outcome is None:
+            receipt.end("cancelled")
+        elif self.is_handed_over and not self._outcome.error:
+            self._keeper.in_background(_report_at_end(self._keeper, receipt, task.id))
+        else:
+            receipt.conclude(self._outcome.result, self._outcome.error)
 
     def _seconds_to_outlast(self, task: Task) -> float:
         return seconds_left(task)
@@ -182,7 +202,8 @@ class Job:
     def _give_up_largest(self, error: Json) -> None:
         """The task would be too large. Open questions fail if they can, and else the task does."""
         if not self._fail_questions(RpcError(**error)):
-            logger.warning("A task failed: %s", error["message"])
+            fields = log_fields(self._call.session, self._call._request._pending.message)
+            logger.warning("A task failed: %s", error["message"], extra=fields)
             self._outcome = Reply(error=error)
 
     def _fail_questions(self, error: RpcError) -> bool:
@@ -196,6 +217,26 @@ class Job:
         if not self._is_stopped and self._outcome is None:
             self._is_stopped = self.handler.cancel()
             self._changed.set()
+
+
+def _report_stored(receipt: Receipt, task: Task | None) -> None:
+    if task is None or task.status is TaskStatus.cancelled:
+        receipt.end("cancelled")
+    else:
+        receipt.conclude(task.result, task.error)
+
+
+async def _report_at_end(keeper: TaskKeeper, receipt: Receipt, task_id: str) -> None:
+    """Any process may end a task that was handed over, so the one with the receipt watches it."""
+    changed, read = asyncio.Event(), partial(keeper.read, task_id)
+    try:
+        with keeper.watching(task_id, changed):
+            while (task := await despite_outage(read, keeper.options.ttl)) and not task.has_ended:
+                await wait_for_change(task, changed)
+        _report_stored(receipt, task)
+    finally:
+        # This worker is stopping. A shared task lives on, and all that is known is the hand-over.
+        receipt.end("result" if keeper.store.is_shared else "cancelled")
 
 
 def owner_of(call: Call) -> Owner:
@@ -224,7 +265,7 @@ def error_of(error: RpcError) -> Json:
     return body
 
 
-def reply_to(failure: BaseException, method: str) -> Reply:
+def reply_to(failure: BaseException, call: Call) -> Reply:
     """What a client is told of the exception that ended a handler."""
     try:
         if isinstance(failure, ExceptionGroup):  # From a TaskGroup in the handler.
@@ -233,7 +274,7 @@ def reply_to(failure: BaseException, method: str) -> Reply:
             return Reply(error=error_of(failure))
     except Exception as error:
         failure = error
-    logger.error("The handler for %s failed.", method, exc_info=failure)
+    log_failure(call.session, call._request, failure)
     return Reply(error={"code": INTERNAL_ERROR, "message": "Internal error."})
 
 

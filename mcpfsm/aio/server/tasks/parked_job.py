@@ -52,7 +52,7 @@ class ParkedJob(Job):
         if is_cancelled or not self.is_parked:
             self.end(None)
         elif isinstance(outcome, BaseException):
-            self.end(reply_to(outcome, self._call.method))
+            self.end(reply_to(outcome, self._call))
         else:
             try:
                 encode({**outcome})
@@ -129,11 +129,13 @@ class ParkedJob(Job):
             raise asking_failed("the call is over")
         prefix = call._driver.dispatcher.config.ticket_prefix
         assert prefix is not None
+        self._keep_receipt()
         try:
             call._driver.park(
                 call._request, input_required(parked.questions, ticket_for(parked, prefix))
             )
         except LocalProtocolError as error:
+            self._keep_receipt(False)
             raise asking_failed(error) from error
         self.is_parked = True
 

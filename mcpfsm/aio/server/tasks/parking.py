@@ -64,6 +64,8 @@ class Retry:
             with keeper.watching(self._task_id, changed):
                 spend = partial(keeper.change, self._task_id, self._spend_ticket)
                 parked = await despite_outage(spend, keeper.options.lease)
+                if parked is not None and self._call._receipt is not None:
+                    self._call._receipt.discard()  # The call that it has reached gives the record.
                 while parked is not None:
                     if unsent := parked.notifications if parked.retry == self._name else []:
                         await self._send(unsent)

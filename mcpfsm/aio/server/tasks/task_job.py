@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from ....core.connection import ConnectionState
 from ....core.message import Ending
-from ....core.tasks.requests import Reply, related_to
+from ....core.tasks.requests import TASK_LIMIT, Reply, related_to
 from ....core.tasks.status import STATUS_NOTIFICATION
 from ....core.tasks.table import STATUS_MESSAGE_LENGTH
 from ....core.tasks.task import Task, creation_result, describe
@@ -103,10 +103,14 @@ class TaskJob(Job):
         )
         if await self._jobs.create(task, call, self.handler):
             self._task = task
+            self._keep_receipt()
             self._created.set_result(task)
             self._jobs.start(self, self._supervise())
         elif not self._may_stay_plain:
-            raise no_room()
+            refusal = no_room()
+            if call._receipt is not None:
+                call._receipt.end("refused", refusal.code, TASK_LIMIT.id)
+            raise refusal
 
     async def _run_handler(self, proceed: Handler) -> Reply:
         reply = None
@@ -119,7 +123,7 @@ class TaskJob(Job):
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and self.handler.cancelling():
                 raise
-            reply = reply_to(error, self._call.method)
+            reply = reply_to(error, self._call)
         finally:
             self.end(reply)
         return reply
