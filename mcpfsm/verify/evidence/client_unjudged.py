@@ -69,6 +69,6 @@ def client_reasons_unjudged(
             return NO_TIME
         if not is_spoken:
             return "as they belong to a revision that the client does not speak"
-        return "as the client never gave occasion"
+        return "as the client did nothing that they are about"
 
     return {rule.id: reason(rule) for rule in _CLIENT_RULES}

@@ -58,7 +58,6 @@ _NEEDS: Mapping[frozenset[Rule], tuple[str, ...]] = {
     rules_named("task-meta"): ("result of tasks/result",),
     rules_named("task-keys"): ("question in a task",),
 }
-NO_OCCASION = "as the server never gave occasion"
 NO_SLOW_CALL = "for want of a slow call (--call)"
 NO_TIME = "for want of time (--budget)"
 
@@ -96,6 +95,6 @@ def reasons_unjudged(
             return "for want of a tool that runs as a task (--call)"
         if rule in PROGRESS_RULES:
             return "for want of a slow call that reports progress (--call)"
-        return NO_OCCASION
+        return "as the server did nothing that they are about"
 
     return {rule.id: reason(rule) for rule in _SERVER_RULES}

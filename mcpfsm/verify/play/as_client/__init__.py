@@ -1,1 +1,1 @@
-"""Playing the client, to test a server. `judge.server` judges what it says."""
+"""Playing the client, to test a server."""
