@@ -118,6 +118,7 @@ bench: $(INSTALLED)
 	  $(BIN)/python -m pip --python $(BENCH)/venv install --quiet --editable .; fi
 	$(BIN)/python -m benchmarks.stdio $$(ls $(BENCH)/venv/bin/python 2>/dev/null)
 	$(BIN)/python -m benchmarks.compare
+	$(BIN)/python -m benchmarks.wrapped
 	$(BIN)/python -m benchmarks.core_cost
 	if command -v npm >/dev/null; then $(MAKE) bench-proxy; fi
 

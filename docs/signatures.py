@@ -19,7 +19,7 @@ import attrs
 
 REFERENCE = Path(__file__).parent / "reference"
 PAGE = REFERENCE / "signatures.md"
-_PACKAGES = ("", ".http", ".aio", ".aio.http", ".trace", ".diagram", ".verify")
+_PACKAGES = ("", ".http", ".aio", ".aio.http", ".sdk", ".trace", ".diagram", ".verify")
 _INTRODUCTION = """\
 # Signatures
 

@@ -23,6 +23,7 @@ MAY_IMPORT = {
     "trace": {"system", "core", "http", "monitor"},
     "diagram": {"core", "http", "monitor", "trace"},
     "aio": {"system", "core", "http", "monitor", "trace"},
+    "sdk": {"core", "aio"},
     "verify": {"system", "core", "http", "monitor", "trace", "diagram", "aio"},
     "cli": {"system", "core", "http", "monitor", "trace", "diagram", "aio", "verify"},
 }
@@ -40,6 +41,7 @@ IO_MODULES = {
 PUBLIC = [
     "mcpfsm",
     *(f"mcpfsm.{name}" for name in ("http", "aio", "aio.http", "trace", "diagram", "verify")),
+    "mcpfsm.sdk",
 ]
 
 
@@ -153,7 +155,7 @@ def test_the_base_install_loads_no_extra():
     modules = [f"mcpfsm.cli.{path.stem}" for path in ROOT.glob("mcpfsm/cli/[a-z]*.py")]
     script = f"import sys, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    extras = {"hypothesis", "httpx2", "redis", "uvicorn", "httptools"}
+    extras = {"hypothesis", "httpx2", "redis", "uvicorn", "httptools", "mcp", "fastmcp", "anyio"}
     assert all(find_spec(name) for name in extras)  # Or a misspelt name would always pass.
     assert not {*extras, "uvloop"} & set(loaded)
 

@@ -76,7 +76,7 @@ def install():
             *(sys.executable, "-m", "uv", "pip", "install", "--quiet"),
             *("--python-platform", "windows", "--python-version", VERSION),
             *("--target", PYTHON / "Lib" / "site-packages"),
-            *("--requirements", "pyproject.toml", "--all-extras", "--group", "runner"),
+            *("--requirements", "pyproject.toml", "--extra", "all", "--group", "runner"),
         ],
         cwd=ROOT,
     )

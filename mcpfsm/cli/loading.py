@@ -5,8 +5,9 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from .common import UsageError
 
@@ -14,6 +15,12 @@ T = TypeVar("T")
 
 
 def load(target: str, kind: type[T], default_name: str, described_as: str) -> T:
+    return cast(T, find(target, lambda value: isinstance(value, kind), default_name, described_as))
+
+
+def find(
+    target: str, fits: Callable[[object], bool], default_name: str, described_as: str
+) -> object:
     source, _, name = target.rpartition(":")
     if not source or name.endswith(".py"):  # The colon, if any, is that of a drive such as C:.
         source, name = target, default_name
@@ -25,8 +32,8 @@ def load(target: str, kind: type[T], default_name: str, described_as: str) -> T:
         namespace = vars(_import_file(source) if is_file else importlib.import_module(source))
     except Exception as error:
         raise UsageError(f"cannot load {source}: {_explain(error, source)}") from None
-    if not isinstance(found := namespace.get(name), kind):
-        others = [key for key, value in namespace.items() if isinstance(value, kind)]
+    if not fits(found := namespace.get(name)):
+        others = [key for key, value in namespace.items() if fits(value)]
         hint = f" Try {source}:{others[0]}" if others else ""
         raise UsageError(f"{source} has no {described_as} named {name!r}.{hint}")
     return found

@@ -1,4 +1,6 @@
-"""Run an MCP server on stdio or HTTP: the demo, or an mcpfsm.aio.Server of your own.
+"""Run an MCP server on stdio or HTTP: the demo, or a server of your own.
+
+Yours is an mcpfsm.aio.Server, the official SDK's MCPServer or low-level Server, or a FastMCP.
 
 The demo has the tools echo(text), sleep(seconds) and greet().
 
@@ -8,17 +10,20 @@ requestState. Put one of 16 characters or more in the environment variable MCPFS
 
 import argparse
 import os
+from typing import cast
 
 from attrs import evolve
 
 from ..aio.server.base import BaseServer
+from ..aio.server.foreign import is_sdk_server, wrap_if_sdk_server
 from . import serving
 from .common import CLEAN, UsageError, complain
-from .loading import load
+from .loading import find
 
 EXAMPLES = """\
   mcpfsm serve -v
   mcpfsm serve examples/mcp_core.py:server --tolerant
+  mcpfsm serve app.py:mcp --http 8000
   mcpfsm serve --http 8000 --trace traffic.jsonl
   mcpfsm serve --http 8000 --host 0.0.0.0 --allow-host mcp.example.com --redis redis://cache"""
 
@@ -39,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     serving.prepare(options)
-    server = load(options.target, BaseServer, "server", "mcpfsm.aio.Server")
+    server = _load_server(options.target)
     try:
         _ = server.config
     except ValueError as error:
@@ -53,3 +58,16 @@ def run(options: argparse.Namespace) -> int:
         complain(f"serve: workers need one key for requestState. Set {_STATE_KEY}, or state_key")
     serving.serve("serve", server, options)
     return CLEAN
+
+
+def _load_server(target: str) -> BaseServer:
+    """A `Server`, or an SDK's server, which is wrapped."""
+
+    def is_server(value: object) -> bool:
+        return isinstance(value, BaseServer) or is_sdk_server(value)
+
+    found = cast(BaseServer, find(target, is_server, "server", "mcpfsm.aio.Server"))
+    try:
+        return wrap_if_sdk_server(found)
+    except (ImportError, ValueError) as error:
+        raise UsageError(f"{target}: {error}") from None

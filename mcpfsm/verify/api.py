@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from ..aio.server.base import BaseServer
+from ..aio.server.foreign import SdkServer, is_sdk_server, wrap_if_sdk_server
 from ..core.vocabulary import Json
 from ..core.wire import encode
 from .errors import VerifyError
@@ -19,8 +20,10 @@ from .transports.base import Transport
 from .transports.in_process import Feed, FunctionTransport, ServerTransport
 from .transports.process import ProcessTransport
 
-#: A command, a URL, a `Server`, or a function that opens a connection to a dispatcher loop.
-Target: TypeAlias = Sequence[str | os.PathLike[str]] | str | BaseServer | Callable[[], Feed]
+#: A command, a URL, a `Server` or an SDK's, or a function that connects to a dispatcher loop.
+Target: TypeAlias = (
+    Sequence[str | os.PathLike[str]] | str | BaseServer | SdkServer | Callable[[], Feed]
+)
 Calls: TypeAlias = Mapping[str, Json] | Iterable[tuple[str, Json]]
 
 
@@ -49,7 +52,7 @@ def verify(
     levels of your own. `on_progress` gets the report so far a few times a second, and once more if
     the run is interrupted. Raises `VerifyError` if the target is no MCP server that can be reached.
     """
-    if jobs > 1 and (isinstance(target, BaseServer) or callable(target)):
+    if jobs > 1 and (isinstance(target, BaseServer) or is_sdk_server(target) or callable(target)):
         raise ValueError("A server in this process takes one job.")
     return run_search(
         _role(target, headers, timeout, params_of(calls)),
@@ -131,8 +134,8 @@ def _opener(
         return partial(HttpTransport, remote, profile.timeout, profile.input_schema)
     if headers:
         raise ValueError("Headers need a URL.")
-    if isinstance(target, BaseServer):
-        return partial(ServerTransport, target)
+    if isinstance(server := wrap_if_sdk_server(target), BaseServer):
+        return partial(ServerTransport, server)
     if callable(target):
         return partial(FunctionTransport, target)
     if not isinstance(target, Sequence) or not target:

@@ -22,6 +22,7 @@ from ..capabilities import declaring, merged
 from ..driver import first_of
 from ..errors import ConnectionClosed, RpcError
 from ..server.base import BaseServer
+from ..server.foreign import SdkServer, wrap_if_sdk_server
 from .driver import Callbacks, ClientDriver, InputHandler, RequestHandler
 from .keepers import Holder
 from .link import Link
@@ -61,7 +62,7 @@ class Client:
 
     `server` is a command, or the URL of a Streamable HTTP server, which is sent `headers`, and
     is reached with httpx2's `auth`, `ssl_context` and `transport`, if they are given. It may also
-    be a `Server`, which is then run in this loop, and sees `headers` and `principal`.
+    be a `Server` or an SDK's, which is then run in this loop, and sees `headers` and `principal`.
     `handlers` maps "elicitation/create", "sampling/createMessage" or "roots/list" to an
     `async def handle(params) -> result`, and the capabilities follow; `capabilities` adds detail,
     such as `{"sampling": {"tools": {}}}`. Logs and changes go to `on_notification`, and the
@@ -75,7 +76,7 @@ class Client:
 
     def __init__(
         self,
-        server: Sequence[str] | str | BaseServer,
+        server: Sequence[str] | str | BaseServer | SdkServer,
         *,
         headers: Mapping[str, str] | None = None,
         auth: "httpx2.Auth | None" = None,
@@ -96,6 +97,7 @@ class Client:
         exit_timeout: float = 2,
         **options: Unpack[_Options],
     ) -> None:
+        server = wrap_if_sdk_server(server)
         connect: Callable[..., ClientDriver]
         http: dict[str, Any] = {"auth": auth, "ssl_context": ssl_context, "transport": transport}
         if not isinstance(server, str) and any(each is not None for each in http.values()):

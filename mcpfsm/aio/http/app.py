@@ -12,7 +12,7 @@ from ...http.headers import Headers
 from ...http.server.access import AccessDenied
 from ...http.server.endpoint import Endpoint
 from ..driver import logger
-from ..server.base import BaseServer
+from ..server.base import PRINCIPAL, BaseServer
 from ..tracing import Tracer, open_recorder
 from . import asgi
 from .asgi import Receive, Scope, Send
@@ -74,19 +74,24 @@ class HttpApp:
         self._runner: EndpointRunner | None = None
         self._running: AsyncExitStack | None = None
         self._starting = asyncio.Lock()
+        self._serve_http = server.around_http(self._serve_exchange)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            if scope["type"] == "lifespan":
-                await self._follow_lifespan(receive, send)
-            else:
-                await send({"type": "websocket.close"})
-            return
+        if scope["type"] == "http":
+            await self._serve_http(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await self._follow_lifespan(receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+    async def _serve_exchange(self, scope: Scope, receive: Receive, send: Send) -> None:
         runner = self._runner or await self._start_without_lifespan()
         runner.use_running_loop()
         exchange = runner.endpoint.open(scope["method"], Headers._from_bytes([*scope["headers"]]))
         try:
-            if self._principal is not None and exchange.wants_body:
+            if self._principal is None:
+                exchange.principal = scope.get(PRINCIPAL)
+            elif exchange.wants_body:
                 try:
                     exchange.principal = await self._admit(self._principal(scope))
                 except AccessDenied as denial:
@@ -105,7 +110,7 @@ class HttpApp:
         """
         from .runner import run
 
-        run(self, host, port)
+        run(self, host, port, self._server.beside_http)
 
     @asynccontextmanager
     async def lifespan(self, host: object = None) -> AsyncIterator[None]:
@@ -169,7 +174,9 @@ class HttpApp:
                 clock=lambda: runner.loop.time(),
                 worker_name=store.worker if store else None,
                 tracer_for=partial(Tracer, recorder, server.config.limits) if recorder else None,
-                reports_closed=lambda: bool(server.close_hooks),
+                reports_closed=lambda is_sessionless: (
+                    server.closes_sessionless if is_sessionless else bool(server.close_hooks)
+                ),
             )
             runner: EndpointRunner = EndpointRunner(server, endpoint, store)
             if store is not None:

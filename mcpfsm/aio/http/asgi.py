@@ -30,6 +30,8 @@ async def serve(
         runner.tick_soon()
     if not exchange.finished:
         await runner.run_first_step()  # If that is enough, nothing needs watching.
+    if not exchange.has_output:
+        await runner.run_first_step()  # A handler that works in a task of its own needs two.
     try:
         if not exchange.finished and await _follow(runner, exchange, scope, receive, send):
             return

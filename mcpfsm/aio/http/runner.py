@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import partial
 from typing import Any, Protocol
@@ -18,6 +18,7 @@ from ...http.headers import JSON
 from ...http.server.refusal import Refusal
 from ...system import new_fast_event_loop, stop_signals
 from ..main_loop import run_to_end
+from ..server.base import Asgi
 from . import protocol
 from .asgi import Receive, Scope, Send
 
@@ -45,7 +46,7 @@ class App(Protocol):
 class _DrainingServer(uvicorn.Server):
     """uvicorn waits for every response before it tells the application, and streams never end."""
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, beside: Callable[[Asgi], Asgi]) -> None:
         config = uvicorn.Config(
             self._route,
             interface="asgi3",
@@ -60,7 +61,7 @@ class _DrainingServer(uvicorn.Server):
             timeout_graceful_shutdown=2 * _LAST_WRITE_SECONDS,
         )
         super().__init__(config)
-        self._app = app
+        self._app, self._other_paths = app, beside(self._serve_other_path)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -90,10 +91,12 @@ class _DrainingServer(uvicorn.Server):
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self.should_exit:
             send = partial(_send_and_close, send)
+        is_endpoint = scope["path"].removesuffix("/") == PATH
+        await (self._app if is_endpoint else self._other_paths)(scope, receive, send)
+
+    async def _serve_other_path(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"].removesuffix("/")
-        if path == PATH:
-            await self._app(scope, receive, send)
-        elif path == _READINESS_PATH and (self.should_exit or not await self._app.is_ready()):
+        if path == _READINESS_PATH and (self.should_exit or not await self._app.is_ready()):
             await _reply(send, 503, "text/plain", b"not ready\n")
         elif path in (_HEALTH_PATH, _READINESS_PATH):
             await _reply(send, 200, "text/plain", b"ok\n")
@@ -114,16 +117,16 @@ async def _send_and_close(send: Send, event: MutableMapping[str, Any]) -> None:
     await send(event)
 
 
-def run(app: App, host: str, port: int) -> None:
+def run(app: App, host: str, port: int, beside: Callable[[Asgi], Asgi]) -> None:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family) as listener:
         # At the stock threshold, a few requests in flight are enough to start a collection.
         gc.set_threshold(max(gc.get_threshold()[0], 20_000))
-        run_to_end(new_fast_event_loop(), _serve(app, listener))
+        run_to_end(new_fast_event_loop(), _serve(app, beside, listener))
 
 
-async def _serve(app: App, listener: socket.socket) -> None:
-    server = _DrainingServer(app)
+async def _serve(app: App, beside: Callable[[Asgi], Asgi], listener: socket.socket) -> None:
+    server = _DrainingServer(app, beside)
     host, port = listener.getsockname()[:2]
     with server.capture_signals():
         async with app.lifespan():

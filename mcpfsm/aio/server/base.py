@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
@@ -37,6 +37,9 @@ Hook: TypeAlias = Callable[[], object]
 SessionHook: TypeAlias = Callable[[Session], object]
 #: How a transport hears an announcement: its method, its params, and the principal if it has one.
 Audience: TypeAlias = Callable[[str, Json | None, str | None], None]
+Asgi: TypeAlias = Callable[[Any, Any, Any], Awaitable[None]]
+#: The key of the ASGI scope under which `around_http` may name the caller.
+PRINCIPAL = "mcpfsm.principal"
 HookT = TypeVar("HookT", bound=Hook)
 SessionHookT = TypeVar("SessionHookT", bound=SessionHook)
 FinishedHookT = TypeVar("FinishedHookT", bound=FinishedHook)
@@ -95,6 +98,8 @@ class BaseServer:
         self.middleware_layers: list[Middleware] = []
         self.ready_hooks: list[SessionHook] = []
         self.close_hooks: list[SessionHook] = []
+        #: Whether those hooks also need the end of each 2026-07-28 request, which takes time.
+        self.closes_sessionless = False
         self.watchers: list[Watcher] = []
         self.audiences: set[Audience] = set()
         self.peer_finders: set[Callable[[str], Peer | None]] = set()
@@ -131,6 +136,14 @@ class BaseServer:
     def complete_config(self, given: ServerConfig) -> ServerConfig:
         """Add what follows from the handlers to the user's configuration."""
         return given
+
+    def around_http(self, endpoint: Asgi) -> Asgi:
+        """Put the server's own authentication before the HTTP endpoint, wherever that is served."""
+        return endpoint
+
+    def beside_http(self, fallback: Asgi) -> Asgi:
+        """Put the server's own routes before `fallback`, for paths other than the endpoint."""
+        return fallback
 
     def ticket_prefix(self, config: ServerConfig) -> str:
         """The same on all workers, and unlike that of another server whose results we pass on."""
@@ -174,6 +187,7 @@ class BaseServer:
         if one fails, and each has `drain_timeout` seconds.
         """
         self.close_hooks.append(hook)
+        self.closes_sessionless = True
         return hook
 
     def on_finished(self, hook: FinishedHookT) -> FinishedHookT:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # Only a server that has tasks pays for importing them.
     from .tasks.options import TaskOptions
     from .tasks.service import TaskService
 
-_ANSWERED_BY_THE_DISPATCHER = (
+ANSWERED_BY_THE_DISPATCHER = (
     "initialize",
     "ping",
     "server/discover",
@@ -203,7 +203,7 @@ class Server(BaseServer):
     def _register(self, method: Method, handle: object, *, is_request: bool) -> str:
         name = method.name
         self._require_unstarted(name)
-        if name in _ANSWERED_BY_THE_DISPATCHER or method.sender is SERVER:
+        if name in ANSWERED_BY_THE_DISPATCHER or method.sender is SERVER:
             raise ValueError(f"{name} takes no handler: mcpfsm answers it, or servers send it.")
         if name.startswith("notifications/") == is_request:
             raise ValueError(f"Use {'notification_handler' if is_request else 'handler'}: {name}.")

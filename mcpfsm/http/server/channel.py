@@ -46,8 +46,9 @@ class EndpointState:
     budget: Budget
     #: Makes the tracer for a label, if the traffic is recorded.
     tracer_for: Callable[[str | None], Tracer] | None
-    #: Whether the host acts on `Closed`. Ending a session takes time that is otherwise saved.
-    reports_closed: Callable[[], bool]
+    #: Whether the host acts on `Closed`, given whether it is that of a request outside any session.
+    #: Ending a session takes time that is otherwise saved.
+    reports_closed: Callable[[bool], bool]
     is_draining: bool = False
     #: The application has been seen to use `session.data`.
     uses_session_data: bool = False
@@ -56,9 +57,8 @@ class EndpointState:
     #: What the last tick returned.
     delivered: list[Delivery] = Factory(list)
 
-    @property
-    def is_closing_observed(self) -> bool:
-        return self.reports_closed() or self.config.lifecycle is not None
+    def is_closing_observed(self, *, is_sessionless: bool = False) -> bool:
+        return self.reports_closed(is_sessionless) or self.config.lifecycle is not None
 
     def note_data_use(self) -> None:
         self.uses_session_data = True

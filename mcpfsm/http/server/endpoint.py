@@ -60,7 +60,7 @@ class Endpoint:
         clock: Callable[[], float] = time.monotonic,
         worker_name: str | None = None,
         tracer_for: Callable[[str | None], Tracer] | None = None,
-        reports_closed: Callable[[], bool] = lambda: True,
+        reports_closed: Callable[[bool], bool] = lambda is_sessionless: True,
     ) -> None:
         if max_bytes_in_flight is None:
             max_bytes_in_flight = max(_BYTES_IN_FLIGHT, 8 * config.limits.message_bytes)

@@ -193,7 +193,7 @@ class Posts:
     def _end_sessionless(self, channel: Channel) -> None:
         """A session that a handler has seen is closed, so that what it took can be released."""
         is_unclosed = channel.has_delivered_request and not channel.is_ended_here
-        if is_unclosed and self._state.is_closing_observed:
+        if is_unclosed and self._state.is_closing_observed(is_sessionless=True):
             channel.retain()
             channel.end("the request is over", self.sessionless[channel])
             channel.release()

@@ -241,7 +241,7 @@ class Sessions:
         if session is None or session.state is ENDED or session.dispatcher.state not in _OPEN:
             if session is not None:
                 session.forget()
-            if not (self._state.is_closing_observed or self._state.tracer_for):
+            if not (self._state.is_closing_observed() or self._state.tracer_for):
                 return None
             session = self._new_session(key, None)  # The snapshot names its principal.
         session.retain()
