@@ -9,12 +9,13 @@ import attrs
 
 from mcpfsm import Lifecycle
 from mcpfsm.core.config import Config
+from mcpfsm.core.lifecycle import Trigger
 from mcpfsm.core.role import Role
 from mcpfsm.core.rules.base import Rule
 from mcpfsm.core.table import Edge
 
 _PLAIN = (str, type(None), int, float, bytes, Enum)
-_SHARED = (Config, Role, Lifecycle, Rule, Edge)
+_SHARED = (Config, Role, Lifecycle, Trigger, Rule, Edge)
 
 
 def fingerprint(root: object) -> Hashable:
