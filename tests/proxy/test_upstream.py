@@ -40,6 +40,25 @@ async def test_one_owners_failed_start_leaves_the_others_as_they_were(sim):
         assert await work(ann, ask="a") == ("staging", "a")
 
 
+@simulated
+async def test_a_server_with_both_eras_that_starts_slowly_is_given_no_handshake(sim):
+    """The TypeScript server 2.6 serves no events on a connection that has had one."""
+
+    def build():
+        server, number = shop(OLD, NEW), len(site.started)
+        server.on_startup(lambda: asyncio.sleep(10))
+        server.on_ready(lambda session: handshakes.append(number))
+        return server
+
+    site, handshakes = Deployment(sim).on_stdio(), []
+    sim.commands["shop"] = build
+    async with site.host(NEW) as host:
+        await work(host)
+        site.alive[0].crash()
+        await host.request("tools/list")
+    assert (set(handshakes) <= {1}, len(site.started)) == (True, 3)
+
+
 @each_host
 @pytest.mark.parametrize(("before", "after"), [(OLD, NEW), (NEW, OLD), (OLD, OLD)])
 @simulated

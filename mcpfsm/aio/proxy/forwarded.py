@@ -142,11 +142,6 @@ class ForwardedCall:
             asking.cancel()
         return None if asking.cancelled() else asking.result()
 
-    def end(self) -> None:
-        """A 2026-07-28 question goes with its call. An old host can still answer its own."""
-        for asking in self.questions if self.call.version == MODERN else ():
-            asking.cancel()
-
     async def _ask(self, method: str, params: Json) -> Json:
         if self.call.version != MODERN:
             return await ask_by_request(self.call.peer, method, params, self._timeout)

@@ -6,7 +6,7 @@ share a process. There a question is put only if no other caller can have caused
 """
 
 import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
 from itertools import count
@@ -83,8 +83,8 @@ class Owner:
         #: For each task that may still run, what undoes the keeping of its process and session.
         self.running_tasks: dict[str, ExitStack] = {}
         #: How many calls each session has open, and how many subscribers want each URI.
-        self._callers: Counter[str] = Counter()
-        self._uris: Counter[str] = Counter()
+        self._callers: dict[str, int] = {}
+        self._uris: dict[str, int] = {}
         #: In a crowd, up to two sessions that gave up a call about which the server may yet ask.
         self._quitters: set[str] = set()
         #: By the token that the server was given: the host's token, and the call or its session.
@@ -130,7 +130,7 @@ class Owner:
         self._has_only_listed &= call.method in LIST_KEYS
         if self._held:
             self.release_held(call.peer)
-        if call.version == MODERN and META_LOG_LEVEL in meta:
+        if META_LOG_LEVEL in meta and call.version == MODERN:
             self._request_log_level = _lowest(self._request_log_level, meta[META_LOG_LEVEL])
             self.upstream.log_level = _lowest(self.upstream.log_level, self._request_log_level)
         if not self.is_one_host:
@@ -141,14 +141,16 @@ class Owner:
             self._progress[token] = meta["progressToken"], call
         session = self.subscribers.get(session_id)
         self.calls[forwarded] = None
-        self._callers[session_id] += 1
+        self._callers[session_id] = self._callers.get(session_id, 0) + 1
         try:
             log_level = (session and session.log_level) or _DEFAULT_LOG_LEVEL
             result = await forwarded.send(log_level, token)
             task = on_result(result)
             return result
         finally:
-            forwarded.end()
+            for asking in forwarded.questions:
+                if call.version == MODERN:  # An old host can still answer after the call's end.
+                    asking.cancel()
             del self.calls[forwarded]
             _count_down(self._callers, session_id)
             self.last_used = self._loop.time()
@@ -181,7 +183,7 @@ class Owner:
             raise RpcError(INTERNAL_ERROR, "The server has too many subscriptions already.")
         is_new = uri not in subscriber.uris
         subscriber.uris.add(uri)
-        self._uris[uri] += is_new
+        self._uris[uri] = self._uris.get(uri, 0) + is_new
         try:
             await self.upstream.hold(uri)
         except BaseException:
@@ -332,7 +334,7 @@ class Owner:
                 self._proxy.end_session(each.session_id, reason)
 
 
-def _count_down(counts: Counter[str], key: str) -> int:
+def _count_down(counts: dict[str, int], key: str) -> int:
     counts[key] -= 1
     return counts[key] or counts.pop(key)
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
+from ...core.connection import ConnectionState
 from ...core.events import Agreement
 from ...core.methods import lacking
 from ...core.session import Session
@@ -68,11 +69,12 @@ class Owners:
             await asyncio.gather(*self._stopping)
             return agreements
         self._capacity, self._places, self._share = 1, asyncio.Semaphore(1), False
-        if host.version == MODERN:
-            return [await self._probe(host, MODERN)]
-        agreement = await self._probe_handshake(host)
+        is_modern = host.version == MODERN
+        agreement = await (self._probe(host, MODERN) if is_modern else self._probe_handshake(host))
+        assert self._probed is not None
         offer = target.offer_for(host.version)
-        is_better = offer < agreement.version or offer == MODERN != agreement.version
+        has_handshake = self._probed.upstream.client.session.state != ConnectionState.DISCONNECTED
+        is_better = has_handshake if offer == MODERN else offer < agreement.version
         if is_better and offer in target.versions:
             agreement = await self._probe(host, offer)
         return [agreement]
@@ -132,21 +134,19 @@ class Owners:
 
     def join(self, session: Session) -> Owner:
         """Give a handshake-era session its owner, whose server starts at once."""
-        agreed = session.agreement
+        agreed, key = session.agreement, session.id
         if agreed is None or session.id in self._ended:
             raise RpcError(INTERNAL_ERROR, "The session has ended.", NOT_SENT)
         identity = Identity(agreed.version, agreed.client_capabilities, agreed.client_info)
         if self._share:
             owner = self._shared(session.principal, identity)
         else:
-            earlier = self._owners.get(session.id)  # The connection has made 2026-07-28 requests.
+            earlier = self._owners.get(key)  # The connection has made 2026-07-28 requests.
             if earlier and not (earlier.calls or earlier.subscribers or earlier.running_tasks):
-                self._stop(session.id)
-            owner = self._owners.get(session.id) or self._add(
-                session.id, session.principal, identity
-            )
-        self._of_session[session.id] = owner
-        owner.subscribers.setdefault(session.id, Subscriber(session.id))
+                self._stop(key)
+            owner = self._owners.get(key) or self._add(key, session.principal, identity)
+        self._of_session[key] = owner
+        owner.subscribers.setdefault(key, Subscriber(key))
         return owner
 
     def leave(self, session: Session) -> None:

@@ -188,16 +188,16 @@ class Proxy(BaseServer):
 
     # Handlers.
 
-    async def _forward(self, call: Call) -> Json:
+    def _forward(self, call: Call) -> Coroutine[Any, Any, Json]:
         self._tasks.require_own(call)
         owner = self._owners.of_call(call)
-        return await owner.forward(call, partial(self._tasks.note_result, owner, call))
+        return owner.forward(call, partial(self._tasks.note_result, owner, call))
 
     async def _notify(self, session: Session, method: str, params: Json) -> None:
         if owner := self._owners.of_session(session):
             with suppress(RequestError, LocalProtocolError, ValueError):
                 await owner.upstream.ready()
-                owner.upstream.client.notify(method, translate.notification_for_server(params))
+                owner.upstream.client.notify(method, translate.without_envelope(params) or None)
 
     async def _set_log_level(self, call: Call) -> Json:
         owner = self._owners.of_call(call)

@@ -62,6 +62,9 @@ class Target:
     #: The oldest revision in which all of the server's tools can be called, and its newest.
     oldest: str = HANDSHAKE_VERSIONS[0]
     newest: str = MODERN
+    #: A server that is slow to start gets `initialize` too, which may hold it to the old era.
+    #: So one that is known to have the new era is given longer.
+    probe_timeout: float = 3
 
     def offer_for(self, host_version: str) -> str:
         """The host's own revision where that will do, since nothing is lost that way."""
@@ -71,14 +74,14 @@ class Target:
         """A tool that has to run as a task is refused in a revision with no tasks."""
         declared = agreement.server_capabilities
         if agreement.version == MODERN:
-            self.oldest = self.oldest if offer == MODERN else MODERN
+            self.oldest, self.probe_timeout = self.oldest if offer == MODERN else MODERN, 60
             return
         if offer == MODERN:
             self.newest = agreement.version
         if declares(declared, ("tasks", "requests", "tools", "call")):
             self.oldest = TASKS_VERSION
         elif declares(declared, TASKS_CAPABILITY):
-            self.oldest = MODERN
+            self.oldest, self.probe_timeout = MODERN, 60
 
     def client_for(self, identity: Identity, offer: str, **options: Any) -> Client:
         info = identity.info
@@ -88,5 +91,6 @@ class Target:
             about=without(info, "name", "version"),
             capabilities=identity.capabilities,
             first_offer=None if offer == MODERN else offer,
+            probe_timeout=self.probe_timeout,
             **{"versions": self.versions, **options},
         )

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from copy import copy
 
 from ...core.methods import MAY_NEED_INPUT, TASKS_CAPABILITY
 from ...core.vocabulary import (
@@ -33,7 +32,6 @@ from ..server.call import Call
 
 _LISTS = ("tools/list", "prompts/list", "resources/list")
 _URL_QUESTION = "mcpfsm-url-"
-_MODERN_REQUEST_META = (META_VERSION, META_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL)
 _MODERN_RESULT_KEYS = ("resultType", "ttlMs", "cacheScope", "inputRequests", "requestState")
 
 
@@ -46,6 +44,10 @@ def without_meta(holder: Json, *keys: str) -> Json:
         return holder
     meta = without(member(holder, "_meta"), *keys)
     return {**holder, "_meta": meta} if meta else without(holder, "_meta")
+
+
+def without_envelope(params: Json) -> Json:
+    return without_meta(params, META_VERSION, META_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL)
 
 
 def replacing_meta(holder: Json, key: str, value: object) -> Json:
@@ -63,8 +65,7 @@ def params_for_server(call: Call, is_modern_server: bool, log_level: str) -> Jso
             cause = "The requestState was not issued for this request. Start the call again."
             raise RpcError(INVALID_PARAMS, cause)  # An old server would run the call from the top.
         # An old server would act on `task`, which means nothing in the host's revision.
-        params = without(call.params, "inputResponses", "requestState", "task")
-        return without_meta(params, *_MODERN_REQUEST_META)
+        return without_envelope(without(call.params, "inputResponses", "requestState", "task"))
     return with_meta(call.params, {META_CLIENT_INFO: call.client_info, META_LOG_LEVEL: log_level})
 
 
@@ -131,14 +132,11 @@ def outcome_of_error(call: Call, is_modern_server: bool, error: RpcError) -> Jso
             raise _under_another_code(error)
     elif is_modern_server and code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):
         raise _under_another_code(error)
-    elif is_modern_server and code == INVALID_PARAMS and _is_valid_read(call):
-        raise RpcError(RESOURCE_NOT_FOUND, error.message, error.data)
-    raise copy(error)  # This frame holds `error`, and its traceback would hold this frame.
-
-
-def _is_valid_read(call: Call) -> bool:
-    """2026-07-28 has one code for bad params and for an unknown resource."""
-    return call.method == "resources/read" and isinstance(call.params.get("uri"), str)
+    elif is_modern_server and code == INVALID_PARAMS and call.method == "resources/read":
+        # 2026-07-28 has one code for bad params and for an unknown resource.
+        code = RESOURCE_NOT_FOUND if isinstance(call.params.get("uri"), str) else code
+    # A new error, since this frame holds the old one, whose traceback would then hold this frame.
+    raise RpcError(code, error.message, error.data)
 
 
 def _under_another_code(error: RpcError) -> RpcError:
@@ -168,7 +166,3 @@ def _asking_to_visit(call: Call, error: RpcError, elicitations: object) -> Json:
 def question_for_new_host(method: str, params: Json) -> Json:
     params = without_meta(without(params, "elicitationId"), "progressToken")
     return {"method": method, "params": params}
-
-
-def notification_for_server(params: Json) -> Json | None:
-    return without_meta(params, *_MODERN_REQUEST_META) or None

@@ -10,8 +10,7 @@ from copy import copy
 from functools import partial
 from typing import Any
 
-from ...core.events import Agreement
-from ...core.upstream import UPSTREAM, Effect, Input, State
+from ...core.upstream import NEED, REFUSE, SEND, STOPPED, UPSTREAM, Effect, Input, State
 from ...core.violation import LocalProtocolError
 from ..client.client import Client
 from ..driver import logger
@@ -61,19 +60,19 @@ class Upstream:
         self._is_stalled = False
 
     def start(self) -> None:
-        self._step(Input.NEED)
+        self._step(NEED)
 
     async def ready(self) -> None:
         """Wait until a request may be sent, or raise `ConnectionClosed`."""
-        while self.state is not State.STOPPED:
+        while self.state is not STOPPED:
             if self.state in _TAKES_REQUESTS and not self.client.is_open:
                 self._lose()  # A request that has failed can get here before `_sync` does.
-            effect = self._step(Input.NEED)
-            if effect is Effect.SEND:
+            effect = self._step(NEED)
+            if effect is SEND:
                 if self.log_level != self._told_log_level:
                     await self._tell_log_level()
                 return
-            if effect is Effect.REFUSE:
+            if effect is REFUSE:
                 break
             await self._verdict.wait()
         if self.state is not State.FAILED:
@@ -86,15 +85,15 @@ class Upstream:
             self._step(Input.LOST)
 
     def stop(self) -> None:
-        if self.state not in (State.STOPPING, State.STOPPED):
+        if self.state not in (State.STOPPING, STOPPED):
             self._step(Input.STOP)
 
     # The machine.
 
     def _step(self, given: Input) -> Effect | None:
-        was_starting = self.state is State.STARTING
-        effect, self.state = UPSTREAM.step(self.state, given)
-        if effect in (None, Effect.SEND, Effect.REFUSE):
+        before = self.state
+        effect, self.state = UPSTREAM.step(before, given)
+        if effect in (SEND, REFUSE, None):
             return effect
         if self._timer is not None:
             self._timer.cancel()
@@ -109,7 +108,7 @@ class Upstream:
             case Effect.FORGIVE:
                 self._losses = 0
             case Effect.DISCONNECT:
-                self._work = self._loop.create_task(self._disconnect(self._work, was_starting))
+                self._work = self._loop.create_task(self._disconnect(self._work, before))
             case Effect.PAUSE:
                 self._set_timer(FIRST_PAUSE_SECONDS * 2 ** (self._losses - 1), Input.RETRY)
             case Effect.GIVE_UP:
@@ -150,7 +149,8 @@ class Upstream:
     async def _sync(self) -> None:
         """The client has renewed what it held before. This adds the rest, and waits for the end."""
         await self._tell_log_level()
-        if _has_changing_lists(self.client.agreement):
+        features = self.client.agreement.server_capabilities.values()
+        if any(isinstance(each, dict) and each.get("listChanged") for each in features):
             with suppress(RequestError, LocalProtocolError):
                 await self.hold(None)
         if self.client.is_open and self._work is asyncio.current_task():
@@ -161,9 +161,11 @@ class Upstream:
         if self._work is asyncio.current_task():
             self._lose()
 
-    async def _disconnect(self, abandoned: "asyncio.Task[None] | None", is_start: bool) -> None:
+    async def _disconnect(self, abandoned: "asyncio.Task[None] | None", state: State) -> None:
         assert abandoned is not None
-        if is_start:  # It may have yet to make a process, which `close` would then miss.
+        if (
+            state is State.STARTING
+        ):  # It may have yet to make a process, which `close` would then miss.
             abandoned.cancel()
         await self.client.close()
         await asyncio.wait([abandoned])
@@ -188,7 +190,7 @@ class Upstream:
     def run_in_background(self, job: object, work: Callable[[], Coroutine[Any, Any, Any]]) -> None:
         """Run `work` until it ends or the upstream stops, unless that job is running already."""
         is_running = job in self._background and not self._background[job].done()
-        if not is_running and self.state is not State.STOPPED:
+        if not is_running and self.state is not STOPPED:
             self._background[job] = self._loop.create_task(work())
 
     # The log level and the subscriptions. The client gives each new process both.
@@ -277,8 +279,3 @@ def _unsent(reason: str) -> ConnectionClosed:
     error = ConnectionClosed(reason)
     error.may_have_run = False
     return error
-
-
-def _has_changing_lists(agreement: Agreement) -> bool:
-    features = agreement.server_capabilities.values()
-    return any(isinstance(each, dict) and each.get("listChanged") for each in features)
