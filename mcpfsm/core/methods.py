@@ -189,7 +189,7 @@ def lacking(capabilities: Json, required: Json) -> Json:
     """The part of the capabilities object `required` that `capabilities` does not declare."""
     missing: Json = {}
     for key, inner in required.items():
-        if not declares(capabilities, (key,)):
+        if declares(required, (key,)) and not declares(capabilities, (key,)):
             missing[key] = inner
         elif isinstance(inner, dict) and (deeper := lacking(member(capabilities, key), inner)):
             missing[key] = deeper

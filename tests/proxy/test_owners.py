@@ -67,6 +67,15 @@ async def test_a_principal_has_one_process_whatever_its_requests_declare(sim):
 
 
 @simulated
+async def test_a_capability_that_is_declared_false_calls_for_no_other_process(sim):
+    shop = await Deployment(sim, OLD).on_http()
+    async with shop.host(NEW, "ann", capabilities={"roots": {"listChanged": False}}) as ann:
+        for _ in range(3):
+            await ann.request("tools/list")
+    assert len(shop.started) == 2  # With the probe's.
+
+
+@simulated
 async def test_a_question_outlasts_the_call_that_happened_to_carry_it(sim):
     async def answer_slowly(params):
         await asyncio.sleep(10)

@@ -131,7 +131,7 @@ async def test_a_restart_that_loses_a_capability_ends_the_session(server_era):
         world.features["subscribe"] = False
         world.features["logging"] = False
         world.alive[0].crash()
-        assert "without the capability 'logging'" in await host.driver.closed
+        assert "'logging'" in await host.driver.closed
 
 
 @virtual

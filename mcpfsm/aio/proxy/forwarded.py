@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 from ...core.events import Notification
 from ...core.methods import INPUT_METHODS, MAY_NEED_INPUT, METHODS, lacking_for_input
@@ -30,19 +31,14 @@ from .upstream import Upstream
 
 #: These only read, so they are sent once more if the server dies before it answers.
 _REPEATABLE = READS | {"tasks/result"}
+Sink: TypeAlias = Callable[[Call, Notification], None]
 NOT_SENT = {"outcome": "not sent"}
 
 
 class ForwardedCall:
     """`on_streamed` takes the notifications of a request that turns out to be open-ended."""
 
-    def __init__(
-        self,
-        call: Call,
-        upstream: Upstream,
-        timeout: float,
-        on_streamed: Callable[[Call, Notification], None],
-    ) -> None:
+    def __init__(self, call: Call, upstream: Upstream, timeout: float, on_streamed: Sink) -> None:
         self.call, self._upstream, self._timeout = call, upstream, timeout
         self._on_streamed = None if call.method in METHODS else partial(on_streamed, call)
         self.session_id = call.session.id

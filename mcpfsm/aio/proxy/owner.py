@@ -15,7 +15,7 @@ from typing import Any
 from attrs import Factory, define
 
 from ...core.events import Agreement, Notification
-from ...core.methods import LIST_KEYS, LISTEN_FILTERS, LOG, MAY_NEED_INPUT, PROGRESS
+from ...core.methods import LIST_KEYS, LISTEN_FILTERS, LOG, MAY_NEED_INPUT, PROGRESS, lacking
 from ...core.vocabulary import (
     INTERNAL_ERROR,
     LOG_LEVELS,
@@ -66,13 +66,7 @@ class Owner:
     is_crowd = False
 
     def __init__(
-        self,
-        proxy: BaseServer,
-        target: Target,
-        places: asyncio.Semaphore,
-        identity: Identity,
-        offer: str,
-        **options: Any,
+        self, proxy: BaseServer, target: Target, identity: Identity, offer: str, **options: Any
     ) -> None:
         self._proxy, self._timeout, self.identity = proxy, target.call_timeout, identity
         self._loop = asyncio.get_running_loop()
@@ -97,12 +91,8 @@ class Owner:
         self._has_only_listed = True
         options |= {"on_request": self._on_request, "on_notification": self._on_notification}
         client = target.client_for(identity, offer, on_open=self._on_open, **options)
-        self.upstream = Upstream(client, places)
+        self.upstream = Upstream(client, target.places)
         self.upstream.start()
-
-    @property
-    def is_listened_to(self) -> bool:
-        return any(self._peers())
 
     @property
     def is_blank(self) -> bool:
@@ -252,7 +242,7 @@ class Owner:
 
     def _announce(self, method: str, params: Json) -> None:
         # One peer of each session, as its dispatcher tells all its listens.
-        peers = {peer.session.id: peer for peer in self._peers()}
+        peers = {peer.session.id: peer for peer in self.peers()}
         for peer in peers.values():
             peer.notify(method, params or None)
             self._apply_backpressure(peer)
@@ -283,9 +273,9 @@ class Owner:
         for each in reversed(self.calls):
             if event.method != LOG or each.hears_log(event.params.get("level")):
                 return each.call.peer
-        return next(self._peers(), None) if self.is_one_host else None
+        return next(self.peers(), None) if self.is_one_host else None
 
-    def _peers(self) -> Iterator[Peer]:
+    def peers(self) -> Iterator[Peer]:
         for each in list(self.subscribers.values()):
             if peer := each.peer or self._proxy.find_peer(each.session_id):
                 yield peer
@@ -294,7 +284,7 @@ class Owner:
 
     async def _reach_host(self) -> Peer | None:
         for _ in range(round(REACH_SECONDS / _POLL_SECONDS)):
-            if peer := next((each.call.peer for each in self.calls), next(self._peers(), None)):
+            if peer := next((each.call.peer for each in self.calls), next(self.peers(), None)):
                 self.release_held(peer)
                 return peer
             await asyncio.sleep(_POLL_SECONDS)
@@ -322,8 +312,8 @@ class Owner:
         declared = before.server_capabilities
         if before.version != agreement.version:  # Tasks are declared otherwise, and waited for.
             declared = translate.without(declared, "tasks", "extensions")
-        if lost := _lost(declared, agreement.server_capabilities):
-            self._end_sessions(f"the server has started again without the capability {lost!r}")
+        if lost := lacking(agreement.server_capabilities, declared):
+            self._end_sessions(f"the server has started again without the capabilities {lost!r}")
 
     def _end_sessions(self, reason: str) -> None:
         for each in list(self.subscribers.values()):
@@ -341,13 +331,3 @@ def _count_down(counts: dict[str, int], key: str) -> int:
 
 def _lowest(*levels: object) -> str | None:
     return next((level for level in LOG_LEVELS if level in levels), None)
-
-
-def _lost(before: Json, after: Json) -> str | None:
-    """The path of a capability that was declared and is no longer."""
-    for key, value in before.items():
-        if value not in (None, False) and after.get(key) in (None, False):
-            return key
-        if isinstance(value, dict) and (inner := _lost(value, member(after, key))):
-            return f"{key}.{inner}"
-    return None

@@ -28,12 +28,11 @@ _SWEEPS_PER_IDLE_TIMEOUT = 10
 
 class Owners:
     def __init__(
-        self, proxy: BaseServer, target: Target, *, share: bool, capacity: int, idle_timeout: float
+        self, proxy: BaseServer, target: Target, share: bool, capacity: int, idle_timeout: float
     ) -> None:
         self._proxy, self._target, self._share = proxy, target, share
         self._capacity, self._idle_timeout = capacity, idle_timeout
         self._loop = asyncio.get_running_loop()
-        self._places = asyncio.Semaphore(capacity)
         #: By a session's id, or by a tuple that begins with a principal.
         self._owners: dict[Hashable, Owner] = {}
         self._of_session: dict[str, Owner] = {}
@@ -68,7 +67,6 @@ class Owners:
             self._stop_probed()
             await asyncio.gather(*self._stopping)
             return agreements
-        self._capacity, self._places, self._share = 1, asyncio.Semaphore(1), False
         is_modern = host.version == MODERN
         agreement = await (self._probe(host, MODERN) if is_modern else self._probe_handshake(host))
         assert self._probed is not None
@@ -91,7 +89,7 @@ class Owners:
     async def _probe(self, identity: Identity, offer: str) -> Agreement:
         self._stop_probed()
         await asyncio.gather(*self._stopping)  # Some servers cannot run twice at once.
-        self._probed = Owner(self._proxy, self._target, self._places, identity, offer)
+        self._probed = Owner(self._proxy, self._target, identity, offer)
         upstream = self._probed.upstream
         if not await asyncio.shield(upstream.first_start):
             self._stop_probed()
@@ -174,7 +172,7 @@ class Owners:
         else:
             self._stop_probed()
             offer = self._target.offer_for(identity.version)
-            owner = Owner(self._proxy, self._target, self._places, identity, offer, **options)
+            owner = Owner(self._proxy, self._target, identity, offer, **options)
         owner.principal, owner.is_one_host = principal, isinstance(key, str)
         owner.is_crowd = principal is None and not owner.is_one_host
         self._owners[key] = owner
@@ -201,7 +199,7 @@ class Owners:
         """For how long none of its hosts has shown a sign of life. Negative while it has work."""
         if owner.running_tasks or any(not each.questions for each in owner.calls):
             return -math.inf
-        seconds = 0 if owner.is_listened_to else self._loop.time() - owner.last_used
+        seconds = 0 if any(owner.peers()) else self._loop.time() - owner.last_used
         return seconds - (ANSWER_SECONDS if owner.calls else 0)
 
     def _sweep(self) -> None:

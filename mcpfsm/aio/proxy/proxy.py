@@ -20,11 +20,12 @@ from ...core.events import Agreement
 from ...core.methods import listened_uris
 from ...core.session import Session
 from ...core.violation import LocalProtocolError
-from ...core.vocabulary import INVALID_PARAMS, METHOD_NOT_FOUND, MODERN, VERSIONS, Json
+from ...core.vocabulary import METHOD_NOT_FOUND, MODERN, VERSIONS, Json
 from ..client.client import Client
 from ..errors import ConnectionClosed, RequestError, RpcError
 from ..server.base import BaseServer, ServerOptions
 from ..server.call import Call
+from ..server.defaults import accept_uri
 from ..server.stdio import run_on_stdio, serve_on_stdio
 from . import translate
 from .forwarded import failure_for_host
@@ -99,10 +100,8 @@ class Proxy(BaseServer):
         )
         self._new_client()  # So that a bad command or URL is reported here.
         self._server_versions = ClientConfig("", "", versions=server_versions).versions
-        self._call_timeout, self._share = call_timeout, share
-        self._new_owners = partial(
-            Owners, share=share, capacity=max_processes, idle_timeout=idle_timeout
-        )
+        self._call_timeout, self._idle_timeout = call_timeout, idle_timeout
+        self._share, self._max_processes = share, max_processes
         self._running = AsyncExitStack()
         self._tasks = Tasks()
         self._ticket_prefix = f"proxy.{secrets.token_hex(4)}."
@@ -171,11 +170,13 @@ class Proxy(BaseServer):
             self._expected = Identity.in_first_message(first_message)
 
     async def _start(self) -> None:
-        target = Target(self._new_client, self._server_versions, self._call_timeout)
-        self._owners = self._new_owners(self, target)
+        expected, self._expected = self._expected, None
+        share, most = (self._share, self._max_processes) if expected is None else (False, 1)
+        places = asyncio.Semaphore(most)
+        target = Target(self._new_client, self._server_versions, self._call_timeout, places)
+        self._owners = Owners(self, target, share, most, self._idle_timeout)
         self._running.push_async_callback(self._owners.close)
         self._running.callback(self._tasks.close)
-        expected, self._expected = self._expected, None
         self._tasks.has_one_host = expected is not None
         self._agreements = await self._owners.probe(expected)
         self.configure()
@@ -210,7 +211,8 @@ class Proxy(BaseServer):
         """This is also how each resource of a listen is checked, before that is acknowledged."""
         if call._driver.dispatcher._is_check_of_update(call._request):
             return {}  # The server has sent that update, so it allows it.
-        owner, uri = self._owners.of_call(call), _uri_of(call)
+        await accept_uri(call)
+        owner, uri = self._owners.of_call(call), call.params["uri"]
         if call.version == MODERN:
             subscriber = _listener(owner, call, _OPENING_LISTEN_SECONDS)
         else:
@@ -230,8 +232,8 @@ class Proxy(BaseServer):
 
     async def _unsubscribe(self, call: Call) -> Json:
         owner = self._owners.of_call(call)
-        owner.unsubscribe(owner.subscribers[call.session.id], _uri_of(call))
-        return {}
+        owner.unsubscribe(owner.subscribers[call.session.id], str(call.params.get("uri")))
+        return await accept_uri(call)
 
     async def _listen(self, call: Call) -> Json:
         """It has been acknowledged, and this runs until it is cancelled."""
@@ -262,12 +264,6 @@ def _listener(owner: Owner, call: Call, seconds: float | None) -> Subscriber:
         loop = asyncio.get_running_loop()
         subscriber.expiry = loop.call_later(seconds, owner.remove_subscriber, key)
     return subscriber
-
-
-def _uri_of(call: Call) -> str:
-    if not isinstance(uri := call.params.get("uri"), str):
-        raise RpcError(INVALID_PARAMS, f"{call.method} needs a uri.")
-    return uri
 
 
 def _write_to_stderr(data: bytes) -> None:

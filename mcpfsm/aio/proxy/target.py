@@ -1,5 +1,6 @@
 """The server behind the proxy: how to reach it, and which revision to offer it."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -52,13 +53,14 @@ class Identity:
 class Target:
     """`new_client` is `Client`, with the command or URL and the user's options filled in.
 
-    Only the probe changes a target. What it learns decides how a connection begins, and each
-    connection finds out for itself which era it has got.
+    What the probe learns decides how a connection begins. Each finds out its era for itself.
     """
 
     new_client: Callable[..., Client]
     versions: tuple[str, ...]
     call_timeout: float
+    #: One for each process that may run.
+    places: asyncio.Semaphore
     #: The oldest revision in which all of the server's tools can be called, and its newest.
     oldest: str = HANDSHAKE_VERSIONS[0]
     newest: str = MODERN
