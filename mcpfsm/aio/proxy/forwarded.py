@@ -111,7 +111,8 @@ class ForwardedCall:
         """The client follows rounds of input and tasks to their end, where the host cannot."""
         call, client, timeout = self.call, self._upstream.client, self._timeout
         if not self._upstream.is_modern:
-            return await client.request(call.method, params or None, timeout=timeout)
+            follow = self._upstream.has_tasks  # An old server's results need no other following.
+            return await client.request(call.method, params or None, timeout=timeout, follow=follow)
         request = partial(client.request, timeout=timeout, on_streamed=self._on_streamed)
         if call.version == MODERN:
             try:

@@ -306,6 +306,7 @@ class Owner:
     def _on_open(self, agreement: Agreement) -> None:
         before, self._agreement = self._agreement, agreement
         self.upstream.is_modern = agreement.version == MODERN
+        self.upstream.has_tasks = "tasks" in agreement.server_capabilities
         self._quitters.clear()
         if before is None:
             return

@@ -37,8 +37,8 @@ class Upstream:
         self.client, self._places = client, places
         self._loop = asyncio.get_running_loop()
         self.state = UPSTREAM.first
-        #: The era of the latest connection. The owner notes it, as the client may renew by itself.
-        self.is_modern = False
+        #: Of the latest connection. The owner notes these, as the client may renew by itself.
+        self.is_modern = self.has_tasks = False
         self._losses = 0
         #: Why the last process was lost.
         self.error = ConnectionClosed("it has not been started")
