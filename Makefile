@@ -64,11 +64,13 @@ test-wine: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --group wine
 	$(BIN)/python -m tests.wine
 
+# Needs Node, for pyright.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/mypy --strict --platform win32 --cache-dir .mypy_cache/win32 mcpfsm
+	$(BIN)/python -m docs.check_types
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only --quiet .

@@ -32,7 +32,7 @@ Constants, plain attributes, `vocabulary` and `strategies` are described only in
 """
 _WIDTH = 100
 _MADE_BY_MCPFSM = {"Call", "Message", "Peer", "RemoteTask", "Request", "Session", "Task"}
-_MADE_BY_MCPFSM |= {"ClientExchange", "Delivery", "Exchange", "Finished", "HttpRule"}
+_MADE_BY_MCPFSM |= {"ClientExchange", "Delivery", "Exchange", "Finished", "Firing", "HttpRule"}
 _MADE_BY_MCPFSM |= {"ClientMachine", "ServerMachine"}
 
 

@@ -6,7 +6,7 @@ This namespace has the core, which does no I/O. `mcpfsm.aio` has the asyncio ser
 
 from typing import TYPE_CHECKING
 
-from .core import vocabulary
+from . import vocabulary
 from .core.client import ClientDispatcher
 from .core.config import ClientConfig, ServerConfig
 from .core.connection import ConnectionState
@@ -21,6 +21,7 @@ from .core.events import (
     Request,
     Response,
 )
+from .core.firing import Firing
 from .core.lifecycle import Lifecycle
 from .core.message import Message
 from .core.methods import Method
@@ -54,6 +55,7 @@ __all__ = [
     "Event",
     "Failed",
     "Finished",
+    "Firing",
     "Level",
     "Lifecycle",
     "Limits",

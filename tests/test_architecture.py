@@ -165,3 +165,7 @@ def test_the_public_api_is_in_the_reference(package):
     reference = (REFERENCE / "api.md").read_text().partition(f"## `{package}`")[2].split("\n## ")[0]
     names = importlib.import_module(package).__all__
     assert [name for name in names if f"`{name}" not in reference] == []
+
+
+def test_the_vocabulary_is_a_module():
+    assert importlib.import_module("mcpfsm.vocabulary").INVALID_PARAMS == -32602

@@ -10,6 +10,7 @@ from .server.base import BaseServer, ServerOptions
 from .server.call import Call
 from .server.peer import Peer
 from .server.stdio import run_on_stdio, serve_on_stdio
+from .server.stream_pair import serve_on_streams
 
 if TYPE_CHECKING:
     from .client.tasks import RemoteTask
@@ -31,6 +32,7 @@ __all__ = [
     "TaskOptions",
     "run_on_stdio",
     "serve_on_stdio",
+    "serve_on_streams",
 ]
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.

@@ -1,5 +1,7 @@
 """How a request can fail. Each error says in its fields all that a caller may want to act on."""
 
+from typing import Any
+
 from ..core.vocabulary import INTERNAL_ERROR
 
 #: These HTTP statuses refuse a request for its form, such as its size.
@@ -27,7 +29,8 @@ class RpcError(RequestError):
 
     def __init__(self, code: int, message: str, data: object = None) -> None:
         super().__init__(code, message, data)
-        self.code, self.message, self.data = code, message, data
+        self.code, self.message = code, message
+        self.data: Any = data
 
     def note_earlier_run(self) -> None:
         if isinstance(self.data, dict) and self.data.get("outcome") == "not sent":  # From a proxy.

@@ -21,6 +21,7 @@ from transitions.core import Condition
 
 from . import effects
 from .connection import ConnectionState
+from .firing import Firing
 from .log_fields import log_fields
 from .machine import (
     Fixed,
@@ -32,7 +33,7 @@ from .machine import (
     logger,
 )
 from .message import Kind, Message
-from .methods import Method
+from .methods import METHODS, Method
 from .rules.base import Fault, Guard, GuardedRule
 from .session import Session, UserCode
 from .table import EDGES, NO_EDGE, RULES, Edge
@@ -156,7 +157,7 @@ class Trigger(FixedEvent):
             effects.refuse(conn, message, verdict.fault.meant_for or message.request)
         if has_callbacks:
             shown = (_with_id(message) if message.is_response else message,)
-            event = EventData(machine.states[source], self, machine, session, shown, {})
+            event: EventData = Firing(machine.states[source], self, machine, session, shown, {})
             event.transition, event.result = transition, bool(verdict)
             session._due.append(event)
         if logger.isEnabledFor(logging.DEBUG):
@@ -200,7 +201,7 @@ class Lifecycle(FixedMachine):
         lifecycle = Lifecycle()
         lifecycle.on_enter_READY(lambda event: print(event.model.agreement))
 
-    A callback gets the `EventData` of `transitions`. Its `model` is the `Session`, and `args[0]`
+    A callback gets a `Firing`, which is an `EventData`. Its `model` is the `Session`, and `args[0]`
     is the `Message`. Callbacks run once the message is settled, so they may send, and one that
     raises is logged. `options` are the stock machine's for callbacks, such as `on_final`.
     """
@@ -231,6 +232,9 @@ class Lifecycle(FixedMachine):
 
         2026-07-28 has no handshake, so there a guard on `initialize` is asked about every request.
         """
+        for name in (each for each in methods if isinstance(each, str) and each not in METHODS):
+            if name in self.events:
+                raise ValueError(f'{name} is a trigger. A guard takes methods, as "tools/call".')
         make_rule = user_rule(methods, code)
 
         def register(guard: GuardT) -> GuardT:

@@ -24,7 +24,7 @@ from .vocabulary import INTERNAL_ERROR, META_WORKFLOW, Json, RequestId, member
 
 Outcome: TypeAlias = Literal["result", "tool_error", "error", "refused", "cancelled"]
 #: Is shown each new receipt, in the middle of a dispatcher's work. So it runs no user's code.
-Watcher: TypeAlias = Callable[["Receipt"], None]
+Watcher: TypeAlias = Callable[["Receipt"], object]
 
 
 @frozen(kw_only=True)

@@ -9,6 +9,7 @@ from ..aio.server.base import BaseServer
 from ..aio.server.foreign import SdkServer, is_sdk_server, wrap_if_sdk_server
 from ..core.vocabulary import Json
 from ..core.wire import encode
+from ..http.headers import Headers
 from .errors import VerifyError
 from .play.as_client.machine import ClientMachine
 from .play.as_client.profile import ServerProfile
@@ -37,6 +38,7 @@ def verify(
     timeout: float = 5,
     jobs: int = 1,
     headers: Mapping[str, str] | None = None,
+    principal: str | None = None,
     ignore: Iterable[str] = (),
     baseline: Baseline | None = None,
     levels: Levels | None = None,
@@ -51,11 +53,12 @@ def verify(
     seconds is a hang. The findings in the file `baseline` fail nothing, and `levels` gives rules
     levels of your own. `on_progress` gets the report so far a few times a second, and once more if
     the run is interrupted. Raises `VerifyError` if the target is no MCP server that can be reached.
+    A server in this process sees `principal` and `headers`, and a URL is sent `headers`.
     """
     if jobs > 1 and (isinstance(target, BaseServer) or is_sdk_server(target) or callable(target)):
         raise ValueError("A server in this process takes one job.")
     return run_search(
-        _role(target, headers, timeout, params_of(calls)),
+        _role(target, headers, principal, timeout, params_of(calls)),
         budget=budget,
         orderings=orderings,
         seed=seed,
@@ -76,6 +79,7 @@ def replay(
     repeat: int | None = None,
     timeout: float = 5,
     headers: Mapping[str, str] | None = None,
+    principal: str | None = None,
     ignore: Iterable[str] = (),
     baseline: Baseline | None = None,
     levels: Levels | None = None,
@@ -88,7 +92,7 @@ def replay(
     No tool is called that the trace does not call.
     """
     return run_replay(
-        _role(target, headers, timeout, []),
+        _role(target, headers, principal, timeout, []),
         trace,
         repeat=repeat,
         ignore=ignore,
@@ -112,16 +116,30 @@ def params_of(calls: Calls) -> list[Json]:
 
 
 def _role(
-    target: Target, headers: Mapping[str, str] | None, timeout: float, calls: list[Json]
+    target: Target,
+    headers: Mapping[str, str] | None,
+    principal: str | None,
+    timeout: float,
+    calls: list[Json],
 ) -> ClientRole:
     check_timeout(timeout)
     profile = ServerProfile(timeout, calls)
-    return ClientRole(_opener(target, headers, profile), profile, is_http=isinstance(target, str))
+    return ClientRole(
+        _opener(target, headers, principal, profile), profile, is_http=isinstance(target, str)
+    )
 
 
 def _opener(
-    target: Target, headers: Mapping[str, str] | None, profile: ServerProfile
+    target: Target, headers: Mapping[str, str] | None, principal: str | None, profile: ServerProfile
 ) -> Callable[[], Transport]:
+    if not isinstance(principal, str | None):
+        raise TypeError(f"A principal is a str, not {type(principal).__name__}.")
+    if isinstance(server := wrap_if_sdk_server(target), BaseServer):
+        return partial(ServerTransport, server, principal, Headers(headers or {}))
+    if principal is not None:
+        raise ValueError(
+            "A principal needs a server in this process. Any other decides for itself."
+        )
     if isinstance(target, str):
         # Importing httpx2 takes a while.
         from ..aio.http.remote import Remote
@@ -133,9 +151,7 @@ def _opener(
             raise VerifyError(str(error)) from None
         return partial(HttpTransport, remote, profile.timeout, profile.input_schema)
     if headers:
-        raise ValueError("Headers need a URL.")
-    if isinstance(server := wrap_if_sdk_server(target), BaseServer):
-        return partial(ServerTransport, server)
+        raise ValueError("Headers need a URL, or a server in this process.")
     if callable(target):
         return partial(FunctionTransport, target)
     if not isinstance(target, Sequence) or not target:

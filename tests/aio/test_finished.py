@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from mcpfsm import Lifecycle
-from mcpfsm.aio import Client, RpcError, Server, TaskOptions
+from mcpfsm.aio import Client, Proxy, RpcError, Server, TaskOptions
 from mcpfsm.aio.http import HttpApp
 from mcpfsm.aio.server import finished as hooks
 from mcpfsm.aio.server.stream import StreamDriver
@@ -204,6 +204,39 @@ async def test_a_workflows_refusal(sim, version):
     async with desk.client(sim, 0, version) as client:
         await call(client, "pay", order_id="none")
     assert desk.endings() == [("pay", "refused", None, "workflow:order")]
+
+
+@pytest.mark.parametrize("server_version", [R4, R5])
+@both_eras
+@simulated
+async def test_a_proxy_gives_one_for_a_call_that_asks(sim, version, server_version):
+    desk, seen = Desk(), Desk()
+    sim.commands["desk"] = desk.server
+    proxy = Proxy(["desk"], server_versions=[server_version])
+    proxy.on_finished(seen.records.append)
+    handlers = {"elicitation/create": accept}
+    async with Client(proxy, versions=[version], principal="ada", handlers=handlers) as client:
+        await call(client, "work", questions=2)
+        await call(client, "secret")
+    assert seen.endings() == [
+        ("work", "result", None, None),
+        ("secret", "refused", -32600, "no-secrets"),
+    ]
+    assert desk.endings() == seen.endings()
+
+
+@both_eras
+@run
+async def test_a_wrapped_server_gives_them_too(version):
+    tools = pytest.importorskip("mcp.server", reason="the SDK is not installed").MCPServer("s")
+    from mcpfsm.sdk import wrap
+
+    tools.tool(name="work")(lambda: "Done.")
+    desk, server = Desk(), wrap(tools)
+    server.on_finished(desk.records.append)
+    async with Client(server, versions=[version]) as client:
+        await call(client, "work")
+    assert desk.endings() == [("work", "result", None, None)]
 
 
 @simulated

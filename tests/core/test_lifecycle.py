@@ -19,6 +19,7 @@ from mcpfsm import (
     ServerConfig,
     ServerDispatcher,
 )
+from mcpfsm.core.firing import Firing
 from tests.wire import (
     FORM,
     INITIALIZED,
@@ -267,7 +268,8 @@ def test_callbacks_run_in_the_stock_order_and_get_the_session():
     dispatcher.tick()
     assert len(expected) == 8
     assert [entry[:2] for entry in order] == expected
-    assert {(type(event), event.model) for *_, event in order} == {(EventData, dispatcher.session)}
+    assert {(type(event), event.model) for *_, event in order} == {(Firing, dispatcher.session)}
+    assert issubclass(Firing, EventData)
 
 
 def test_each_state_is_entered_once_and_not_by_a_restore(lifecycle):
@@ -448,3 +450,9 @@ def test_a_callback_written_as_a_method_is_refused_since_it_would_never_run():
     subclass = type("Audited", (Lifecycle,), {"on_enter_READY": print})
     with pytest.raises(TypeError, match=r"on_enter_READY\(callback\)"):
         subclass()
+
+
+@pytest.mark.parametrize("trigger", ["operate", "initialized", "shutdown"])
+def test_a_trigger_is_no_method_to_guard(trigger):
+    with pytest.raises(ValueError, match=f"{trigger} is a trigger"):
+        Lifecycle().guard("tools/call", trigger)

@@ -465,3 +465,18 @@ def test_the_step_that_matters_can_be_one_that_was_taken_automatically():
 
     [finding] = search(connect, 0).findings
     assert finding.trace[finding.step]["message"]["method"] == "ping"
+
+
+def test_a_server_in_process_sees_the_principal_and_the_headers():
+    server, callers = Server("s", "1"), set()
+
+    @server.handler("tools/list")
+    async def list_tools(call):
+        callers.add((call.principal, call.headers["x-tenant"]))
+        return {"tools": []}
+
+    caller = {"principal": "ada", "headers": {"X-Tenant": "acme"}}
+    verify(server, orderings=3, seed=1, fixed_pass=False, **caller).check()
+    assert callers == {("ada", "acme")}
+    with pytest.raises(ValueError, match="needs a server in this process"):
+        verify(loop(), principal="ada")

@@ -187,6 +187,8 @@ class HttpApp:
             stack.callback(server.peer_finders.discard, runner.find_peer)
             server.session_enders.add(runner.end_session)
             stack.callback(server.session_enders.discard, runner.end_session)
+            server.session_counters.add(endpoint.count_sessions)
+            stack.callback(server.session_counters.discard, endpoint.count_sessions)
             stack.push_async_callback(runner.close)
             stack.push_async_callback(runner.drain)
             self._running, self._runner = stack.pop_all(), runner

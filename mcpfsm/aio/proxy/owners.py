@@ -52,6 +52,10 @@ class Owners:
             self._stop(key)
         await asyncio.gather(*self._stopping)
 
+    def count_processes(self) -> int:
+        owners = [*self._owners.values(), self._probed]
+        return sum(each.upstream.client.is_open for each in owners if each is not None)
+
     # The probe.
 
     async def probe(self, host: Identity | None) -> list[Agreement]:

@@ -82,7 +82,9 @@ class Proxy(BaseServer):
         super().__init__(given, None, state_lifetime, task_options, workflows)
         if not all(0 < each < math.inf for each in (max_processes, idle_timeout, call_timeout)):
             raise ValueError("max_processes, idle_timeout and call_timeout are positive.")
-        self._new_client = partial(
+        #: Each is shown every client that is made to reach the server.
+        self.client_hooks: list[Callable[[Client], None]] = []
+        self._client_factory = partial(
             Client,
             command_or_url,
             headers=headers,
@@ -127,6 +129,10 @@ class Proxy(BaseServer):
         """Like `run`, inside a loop that is already running."""
         await serve_on_stdio(self)
 
+    def counts(self) -> dict[str, int]:
+        processes = self._owners.count_processes() if "_owners" in vars(self) else 0
+        return super().counts() | {"processes": processes}
+
     def handler_for(self, method: str) -> Callable[[Call], Coroutine[Any, Any, Json]]:
         return self._handlers.get(method, self._forward)
 
@@ -162,6 +168,12 @@ class Proxy(BaseServer):
         )
 
     # Starting and stopping.
+
+    def _new_client(self, **options: Any) -> Client:
+        client = self._client_factory(**options)
+        for hook in self.client_hooks:
+            hook(client)
+        return client
 
     def _expect_host(self, first_message: object) -> None:
         self._expected = Identity()

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 from attrs import evolve
 
@@ -20,7 +20,7 @@ from ...core.violation import LocalProtocolError
 from ...core.vocabulary import Json
 from ...core.wire import Limits
 from ..driver import first_of, logger
-from .call import Call, Handler, ParkedJob
+from .call import Call, Handler, ParkedJob, Result
 from .finished import FinishedHook, FinishedHooks
 from .peer import Peer
 from .rerun import StateSigner
@@ -43,7 +43,7 @@ PRINCIPAL = "mcpfsm.principal"
 HookT = TypeVar("HookT", bound=Hook)
 SessionHookT = TypeVar("SessionHookT", bound=SessionHook)
 FinishedHookT = TypeVar("FinishedHookT", bound=FinishedHook)
-MiddlewareT = TypeVar("MiddlewareT", bound=Middleware)
+MiddlewareT = TypeVar("MiddlewareT", bound=Callable[[Call, Handler], Coroutine[Any, Any, Result]])
 
 
 class ServerOptions(TypedDict, total=False):
@@ -103,6 +103,8 @@ class BaseServer:
         self.watchers: list[Watcher] = []
         self.audiences: set[Audience] = set()
         self.peer_finders: set[Callable[[str], Peer | None]] = set()
+        #: How each transport counts the sessions that it has here.
+        self.session_counters: set[Callable[[], int]] = set()
         #: How a transport ends a session that has no peer to be found, by its id and a reason.
         self.session_enders: set[Callable[[str, str], None]] = set()
         #: The Redis in which a transport keeps its sessions, and so where tasks go by default.
@@ -159,7 +161,7 @@ class BaseServer:
         self._require_unstarted("middleware")
         if not inspect.iscoroutinefunction(layer):
             raise TypeError("Middleware has to be an async def that takes (call, proceed).")
-        self.middleware_layers.append(layer)
+        self.middleware_layers.append(cast(Middleware, layer))
         return layer
 
     def on_startup(self, hook: HookT) -> HookT:
@@ -247,6 +249,12 @@ class BaseServer:
         else:
             for end in self.session_enders:
                 end(session_id, reason)
+
+    def counts(self) -> dict[str, int]:
+        """What this worker holds now. An exporter of metrics calls this from its own thread."""
+        parked, tasks = self.jobs.count() if "jobs" in vars(self) else (0, 0)
+        sessions = sum(count() for count in list(self.session_counters))
+        return {"sessions": sessions, "parked_calls": parked, "tasks": tasks}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

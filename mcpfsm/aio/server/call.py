@@ -295,6 +295,8 @@ class _PeerOfCall(Peer):
 
 
 Handler = Callable[[Call], Coroutine[Any, Any, Json]]
+#: What a user's handler may be declared to return. To a type checker, a `TypedDict` is no `dict`.
+Result = Mapping[str, Any]
 
 
 def copy_of(params: Json) -> Json:

@@ -1,8 +1,8 @@
 """An MCP server made of handlers."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Unpack
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 from attrs import evolve
 
@@ -13,7 +13,7 @@ from ...core.vocabulary import SERVER, Json
 from ..capabilities import declaring, merged
 from ..errors import RpcError
 from .base import BaseServer, NotificationHandler, ServerOptions
-from .call import Call, Handler, copy_of
+from .call import Call, Handler, Result, copy_of
 from .defaults import default_handler, method_not_found
 from .stdio import run_on_stdio, serve_on_stdio
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:  # Only a server that has tasks pays for importing them.
     from ...core.workflows.workflow import Workflow
     from .tasks.options import TaskOptions
     from .tasks.service import TaskService
+
+HandlerT = TypeVar("HandlerT", bound=Callable[[Call], Coroutine[Any, Any, Result]])
 
 ANSWERED_BY_THE_DISPATCHER = (
     "initialize",
@@ -79,7 +81,7 @@ class Server(BaseServer):
         *,
         as_task: "TaskSupport | Mapping[str, TaskSupport] | None" = None,
         rerun: bool = False,
-    ) -> Callable[[Handler], Handler]:
+    ) -> Callable[[HandlerT], HandlerT]:
         """Register `async def handle(call: Call) -> dict` for a request method.
 
         Pass a `Method` for one of your own that an experimental capability or extension gates.
@@ -96,14 +98,15 @@ class Server(BaseServer):
         if rerun and named.name not in MAY_NEED_INPUT:
             raise ValueError(f"Only {', '.join(MAY_NEED_INPUT)} can be rerun, not {named.name}.")
 
-        def register(handle: Handler) -> Handler:
+        def register(given: HandlerT) -> HandlerT:
+            handle = cast(Handler, given)
             name = self._register(named, handle, is_request=True)
             self._handlers[name] = _on_a_copy(handle) if name in _READ_AGAIN else handle
             if rerun:
                 self.rerun_methods.add(name)
             if as_task is not None:
                 self._serve_tasks(as_task, handle)
-            return handle
+            return given
 
         return register
 

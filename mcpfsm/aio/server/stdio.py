@@ -12,13 +12,10 @@ from ...system.streams import claim_standard_streams
 from ..main_loop import run_to_end
 from ..output import PipeOutput
 from .base import BaseServer
-from .stream import StreamDriver
+from .stream import READ_BYTES, StreamDriver
 
 if TYPE_CHECKING:  # Only --trace needs the trace package, which takes a while to import.
     from ..tracing import StreamTracer
-
-# Small enough that one read of a piped file cannot hold more requests than may be in flight.
-_READ_BYTES = 32 * 1024
 
 
 def run_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = None) -> None:
@@ -71,7 +68,7 @@ class _Input:
 
     def __init__(self) -> None:
         descriptor = os.dup(claim_standard_streams()[0])
-        self.reader = PipeReader(asyncio.get_running_loop(), descriptor, self._read, _READ_BYTES)
+        self.reader = PipeReader(asyncio.get_running_loop(), descriptor, self._read, READ_BYTES)
         self._on_data: Callable[[bytes], None] = self._hold
         self._held: list[bytes] = []
         self._has_data = asyncio.Event()

@@ -15,6 +15,8 @@ from .base import BaseServer
 from .driver import ServerDriver
 from .peer import Peer
 
+#: Small enough that one read of a piped file cannot hold more requests than may be in flight.
+READ_BYTES = 32 * 1024
 #: The most memory that announcements may take while they wait for the client to read.
 HELD_BYTES = 32 * 1024 * 1024
 #: What Python needs to hold one, besides its JSON.
@@ -54,11 +56,13 @@ class StreamDriver(ServerDriver):
         """Return when the connection has closed, and its handlers and hooks have ended."""
         self.server.audiences.add(self.announce)
         self.server.peer_finders.add(self._find_peer)
+        self.server.session_counters.add(self._count_sessions)
         try:
             await asyncio.shield(self.closed)
         finally:
             self.server.audiences.discard(self.announce)
             self.server.peer_finders.discard(self._find_peer)
+            self.server.session_counters.discard(self._count_sessions)
             self.shutdown("the server stopped", drain=0)
             await self.finish()
 
@@ -88,6 +92,9 @@ class StreamDriver(ServerDriver):
 
     def _find_peer(self, session_id: str) -> Peer | None:
         return Peer(self) if session_id == self.dispatcher.session.id else None
+
+    def _count_sessions(self) -> int:
+        return int(self.dispatcher.agreement is not None)
 
     def context_of(self, exchange: object) -> Context:
         return self._context.copy()

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from transitions import EventData, Machine, MachineError
 from transitions.core import Condition
 
+from ..firing import Firing
 from ..machine import Fixed, FixedEvent, FixedList, FixedMachine, FixedState, FixedTransition
 from .status import FINAL, TaskStatus
 from .table import TASK_EDGES, TaskEdge, TaskGuard
@@ -41,7 +42,8 @@ class _TaskTrigger(FixedEvent):
         if now is None:
             raise MachineError("Only the server that runs a task fires this machine.")
         machine = self.machine
-        event = EventData(machine.states[task.status], self, machine, task, (argument,), {})
+        state = machine.states[task.status]
+        event: EventData = Firing(state, self, machine, task, (argument,), {})
         task._due.append(event)
         for transition in self.transitions[task.status]:
             assert isinstance(transition, _TaskTransition)

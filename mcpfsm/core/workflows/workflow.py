@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from transitions import EventData, Transition
 
+from ..firing import Firing
 from ..machine import LateCallbacks
 from ..message import Message
 from .instance import WorkflowInstance
@@ -118,7 +119,7 @@ class Workflow(LateCallbacks):
 
     def _event(self, instance: WorkflowInstance, tool: str, message: Message | None) -> EventData:
         state = self.get_state(instance.state)
-        return EventData(state, self.events.get(tool), self, instance, (message,), {})
+        return Firing(state, self.events.get(tool), self, instance, (message,), {})
 
     def _choose(self, event: EventData) -> Transition | str:
         """The first edge whose conditions hold, or else the name of the last that did not."""

@@ -214,6 +214,11 @@ class Endpoint:
         sessions = dict.fromkeys([*self._sessions.live.values(), *self._sessions.closing])
         return [*self._posts.sessionless, *self._posts.catalog.channels, *sessions]
 
+    def count_sessions(self) -> int:
+        """With a shared store, an idle session is no worker's, so only the others are counted."""
+        sessions = self._sessions
+        return len(sessions.live) if sessions.is_shared else sessions.count_in_memory
+
     def live_session(self, session_id: str) -> LiveSession | None:
         """The session with that `Session.id`, while this worker has a request or stream of it."""
         return self._sessions.live.get(session_id)

@@ -2,7 +2,7 @@
 
 import asyncio
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from typing import TypeAlias
 
@@ -19,14 +19,19 @@ Feed: TypeAlias = Callable[[bytes], bytes]
 class ServerTransport(StreamTransport):
     """A server on this thread's loop. Its hooks run around each connection."""
 
-    def __init__(self, server: BaseServer) -> None:
+    def __init__(
+        self, server: BaseServer, principal: str | None, headers: Mapping[str, str]
+    ) -> None:
         super().__init__()
+        self._principal, self._headers = principal, headers
         self._exit = AsyncExitStack()
         self._loop.run_until_complete(self._open(server))
 
     async def _open(self, server: BaseServer) -> None:
         await self._exit.enter_async_context(server.running())
-        self._driver = StreamDriver(server, self._read)
+        self._driver = StreamDriver(
+            server, self._read, principal=self._principal, headers=self._headers
+        )
         self._serving = asyncio.create_task(self._driver.serve())
         self._serving.add_done_callback(lambda _: self._arrive(Exit(how="closed")))
         await asyncio.sleep(0)

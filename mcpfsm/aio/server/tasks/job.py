@@ -16,7 +16,7 @@ from ....core.log_fields import log_fields
 from ....core.receipts import Receipt
 from ....core.tasks.requests import TASK_LIMIT, Reply
 from ....core.tasks.status import TaskStatus
-from ....core.tasks.task import Task
+from ....core.tasks.task import ParkedCall, Task
 from ....core.vocabulary import INTERNAL_ERROR, MODERN, Json, is_integer
 from ....core.wire import encode, encode_received
 from ...driver import CANCEL_GRACE, first_rpc_error, log_failure, logger
@@ -41,6 +41,12 @@ class Jobs:
     def start(self, job: "Job", work: Coroutine[Any, Any, None]) -> None:
         running = self._running[job] = asyncio.create_task(work)
         running.add_done_callback(lambda _: self._running.pop(job))
+
+    def count(self) -> tuple[int, int]:
+        """How many of the jobs are parked calls, and how many are tasks."""
+        stored = [job._task for job in list(self._running) if job._task is not None]
+        parked = sum(isinstance(each, ParkedCall) for each in stored)
+        return parked, len(stored) - parked
 
     async def create(self, task: Task, call: Call, handler: asyncio.Task[Any]) -> bool:
         """Store the task of `call`, whose `handler` is running. False if there is no room."""
