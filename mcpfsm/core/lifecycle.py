@@ -12,7 +12,7 @@ broken. `tests/core/test_stock_machine.py` holds it equal to a stock machine wit
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from attrs import evolve
@@ -279,6 +279,9 @@ class Lifecycle(FixedMachine):
     def _ask_user_guards(self, session: Session, message: Message) -> Verdict:
         """Ask about a request that is part of another message, and so takes no edge of its own."""
         return _ask(self._user_rules.values(), session, message, Verdict(None))
+
+    def _log_fields(self, event: Any) -> Mapping[str, object]:
+        return log_fields(event.model, event.args[0])
 
     def _has_guard_on(self, method: str) -> bool:
         return any(rule.concerns(method) for rule in self._user_rules.values())

@@ -170,10 +170,13 @@ class LateCallbacks(Machine):
             try:
                 self.callback(callback, event)
             except Exception as error:
-                logger.exception("The callback %r failed.", callback)
+                logger.exception("The callback %r failed.", callback, extra=self._log_fields(event))
                 if report:
                     event.error = error
                     self._run_each(self.on_exception, event, report=False)
+
+    def _log_fields(self, event: EventData) -> Mapping[str, object]:
+        return {}
 
     def _enter(self, event: EventData) -> None:
         """Move the model to `event.state`, unless the firing has done so already."""

@@ -374,3 +374,22 @@ async def test_a_failure_is_logged_with_its_tool_which_cannot_forge_a_line(caplo
     assert record.getMessage() == f'The handler for tools/call "{escaped}" failed.'
     assert (record.mcp_method, record.mcp_name) == ("tools/call", escaped)
     assert (record.mcp_session, record.mcp_principal) == (sessions[0], "ada")
+
+
+@run
+async def test_a_guard_or_a_callback_that_fails_is_logged_with_the_request(caplog):
+    lifecycle = Lifecycle()
+    lifecycle.after_operate(lambda event: 1 / 0)
+
+    @lifecycle.guard("tools/call")
+    def broken(session, message):
+        raise OSError
+
+    server = Server("s", "1", lifecycle=lifecycle, capabilities={"tools": {}})
+    async with Client(server, versions=[R4], principal="ada") as client:
+        await call(client, "buy")
+    guard, callback = caplog.records
+    assert guard.getMessage() == 'The guard broken failed on tools/call "buy".'
+    assert [(each.mcp_name, each.mcp_principal) for each in (guard, callback)] == [
+        ("buy", "ada")
+    ] * 2
