@@ -41,7 +41,8 @@ def shop(*versions):
             await server.find_peer(call.session.id).request("elicitation/create", form)
         if "ask" in given:
             form = {**wire.FORM, "message": given["ask"]}
-            answers = await call.ask({"q": {"method": "elicitation/create", "params": form}})
+            question = {"method": "elicitation/create", "params": form}
+            answers = await call.ask(dict.fromkeys(given.get("names", "q"), question))
             answer = answers["q"]["content"]["name"]
         return {"content": [{"type": "text", "text": json.dumps([state["uses"], answer])}]}
 

@@ -252,6 +252,8 @@ async def test_abandoned_questions_take_one_process_and_only_their_principals_sh
         for _ in range(20):
             assert "requestState" in await bob.request("tools/call", params, follow=False)
         assert (await work(ann, ask="a"), len(shop.alive)) == (("production", "a"), 2)
+        async with asyncio.timeout(5):  # None of these three goes to a call that he has left.
+            assert await work(bob, ask="b", names="qrs") == ("production", "b")
 
 
 @simulated

@@ -201,7 +201,7 @@ class Owner:
             raise RpcError(INTERNAL_ERROR, f"The proxy cannot tell which host {method} is for.")
         # Most likely it is about the newest call that has no question open yet.
         carriers = [each for each in reversed(self.calls) if each.can_carry(method, params)]
-        for carrier in sorted(carriers, key=lambda each: len(each.questions)):
+        for carrier in sorted(carriers, key=lambda each: bool(each.questions)):
             if carrier not in self.calls:
                 continue
             if (answer := await carrier.ask(method, params)) is not None:
