@@ -69,6 +69,8 @@ class Exchanges(RuleBasedStateMachine):
         self.runner = asyncio.Runner(loop_factory=harness.VirtualLoop)
         self.stack, self.tools = AsyncExitStack(), Tools()
         self.redis = self.stack.enter_context(redis_in_memory(self.runner.get_loop().time))
+        # The model has no turns, which can hold a tool's first call back for a moment.
+        self.stack.enter_context(patch("mcpfsm.http.server.post._TOOLS_REMEMBERED", 0))
         # Hours pass here, and most of the test's time would go to polling.
         for pause in (
             "reader.BLOCK_SECONDS",

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from mcpfsm import Lifecycle
 from mcpfsm.aio import Client, RpcError, Server
 from mcpfsm.core.session_data import UnkeptData, updated
+from mcpfsm.http.server.post import Posts
 from tests.http.harness import LEGACY, MODERN, Web, call, settle, virtual
 from tests.http.in_memory_redis import redis_in_memory, snapshots_in
 
@@ -98,12 +99,14 @@ def outcome(reply):
 @virtual
 async def test_200_appends_at_once_on_two_workers_are_all_made_and_all_kept():
     async with two_workers() as (workers, session, ran):
-        for web in workers:
-            await data_of(web, session)
 
         async def shopper(first):
             for item in range(first, first + 50):
-                assert (await workers[item % 2].post(call("add", item, item=item), session)).result
+                assert (
+                    await workers[(item + first // 50) % 2].post(
+                        call("add", item, item=item), session
+                    )
+                ).result
 
         await asyncio.gather(*map(shopper, range(0, 200, 50)))
         assert sorted((await data_of(workers[1], session))["items"]) == [*range(200)]
@@ -111,7 +114,21 @@ async def test_200_appends_at_once_on_two_workers_are_all_made_and_all_kept():
 
 
 @virtual
-async def test_of_two_equal_changes_outside_any_turn_one_fails_and_bystanders_do_not():
+async def test_a_server_that_keeps_no_data_stops_taking_turns():
+    async with two_workers() as ((web, _), session, _):
+        commands, swaps = [], []
+        web.redis.loses_reply = commands.extend
+        for _ in range(2):
+            assert (await web.post(call("wait"), session)).result
+            await settle()
+            swaps.append(sum(b"swap" in each for each in commands))
+            commands.clear()
+        assert swaps == [2, 0]
+
+
+@virtual
+async def test_of_two_equal_changes_outside_any_turn_one_fails_and_bystanders_do_not(monkeypatch):
+    monkeypatch.setattr(Posts, "_needs_claim", lambda *arguments: False)
     async with two_workers() as (workers, session, ran):
         bystanders = [web.post(call("wait", 9, seconds=5), session) for web in workers]
         replies = await asyncio.gather(*(w.post(call("count", after=1), session) for w in workers))
@@ -123,11 +140,12 @@ async def test_of_two_equal_changes_outside_any_turn_one_fails_and_bystanders_do
 
 @pytest.mark.parametrize("second", ["coupon", "coupon of another key"])
 @virtual
-async def test_a_guard_s_check_and_set_is_atomic(second):
+async def test_a_guard_s_check_and_set_is_atomic(second, monkeypatch):
     async with two_workers() as (workers, _, ran):
-        # At first neither worker has seen that the server uses the data, so neither takes a turn.
-        for refusal in ("http-data-conflict", "one-coupon", "one-coupon"):
+        for refusal in ("one-coupon", "one-coupon", "http-data-conflict"):
             session = await workers[0].open()
+            if refusal == "http-data-conflict":  # A turn is a courtesy, and safety needs none.
+                monkeypatch.setattr(Posts, "_needs_claim", lambda *arguments: False)
             replies = [
                 web.post(call(name), session)
                 for web, name in zip(workers, ["coupon", second], strict=True)

@@ -47,6 +47,7 @@ _CHANGE_THE_SESSION = (
     "resources/subscribe",
     "resources/unsubscribe",
 )
+_TOOLS_REMEMBERED = 1024
 
 
 class Posts:
@@ -67,6 +68,8 @@ class Posts:
         self.sessionless: dict[Channel, Exchange] = {}
         #: Those whose reply is complete while the host still works on their message.
         self._outlasting_reply: set[Channel] = set()
+        #: The tools that have been called here in a turn.
+        self._tools_seen: set[int] = set()
 
     def serve(self, exchange: Exchange) -> Steps[None]:
         session_id = exchange.session_id if self._session_versions else None
@@ -267,6 +270,8 @@ class Posts:
             raise
         finally:
             session.reserved_bytes -= growth
+        if claim is not None and len(self._tools_seen) < _TOOLS_REMEMBERED:
+            self._tools_seen.update(_tools_in(parts))
         if message.kind in (Kind.REQUEST, Kind.INITIALIZE):
             exchange.finish(200, exchange.answer or b"")
         else:
@@ -277,7 +282,11 @@ class Posts:
         if session.dispatcher.state is ConnectionState.INITIALIZING:
             return any(method == "notifications/initialized" for method, _ in parts)
         uses_data = self._state.uses_session_data or session.dispatcher.session._data
-        return bool(uses_data) and any(method != "ping" for method, _ in parts)
+        if uses_data:
+            return any(method != "ping" for method, _ in parts)
+        # A tool that has not run here may be the first to use it.
+        has_room = len(self._tools_seen) < _TOOLS_REMEMBERED
+        return has_room and not self._tools_seen.issuperset(_tools_in(parts))
 
     def _deliver(
         self,
@@ -350,6 +359,12 @@ def _parts_of(message: Message) -> list[tuple[Any, Json]]:
         return [] if message.is_response else [(message.method, message.params)]
     members = (each for each in message.members if isinstance(each, dict))
     return [(each.get("method"), member(each, "params")) for each in members]
+
+
+def _tools_in(parts: list[tuple[Any, Json]]) -> list[int]:
+    """The hash of each name, since a client can make a name as long as it likes."""
+    names = (params.get("name") for method, params in parts if method == "tools/call")
+    return [hash(name) for name in names if isinstance(name, str)]
 
 
 def _is_request(part: object) -> bool:
