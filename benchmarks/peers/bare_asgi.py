@@ -25,4 +25,4 @@ class Echo:
 
 
 if __name__ == "__main__":
-    run(Echo(), "127.0.0.1", int(sys.argv[1]))
+    run(Echo(), "127.0.0.1", int(sys.argv[1]), beside=lambda routes: routes)
