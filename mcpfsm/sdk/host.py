@@ -12,6 +12,7 @@ from ..aio.driver import logger
 from ..aio.errors import RpcError
 from ..aio.server.base import BaseServer
 from ..aio.server.call import Call
+from ..core.connection import ConnectionState
 from ..core.session import Session
 from ..core.violation import LocalProtocolError
 from ..core.vocabulary import (
@@ -88,6 +89,9 @@ class Host:
             return await _run(hosted.runner, CallChannel(hosted.channel, http_request, call))
         finally:
             hosted.calls_running -= 1
+            # A task may begin after its session has ended, and no hook is left to close this.
+            if call.session.state is ConnectionState.CLOSED and not hosted.calls_running:
+                await self._sessions.close(call.session)
 
     async def _notify(self, method: str, session: Session, params: Json) -> None:
         http_request = self._enter_transport(None)

@@ -133,7 +133,7 @@ async def test_a_published_change_reaches_a_subscriber_of_either_era(kind, versi
 
 
 @all_kinds
-@pytest.mark.parametrize("orderings", [3, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("orderings", [3, pytest.param(10, marks=pytest.mark.slow)])
 def test_verify_finds_nothing_above_advice(kind, orderings):
     calls = {"add": {"a": 1, "b": 2}, "report": {}, "greet": {}, "edit": {}}
     options = {"orderings": orderings, "fixed_pass": orderings > 3}

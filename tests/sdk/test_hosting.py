@@ -220,6 +220,29 @@ async def test_a_session_that_may_have_ended_on_another_worker_is_let_go_and_com
         assert diary.count("middleware saw initialize") == 2
 
 
+@in_loop
+async def test_a_task_that_begins_after_its_session_has_ended_leaves_nothing_behind():
+    diary, has_ended = Diary(), asyncio.Event()
+    server = wrap(build("mcpserver", diary), as_task="required")
+
+    @server.middleware
+    async def begin_late(call, proceed):
+        if call.method != "tools/call":
+            return await proceed(call)
+        await call._task_job.begin()
+        await has_ended.wait()
+        result = await server._host.serve(call)
+        diary.append(text_of(result))
+        return result
+
+    async with server.running():
+        async with Client(server, versions=[R4]) as client:
+            await client.start_task({"name": "add", "arguments": {"a": 1, "b": 2}})
+        has_ended.set()
+        await diary.until("3")
+        assert not server._host._sessions._hosted
+
+
 def test_a_listen_handler_that_would_not_run_is_refused():
     async def listen(ctx, params):
         raise MCPError(4030, "Nobody listens.")
