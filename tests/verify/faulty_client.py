@@ -126,13 +126,14 @@ class Http:
                 return
         except (OSError, http.client.HTTPException):
             raise Failure("the server is gone") from None
-        in_thread(self.read, connection, version)
+        in_thread(self.read, connection, version, self.session)
 
-    def read(self, connection, version):
+    def read(self, connection, version, session):
         try:
             reply = connection.getresponse()
-            if reply.status == 404 and self.session:
-                inbox.put(Expired("the session has ended"))
+            if reply.status == 404 and session:
+                if session == self.session:  # Or another request's 404 has been acted on.
+                    inbox.put(Expired("the session has ended"))
                 return
             self.session = reply.getheader("Mcp-Session-Id", self.session)
             if reply.getheader("Content-Type").startswith("application/json"):
