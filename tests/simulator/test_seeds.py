@@ -11,7 +11,7 @@ from mcpfsm.verify.simulator.runs import run_seed
 from tests.simulator.support import can_run, needs_lupa
 from tests.wire import ROOT
 
-SEEDS = [seed for seed in range(150) if can_run(seed)]
+SEEDS = [seed for seed in range(200) if can_run(seed)]
 
 
 def test_the_invariants_hold_and_have_something_to_judge(tmp_path):
@@ -27,15 +27,17 @@ def test_the_invariants_hold_and_have_something_to_judge(tmp_path):
 @needs_lupa
 def test_a_seed_gives_the_same_run_in_any_process_and_after_any_other():
     """One seed for each kind of deployment. The other process takes them in reverse."""
-    plans = {seed: Plan.of(seed) for seed in range(300)}
-    stormy = {(p.server, p.proxy): seed for seed, p in plans.items() if len(p.faults) > 3}
+    plans = {seed: Plan.of(seed) for seed in range(1000)}
+    stormy = {
+        (p.server, p.proxy): seed for seed, p in plans.items() if len(p.faults) > 3 and p.steps == 8
+    }
     seeds = list(stormy.values())
     script = (
         "from mcpfsm.verify.simulator.runs import run_seed\n"
         f"print(*[run_seed(seed).digest for seed in {seeds[::-1]}][::-1])"
     )
     digests = [run_seed(seed).digest for seed in seeds]
-    assert len(set(digests)) == len(seeds) >= 10
+    assert len(set(digests)) == len(seeds) >= 8
     for hash_seed in ("1", "2"):
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         told = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=ROOT)

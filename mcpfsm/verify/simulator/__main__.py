@@ -13,7 +13,7 @@ from .runs import run_seed
 
 _MOST_REPORTS = 10
 #: With fewer seeds, something may well never be seen.
-_ENOUGH_SEEDS = 300
+_ENOUGH_SEEDS = 5000
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -1,8 +1,10 @@
 """`simulate`: a user's server and invariant, under the scripts that seeds draw."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -65,8 +67,8 @@ def simulate(
         raise ValueError("It takes at least one principal, at least one run, and 1 or 2 workers.")
     first = secrets.randbelow(10**9) if seed is None else seed
     report = SimulationReport(seed=first, judged=[INVARIANT, UNCAUGHT])
-    new_trial, began = partial(Trial, build, invariant), time.monotonic()
-    workflows = new_trial(Script(first, 1, (), ())).play().servers[0].workflows
+    play, began = partial(_play, partial(Trial, build, invariant)), time.monotonic()
+    workflows = play(Script(first, 1, (), ())).servers[0].workflows
     report.judged += [WORKFLOW] * bool(workflows)
     for tool in (tool for each in workflows for tool in (each.opened_by, *each.events) if tool):
         if tool not in [each["name"] for each in params]:
@@ -82,11 +84,11 @@ def simulate(
     #: Why each tool that has yet to succeed last failed.
     unserved = {each["name"]: "No call of it ended." for each in params}
     for run_seed in range(first, first + runs):
-        trial = new_trial(Script.draw(run_seed, params, principals, workers, workflows)).play()
+        trial = play(Script.draw(run_seed, params, principals, workers, workflows))
         _count(trial, report, unserved)
         for rule in trial.failures:
             if rule not in findings:
-                findings[rule] = _finding(rule, subjects.get(rule), trial, new_trial)
+                findings[rule] = _finding(rule, subjects.get(rule), trial, play)
         if findings.keys() & subjects:
             break
     else:
@@ -95,6 +97,13 @@ def simulate(
     report.findings = sorted(findings.values(), key=lambda finding: -finding.level.rank)
     report.seconds = time.monotonic() - began
     return report
+
+
+def _play(new_trial: Callable[[Script], "Trial"], script: Script) -> "Trial":
+    if asyncio._get_running_loop() is None:
+        return new_trial(script).play()
+    with ThreadPoolExecutor(1) as pool:  # The caller is a coroutine, and a thread has one loop.
+        return pool.submit(_play, new_trial, script).result()
 
 
 def _count(trial: "Trial", report: Report, unserved: dict[str, str]) -> None:
@@ -110,13 +119,12 @@ def _count(trial: "Trial", report: Report, unserved: dict[str, str]) -> None:
 
 
 def _finding(
-    rule: str, subject: str | None, found: "Trial", new_trial: Callable[[Script], "Trial"]
+    rule: str, subject: str | None, found: "Trial", play: Callable[[Script], "Trial"]
 ) -> Finding:
     """With no `subject`, what failed is a traceback."""
 
     def failing(scripts: Iterator[Script]) -> "Trial | None":
-        trials = (new_trial(script).play() for script in scripts)
-        return next((trial for trial in trials if rule in trial.failures), None)
+        return next((trial for trial in map(play, scripts) if rule in trial.failures), None)
 
     trial = found
     while simpler := failing(trial.script.simpler()):

@@ -16,7 +16,7 @@ FAULTS = (
     *("redis_down", "redis_silent", "redis_forgets", "redis_loses_replies"),
 )
 #: Most faults show in a short run, which is also the easier to read.
-_STEPS = (4, 6, 8, 12, 24)
+_STEPS = (3, 4, 6, 8, 20)
 
 
 class Tier(StrEnum):
@@ -42,8 +42,9 @@ class Plan:
     @classmethod
     def of(cls, seed: int) -> Self:
         random = Random(f"plan {seed}")
-        proxy = random.choice([None, None, None, Tier.STDIO, Tier.HTTP])
-        server = random.choice([Tier.STDIO, Tier.HTTP] * (3 if proxy else 1) + [*Tier])
+        # A run with a proxy or with Redis costs several of the others.
+        [proxy] = random.choices([None, Tier.STDIO, Tier.HTTP], [6, 1, 1])
+        [server] = random.choices([*Tier], [7, 9, 1, 3])
         versions = random.choice([OLD, NEW, BOTH, BOTH])
         faults = tuple(random.sample(FAULTS, random.choice([0, 2, 3, 4, 6, 10])))
         spoken = [BOTH, NEW, OLD, OLD, OLD[: random.randint(1, len(OLD))]]

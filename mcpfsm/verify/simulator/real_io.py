@@ -6,7 +6,6 @@ blocks is no trouble, since time stands still until it returns. So `asyncio.to_t
 with the loop, and whatever else would wait in real time is refused, with the reason.
 """
 
-import asyncio
 import logging
 import threading
 import time
@@ -70,9 +69,6 @@ class SealedSimulation(Simulation):
                 self.refuse("starts a thread of its own")
             start(thread)
 
-        # The caller may itself be a coroutine, whose loop then waits for the simulation.
-        self._exits.callback(asyncio._set_running_loop, asyncio._get_running_loop())
-        asyncio._set_running_loop(None)
         super().__enter__()
         self._exits.enter_context(patch.object(threading.Thread, "start", start_unless_ours))
         self._exits.enter_context(patch.object(time, "sleep", self._sleep))
