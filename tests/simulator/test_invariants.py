@@ -41,7 +41,7 @@ def a_call_outlasts_its_connection(patch):
 
 
 def a_call_whose_reply_broke_is_sent_again(patch):
-    patch(requests, "_READS", requests._READS | {"tools/call"})
+    patch(requests, "READS", requests.READS | {"tools/call"})
     return lambda plan: on_http(plan, "cut", "lose_some") and NEW in plan.users.values()
 
 

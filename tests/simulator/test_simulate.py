@@ -56,7 +56,9 @@ def served_once(server):
 
 
 def run(build, invariant=served_once, **options):
-    return simulate(build, **{"calls": {"buy": {}}, "invariant": invariant, "seed": 1} | options)
+    return simulate(
+        build, **{"calls": {"buy": {}}, "invariant": invariant, "seed": 1, "runs": 100} | options
+    )
 
 
 async def spend_late(books, call):
@@ -247,6 +249,27 @@ def test_a_function_in_a_thread_sleeps_in_virtual_time_and_may_block():
     [finding] = run(shop(lambda books, call: asyncio.to_thread(spend, books))).findings
     assert finding.rule == "invariant"
     assert threading.active_count() == threads
+
+
+def test_a_wrapped_server_s_plain_def_tool_runs():
+    sdk = pytest.importorskip("mcp.server.mcpserver", reason="needs the extra sdk")
+    from mcpfsm.sdk import wrap
+
+    def build():
+        mcp, books = sdk.MCPServer("shop"), SimpleNamespace(credits=1, served=0)
+
+        @mcp.tool()
+        def buy() -> str:
+            if books.credits > 0:
+                time.sleep(30)
+                books.credits, books.served = books.credits - 1, books.served + 1
+            return "Done."
+
+        server = wrap(mcp)
+        server.books = books
+        return server
+
+    assert [finding.rule for finding in run(build, runs=20).findings] == ["invariant"]
 
 
 def test_a_sleep_that_blocks_the_loop_is_virtual_too():

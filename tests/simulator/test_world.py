@@ -1,6 +1,7 @@
 """The stand-ins fail as the real things do."""
 
 import asyncio
+import importlib
 import secrets
 import time
 
@@ -51,6 +52,18 @@ def test_the_seed_decides_time_and_randomness_inside_only():
     assert run(1)[0] == 3600
     assert time.monotonic is clock
     assert secrets.token_hex() != secrets.token_hex()
+
+
+def test_an_import_draws_nothing_from_the_seed(tmp_path, monkeypatch):
+    (tmp_path / "draws_a_key.py").write_text("import os; KEY = os.urandom(8)")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def run():
+        with Simulation(1):
+            importlib.import_module("draws_a_key")
+            return secrets.token_hex()
+
+    assert run() == run()
 
 
 def test_a_run_that_cannot_end_says_so():

@@ -6,7 +6,9 @@ blocks is no trouble, since time stands still until it returns. So `asyncio.to_t
 with the loop, and whatever else would wait in real time is refused, with the reason.
 """
 
+import asyncio
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -73,6 +75,8 @@ class SealedSimulation(Simulation):
         self._exits.enter_context(patch.object(threading.Thread, "start", start_unless_ours))
         self._exits.enter_context(patch.object(time, "sleep", self._sleep))
         self._exits.enter_context(patch.object(logging.getLogger("mcpfsm"), "propagate", False))
+        if to_thread := sys.modules.get("anyio.to_thread"):  # The SDKs run a plain def there.
+            self._exits.enter_context(patch.object(to_thread, "run_sync", _run_sync))
         self._exits.callback(self._end_threads)
         return self
 
@@ -98,6 +102,16 @@ class SealedSimulation(Simulation):
         if request.url.host not in self.sites:
             self.refuse(f"sends an HTTP request to {request.url.host}")
         return await super()._send_request(request)
+
+
+async def _run_sync(function: Callable[..., object], *args: object, **options: object) -> object:
+    """As in anyio, a cancel waits for the function, unless it may be abandoned."""
+    running = asyncio.ensure_future(asyncio.to_thread(function, *args))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        if not (running.done() or options.get("abandon_on_cancel")):
+            await asyncio.wait([running])
 
 
 class _SealedMachine(Machine):

@@ -6,6 +6,7 @@ import logging
 import os
 import random
 import ssl
+import sys
 import time
 import traceback
 from collections.abc import Callable, Coroutine, Sequence
@@ -78,7 +79,13 @@ class Simulation(World):
 
     def __enter__(self) -> Self:
         entropy = random.Random(self.random.random())
-        on_violation = Driver.on_violation
+        on_violation, real_urandom = Driver.on_violation, os.urandom
+
+        def urandom(count: int) -> bytes:
+            """A module is imported in one run only, and what it draws outlasts that run."""
+            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+            is_import = any(frame.f_code.co_name == "_find_and_load" for frame in frames)
+            return real_urandom(count) if is_import else entropy.randbytes(count)
 
         def note_violation(driver: Driver[Any], violation: Violation) -> None:
             self.violations.append((self.current_machine().name, violation))
@@ -87,8 +94,8 @@ class Simulation(World):
         for owner, name, stand_in in [
             (time, "monotonic", self.loop.time),
             (time, "time", lambda: EPOCH + self.loop.time()),
-            (os, "urandom", entropy.randbytes),
-            (random, "_urandom", entropy.randbytes),  # Behind `secrets` and `SystemRandom`.
+            (os, "urandom", urandom),
+            (random, "_urandom", urandom),  # Behind `secrets` and `SystemRandom`.
             (ServerProcess, "start", self._start_process),
             (httpx2.AsyncHTTPTransport, "handle_async_request", self._send_request),
             (httpx2, "create_ssl_context", lambda *args, **options: _unused_ssl_context()),
