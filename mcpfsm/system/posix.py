@@ -311,6 +311,7 @@ class PipeReader:
         self._chunk_bytes = chunk_bytes
         self._is_reading = self._is_closed = False
         self._next_read: Handle | None = None
+        self._was_blocking = os.get_blocking(descriptor)
 
     def resume(self) -> None:
         if self._is_reading or self._is_closed:
@@ -332,6 +333,8 @@ class PipeReader:
         if not self._is_closed:
             self.pause()
             self._is_closed = True
+            with suppress(OSError):  # uvloop changes this, also for whoever shares the pipe.
+                os.set_blocking(self._descriptor, self._was_blocking)
             os.close(self._descriptor)
 
     def _read_file(self) -> None:

@@ -2,12 +2,20 @@
 
 import asyncio
 import os
+import stat
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ...core.wire import Limits, decode
-from ...system import PipeReader, ignore_stop_signals, on_stop_signal
+from ...system import (
+    FAST_LOOP_MODULES,
+    PipeReader,
+    ignore_stop_signals,
+    new_fast_event_loop,
+    on_stop_signal,
+)
 from ...system.streams import claim_standard_streams
 from ..main_loop import run_to_end
 from ..output import PipeOutput
@@ -28,8 +36,17 @@ def run_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = None) -> No
             # A client may follow one signal with another, which must not undo a clean exit.
             ignore_stop_signals(loop)
 
-    loop = asyncio.new_event_loop()
+    loop = _new_event_loop()
     run_to_end(loop, serve_then_ignore_signals())
+
+
+def _new_event_loop() -> asyncio.AbstractEventLoop:
+    """uvloop makes what it reads non-blocking, which on a terminal would upset the shell."""
+    mode = os.fstat(claim_standard_streams()[0]).st_mode
+    is_installed = FAST_LOOP_MODULES and all(map(find_spec, FAST_LOOP_MODULES))
+    if is_installed and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+        return new_fast_event_loop()
+    return asyncio.new_event_loop()
 
 
 async def serve_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = None) -> None:
