@@ -104,7 +104,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         if not method.startswith("notifications/"):
             payload["id"] = 0
         message = parse.parse(self._conn, CLIENT, payload)
-        message = message._replace(revision=self._agreement.version)
+        message = evolve(message, revision=self._agreement.version)
         for rule in (method_known, negotiated_only):
             fault = rule.guard(self._conn, message)
             if fault is not None and fault is not UNKNOWN:

@@ -185,7 +185,7 @@ def _ask(
 
 def _with_id(answer: Message) -> Message:
     """To the table an `id` marks a request. A callback wants to pair an answer with its request."""
-    return answer._replace(id=answer.reference) if is_id(answer.reference) else answer
+    return evolve(answer, id=answer.reference) if is_id(answer.reference) else answer
 
 
 def _log(source: str, trigger: str, session: Session, message: Message, verdict: Verdict) -> None:

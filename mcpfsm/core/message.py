@@ -7,7 +7,7 @@ answer or a cancel, points to the request that it names.
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 from attrs import define
 
@@ -45,11 +45,11 @@ class Kind(Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and this is on the hot path.
 
 
-# A named tuple, since a frozen attrs class takes several times as long to build.
-class Message(NamedTuple):
+@define  # Not frozen, since a frozen class takes several times as long to build.
+class Message:
     """What came, or is about to be sent: one message, or one step of shutting down.
 
-    It never changes. What the machine made of it is in the `Verdict`.
+    It does not change once it has been judged. What the machine made of it is in the `Verdict`.
     """
 
     sender: Side

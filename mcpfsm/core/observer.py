@@ -30,6 +30,7 @@ from .vocabulary import (
 from .wire import Limits, decode, not_json, quote
 
 _LIMITS = Limits(message_bytes=2**31, nesting=512)
+_READY = ConnectionState.READY  # Python 3.11 is slow to look up a member on its enum.
 
 
 class Observation(NamedTuple):
@@ -78,7 +79,7 @@ class Observer:
     def state(self) -> ConnectionState | None:
         """The connection's state, or `None` while its missing start hides that."""
         conn = self._conn
-        return None if conn.recording.midway and conn.state is ConnectionState.READY else conn.state
+        return None if conn.recording.midway and conn.state is _READY else conn.state
 
     @property
     def version(self) -> str | None:
@@ -102,7 +103,7 @@ class Observer:
         incomplete or, with a `message` of `None`, that a message was lost. `modern` is the era,
         where something outside the message tells it.
         """
-        side, self.latest = Side(sender), []
+        side, self.latest = sender if type(sender) is Side else Side(sender), []
         if partial and isinstance(message, dict) and "method" not in message:
             message = self._with_id(side, message)
         if partial and message is None:
@@ -114,14 +115,14 @@ class Observer:
         elif isinstance(message, str):
             message = not_json(message)
         seen = self._read(side, message, exchange, partial, bool(modern))
-        seen = seen._replace(line=line, time=time)
+        seen.line, seen.time = line, time
         found = self._judge_params(seen, message) + self._judge(seen, message)
         batch_may_be_refused = bool(found)
         # Even a forbidden batch may be served, so its members have to enter the ledger.
         for value in seen.members or ():
             inner = batch_member(self._conn, seen, value)
             self._notice_start(inner)
-            inner = inner._replace(partial=inner.partial or partial, line=line, time=time)
+            inner.partial, inner.line, inner.time = inner.partial or partial, line, time
             found += self._judge(inner, value)
             sharing = None if inner.id is None else self._conn.ledgers[side].by_id.get(inner.id)
             if batch_may_be_refused and sharing:
@@ -157,12 +158,13 @@ class Observer:
         modern = modern or (partial and self._conn.modern_only)
         message = parse(self._conn, side, value, exchange, modern)
         self._notice_start(message)
-        return message._replace(partial=True) if partial else message
+        message.partial |= partial
+        return message
 
     def _notice_start(self, message: Message) -> None:
         """An opening request shows that the connection starts here, and not before the log."""
         conn = self._conn
-        if conn.recording.midway and conn.state is ConnectionState.READY and conn.offer is None:
+        if conn.recording.midway and conn.state is _READY and conn.offer is None:
             is_probe = message.method == "server/discover" and message.id is not None
             if message.kind is Kind.INITIALIZE or (is_probe and not self._started):
                 self._follow(self._connection(midway=False))
@@ -183,7 +185,8 @@ class Observer:
             verdict = self._lifecycle._judge(self._session, message)
         self.edge = verdict.edge
         self.latest.append(Observation(value, message, verdict))
-        self.not_judged.update(rule.id for rule in verdict.not_judged)
+        for rule in verdict.not_judged:
+            self.not_judged.add(rule.id)
         found = []
         for rule, violation in verdict.violations.items():
             if rule in self._explained:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from itertools import count
 from typing import Self
 
+from attrs import evolve
+
 from . import elicitations, parse, snapshot
 from .config import ServerConfig
 from .connection import Connection, ConnectionState
@@ -359,7 +361,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
 
     def _guards_allow_read(self, check: Request) -> bool:
         """Whether the guards would let the client read the resource that `check` is about."""
-        read = check._pending.message._replace(method="resources/read")
+        read = evolve(check._pending.message, method="resources/read")
         return bool(self._lifecycle._ask_user_guards(self._session, read))
 
     def _ours(self, request: Request) -> Pending:

@@ -15,7 +15,7 @@ checks run at once. The other updates wait their turn, and none is ever sent unc
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from .config import ServerConfig
 from .connection import Connection
@@ -81,7 +81,7 @@ def as_subscribe(conn: Connection, uri: str, listen: Pending | None, opens: bool
     # It is no request of the client's, so there is nothing that a log could belong to.
     meta = {key: value for key, value in listen.message.meta.items() if key != META_LOG_LEVEL}
     part_of = listen if opens else None
-    return listen.message._replace(method=method, body=params, meta=meta, request=part_of)
+    return evolve(listen.message, method=method, body=params, meta=meta, request=part_of)
 
 
 @define(eq=False)

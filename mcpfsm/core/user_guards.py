@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from .log_fields import described, log_fields
 from .machine import logger
@@ -76,7 +76,7 @@ class UserRule(GuardedRule):
             if message.method != _SUBSCRIBE or message.request or not self.concerns(_LISTEN):
                 return None
             wanted = {LISTEN_FILTERS[RESOURCE_UPDATED]: [message.body.get("uri")]}
-            message = message._replace(method=_LISTEN, body={"notifications": wanted})
+            message = evolve(message, method=_LISTEN, body={"notifications": wanted})
         # An observer reports a refusal, but cannot assume that the receiver made it.
         harmless = side is None
         outer, session._running = session._running, UserCode.GUARD
@@ -112,7 +112,7 @@ def _as_initialize(request: Message) -> Message:
     info = {"name": "", "version": "", **member(request.meta, META_CLIENT_INFO)}
     capabilities = member(request.meta, META_CAPABILITIES)
     offer = {"protocolVersion": request.revision, "capabilities": capabilities, "clientInfo": info}
-    return request._replace(method="initialize", body=offer)
+    return evolve(request, method="initialize", body=offer)
 
 
 def _can_take(edge: Edge, name: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from attrs import Factory, evolve, frozen
+from attrs import Factory, evolve, field, frozen
 
 from .message import Message
 from .role import Role
@@ -28,6 +28,8 @@ class Verdict:
     #: The rule that kept the edge from being taken, and its guard's answer.
     stopped_by: GuardedRule | None = None
     fault: Fault | None = None
+    #: This verdict with one more rule unjudged. In a log that is so for message after message.
+    _with_unjudged: "dict[GuardedRule, Verdict]" = field(factory=dict, init=False, repr=False)
 
     def __bool__(self) -> bool:
         """Whether the edge was taken, which is what a `transitions` trigger returns."""
@@ -47,7 +49,9 @@ class Verdict:
         if level is None and message.revision is not None:
             return self  # That revision has no such rule.
         if level is None or fault is UNKNOWN:
-            return evolve(self, not_judged=(*self.not_judged, rule))
+            if rule not in self._with_unjudged:
+                self._with_unjudged[rule] = evolve(self, not_judged=(*self.not_judged, rule))
+            return self._with_unjudged[rule]
         is_excused = (rule.crosses or fault.may_be_reordered) and message.sender is not role.side
         if fault.left_open or is_excused:
             level = Level.ADVICE
@@ -56,13 +60,17 @@ class Verdict:
         section = rule.citation(message.revision, fault.section)
         line = (fault.blamed or message).line
         violation = Violation(rule.id, level, message.sender, fault.cause, rule.fix, section, line)
-        verdict = evolve(self, violations={**self.violations, rule: violation})
-        if is_excused:
-            verdict = evolve(verdict, excused=(*self.excused, rule))
         reaction = _reaction(role, message, rule, fault)
-        if reaction.stops:
-            return evolve(verdict, reaction=reaction, stopped_by=rule, fault=fault)
-        return verdict if reaction is Reaction.SERVE else evolve(verdict, reaction=reaction)
+        stopped_by, stopping_fault = (rule, fault) if reaction.stops else (None, None)
+        return Verdict(
+            self.edge,
+            self.reaction if reaction is Reaction.SERVE else reaction,
+            {**self.violations, rule: violation},
+            (*self.excused, rule) if is_excused else self.excused,
+            self.not_judged,
+            stopped_by or self.stopped_by,
+            stopping_fault or self.fault,
+        )
 
 
 def _reaction(role: Role, message: Message, rule: GuardedRule, fault: Fault) -> Reaction:

@@ -17,7 +17,10 @@ class Level(StrEnum):
     @property
     def rank(self) -> int:
         """0 for advice, up to 2 for must."""
-        return list(Level).index(self)
+        return _RANKS[self]
+
+
+_RANKS = {level: rank for rank, level in enumerate(Level)}
 
 
 @frozen

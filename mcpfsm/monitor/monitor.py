@@ -38,8 +38,8 @@ class Monitor:
         if record.http is not None:
             return [violation_in_refusal(record.http, record.line)]
         breaches, _ = self.examine(record)
-        if self.run.setup is None and not any(breach.needs_rerun for breach in breaches):
-            return [breach.violation for breach in breaches]
+        if not breaches:
+            return []
         reruns, violations = self.run.setup.reruns if self.run.setup else {}, []
         for breach in breaches:
             is_borne_out = reruns.get(breach.rule.id)

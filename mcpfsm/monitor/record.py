@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeAlias, cast
 
 from attrs import define
 
-from ..core.vocabulary import SERVER, Json, Side, is_id, member
+from ..core.vocabulary import CLIENT, SERVER, Json, Side, is_id, member
 from ..core.wire import printable
 from . import details
 from .details import Detail
@@ -124,13 +124,14 @@ class Record:
         elif stored.get("eof") is True:
             record = cls("eof", Side(stored["from"]))
         elif "message" in stored or isinstance(stored.get("raw"), str):
-            record = cls("message", Side(stored["from"]), stored.get("message", stored.get("raw")))
+            message = stored["message"] if "message" in stored else stored["raw"]
+            record = cls("message", CLIENT if stored["from"] == "client" else SERVER, message)
         else:
             raise TraceError('a record needs "message", "raw", "eof" or "open"')
         time, session, exchange = stored.get("t"), stored.get("session"), stored.get("exchange")
         record.time = time if isinstance(time, int | float) and abs(time) < 1e18 else None
-        record.session = str(session) if is_id(session) else None
-        record.exchange = exchange if is_id(exchange) else None
+        record.session = str(session) if session is not None and is_id(session) else None
+        record.exchange = exchange if exchange is not None and is_id(exchange) else None
         record.partial = stored.get("partial") is True
         record.modern = stored.get("modern") is True or None
         record.line = line

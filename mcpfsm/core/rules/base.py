@@ -7,6 +7,7 @@ it often is in a log. `verdict.py` turns a `Fault` into the `Violation` that use
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
+from functools import cached_property
 from typing import TypeAlias
 
 from attrs import field, frozen
@@ -104,8 +105,10 @@ class Rule:
 
     def level(self, revision: str | None) -> Level | None:
         """The level in `revision`, or the mildest of the handshake era where that is unknown."""
-        if revision is not None:
-            return self.levels.get(revision)
+        return self._mildest_level if revision is None else self.levels.get(revision)
+
+    @cached_property
+    def _mildest_level(self) -> Level | None:
         if not all(version in self.levels for version in HANDSHAKE_VERSIONS):
             return None
         return min((self.levels[v] for v in HANDSHAKE_VERSIONS), key=lambda level: level.rank)

@@ -7,7 +7,7 @@ so one connection sees only some of its statuses, and not always in order.
 import json
 from typing import Any
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from ..ledger import Ledger
 from ..message import ABSENT, Ending, Message, Pending
@@ -81,7 +81,7 @@ class SeenTasks:
         self._forget(receiver, task_id)
         seen = self._remember(receiver, task_id)
         if request.token is not None and response.revision not in MODERN_VERSIONS:
-            request.message = request.message._replace(body=ABSENT)  # The params may be large.
+            request.message = evolve(request.message, body=ABSENT)  # The params may be large.
             request.ending = Ending.TASK
             seen.request = self._by_token[receiver, request.token] = request
         self._record_status(seen, task, requester_ledger)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from attrs import evolve
+
 from ...core.config import ServerConfig
 from ...core.message import Message
 from ...core.receipts import Outcome, Receipt
@@ -49,5 +51,5 @@ class ExchangeReceipts:
     def _open(self, exchange: Exchange, messages: list[Message]) -> None:
         for message in messages:
             if message.revision is None and exchange.version in VERSIONS:
-                message = message._replace(revision=exchange.version)
+                message = evolve(message, revision=exchange.version)
             Receipt(message, exchange.principal, exchange.session, self._clock, self._watchers)

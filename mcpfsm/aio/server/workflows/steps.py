@@ -213,7 +213,7 @@ class Turn(Step):
         state = self.workflow.get_state(stored.state).value
         data = StoredInstance.load(stored.dump()).data  # The stored data must not follow changes.
         self.instance = WorkflowInstance(stored.id, self._call.principal, state, data)
-        message = self._call._request._pending.message._replace(body=params)
+        message = evolve(self._call._request._pending.message, body=params)
         self._event, self._firing_tool = self.workflow._event(self.instance, tool, message), tool
 
     async def _settle(self) -> None:
