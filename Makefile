@@ -109,20 +109,27 @@ mutants-guards: $(INSTALLED)
 plant: $(INSTALLED)
 	$(BIN)/python -m models.plant
 
-# The TypeScript SDKs join in where Node is present, and Python 3.14 where micromamba is.
+# With micromamba, it installs current Node and Python 3.14. Without, it uses any Node that it finds.
 BENCH := .tools/bench
 bench: export NODE_PATH := $(BENCH)/node_modules
+bench: export PATH := $(CURDIR)/$(BENCH)/node/bin:$(PATH)
 bench: $(INSTALLED)
+	if command -v micromamba >/dev/null; then $(MAKE) $(BENCH)/node $(BENCH)/venv; fi
 	if command -v npm >/dev/null; then npm install --silent --no-save --prefix $(BENCH) \
 	  @modelcontextprotocol/sdk@1.32.3 @modelcontextprotocol/server@2.6.0; fi
-	if command -v micromamba >/dev/null; then $(MAKE) .tools/python-3.14/bin/python && \
-	  .tools/python-3.14/bin/python -m venv --clear --without-pip $(BENCH)/venv && \
-	  $(BIN)/python -m pip --python $(BENCH)/venv install --quiet --editable .; fi
 	$(BIN)/python -m benchmarks.stdio $$(ls $(BENCH)/venv/bin/python 2>/dev/null)
 	$(BIN)/python -m benchmarks.compare
+	$(BIN)/python -m benchmarks.release 2e91141
 	$(BIN)/python -m benchmarks.wrapped
 	$(BIN)/python -m benchmarks.core_cost
 	if command -v npm >/dev/null; then $(MAKE) bench-proxy; fi
+
+$(BENCH)/node:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge nodejs=26.8.2
+
+$(BENCH)/venv: .tools/python-3.14/bin/python
+	$< -m venv --clear --without-pip $@
+	$(BIN)/python -m pip --python $@ install --quiet --editable '.[http]'
 
 # Needs Node.
 PROXIES := .tools/proxies

@@ -21,7 +21,7 @@ from pathlib import Path
 from mcpfsm.aio import Client, RequestTimeout
 
 from . import soak_http_server, soak_network, traffic
-from .traffic import ECHO, INITIALIZE, INITIALIZED, MCPFSM, Process, expect, line
+from .traffic import INITIALIZE, INITIALIZED, MCPFSM, Process, expect, line, write_trace
 
 _MEMORY_CAP, _TIME_CAP = 3 * 2**30, 900
 _MIB = 2**20
@@ -217,16 +217,10 @@ def a_kill_in_each_state() -> str:
 
 
 def checking_a_million_messages() -> str:
-    def records(sender: str, message: bytes) -> bytes:
-        return b'{"from":"%b","message":%b}\n' % (sender.encode(), message.strip())
-
-    call = records("client", line("tools/call", "ID", **ECHO))
-    pair = call + records("server", b'{"jsonrpc":"2.0","id":"ID","result":{}}')
     costs = []
     for messages in (250_000, 1_000_000):
         with tempfile.NamedTemporaryFile() as trace:
-            trace.writelines(pair.replace(b'"ID"', b"%d" % id) for id in range(messages // 2))
-            trace.flush()
+            write_trace(Path(trace.name), messages)
             command = [sys.executable, "-m", "mcpfsm", "check", trace.name]
             checker = subprocess.Popen(command, stdout=subprocess.DEVNULL)
             _, status, usage = os.wait4(checker.pid, 0)

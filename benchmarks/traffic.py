@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import repeat
+from pathlib import Path
 from typing import Any
 
 MCPFSM = [sys.executable, "-m", "mcpfsm", "serve"]
@@ -28,6 +29,15 @@ def line(method: str, id: int | str | None = None, **params: Any) -> bytes:
 INITIALIZE = line("initialize", 0, protocolVersion="2025-11-25", capabilities={}, clientInfo=_INFO)
 INITIALIZED = line("notifications/initialized")
 ECHO = {"name": "echo", "arguments": {"text": "hello"}}
+
+
+def write_trace(path: Path, messages: int) -> None:
+    """Echo calls and their results, with no handshake before them."""
+    call = b'{"from":"client","message":%b}\n' % line("tools/call", "ID", **ECHO).strip()
+    result = b'{"jsonrpc":"2.0","id":"ID","result":{"content":[{"type":"text","text":"hello"}]}}'
+    pair = call + b'{"from":"server","message":%b}\n' % result
+    with path.open("wb") as trace:
+        trace.writelines(pair.replace(b'"ID"', b"%d" % id) for id in range(messages // 2))
 
 
 def expect(holds: object, complaint: str) -> None:
