@@ -156,7 +156,7 @@ class Trigger(FixedEvent):
             assert verdict.fault is not None
             effects.refuse(conn, message, verdict.fault.meant_for or message.request)
         if has_callbacks:
-            shown = (_with_id(message) if message.is_response else message,)
+            shown = (_for_callbacks(message),)
             event: EventData = Firing(machine.states[source], self, machine, session, shown, {})
             event.transition, event.result = transition, bool(verdict)
             session._due.append(event)
@@ -183,9 +183,10 @@ def _ask(
     return verdict
 
 
-def _with_id(answer: Message) -> Message:
-    """To the table an `id` marks a request. A callback wants to pair an answer with its request."""
-    return evolve(answer, id=answer.reference) if is_id(answer.reference) else answer
+def _for_callbacks(message: Message) -> Message:
+    """A copy. To the table an `id` marks a request, but a callback wants one on an answer too."""
+    has_id = message.is_response and is_id(message.reference)
+    return evolve(message, id=message.reference if has_id else message.id)
 
 
 def _log(source: str, trigger: str, session: Session, message: Message, verdict: Verdict) -> None:

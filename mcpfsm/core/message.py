@@ -49,7 +49,8 @@ class Kind(Enum):
 class Message:
     """What came, or is about to be sent: one message, or one step of shutting down.
 
-    It does not change once it has been judged. What the machine made of it is in the `Verdict`.
+    It does not change once it has been judged, and guards and callbacks of users get a copy. What
+    the machine made of it is in the `Verdict`.
     """
 
     sender: Side

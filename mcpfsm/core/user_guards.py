@@ -81,7 +81,7 @@ class UserRule(GuardedRule):
         harmless = side is None
         outer, session._running = session._running, UserCode.GUARD
         try:
-            reason = self.func(session, message)
+            reason = self.func(session, evolve(message))
             if not isinstance(reason, str | None):
                 raise TypeError(f"A guard returns a reason to refuse, or None, not {reason!r}.")
         except Exception:

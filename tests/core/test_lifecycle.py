@@ -426,12 +426,15 @@ def test_the_session_cannot_be_reassigned(name):
         setattr(server(None).session, name, "READY")
 
 
-def test_a_message_does_not_change(lifecycle):
-    seen = []
-    lifecycle.after_initialize(lambda event: seen.append(event.args[0]))
-    ready(lifecycle)
-    with pytest.raises(AttributeError):
-        seen[0].method = "ping"
+def test_user_code_cannot_change_a_message(lifecycle):
+    def tamper(session, message):
+        message.method = "prompts/get"
+
+    lifecycle.guard("tools/call")(tamper)
+    lifecycle.after_operate(lambda event: tamper(event.model, event.args[0]))
+    dispatcher = ready(lifecycle)
+    [asked] = dispatcher.receive(lines(request(1, "tools/call", name="x")))
+    assert asked.method == asked._pending.message.method == "tools/call"
 
 
 def test_a_wildcard_is_refused_since_it_would_guard_nothing(lifecycle):
