@@ -29,6 +29,10 @@ _NO_REDIS = (
 
 
 class SimulationReport(Report):
+    def summary(self, *, verbose: bool = False) -> str:
+        """What `verbose` adds is the search's coverage of the table, which is not counted here."""
+        return super().summary()
+
     def diagram(self, format: Literal["mermaid", "dot"] = "mermaid") -> str:
         """The sequence diagram of the first finding."""
         if format != "mermaid" or not self.findings:
