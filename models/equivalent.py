@@ -40,6 +40,9 @@ GUARD_REASONS = {
     "stable_lists: drop message.request is None *": _FOR_MYPY,
     "request_meta: drop request is None *": _FOR_MYPY,
     "_result: drop request is None *": _FOR_MYPY,
+    "_is_of_an_extension: drop request.ending is not None *": (
+        "a received message is matched only to a request in flight"
+    ),
     "progress_stops: drop ended is Ending.CANCELLED *": "`cancel_silence` has stopped it",
     "log_opt_in: drop not request.ending *": _OWN_LOG,
     "log_opt_in: drop reaches(*": _OWN_LOG,

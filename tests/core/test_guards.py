@@ -68,6 +68,8 @@ from tests.wire import (
 #: As a first step: the recording begins in the middle of the connection.
 MIDWAY = "midway"
 QUIET, UNJUDGED = "quiet", "unjudged"
+#: An extension's open-ended request, and a notification of its own.
+WATCHING, SEEN = [*PROBED, c(modern(1, "acme/watch"))], s(note("acme/seen", _meta=TAG))
 
 
 def told(step, **options):
@@ -276,6 +278,9 @@ CASES = [
     ("listen-id", UNJUDGED, [*PROBED, cut(TOOLS_CHANGED)]),
     ("listen-id", UNJUDGED, [MIDWAY, CHANGED]),
     ("listen-id", "must", [*PROBED, CHANGED]),
+    ("listen-id", QUIET, [*WATCHING, SEEN]),
+    ("listen-id", "must", [*WATCHING, CHANGED]),
+    ("listen-id", "must", [*MODERN_CALL, SEEN]),
     ("listen-id", "must", [*PROBED, LOST, TOOLS_CHANGED]),
     ("listen-id", "must", [*LISTEN, ACK, s(modern_result(1)), CHANGED]),
     ("listen-id", "must: patterns/cancellation", [*PROBED, s(cancel(7))]),
@@ -336,6 +341,12 @@ def test_the_code_for_a_version_that_is_not_served(versions, method, version, co
     dispatcher = server(versions=versions)
     dispatcher.receive(modern(1, method, version=version))
     assert [answer["error"]["code"] for answer in sent(dispatcher)] == [code]
+
+
+def test_a_server_with_no_modern_version_lists_those_that_it_has():
+    dispatcher = server(versions=[R4])
+    dispatcher.receive(modern(1, "tools/list"))
+    assert sent(dispatcher)[0]["error"]["data"]["supported"] == [R4]
 
 
 def test_a_restored_session_was_confirmed_already():

@@ -23,6 +23,7 @@ from tests.wire import (
     cancel,
     initialize,
     log,
+    modern,
     note,
     progress,
     request,
@@ -92,6 +93,20 @@ def test_one_stream_keeps_its_order(rule):
 )
 def test_what_no_order_explains_is_a_fault_on_any_stream(first, second, rule):
     assert charges_for(CALL, first, second, "POST", "GET") == [rule]
+
+
+def test_no_order_explains_two_final_statuses():
+    call, completed, _ = LATE["task-states"]
+    failed = note("notifications/tasks/status", **{**WORKING, "status": "failed"})
+    assert charges_for(call, completed, failed, "POST", "GET") == ["task-states"]
+
+
+def test_a_2026_request_has_one_stream_so_its_progress_keeps_its_order():
+    observer = Observer(midway=False)
+    observer.observe("client", modern(1, "tools/call", meta={"progressToken": 1}), exchange="a")
+    observer.observe("server", progress(1, 2), exchange="a")
+    [found] = observer.observe("server", progress(1, 1), exchange="b")
+    assert (found.rule, found.level) == ("progress-increases", "must")
 
 
 @pytest.mark.parametrize("earlier_pings", [0, 2100], ids=["all remembered", "some forgotten"])
