@@ -43,6 +43,8 @@ EXAMPLES = (
 )
 # A test that looks at the rows themselves would catch every mutant, and show nothing.
 NOT_CIRCULAR = "not test_every_edge_fires"
+#: The rest come after the examples, or a mutant of what is not modelled would replay them all.
+FIRST_RUNS = 200
 
 MUTANTS = {mutant.name: mutant for mutant in mutants(EDGES)}
 EQUIVALENT = {name: why for pattern, why in REASONS.items() for name in matching(MUTANTS, pattern)}
@@ -82,8 +84,10 @@ def first_to_fail(name: str) -> str | None:
     lifecycle.STOCK = machine_for(mutant.edges)
     affected = set().union(*(found for firing, found in HAVING.items() if mutant.affects(firing)))
     # In strides, to reach every graph early.
-    order = sorted(affected, key=lambda number: (TRIALS[number].check != "lockstep", number % 101))
-    trials = [TRIALS[number] for number in order]
+    trials = [TRIALS[number] for number in sorted(affected, key=lambda number: number % 101)]
+    runs = [trial for trial in trials if trial.check == "lockstep"]
+    examples = [trial for trial in trials if trial.check == "examples"]
+    trials = [*runs[:FIRST_RUNS], *examples, *runs[FIRST_RUNS:]]
     if name not in EQUIVALENT:  # A test may also depend on a row that it never fires.
         trials += [trial for trial in TRIALS if trial.check == "examples"]
     return next((trial.check for trial in trials if trial.fails()), None)
