@@ -13,9 +13,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from transitions import EventData
-
-from mcpfsm import Workflow
+from mcpfsm import Firing, Workflow, WorkflowInstance
 from mcpfsm.aio import Call, Client, RpcError, Server
 
 NOTES_A_DAY = 3
@@ -26,17 +24,17 @@ def today() -> int:
     return int(time.time() // (24 * 3600))
 
 
-def notes_written_today(event: EventData) -> int:
-    data: Json = event.model.data  # type: ignore[attr-defined]
+def notes_written_today(event: Firing[WorkflowInstance]) -> int:
+    data = event.model.data
     return int(data["count"]) if data.get("day") == today() else 0
 
 
-def quota_left(event: EventData) -> bool:
+def quota_left(event: Firing[WorkflowInstance]) -> bool:
     return notes_written_today(event) < NOTES_A_DAY
 
 
-def count_note(event: EventData) -> None:
-    event.model.data.update(count=notes_written_today(event) + 1, day=today())  # type: ignore[attr-defined]
+def count_note(event: Firing[WorkflowInstance]) -> None:
+    event.model.data.update(count=notes_written_today(event) + 1, day=today())
 
 
 quota = Workflow(

@@ -11,8 +11,8 @@ _LONGEST_FIELD = 256
 def log_fields(session: Session, message: Message | None = None) -> dict[str, str | None]:
     """For `extra=`. A formatter may put any field in a line, so none has a control character."""
     fields = {
-        "mcp_method": message and (message.method or None),
-        "mcp_name": message and _name_of(message),
+        "mcp_method": (message.method or None) if message else None,
+        "mcp_name": _name_of(message) if message else None,
         "mcp_session": session.id,
         "mcp_principal": session.principal,
     }

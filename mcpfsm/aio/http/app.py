@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context
 from functools import partial
+from typing import NoReturn, overload
 
 from ...http.headers import Headers
 from ...http.server.access import AccessDenied
@@ -76,7 +77,15 @@ class HttpApp:
         self._starting = asyncio.Lock()
         self._serve_http = server.around_http(self._serve_exchange)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    # Starlette's `add_route` takes an ASGI application, but is typed as taking only a function of a
+    # request. The second form is there for it, and says that nothing can come of such a call.
+    @overload
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+
+    @overload
+    def __call__(self, request: object, /) -> NoReturn: ...
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:  # type: ignore[misc]
         if scope["type"] == "http":
             await self._serve_http(scope, receive, send)
         elif scope["type"] == "lifespan":

@@ -14,6 +14,7 @@ from functools import partial
 from attrs import evolve
 from transitions import Transition
 
+from ....core.log_fields import log_fields
 from ....core.vocabulary import INTERNAL_ERROR, Json, is_integer, member
 from ....core.wire import encode
 from ....core.workflows.instance import StoredInstance, WorkflowInstance
@@ -75,7 +76,8 @@ class Step:
 
     def _unstored(self, cause: str) -> RpcError:
         text = f"{self._tool} has run, but the {self.workflow.name} could not be stored."
-        logger.error("%s %s", text, cause)
+        fields = log_fields(self._call.session, self._call._request._pending.message)
+        logger.error("%s %s", text, cause, extra=fields)
         return RpcError(INTERNAL_ERROR, text)
 
 
