@@ -31,6 +31,7 @@ from .vocabulary import (
     META_SERVER_INFO,
     META_VERSION,
     MODERN,
+    MODERN_VERSIONS,
     SERVER,
     TASKS_EXTENSION,
     Json,
@@ -98,7 +99,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             return "The connection is not open yet."
         if self._conn.state in _CLOSING:
             return f"The connection is no longer open: {self._close_reason}."
-        if method == "initialize" and self._agreement.version != MODERN:
+        if method == "initialize" and self._agreement.version not in MODERN_VERSIONS:
             return "The connection is already initialized."
         payload: Json = {"jsonrpc": "2.0", "method": method, "params": self._in_era(None)}
         if not method.startswith("notifications/"):
@@ -172,7 +173,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         task_id = (created_task(result, version) or {}).get("taskId")
         if isinstance(task_id, str):
             params: Json = {"taskId": task_id}
-            if version == MODERN:
+            if version in MODERN_VERSIONS:
                 params["_meta"] = {META_CAPABILITIES: {"extensions": {TASKS_EXTENSION: {}}}}
             with suppress(LocalProtocolError):  # The server takes no cancels, or we are closing.
                 self._own_ids.add(self._request("tasks/cancel", self._in_era(params)).id)
@@ -208,7 +209,7 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
         return message
 
     def _in_era(self, params: Json | None) -> Json | None:
-        if self._agreement is None or self._agreement.version != MODERN:
+        if self._agreement is None or self._agreement.version not in MODERN_VERSIONS:
             return params
         meta = self.modern_meta()
         if self.config.log_level:

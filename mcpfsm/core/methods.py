@@ -8,7 +8,7 @@ from attrs import field, frozen
 from .vocabulary import (
     CLIENT,
     HANDSHAKE_VERSIONS,
-    MODERN,
+    MODERN_VERSIONS,
     PEER,
     SERVER,
     TASKS_EXTENSION,
@@ -73,7 +73,7 @@ class _TaskMethod(Method):
     """A method of both wire forms of tasks, each of which has a capability of its own."""
 
     def needs(self, version: str | None) -> Capability:
-        return TASKS_CAPABILITY if version == MODERN else self.capability
+        return TASKS_CAPABILITY if version in MODERN_VERSIONS else self.capability
 
 
 _HANDSHAKE, _TASKS, _BOTH_TASKS = HANDSHAKE_VERSIONS, (TASKS_VERSION,), since(TASKS_VERSION)
@@ -84,8 +84,8 @@ METHODS: Mapping[str, Method] = {
     for method in (
         Method("initialize", (), CLIENT, _HANDSHAKE),
         Method("ping", (), None, _HANDSHAKE),
-        Method("server/discover", (), CLIENT, (MODERN,)),
-        Method("subscriptions/listen", (), CLIENT, (MODERN,), open_ended=True),
+        Method("server/discover", (), CLIENT, MODERN_VERSIONS),
+        Method("subscriptions/listen", (), CLIENT, MODERN_VERSIONS, open_ended=True),
         Method("tools/list", ("tools",)),
         Method("tools/call", ("tools",), named_by="name"),
         Method("prompts/list", ("prompts",)),
@@ -104,7 +104,7 @@ METHODS: Mapping[str, Method] = {
         Method("tasks/result", ("tasks",), None, _TASKS, inferred=True),
         Method("tasks/list", ("tasks", "list"), None, _TASKS),
         _TaskMethod("tasks/cancel", ("tasks", "cancel"), None, _BOTH_TASKS, named_by="taskId"),
-        Method("tasks/update", TASKS_CAPABILITY, CLIENT, (MODERN,), named_by="taskId"),
+        Method("tasks/update", TASKS_CAPABILITY, CLIENT, MODERN_VERSIONS, named_by="taskId"),
         Method("notifications/initialized", (), CLIENT, _HANDSHAKE),
         Method("notifications/cancelled", (), None),
         Method("notifications/progress", (), None),
@@ -122,7 +122,7 @@ METHODS: Mapping[str, Method] = {
             inferred=True,
         ),
         Method("notifications/tasks/status", ("tasks",), None, _TASKS, inferred=True),
-        Method("notifications/subscriptions/acknowledged", (), SERVER, (MODERN,)),
+        Method("notifications/subscriptions/acknowledged", (), SERVER, MODERN_VERSIONS),
     )
 }
 

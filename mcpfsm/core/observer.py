@@ -21,6 +21,7 @@ from .vocabulary import (
     INVALID_PARAMS,
     INVALID_REQUEST,
     MODERN,
+    MODERN_VERSIONS,
     PEER,
     SERVER,
     Json,
@@ -266,7 +267,7 @@ class Observer:
         asked = request.message
         if asked.method == "server/discover" and message.partial and conn.offer is None:
             conn.speaks_modern = True
-        elif asked.method == "initialize" and asked.revision != MODERN:
+        elif asked.method == "initialize" and asked.revision not in MODERN_VERSIONS:
             if taken and message.kind is Kind.AGREEMENT:
                 return
             # The peers have agreed on something, by a route that the table does not have.

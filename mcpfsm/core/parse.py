@@ -18,6 +18,7 @@ from .vocabulary import (
     META_SUBSCRIPTION,
     META_VERSION,
     MODERN,
+    MODERN_VERSIONS,
     PEER,
     SERVER,
     VERSIONS,
@@ -50,7 +51,9 @@ def is_modern(
         return True
     if not header_version or method == "initialize":
         return False
-    return header_version == MODERN or not (has_session or header_version in HANDSHAKE_VERSIONS)
+    return header_version in MODERN_VERSIONS or not (
+        has_session or header_version in HANDSHAKE_VERSIONS
+    )
 
 
 def parse(
@@ -332,14 +335,14 @@ def _asking_for_log(conn: Connection, level: object) -> Pending | None:
     """A log names no request, so take any that could explain it."""
     for pending in conn.ledgers[CLIENT].wanting_logs:
         asked = pending.message
-        if asked.revision == MODERN and reaches(level, asked.meta[META_LOG_LEVEL]):
+        if asked.revision in MODERN_VERSIONS and reaches(level, asked.meta[META_LOG_LEVEL]):
             return pending
     return None
 
 
 def _is_modern_log(conn: Connection, about: Pending | None) -> bool:
     if about is not None:
-        return about.message.revision == MODERN
+        return about.message.revision in MODERN_VERSIONS
     # With no handshake, a log that crosses a cancel can only be of 2026-07-28.
     no_handshake = conn.offer is None and not conn.recording.midway
     return conn.modern_only or (no_handshake and conn.ledgers[CLIENT].cancelled_logs)

@@ -42,6 +42,7 @@ from .vocabulary import (
     META_SERVER_INFO,
     META_SUBSCRIPTION,
     MODERN,
+    MODERN_VERSIONS,
     SERVER,
     Json,
     RequestId,
@@ -131,7 +132,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         related: Request | None = None,
     ) -> RequestId:
         """Ask a handshake-era client for something. It ends in a `Response` or in `Failed`."""
-        if related is not None and related.version == MODERN:
+        if related is not None and related.version in MODERN_VERSIONS:
             raise ValueError(f"In {MODERN}, ask for input with an input_required result.")
         about = self._ours(related) if related else None
         params = elicitations.with_id(self._conn, method, params)
@@ -142,7 +143,10 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
 
     def fail(self, request: Request, code: int, message: str, data: object = None) -> None:
         """Answer `request` with an error. If it was cancelled meanwhile, nothing happens."""
-        if not (request.finished or self._is_check(request)) and request.version != MODERN:
+        if (
+            not (request.finished or self._is_check(request))
+            and request.version not in MODERN_VERSIONS
+        ):
             elicitations.note_demanded(self._conn, {"code": code, "data": data})
         super().fail(request, code, message, data)
 
@@ -207,7 +211,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
     def _log(self, params: Json, related: Request | None) -> None:
         if related in self._checks:
             return  # A log about a resource that is then refused would give that resource away.
-        if related is None or related.version != MODERN:
+        if related is None or related.version not in MODERN_VERSIONS:
             self._notify_session(LOG, params, self._ours(related) if related else None)
         elif not related.finished and reaches(
             params["level"], related._pending.message.meta.get(META_LOG_LEVEL)

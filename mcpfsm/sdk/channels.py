@@ -21,7 +21,7 @@ from ..aio.server.call import Call
 from ..aio.server.peer import Peer
 from ..core.methods import INPUT_METHODS, LOG, PROGRESS
 from ..core.violation import LocalProtocolError
-from ..core.vocabulary import INVALID_REQUEST, MODERN, Json, RequestId, member
+from ..core.vocabulary import INVALID_REQUEST, MODERN_VERSIONS, Json, RequestId, member
 from .seams import (
     MCPError,
     NoBackChannelError,
@@ -129,7 +129,7 @@ class CallChannel(MessageChannel):
         self.progress_token = member(call.params, "_meta").get("progressToken")
 
     async def send_raw_request(self, method: str, params: Params, opts: Params = None) -> Json:
-        if self.is_over or (self.call.version == MODERN and method not in INPUT_METHODS):
+        if self.is_over or (self.call.version in MODERN_VERSIONS and method not in INPUT_METHODS):
             return await super().send_raw_request(method, params, opts)
         if method not in INPUT_METHODS:
             return await _answer_to(method, self.call.peer.request(method, _as_json(params)), opts)

@@ -21,6 +21,7 @@ from ..core.vocabulary import (
     META_CLIENT_INFO,
     META_VERSION,
     MODERN,
+    MODERN_VERSIONS,
     Json,
     member,
 )
@@ -61,7 +62,7 @@ class Host:
     async def _serve(self, call: Call) -> Json:
         http_request = self._enter_transport(call)
         try:
-            if call.version == MODERN:
+            if call.version in MODERN_VERSIONS:
                 return await self._serve_alone(call, http_request)
             return await self._serve_in_session(call, http_request)
         except Exception as exception:

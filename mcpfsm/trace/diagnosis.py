@@ -12,7 +12,15 @@ from attrs import evolve, frozen
 from ..core.connection import ConnectionState
 from ..core.rules.base import Rule
 from ..core.violation import Level, Violation
-from ..core.vocabulary import CLIENT, HANDSHAKE_VERSIONS, MODERN, SERVER, Json, Side
+from ..core.vocabulary import (
+    CLIENT,
+    HANDSHAKE_VERSIONS,
+    MODERN,
+    MODERN_VERSIONS,
+    SERVER,
+    Json,
+    Side,
+)
 from ..core.wire import quote
 from ..monitor.note import LONGEST_LINE, Certainty, NoteKind
 from . import rules
@@ -175,7 +183,7 @@ def _not_failed(history: History, is_one_sided: bool) -> Outcome:
 
 
 def _progress(history: History) -> str:
-    if history.version == MODERN and history.has_opened:
+    if history.version in MODERN_VERSIONS and history.has_opened:
         return f"Served {MODERN}, which has no handshake"
     if history.reached is ConnectionState.READY:
         return "Reached READY" + (f" in {history.version}" if history.version else "")

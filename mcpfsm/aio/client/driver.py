@@ -11,7 +11,14 @@ from ...core.config import ClientConfig
 from ...core.events import Agreement, Failed, Notification, Ready, Request, Response
 from ...core.methods import INPUT_METHODS, TASKS_CAPABILITY, declares
 from ...core.violation import Violation
-from ...core.vocabulary import METHOD_NOT_FOUND, MODERN, TASKS_VERSION, Json, RequestId
+from ...core.vocabulary import (
+    METHOD_NOT_FOUND,
+    MODERN,
+    MODERN_VERSIONS,
+    TASKS_VERSION,
+    Json,
+    RequestId,
+)
 from ..driver import Driver, first_of, logger
 from ..errors import ConnectionClosed, RequestTimeout, RpcError
 
@@ -73,7 +80,7 @@ class ClientDriver(Driver[ClientDispatcher]):
     @property
     def is_modern(self) -> bool:
         agreement = self.dispatcher.agreement
-        return agreement is not None and agreement.version == MODERN
+        return agreement is not None and agreement.version in MODERN_VERSIONS
 
     @property
     def is_in_doubt(self) -> bool:

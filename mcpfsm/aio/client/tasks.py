@@ -12,7 +12,7 @@ from ...core.violation import LocalProtocolError
 from ...core.vocabulary import (
     INTERNAL_ERROR,
     META_CAPABILITIES,
-    MODERN,
+    MODERN_VERSIONS,
     Json,
     is_integer,
     member,
@@ -98,10 +98,10 @@ class RemoteTask:
             try:
                 reply = await self._request("tasks/cancel")
             except RpcError:
-                if self._version == MODERN or await self.poll() not in FINAL:
+                if self._version in MODERN_VERSIONS or await self.poll() not in FINAL:
                     raise
             else:
-                if self._version != MODERN:
+                if self._version not in MODERN_VERSIONS:
                     self._take_report(reply)
 
     async def result(self) -> Json:
@@ -112,7 +112,11 @@ class RemoteTask:
         reason is sent again, for as long as the client is open.
         """
         if self._result is None:
-            follow = self._follow_by_polling if self._version == MODERN else self._follow_to_result
+            follow = (
+                self._follow_by_polling
+                if self._version in MODERN_VERSIONS
+                else self._follow_to_result
+            )
             with self._naming_task():
                 self._result = await follow()
         return self._result

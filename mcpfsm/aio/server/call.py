@@ -27,6 +27,7 @@ from ...core.vocabulary import (
     META_RELATED_TASK,
     MISSING_CAPABILITY,
     MODERN,
+    MODERN_VERSIONS,
     SERVER,
     Json,
     RequestId,
@@ -206,7 +207,7 @@ class Call:
             if path := lacking_for_input(self.client_capabilities, method, params):
                 fault = undeclared(method, CLIENT, path)
                 raise RpcError(MISSING_CAPABILITY, fault.cause, fault.data)
-            if self.version == MODERN and lacks_context(self.client_capabilities, method, params):
+            if self._is_modern and lacks_context(self.client_capabilities, method, params):
                 raise asking_failed(undeclared(method, CLIENT, ("sampling", "context")).cause)
         if not inputs:
             return {}
@@ -214,7 +215,7 @@ class Call:
             raise asking_failed("no request of the client's is open for a subscription's check")
         if self._task_job and self._task_job.task_id:
             return await self._task_job.ask(inputs)
-        if self.version != MODERN:
+        if not self._is_modern:
             return await self._ask_by_request(inputs)
         if self._rerun is not None:
             return self._rerun.ask(inputs)
@@ -225,6 +226,10 @@ class Call:
             raise RpcError(INVALID_PARAMS, cause)
         self._parked_job = self._parked_job or self._new_parked_job(self)
         return await self._parked_job.ask(inputs)
+
+    @property
+    def _is_modern(self) -> bool:
+        return self._request.version in MODERN_VERSIONS
 
     @property
     def _parked(self) -> ParkedJob | None:

@@ -10,7 +10,7 @@ from ...core.events import Notification, Ready, Request
 from ...core.methods import MAY_NEED_INPUT
 from ...core.server import ServerDispatcher
 from ...core.user_guards import brings_ticket
-from ...core.vocabulary import MODERN, RESOURCE_NOT_FOUND, Json
+from ...core.vocabulary import MODERN_VERSIONS, RESOURCE_NOT_FOUND, Json
 from ..driver import CANCEL_GRACE, AlreadyAnswered, Driver
 from ..errors import RpcError
 from .base import BaseServer, NotificationHandler, SessionHook, run_hook
@@ -67,7 +67,7 @@ class ServerDriver(Driver[ServerDispatcher]):
         call = Call(self, request)
         if self.dispatcher._receipts:
             self._start_receipt(call)
-        if request.version == MODERN and request.method in MAY_NEED_INPUT:
+        if request.version in MODERN_VERSIONS and request.method in MAY_NEED_INPUT:
             return self._handle_in_rounds(call)
         if request.method == "resources/subscribe" and self.dispatcher.config.check_every_update:
             return self._allow_if_readable(call)

@@ -4,7 +4,14 @@ import re
 
 from ...core.client import ClientDispatcher
 from ...core.methods import TASKS_CAPABILITY, declares
-from ...core.vocabulary import META_CAPABILITIES, META_VERSION, MODERN, Json, member
+from ...core.vocabulary import (
+    META_CAPABILITIES,
+    META_VERSION,
+    MODERN,
+    MODERN_VERSIONS,
+    Json,
+    member,
+)
 from ...core.wire import encode
 from .. import mirror
 from ..headers import EVENT_STREAM, JSON, LAST_EVENT_ID, SESSION_ID, VERSION
@@ -26,7 +33,7 @@ class ClientSession:
     @property
     def is_modern(self) -> bool:
         agreement = self._dispatcher.agreement
-        return agreement is not None and agreement.version == MODERN
+        return agreement is not None and agreement.version in MODERN_VERSIONS
 
     def adopt_id(self, session_id: str | None) -> bool:
         """Take the id that came with the `initialize` result, unless no header could carry it."""
@@ -100,6 +107,6 @@ class ClientSession:
     def _headers(self) -> dict[str, str]:
         headers = {SESSION_ID: self.id} if self.id else {}
         agreement = self._dispatcher.agreement
-        if agreement is not None and agreement.version != MODERN:
+        if agreement is not None and agreement.version not in MODERN_VERSIONS:
             headers[VERSION] = agreement.version
         return headers

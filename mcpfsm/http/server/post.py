@@ -16,6 +16,7 @@ from ...core.rules.framing import jsonrpc, stdio_lines
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import (
     MODERN,
+    MODERN_VERSIONS,
     UNSUPPORTED_VERSION,
     Json,
     member,
@@ -84,7 +85,7 @@ class Posts:
                 yield from self._initialize(exchange, message, version)
             else:
                 self._check_sessionless(message, version)
-                yield from self._serve_sessionless(exchange, message, version == MODERN)
+                yield from self._serve_sessionless(exchange, message, version in MODERN_VERSIONS)
             return
         # The session comes first, so that no body is parsed for one that does not exist.
         session = yield from self._sessions.find(session_id, exchange.principal)
@@ -147,7 +148,7 @@ class Posts:
         if version is not None and version not in self._config.versions:
             raise self._unsupported(version)
         needs_session = message.kind is not Kind.REQUEST or message.method == "ping"
-        if self._session_versions and version != MODERN and needs_session:
+        if self._session_versions and version not in MODERN_VERSIONS and needs_session:
             raise session_required()
 
     def _unsupported(self, version: str) -> Refusal:

@@ -17,7 +17,7 @@ from ....core.receipts import Receipt
 from ....core.tasks.requests import TASK_LIMIT, Reply
 from ....core.tasks.status import TaskStatus
 from ....core.tasks.task import ParkedCall, Task
-from ....core.vocabulary import INTERNAL_ERROR, MODERN, Json, is_integer
+from ....core.vocabulary import INTERNAL_ERROR, Json, is_integer
 from ....core.wire import encode, encode_received
 from ...driver import CANCEL_GRACE, first_rpc_error, log_failure, logger
 from ...errors import RpcError
@@ -249,7 +249,7 @@ def owner_of(call: Call) -> Owner:
     """Whose share a task counts against, and who may list it. 2026-07-28 has no sessions."""
     if call.principal is not None:
         return Owner("named", f"principal {call.principal}")
-    return Owner("anonymous", None if call.version == MODERN else f"session {call.session.id}")
+    return Owner("anonymous", None if call._is_modern else f"session {call.session.id}")
 
 
 def no_room() -> RpcError:

@@ -16,7 +16,7 @@ from ....core.tasks.status import STATUS_NOTIFICATION
 from ....core.tasks.table import STATUS_MESSAGE_LENGTH
 from ....core.tasks.task import Task, creation_result, describe
 from ....core.violation import LocalProtocolError
-from ....core.vocabulary import MODERN, Json, member
+from ....core.vocabulary import MODERN_VERSIONS, Json, member
 from ....core.wire import encode
 from ...driver import first_of
 from ..call import Call, Handler
@@ -37,7 +37,7 @@ def require_storable(result: Json) -> Json:
 class TaskJob(Job):
     def __init__(self, jobs: Jobs, call: Call, is_required: bool) -> None:
         super().__init__(jobs, call)
-        self._may_stay_plain = call.version == MODERN and not is_required
+        self._may_stay_plain = call._is_modern and not is_required
         self._created: asyncio.Future[Task] = asyncio.get_running_loop().create_future()
         self._is_answered = asyncio.Event()
         self._status_message: str | None = None
@@ -50,7 +50,7 @@ class TaskJob(Job):
             await first_of(self.handler, self._created)
             if not self._created.done():
                 reply: Reply = self.handler.result()
-                if reply.result is None or self._call.version == MODERN:
+                if reply.result is None or self._call._is_modern:
                     return result_or_raise(reply)
                 await self._create()  # Middleware has the result, but the client asked for a task.
             return creation_result(self._created.result())
@@ -89,7 +89,7 @@ class TaskJob(Job):
 
     async def _create(self) -> None:
         call, options, now = self._call, self._keeper.options, time.time()
-        wanted = None if call.version == MODERN else member(call._request.params, "task").get("ttl")
+        wanted = None if call._is_modern else member(call._request.params, "task").get("ttl")
         is_shorter = isinstance(wanted, int | float) and 1 <= wanted < options.ttl * 1000
         task = Task(
             id=new_task_id(),
@@ -116,7 +116,7 @@ class TaskJob(Job):
         reply = None
         try:
             result = await proceed(self._call)
-            is_final = self._task is not None or self._call.version != MODERN
+            is_final = self._task is not None or not self._call._is_modern
             reply = Reply(require_storable(result) if is_final else result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
@@ -130,7 +130,7 @@ class TaskJob(Job):
 
     async def _supervise(self) -> None:
         # In 2025-11-25 the task goes on reporting to the session that began it.
-        release = None if self._call.version == MODERN else self._call._driver.keep_session_live()
+        release = None if self._call._is_modern else self._call._driver.keep_session_live()
         try:
             await self._is_answered.wait()
             await self._keep_in_step()
@@ -145,7 +145,11 @@ class TaskJob(Job):
         return super()._write(task)
 
     def _read(self, task: Task) -> None:
-        if self._task and task.status is not self._task.status and task.version != MODERN:
+        if (
+            self._task
+            and task.status is not self._task.status
+            and task.version not in MODERN_VERSIONS
+        ):
             with suppress(LocalProtocolError):  # The client has been told of a later status.
                 self._notify(STATUS_NOTIFICATION, describe(task))
         super()._read(task)
