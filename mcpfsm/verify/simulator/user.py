@@ -187,6 +187,7 @@ class User:
                 await work
 
         self._tasks.append(self.machine.start(accept_failure()))
+        self._tasks[-1].add_done_callback(lambda _: work.close())  # It may never have begun.
 
     async def _stay_open(self) -> None:
         pause = 2.0
