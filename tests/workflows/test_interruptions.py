@@ -89,6 +89,35 @@ async def test_a_cancel_during_settling_leaves_it_unsettled(sim):
 
 
 @simulated
+async def test_a_verdict_that_cannot_be_stored_does_not_say_that_the_next_tool_ran(sim, caplog):
+    def settle(order, tool):
+        order.data["receipt"] = {1j}
+        return True
+
+    shop = await Shop(sim, orders(settle=settle)).open()
+    async with shop.caller() as ada:
+        order = await ada.new_order("tea")
+        await interrupt(ada, "pay", order)
+        assert UNSETTLED in await ada("ship", order)
+    assert "pay has run, but the order could not be stored" in caplog.text
+
+
+@needs_lupa
+@simulated
+async def test_a_cancel_while_another_worker_has_the_turn_leaves_no_trace(sim):
+    shop = await Shop(sim, orders(settle=lambda order, tool: False)).open(2)
+    async with shop.caller() as ada:
+        order = await ada.new_order("tea")
+        paying = asyncio.create_task(ada("pay", order, seconds=30))
+        await asyncio.sleep(1)
+        del shop.site.workers[shop.busy_worker]  # The other worker gets every request.
+        for _ in range(2):
+            await interrupt(ada, "pay", order)
+        await paying
+    assert shop.ran.count("pay") == 1
+
+
+@simulated
 async def test_a_quota_can_count_an_interrupted_call(sim):
     shop = await Shop(sim, quota(2, settle=lambda instance, tool: True)).open()
     async with shop.caller() as ada:

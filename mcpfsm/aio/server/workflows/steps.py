@@ -47,6 +47,8 @@ class Step:
     def __init__(self, keeper: InstanceKeeper, call: Call) -> None:
         self.keeper, self.workflow, self._call = keeper, keeper.workflow, call
         self._tool: str = call.params["name"]
+        #: The tool whose outcome is to be stored. In settling, it is the interrupted one.
+        self._firing_tool = self._tool
         # A caller with no principal is known by nothing in 2026-07-28, and so in neither era.
         self._owner = Owner("anonymous", None) if call.principal is None else owner_of(call)
 
@@ -75,7 +77,7 @@ class Step:
             raise Refused(f"There is no room for another {self.workflow.name}. Nothing was done.")
 
     def _unstored(self, cause: str) -> RpcError:
-        text = f"{self._tool} has run, but the {self.workflow.name} could not be stored."
+        text = f"{self._firing_tool} has run, but the {self.workflow.name} could not be stored."
         fields = log_fields(self._call.session, self._call._request._pending.message)
         logger.error("%s %s", text, cause, extra=fields)
         return RpcError(INTERNAL_ERROR, text)
@@ -225,7 +227,11 @@ class Turn(Step):
             has_acted = await has_acted
         if has_acted is None:
             raise self._unsettled
-        await self._end_turn(TurnInput.succeeded if has_acted else TurnInput.failed)
+        try:
+            await self._end_turn(TurnInput.succeeded if has_acted else TurnInput.failed)
+        except RpcError:
+            # That error says that a tool has run, and this call's own tool has not.
+            raise self._unsettled from None
 
     async def _end_turn(self, outcome: TurnInput) -> None:
         after: StoredInstance | None = None
