@@ -215,4 +215,20 @@ MODELS = {
         needs_fairness="never_deaf",
         check_graph=partial(steps.check, "upstream"),
     ),
+    "workflow": Model(
+        "workflow.pml",
+        states=126_870,
+        safety={
+            "one_tool_at_a_time": ["BUG_DOES_NOT_WAIT"],
+            "pays_once": ["BUG_INTERRUPTION_FREES", "BUG_UNKNOWN_IS_NO"],
+            "stored_before_answered": ["BUG_ANSWERS_BEFORE_STORING", "BUG_ANSWERS_WHEN_STALE"],
+            "failure_changes_nothing": ["BUG_STORES_FAILURE", "BUG_IGNORES_NAME"],
+            "no_success_lost": ["BUG_NO_COMPARE"],
+            "waiter_leaves_no_trace": ["BUG_WAITER_INTERRUPTS", "BUG_KEEPS_UNHEARD_TURN"],
+            "every_input_has_a_step": ["BUG_MISSING_ROW"],
+        },
+        liveness={"turn_ends": ["BUG_NO_LEASE"]},
+        needs_fairness="turn_ends",
+        check_graph=partial(steps.check, "workflow"),
+    ),
 }

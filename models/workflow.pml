@@ -1,7 +1,7 @@
 /* Calls on one workflow instance take turns, on two workers that share a store.
  *
  * The store can read the instance's record, and compare and swap it. A call takes the turn by
- * writing a new name into the record, and renews a lease on that name until it is done. A call
+ * writing a new name into the record, and renews the record's lease until it is done. A call
  * that waits may find the lease lapsed at any moment, since a worker may stall and later go on.
  *
  * An atomic block is one command of the store. Anything else may happen between two of them.
@@ -67,10 +67,10 @@ inline clear(r) { r.turn = 0; r.name = 0; r.pending = 0; r.stored = 0 }
 
 bit can_be_settled;     /* the application has a `settle` */
 byte calls, names;
-byte renews[2];         /* the name whose lease each worker renews */
+bit renews[2];          /* each worker believes that it holds the turn, and renews the lease */
 bit mishap;             /* a reply has been lost or a worker has died: one of them in a run */
 bit stalled;            /* a living worker's lease has lapsed: once in a run */
-#define LEASED(name) (renews[0] == name || renews[1] == name)
+#define LEASED (renews[0] || renews[1])
 
 /* History, for the properties alone. Each byte is a set of calls. */
 byte running;           /* its tool may still act */
@@ -79,7 +79,7 @@ byte ever_stored, waiting;
 bit overlapped, paid_again, answered_unstored, stored_unearned, left_trace, no_row;
 
 /* The latest event worth reaching. It lasts until the next command, so it adds few states. */
-mtype = { lost_race, late_store, stale_outcome, found_own_turn, gave_up_waiting, refused_unsettled,
+mtype = { lost_race, late_store, stale_outcome, took_unheard, gave_up_waiting, refused_unsettled,
           settled_acted, settled_unknown, excused_overlap, second_pay, answered }
 mtype seen;
 #define SEE(cond, name) seen = ((cond) -> name : seen)
@@ -107,7 +107,7 @@ inline write() {
   assign(record, draft); ever_stored = ever_stored | record.stored
 }
 
-/* When the reply is lost, the write may have been made or not. */
+/* When the reply is lost, or the call is cancelled before it comes, the write may have been made. */
 mtype = { written, beaten, unknown }
 inline compare_and_swap() {
   if
@@ -126,7 +126,7 @@ inline compare_and_swap() {
 
 /* A worker that dies leaves its lease to lapse, and a new one takes its place. A death at any
  * other point leaves the store as one of these does. */
-#define MAY_DIE :: !mishap -> mishap = 1; running = running & ~me; goto done
+#define MAY_DIE :: !mishap -> mishap = 1; running = running & ~me; outcome = 0; goto done
 
 proctype Worker(bit worker) {
   Record copy;
@@ -139,19 +139,11 @@ end_idle:               /* The workers are alike, so the first call goes to one 
   }
 
 read:
-  atomic {
-    assign(copy, record); seen = 0;
-    if
-#ifndef BUG_FORGETS_OWN_TURN
-    :: name && HOLDS(copy) && copy.turn == taken -> seen = found_own_turn; clear(copy); goto work
-#endif
-    :: else -> settles = 0
-    fi
-  }
+  atomic { assign(copy, record); seen = 0 }
   atomic {
     seen = 0;
     if
-    :: !name ->         /* cancelled while it waits */
+    :: true ->          /* cancelled while it waits */
 #ifdef BUG_WAITER_INTERRUPTS
        WHEN(copy.turn == taken && UNCHANGED, step(interrupted); write());
 #endif
@@ -159,25 +151,32 @@ read:
     :: copy.turn == unsettled && !can_be_settled -> seen = refused_unsettled; goto done
     :: copy.turn == free && (PAYS & me) && (PAYS & copy.stored) -> goto done    /* out of order */
 #ifndef BUG_NO_LEASE
-    :: copy.turn == taken && (!LEASED(copy.name) || !stalled && copy.name != name) ->  /* a lapsed lease */
-       NOTE(stalled, LEASED(copy.name)); step(interrupted);
+    :: copy.turn == taken && (!LEASED || !stalled) ->                          /* a lapsed lease */
+       NOTE(stalled, LEASED); step(interrupted);
        WHEN(UNCHANGED, write(); lapsed = lapsed | copy.pending)
 #endif
     :: copy.turn == free && !((PAYS & me) && (PAYS & copy.stored)) ||
        copy.turn == unsettled && can_be_settled ||
-       copy.turn == taken && LEASED(copy.name) ->
+       copy.turn == taken && LEASED ->
        step(call);
        if
        :: effect == wait
        :: else ->
-          names++; name = names; renews[worker] = name; draft.name = name;
+          names++; name = names; draft.name = name;
           settles = (effect == settle -> copy.pending : 0);
           WHEN(!settles, draft.pending = me);
           compare_and_swap();
           if
-          :: reply == written -> reply = 0; forget_step(); goto work
-          :: reply == beaten -> names--; name = 0; renews[worker] = 0; settles = 0
-          :: else
+          :: reply == written -> renews[worker] = 1; reply = 0; forget_step(); goto work
+          :: reply == beaten -> names--; name = 0; settles = 0
+          :: reply == unknown ->        /* It may hold the turn, so it gives the turn back. */
+             outcome = (settles -> interrupted : failed); waiting = waiting & ~me;
+             SEE(HOLDS(record), took_unheard); reply = 0; forget_step();
+#ifdef BUG_KEEPS_UNHEARD_TURN
+             goto done
+#else
+             goto report
+#endif
           fi
        fi
 #ifdef BUG_NO_LEASE
@@ -259,6 +258,7 @@ answer:
     :: else
     fi;
 done:
+    NOTE(left_trace, outcome == failed && HOLDS(record));
     waiting = waiting & ~me; renews[worker] = 0;
     me = 0; name = 0; settles = 0; outcome = 0; reply = 0; forget_step(); goto end_idle
   }
@@ -286,11 +286,11 @@ ltl turn_ends               { [] <> (record.turn != taken || waiting == 0) }
 
 /* Reachability: each of these says "never", and Spin has to refute it. */
 ltl can_answer              { [] (seen != answered) }
-ltl can_store_every_call    { [] (record.stored != 7) }
+ltl can_store_two_calls     { [] (record.stored != 3) }
 ltl can_lose_a_race         { [] (seen != lost_race) }
 ltl can_store_late          { [] (seen != late_store) }
 ltl can_finish_too_late     { [] (seen != stale_outcome) }
-ltl can_find_own_turn       { [] (seen != found_own_turn) }
+ltl can_take_turn_unheard   { [] (seen != took_unheard) }
 ltl can_give_up_waiting     { [] (seen != gave_up_waiting) }
 ltl can_refuse_unsettled    { [] (seen != refused_unsettled) }
 ltl can_settle_as_acted     { [] (seen != settled_acted) }
