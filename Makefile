@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 
 .PHONY: demo test lint format diagrams prove mutants conformance bench bench-proxy soak fuzz clean
 .PHONY: prove-models prove-code mutants-table mutants-guards plant
-.PHONY: test-slow test-install test-lowest test-newest test-wine test-proxy simulate
+.PHONY: test-slow test-browser test-install test-lowest test-newest test-wine test-proxy simulate
 .PHONY: verify-faults verify-sdks verify-client-faults verify-client-sdks verify-proxy
 
 demo: $(BASE_INSTALLED)
@@ -26,12 +26,16 @@ $(INSTALLED): pyproject.toml
 test: $(INSTALLED)
 	$(BIN)/python -m pytest
 
+# The pages, in headless Chromium. It leaves a screenshot of each view in .tools/screenshots.
+test-browser: $(INSTALLED)
+	$(BIN)/python -m pytest tests/diagram/browser.py
+
 # Installs from a wheel and from a git URL, and runs every command.
 test-install: $(INSTALLED)
 	$(BIN)/python -m pytest tests/installing/commands.py
 
 # Tests that use every dependency, without the long searches and the official SDKs.
-QUICK_TESTS ?= tests/released tests/core tests/aio tests/http tests/cli tests/trace \
+QUICK_TESTS ?= tests/released tests/core tests/aio tests/http tests/cli tests/trace tests/diagram \
   tests/verify/test_http.py tests/verify/test_in_process.py tests/simulator/test_simulate.py \
   -k 'not test_orderings and not test_official'
 
@@ -76,7 +80,6 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 
-# Needs Graphviz.
 diagrams: $(INSTALLED)
 	$(BIN)/python -m diagrams.generate
 	$(BIN)/python -m docs.signatures

@@ -2,32 +2,20 @@
 
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from mcpfsm import VERSIONS
-from mcpfsm.core.opening import OPENING
-from mcpfsm.core.renewal import CLIENT
-from mcpfsm.core.rows import Table
 from mcpfsm.core.rules.base import GuardedRule, Reaction, Rule
-from mcpfsm.core.subscription import SUBSCRIPTION
 from mcpfsm.core.table import RULES
 from mcpfsm.core.tasks.requests import SERVED_TASK_RULES
-from mcpfsm.core.upstream import UPSTREAM
-from mcpfsm.diagram import http_diagram, render, state_diagram
-from mcpfsm.diagram.rows import rows_diagram
-from mcpfsm.diagram.task import task_diagram
+from mcpfsm.diagram import machine_diagram, state_diagram
+from mcpfsm.diagram.draw import Format
+from mcpfsm.diagram.machines import MACHINES
 from mcpfsm.http import HTTP_RULES, HttpRule
 from mcpfsm.monitor.rules import ANSWER_RULES, LIVE_CLIENT_RULES, LIVE_SERVER_RULES
 from mcpfsm.trace.rules import CONNECTION_RULES
 
 ROOT = Path(__file__).parent.parent
-#: The small machines, by the names of their files.
-TABLES: dict[str, Table[Any, Any, Any]] = {
-    "client": CLIENT,
-    "client-opening": OPENING,
-    "subscription": SUBSCRIPTION,
-    "upstream": UPSTREAM,
-}
+_FORMATS: dict[str, Format] = {"mmd": "mermaid", "svg": "svg"}
 
 _INTRODUCTION = """\
 # Rules
@@ -161,29 +149,17 @@ def _levels(rule: Rule) -> str:
 
 
 def text_files() -> dict[Path, str]:
-    """Every generated file but the pictures, whose bytes depend on the version of Graphviz."""
-    views: dict[str, tuple[bool, str | None]] = {
-        "overview": (False, None),
-        "detailed": (True, None),
-    }
-    views |= {f"detailed-{revision}": (True, revision) for revision in VERSIONS}
     files = {ROOT / "docs/reference/rules.md": rule_reference()}
-    for name, (detailed, revision) in views.items():
-        path = ROOT / "diagrams" / name
-        files[path.with_suffix(".dot")] = state_diagram("dot", detailed=detailed, revision=revision)
-        files[path.with_suffix(".mmd")] = state_diagram(detailed=detailed, revision=revision)
-    files[ROOT / "diagrams/task.dot"] = task_diagram("dot")
-    files[ROOT / "diagrams/task.mmd"] = task_diagram("mermaid")
-    files[ROOT / "diagrams/http-session.dot"] = http_diagram("dot")
-    files[ROOT / "diagrams/http-session.mmd"] = http_diagram()
-    for name, table in TABLES.items():
-        files[ROOT / f"diagrams/{name}.dot"] = rows_diagram(table, "dot")
-        files[ROOT / f"diagrams/{name}.mmd"] = rows_diagram(table, "mermaid")
+    for suffix, format in _FORMATS.items():
+        pictures = {"overview": state_diagram(format)}
+        for revision in (None, *VERSIONS):
+            name = f"detailed-{revision}" if revision else "detailed"
+            pictures[name] = state_diagram(format, detailed=True, revision=revision)
+        pictures |= {name: machine_diagram(name, format) for name in MACHINES}
+        files |= {ROOT / f"diagrams/{name}.{suffix}": text for name, text in pictures.items()}
     return files
 
 
 if __name__ == "__main__":
     for path, text in text_files().items():
-        path.write_text(text)
-        if path.suffix == ".dot":
-            path.with_suffix(".svg").write_bytes(render(text))
+        path.write_text(text, "utf-8")

@@ -23,6 +23,7 @@ from .core.events import (
 )
 from .core.firing import Firing
 from .core.lifecycle import Lifecycle
+from .core.machine import LateCallbacks
 from .core.message import Message
 from .core.methods import Method
 from .core.observer import Observer
@@ -93,3 +94,13 @@ if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of 
         else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(module, name)
+
+    def _as_svg(machine: object) -> str:
+        """What Jupyter shows of a machine. It is added here, as the core may import no diagram."""
+        from .diagram import machine_diagram
+
+        is_own = isinstance(machine, Lifecycle | __getattr__("Workflow"))
+        return machine_diagram(machine if is_own else "task", "svg")
+
+    LateCallbacks._repr_svg_ = _as_svg
+    del LateCallbacks

@@ -1,7 +1,8 @@
-"""Reading the user's traces and logs."""
+"""Reading the user's traces and logs, and writing the files that were asked for."""
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..trace import Record, TraceError, read
 from .common import UsageError
@@ -15,3 +16,10 @@ def records_in(path: str, format: str | None = None) -> Iterator[Record]:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except TraceError as error:
         raise UsageError(f"{path}: {error}") from error
+
+
+def write(path: str | Path, data: bytes) -> None:
+    try:
+        Path(path).write_bytes(data)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -40,6 +40,7 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE", help="read options from this, not from pyproject.toml")
     add("--output", metavar="FOLDER", help="for the findings' traces (default: mcpfsm-findings)")
     add("--junit", metavar="FILE", help="also write a JUnit XML report")
+    add("--html", metavar="FILE", help="also write a page that plays each finding's trace")
     add("--diagram", metavar="FILE", help="draw what it was seen to do: .mmd, .dot, .svg or .png")
     add("-v", "--verbose", action="store_true", help="show every finding and rule in full")
     add_judging_options(parser)
@@ -80,7 +81,8 @@ def _check(options: argparse.Namespace) -> None:
     if options.update_baseline and not options.baseline:
         raise UsageError("--update-baseline needs --baseline FILE")
     # Found now, these cannot cost a whole run.
-    for path in (options.junit, options.diagram, options.update_baseline and options.baseline):
+    reports = options.junit, options.html, options.diagram
+    for path in (*reports, options.update_baseline and options.baseline):
         if path and not Path(path).absolute().parent.is_dir():
             raise UsageError(f"cannot write {path}: there is no such folder")
         if path and Path(path).is_dir():

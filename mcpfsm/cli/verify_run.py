@@ -17,10 +17,11 @@ from typing import TYPE_CHECKING
 
 from ..core.violation import Level
 from ..core.wire import counted, printable
-from ..diagram import GraphvizError, render
 from ..system import join_command, stop_signals
 from .common import CLEAN, FOUND, UsageError, check_rule_ids, complain
+from .files import write
 from .output import safe, show, show_json
+from .pictures import FORMAT_OF_SUFFIX, drawn
 from .verify_options import DEFAULTS
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 _LOG_INTERVAL = 30
 #: Loading Hypothesis and the verifier, which happens after this, comes out of the budget too.
 _STARTED = time.monotonic()
-_DIAGRAM_SUFFIXES = (".mmd", ".dot", ".gv", ".svg", ".png")
 
 
 def run_and_report(
@@ -49,7 +49,8 @@ def run_and_report(
     from ..verify import VerifyError
 
     check_rule_ids([*options.ignore, *options.levels], ALL_RULES)
-    _check_diagram(options.diagram)
+    if options.diagram:  # With a wrong name, or without Graphviz, fail now and not after the run.
+        drawn(lambda format: "digraph {}", _diagram_format(options.diagram))
     progress, status = _Progress(), None
     # The peer has a process group of its own, so it would outlive ours.
     for number in stop_signals():
@@ -148,41 +149,23 @@ def _write_files(report: Report, options: argparse.Namespace, *, is_whole: bool)
     from ..verify.reports.junit import junit
 
     if options.junit:
-        _write(options.junit, junit(report, Level(options.fail_on), safe))
+        write(options.junit, junit(report, Level(options.fail_on), safe))
     if options.update_baseline and not is_whole:
         complain(f"{options.baseline} was not updated, as the run was interrupted")
     elif options.update_baseline:
         earlier = read_entries(options.baseline) if _baseline_to_read(options) else {}
-        _write(options.baseline, baseline_text(report, earlier).encode())
+        write(options.baseline, baseline_text(report, earlier).encode())
     if options.diagram:
-        _write(options.diagram, _draw(report, Path(options.diagram).suffix.lower()))
+        write(options.diagram, drawn(report.diagram, _diagram_format(options.diagram)))
+    if options.html:
+        write(options.html, report.to_html(mask=safe).encode())
 
 
-def _check_diagram(path: str | None) -> None:
-    suffix = Path(path or "x.mmd").suffix.lower()
-    if suffix not in _DIAGRAM_SUFFIXES:
-        raise UsageError("--diagram takes a file that ends in .mmd, .dot, .svg or .png")
-    if suffix in (".svg", ".png"):
-        _render("digraph {}", suffix)  # Without Graphviz, fail now and not after the run.
-
-
-def _draw(report: Report, suffix: str) -> bytes:
-    text = report.diagram("mermaid" if suffix == ".mmd" else "dot")
-    return _render(text, suffix) if suffix in (".svg", ".png") else text.encode()
-
-
-def _render(dot: str, suffix: str) -> bytes:
-    try:
-        return render(dot, "svg" if suffix == ".svg" else "png")
-    except GraphvizError as error:
-        raise UsageError(str(error)) from None
-
-
-def _write(path: str, data: bytes) -> None:
-    try:
-        Path(path).write_bytes(data)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+def _diagram_format(path: str) -> str:
+    format = FORMAT_OF_SUFFIX.get(Path(path).suffix.lower())
+    if format is None:
+        raise UsageError("--diagram takes a file that ends in .mmd, .dot, .svg, .png or .html")
+    return format
 
 
 class _Progress:

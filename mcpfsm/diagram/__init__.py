@@ -1,8 +1,16 @@
-"""Pictures of the table, and of recorded traffic."""
+"""Pictures of the machines, and of recorded traffic."""
 
+from .draw import http_diagram, machine_diagram, state_diagram
 from .graphviz import GraphvizError, render
-from .http import http_diagram
+from .player import trace_page
 from .sequence import sequence_diagram
-from .state import state_diagram
 
-__all__ = ["GraphvizError", "http_diagram", "render", "sequence_diagram", "state_diagram"]
+__all__ = [
+    "GraphvizError",
+    "http_diagram",
+    "machine_diagram",
+    "render",
+    "sequence_diagram",
+    "state_diagram",
+    "trace_page",
+]

@@ -15,7 +15,7 @@ def render(dot: str, format: Literal["svg", "png"] = "svg") -> bytes:
     except FileNotFoundError:
         raise GraphvizError(
             f"{format.upper()} needs Graphviz's `dot` program: `apt install graphviz` or "
-            "`brew install graphviz`. Mermaid and DOT need nothing."
+            "`brew install graphviz`."
         ) from None
     if done.returncode:
         raise GraphvizError(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}")

@@ -40,7 +40,7 @@ def test_help_has_an_example(command):
         (["check", "--ignore", "nope", "-"], "no rule 'nope'"),
         (["diagram", "-o", "missing/a.mmd"], "cannot write"),
         (["diagram", "broken.py", "-o", "broken.py"], "overwrite"),
-        (["diagram", "-", "--format", "svg"], "Mermaid"),
+        (["diagram", "-", "--format", "dot"], "Mermaid"),
         (["inspect"], "command"),
         (["inspect", "--", "no-such-program"], "cannot start"),
         (["inspect", "--", *python("raise SystemExit('oops')")], "oops"),
@@ -93,7 +93,8 @@ def test_diagram_draws_states_or_traffic(tmp_path):
     assert mcpfsm("diagram", "-", stdin=FAULTY)[1].startswith("sequenceDiagram")
     mcpfsm("diagram", "-o", tmp_path / "a.dot")
     assert (tmp_path / "a.dot").read_text().startswith("digraph")
-    assert "graphviz" in mcpfsm("diagram", "--format", "svg", env={"PATH": ""})[2]
+    assert mcpfsm("diagram", "--format", "svg", env={"PATH": ""})[1].startswith("<svg")
+    assert "graphviz" in mcpfsm("diagram", "--format", "png", env={"PATH": ""})[2]
 
 
 @pytest.mark.parametrize(("words", "version"), [([], R5), (["--revision", R3], R3)])

@@ -36,7 +36,15 @@ def is_masked(text):
     return "OVEN_TOKEN" in text and "hunter2" not in text
 
 
-@pytest.mark.parametrize("words", [["check"], ["check", "--json"], ["diagram"]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["check"],
+        ["check", "--json"],
+        ["diagram"],
+        *(["diagram", "--format", each] for each in ("svg", "html")),
+    ],
+)
 def test_a_recording_is_masked(words, tmp_path, capfd):
     (tmp_path / "t").write_text(trace([*OPENING, ("server", LEAK)], session="hunter2-0001"))
     main([*words, str(tmp_path / "t")])
@@ -56,10 +64,23 @@ def test_inspect_is_masked(flags, tmp_path):
 def test_verify_is_masked(flags, tmp_path):
     (tmp_path / "oven.py").write_text(TALKATIVE)
     (tmp_path / "t").write_text(trace(OPENING))
-    words = ["verify", *flags, "--replay", "t", "--junit", "j", "--", sys.executable, "oven.py"]
+    words = [
+        "verify",
+        *flags,
+        "--replay",
+        "t",
+        "--junit",
+        "j",
+        "--html",
+        "h",
+        "--",
+        sys.executable,
+        "oven.py",
+    ]
     done = subprocess.run([*MCPFSM, *words], cwd=tmp_path, capture_output=True, text=True)
     assert is_masked(done.stdout), done
     assert is_masked((tmp_path / "j").read_text())
+    assert is_masked((tmp_path / "h").read_text("utf-8"))
 
 
 def test_a_fingerprint_is_no_secret():

@@ -26,7 +26,7 @@ ARGUMENTS = {
     "inspect": ["-- mcpfsm serve", "--url {url}"],
     "tap": ["-o trace.jsonl -- mcpfsm serve"],
     "check": ["{trace}"],
-    "diagram": ["--detailed", "--format dot", "{trace}"],
+    "diagram": ["--detailed", "--format dot", "--format html", "{trace}"],
     "verify": [
         "--no-fixed-pass --budget 0.5 --timeout 60 -- mcpfsm serve",
         "--no-fixed-pass --budget 0.5 --timeout 60 --url {url}",

@@ -12,7 +12,6 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from mcpfsm.diagram import render
 from mcpfsm.verify import replay, verify
 from tests.verify.targets import client_messages, listening
 
@@ -72,7 +71,7 @@ def examine(name, options):
         if options.record:
             record(report, REPLAYS / name)
         if options.record and name in DRAWN:
-            (REPLAYS / name / "behaviour.svg").write_bytes(render(report.diagram("dot")))
+            (REPLAYS / name / "behaviour.svg").write_text(report.diagram("svg"), "utf-8")
         recorded = {path.stem: path for path in (REPLAYS / name).glob("*.jsonl")}
         found, races = {each.rule for each in breaches(report)}, RACES.get(name, set())
         problems = [f"not found: {rule}" for rule in recorded.keys() - found - races]

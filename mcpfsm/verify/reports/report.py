@@ -2,18 +2,22 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping, Set
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping, Set
 
 from attrs import Factory, define, field
 
+from ...core.masking import masked
 from ...core.table import EDGES
 from ...core.violation import Level
 from ...core.vocabulary import SERVER, Json, Side
 from ...core.wire import counted, printable
+from ...diagram.draw import Format, draw
+from ...diagram.page import framed
+from ...diagram.player import report_page
 from ..evidence.reactions import PeerInput, PeerReaction
-from .diagram import behaviour_diagram
+from .diagram import behaviour_graph
 from .finding import Finding
+from .html import exhibit_of
 
 _WIDTH = 100
 #: How a reason for leaving a rule unjudged begins, if it is one that the user can remove.
@@ -61,9 +65,17 @@ class Report:
         if failing := self.failing(fail_on):
             raise AssertionError("\n\n".join([*map(str, failing), self.summary()]))
 
-    def diagram(self, format: Literal["mermaid", "dot"] = "mermaid") -> str:
+    def diagram(self, format: Format = "mermaid") -> str:
         """What the peer did with each kind of message in each state, beside what the table does."""
-        return behaviour_diagram(self.reactions, format)
+        return draw(behaviour_graph(self.reactions), format)
+
+    def to_html(self, *, mask: Callable[[str], str] = masked) -> str:
+        """One page that plays each finding's trace. All its text has been through `mask`."""
+        title = f"Verification of {self.server or f'the {self.tested}'}"
+        return report_page(title, self.summary(verbose=True), map(exhibit_of, self.findings), mask)
+
+    def _repr_html_(self) -> str:
+        return framed(self.to_html())
 
     def to_json(self) -> Json:
         return {

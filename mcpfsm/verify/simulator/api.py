@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from ...aio.server.base import BaseServer
 from ...core.violation import Level
 from ...diagram import sequence_diagram
+from ...diagram.draw import Format
 from ...monitor.record import Record
 from ..api import Calls, params_of
 from ..reports.finding import Finding
@@ -33,12 +34,12 @@ class SimulationReport(Report):
         """What `verbose` adds is the search's coverage of the table, which is not counted here."""
         return super().summary()
 
-    def diagram(self, format: Literal["mermaid", "dot"] = "mermaid") -> str:
+    def diagram(self, format: Format = "mermaid") -> str:
         """The sequence diagram of the first finding."""
-        if format != "mermaid" or not self.findings:
-            raise ValueError("A simulation is drawn in mermaid, and only if it has a finding.")
+        if (format != "mermaid" and format != "svg") or not self.findings:
+            raise ValueError("A simulation is drawn in mermaid or svg, and only if it has a finding.")
         records = [Record.from_json(each) for each in self.findings[0].trace]
-        return sequence_diagram(records, limit=len(records))
+        return sequence_diagram(records, limit=len(records), format=format)
 
 
 def simulate(
