@@ -9,7 +9,7 @@ from .graph import COLOURS, CURRENT_FILL, FILL, Arrow, Graph, Line, Node, Shape,
 
 # Anything else could be syntax to Mermaid, to HTML, to KaTeX or to a Markdown fence. So could the
 # word "direction" before a space, and two brackets that open.
-_UNSAFE = re.compile(r"[^A-Za-z0-9 /.,()_=\[\]✓✕◆≠→-]|(?<=[Dd]irection) |\[(?=\[)")
+_UNSAFE = re.compile(r"[^A-Za-z0-9 /.,()_=\[\]✓✕◆≠→-]|(?<=(?i:direction)) |\[(?=\[)")
 _MERMAID_NAME = re.compile(
     r"(?!(?i:state|note|end|class|style|default|direction|scale|hide|click|href|as)$)"
     r"(?!(?i:classDef|stateDiagram|accTitle|accDescr)|state\d)[A-Za-z]\w*",

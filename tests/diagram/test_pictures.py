@@ -163,7 +163,7 @@ def test_machines_show_themselves_in_a_notebook():
     assert "input_required" in texts_in(TaskLifecycle()._repr_svg_())
 
 
-@pytest.mark.parametrize("name", ["acme/q&a", 'a<b>;"c":\\N', "note", "direction LR", "a\nb"])
+@pytest.mark.parametrize("name", ["acme/q&a", 'a<b>;"c":\\N', "note", "DIRECTION LR", "a\nb"])
 def test_a_users_names_stay_inside_their_labels(name):
     lifecycle = Lifecycle()
 
@@ -180,7 +180,7 @@ def test_a_users_names_stay_inside_their_labels(name):
             assert any(text.strip().endswith(shown) for text in texts)
         for line in machine_diagram(machine).splitlines():
             label = re.sub(r"#\d+;|</?br?>", "", line.partition(": ")[2])
-            assert not re.search(r'[;:<>&"]|direction ', label)
+            assert not re.search(r'(?i)[;:<>&"]|direction ', label)
     assert "a --> state1: " in machine_diagram(workflow)
 
 

@@ -37,7 +37,9 @@ class SimulationReport(Report):
     def diagram(self, format: Format = "mermaid") -> str:
         """The sequence diagram of the first finding."""
         if (format != "mermaid" and format != "svg") or not self.findings:
-            raise ValueError("A simulation is drawn in mermaid or svg, and only if it has a finding.")
+            raise ValueError(
+                "A simulation is drawn in mermaid or svg, and only if it has a finding."
+            )
         records = [Record.from_json(each) for each in self.findings[0].trace]
         return sequence_diagram(records, limit=len(records), format=format)
 
