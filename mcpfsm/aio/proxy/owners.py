@@ -47,10 +47,9 @@ class Owners:
     async def close(self) -> None:
         self._is_closed = True
         self._sweep_timer.cancel()
-        self._stop_probed()
         for key in list(self._owners):
             self._stop(key)
-        await asyncio.gather(*self._stopping)
+        await self._stop_probed()
 
     def count_processes(self) -> int:
         owners = [*self._owners.values(), self._probed]
@@ -68,8 +67,7 @@ class Owners:
             agreements = [await self._probe(Identity(), MODERN)]
             if agreements[0].version == MODERN and target.versions[0] != MODERN:
                 agreements.append(await self._probe_handshake(Identity(TASKS_VERSION)))
-            self._stop_probed()
-            await asyncio.gather(*self._stopping)
+            await self._stop_probed()
             return agreements
         is_modern = host.version == MODERN
         agreement = await (self._probe(host, MODERN) if is_modern else self._probe_handshake(host))
@@ -91,20 +89,21 @@ class Owners:
         return agreement
 
     async def _probe(self, identity: Identity, offer: str) -> Agreement:
-        self._stop_probed()
-        await asyncio.gather(*self._stopping)  # Some servers cannot run twice at once.
+        await self._stop_probed()  # Some servers cannot run twice at once.
         self._probed = Owner(self._proxy, self._target, identity, offer)
         upstream = self._probed.upstream
         if not await asyncio.shield(upstream.first_start):
-            self._stop_probed()
+            await self._stop_probed()
             raise upstream.error
         self._target.note_agreement(offer, upstream.client.agreement)
         return upstream.client.agreement
 
-    def _stop_probed(self) -> None:
+    async def _stop_probed(self) -> None:
+        """Wait for its exit, and for that of any other process that is being stopped."""
         if self._probed is not None:
             self._end(self._probed)
             self._probed = None
+        await asyncio.gather(*self._stopping)
 
     # Whose a request is.
 
@@ -170,11 +169,10 @@ class Owners:
             raise RpcError(INTERNAL_ERROR, "The proxy has stopped.", NOT_SENT)
         if len(self._owners) >= self._capacity:
             self._make_room_for(principal)
-        owner = self._probed
-        if owner is not None and owner.identity == identity:
-            self._probed = None
-        else:
-            self._stop_probed()
+        owner, self._probed = self._probed, None
+        if owner is None or owner.identity != identity:
+            if owner is not None:
+                self._end(owner)
             offer = self._target.offer_for(identity.version)
             owner = Owner(self._proxy, self._target, identity, offer, **options)
         owner.principal, owner.is_one_host = principal, isinstance(key, str)

@@ -77,7 +77,7 @@ class Tasks:
                 task.expiry.cancel()
                 task.expiry = self._expiry(call, task_id, result)
             if call.method in ("tasks/result", "tasks/cancel") or result.get("status") in FINAL:
-                _note_end(task, task_id)
+                task.owner.running_tasks.pop(task_id, ExitStack()).close()
 
     def _expiry(self, call: Call, task_id: str, report: Json) -> asyncio.TimerHandle:
         ttl = report.get(ttl_key(call.version))
@@ -98,11 +98,6 @@ class Tasks:
         tasks = self._by_principal.get(principal, {})
         if task := tasks.pop(task_id, None):
             task.expiry.cancel()
-            _note_end(task, task_id)
+            task.owner.running_tasks.pop(task_id, ExitStack()).close()
             if not tasks:
                 del self._by_principal[principal]
-
-
-def _note_end(task: _Task, task_id: str) -> None:
-    if running := task.owner.running_tasks.pop(task_id, None):
-        running.close()

@@ -117,7 +117,12 @@ class Upstream:
             case Effect.REST:
                 self._set_timer(REST_SECONDS, Input.RETRY)
             case Effect.RELEASE:
-                self._release()
+                for task in self._background.values():
+                    task.cancel()
+                if self._has_place:
+                    self._places.release()
+                self._wake_requests()
+                self.stopped.set()
         return effect
 
     def _set_timer(self, seconds: float, given: Input) -> None:
@@ -178,14 +183,6 @@ class Upstream:
             self._begin_holding(None)
         is_exhausted = self.state is State.CLOSING and self._losses >= MOST_LOSSES
         self._step(Input.EXHAUSTED if is_exhausted else Input.EXITED)
-
-    def _release(self) -> None:
-        for task in self._background.values():
-            task.cancel()
-        if self._has_place:
-            self._places.release()
-        self._wake_requests()
-        self.stopped.set()
 
     def run_in_background(self, job: object, work: Callable[[], Coroutine[Any, Any, Any]]) -> None:
         """Run `work` until it ends or the upstream stops, unless that job is running already."""
