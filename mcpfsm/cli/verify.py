@@ -5,7 +5,7 @@ cancellation, progress and overlapping calls. Each named call is made hundreds o
 
 Options can also be given under [tool.mcpfsm.verify] in pyproject.toml.
 
-Exits 0 if clean, 1 on a finding at or above --fail-on, and 2 if it could not run.
+Exits 0 if clean, 1 on a finding at or above --fail-on, and 2 if it could not run or finish.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from functools import partial
 
 from ..core.vocabulary import Json
 from ..core.wire import encode
-from .common import UsageError, require_extra
+from .common import UsageError, add_server_options, headers_in, require_extra, server_in
 from .verify_options import add_search_options, complete_options
 from .verify_run import run_and_report
 
@@ -27,10 +27,8 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_server_options(parser)
     add = parser.add_argument
-    add("command", nargs="*", metavar="-- COMMAND", help="starts the server on stdio")
-    add("--url", help="a Streamable HTTP endpoint, in place of a command")
-    add("--header", action="append", default=[], metavar="'NAME: VALUE'", help="repeatable")
     add("--call", action="append", default=[], metavar="'NAME=JSON'", help="allow it; repeatable")
     add_search_options(parser)
 
@@ -42,11 +40,8 @@ def run(options: argparse.Namespace) -> int:
     if options.replay and options.call:
         raise UsageError("a replay makes only the calls in its trace, so it takes no --call")
     complete_options(options, "verify", add_arguments, of_target=("url", "header", "call"))
-    if bool(options.command) == (options.url is not None):
-        raise UsageError("give either a command, as in `mcpfsm verify -- node server.js`, or --url")
-    if options.header and not options.url:
-        raise UsageError("--header needs --url")
-    target, headers = options.command or options.url, dict(map(_header, options.header))
+    target = server_in(options)
+    headers = {name.strip(): value.strip() for name, value in headers_in(options).items()}
     # A header's value is often a secret.
     words = [word for name in headers for word in ("--header", f"{name}: ...")]
     words += ["--url", options.url] if options.url else ["--", *options.command]
@@ -70,10 +65,3 @@ def _call(text: str) -> tuple[str, Json]:
         example = """'echo={"text":"hi"}'"""
         raise UsageError(f"--call takes a name and a JSON object, as in {example}, not: {text}")
     return name, arguments
-
-
-def _header(text: str) -> tuple[str, str]:
-    name, colon, value = text.partition(":")
-    if not colon:
-        raise UsageError("--header takes 'NAME: VALUE'")
-    return name.strip(), value.strip()

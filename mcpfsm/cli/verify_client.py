@@ -6,7 +6,7 @@ HTTP endpoint. Any tool, prompt or resource is served; --result gives what the c
 
 Options can also be given under [tool.mcpfsm.verify-client] in pyproject.toml.
 
-Exits 0 if clean, 1 on a finding at or above --fail-on, and 2 if it could not run.
+Exits 0 if clean, 1 on a finding at or above --fail-on, and 2 if it could not run or finish.
 """
 
 import argparse

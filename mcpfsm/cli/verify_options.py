@@ -15,7 +15,7 @@ from ..core.violation import Level
 from .common import UsageError, add_judging_options, seconds, suggestion
 
 #: They are filled in last, so that an option which was not given can be told from one that was.
-DEFAULTS = {"budget": 60, "timeout": 5, "jobs": 1, "output": "mcpfsm-findings", "fail_on": "must"}
+DEFAULTS = {"timeout": 5, "jobs": 1, "output": "mcpfsm-findings", "fail_on": "must"}
 _PROJECT_FILE = Path("pyproject.toml")
 _TABLES = ("verify", "verify-client")
 
@@ -27,11 +27,12 @@ def budget(text: str) -> float:
 
 def add_search_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--budget", type=budget, metavar="SECONDS", help="for the whole run (default: 60)")
+    add("--budget", type=budget, metavar="SECONDS", help="in all (default: 60, or more if needed)")
     add("--timeout", type=seconds, metavar="SECONDS", help="for a reply (default: 5)")
     add("--jobs", type=int, metavar="N", help="connections at once (default: 1)")
     add("--seed", type=int, help="repeat the choices of an earlier run")
     add("--no-fixed-pass", action="store_true", help="go straight to random orderings")
+    add("--strict", action="store_true", help="fail on the official SDKs' harmless faults too")
     add("--replay", metavar="PATH", help="play a saved trace, or a folder of them; do not search")
     add("--repeat", type=int, metavar="N", help="the most times to replay each trace")
     add("--baseline", metavar="FILE", help="the known findings, which fail nothing")

@@ -67,8 +67,11 @@ def run_and_report(
         progress.clear()
     _print(report, options, command, target_words)
     _write_files(report, options, is_whole=status is None)
-    is_failure = report.failing(options.fail_on) and not options.update_baseline
-    return status or (FOUND if is_failure else CLEAN)
+    if report.failing(options.fail_on, strict=options.strict) and not options.update_baseline:
+        return status or FOUND
+    if report.cut_short and not status:
+        raise UsageError(f"no verdict, as the run was cut short: {report.cut_short}")
+    return status or CLEAN
 
 
 def _run(
@@ -88,11 +91,12 @@ def _run(
     }
     if options.replay:
         return replay(options.replay, repeat=options.repeat, **shared)
-    loading = min(time.monotonic() - _STARTED, options.budget / 4)
+    if budget := options.budget:
+        budget = min(budget, max(1.0, budget - min(time.monotonic() - _STARTED, budget / 4)))
     with tempfile.TemporaryDirectory() as home:
         set_hypothesis_home_dir(home)  # Or it leaves its caches in the user's folder.
         return search(
-            budget=min(options.budget, max(1.0, options.budget - loading)),
+            budget=budget,
             seed=options.seed,
             jobs=options.jobs,
             fixed_pass=not options.no_fixed_pass,
@@ -118,10 +122,11 @@ def _print(
     timeout = (
         [] if options.timeout == DEFAULTS["timeout"] else ["--timeout", f"{options.timeout:g}"]
     )
-    failing = report.failing(options.fail_on)
+    failing = report.failing(options.fail_on, strict=options.strict)
     for finding, file in zip(report.findings, files, strict=True):
         if options.verbose or finding in failing:
-            words = ["mcpfsm", command, "--replay", file or "", *timeout, *target_words]
+            strict = ["--strict"] * bool(finding.sdks)
+            words = ["mcpfsm", command, "--replay", file or "", *strict, *timeout, *target_words]
             show(str(finding))
             if file:
                 show(printable(f"    replay: {join_command(words)}"))
@@ -149,7 +154,7 @@ def _write_files(report: Report, options: argparse.Namespace, *, is_whole: bool)
     from ..verify.reports.junit import junit
 
     if options.junit:
-        write(options.junit, junit(report, Level(options.fail_on), safe))
+        write(options.junit, junit(report, Level(options.fail_on), safe, strict=options.strict))
     if options.update_baseline and not is_whole:
         complain(f"{options.baseline} was not updated, as the run was interrupted")
     elif options.update_baseline:

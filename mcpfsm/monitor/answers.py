@@ -11,6 +11,7 @@ from ..core.table import RULES
 from ..core.tasks.requests import TASK_ID, TASK_SUPPORT
 from ..core.vocabulary import (
     CLIENT,
+    HANDSHAKE_VERSIONS,
     INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
@@ -28,6 +29,7 @@ from ..core.vocabulary import (
 )
 from ..core.wire import quote
 from . import rules
+from .excuses import PROBE
 from .messages import (
     DISCOVER,
     FUTURE_VERSION,
@@ -221,6 +223,24 @@ def _counters_with_latest(request: SeenRequest, session: SeenSession) -> Complai
     return unless(agreed == latest, cause)
 
 
+def _is_newest_offer(request: SeenRequest, session: SeenSession) -> object:
+    """It is what current hosts make. A server may refuse a version that it has never heard of."""
+    is_newest = _versions(request)[0] == HANDSHAKE_VERSIONS[-1]
+    is_other_era = session.has_mixed_eras and session.speaks_modern
+    return is_newest and session.run.known.handshake_versions and not is_other_era
+
+
+def _serves_initialize(request: SeenRequest, session: SeenSession) -> Complaint | None:
+    spoken, newest = session.run.known.handshake_versions[-1], HANDSHAKE_VERSIONS[-1]
+    if request.code is not None and spoken != newest:
+        cause = f"Refused the version {quote(newest)} with no counter-offer of {quote(spoken)}."
+        return Complaint(f"{cause} So a current host cannot connect.")
+    if request.code is not None and PROBE in session.run.mistakes:
+        probe = DISCOVER if session.has_mixed_eras else "ping"
+        return Complaint(f"Refused initialize after {probe}.").on_probe(probe)
+    return None
+
+
 def _answered_as_batch(request: SeenRequest, session: SeenSession) -> Complaint | None:
     # Over HTTP, each answer may be an event of its own.
     is_right = request.is_answered_in_batch or request.exchange is not None
@@ -381,6 +401,8 @@ ROWS: tuple[Expect[SeenRequest], ...] = (
            when=_lawful(lambda request, _: request.code is None), then=_echoes_version),
     Expect(rules.LATEST_VERSION, methods=("initialize",),
            when=_lawful(_is_counter_offer), then=_counters_with_latest),
+    Expect(rules.INITIALIZE_SERVED, methods=("initialize",),
+           when=_lawful(_is_newest_offer), then=_serves_initialize),
     Expect(rules.BATCH_REPLY,
            when=lambda request, _: request.in_batch and request.is_owed, then=_answered_as_batch),
 

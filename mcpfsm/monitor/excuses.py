@@ -12,7 +12,7 @@ from ..core.table import RULES
 from ..core.violation import Level, Violation
 from ..core.vocabulary import Json
 from .messages import LOG, is_modern, members_of, params_of
-from .rules import CRASH, EXIT_ON_EOF, rules_named
+from .rules import CRASH, EXIT_ON_EOF, HANG, INITIALIZE_SERVED, rules_named
 from .steps import JsonLayout, Step
 
 
@@ -21,6 +21,10 @@ def _ids(*ids: str) -> set[str]:
 
 
 BEFORE_HANDSHAKE = "a message before the handshake"
+#: Clients open with these, so a server may refuse one but has to answer it, and to go on.
+PROBE = "server/discover or ping before initialize"
+#: The rules that a `PROBE` does not excuse.
+HARM_ANY_CLIENT = {CRASH, HANG, INITIALIZE_SERVED}
 REUSE = "reuse of an id or a token that may be in use"
 
 #: A client's that excuse nothing: the specification fixes the reaction, or two messages crossed.
@@ -70,7 +74,8 @@ _REQUIRED_PARAM = {
 
 
 def excusing_mistake(rule: Rule, mistakes: Iterable[str]) -> str | None:
-    return next((mistake for mistake in mistakes if mistake != _NEEDS_MISTAKE.get(rule)), None)
+    void = PROBE if rule in HARM_ANY_CLIENT else _NEEDS_MISTAKE.get(rule)
+    return next((mistake for mistake in mistakes if mistake != void), None)
 
 
 def mistakes_of_client(message: object, violations: list[Violation]) -> list[str]:

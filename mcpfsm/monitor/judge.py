@@ -16,6 +16,7 @@ from .details import Known, Wait
 from .messages import (
     CANCELLED,
     OPENING_METHODS,
+    PLAIN_REQUESTS,
     is_modern,
     meta_of,
     names_unknown_version,
@@ -154,14 +155,18 @@ class Judge:
             request.is_owed = request.is_legal = not turn.mistakes
         else:
             if not self._is_in_era(request, turn.stage):
-                turn.mistakes.append(excuses.BEFORE_HANDSHAKE)
+                is_first = session.offer is None and not request.in_batch
+                request.is_probe = is_first and request.method in PLAIN_REQUESTS
+                turn.mistakes.append(
+                    excuses.PROBE if request.is_probe else excuses.BEFORE_HANDSHAKE
+                )
             if mistake := excuses.mistake_in_params(request.message):
                 turn.mistakes.append(mistake)
-            is_owed = excuses.EXCUSE_NOTHING.issuperset(turn.mistakes) and not how.header_mistake
+            excusing = set(turn.mistakes) - excuses.EXCUSE_NOTHING - {excuses.PROBE}
+            is_owed = not (excusing or how.header_mistake)
             # A server may have a limit of size, and refuse what is past it.
-            may_be_refused = (
-                turn.violations or how.padding or names_unknown_version(request.message)
-            )
+            may_be_refused = turn.violations or how.padding or request.is_probe
+            may_be_refused = may_be_refused or names_unknown_version(request.message)
             request.is_owed, request.is_legal = is_owed, is_owed and not may_be_refused
             session.eras.add(request.is_modern)
             if request.method == "initialize":

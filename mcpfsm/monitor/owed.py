@@ -8,7 +8,7 @@ from ..core.wire import quote
 from . import rules
 from .acts import Act, act_of, anchor_of, is_hindered, obstacle_of, obstacles_in
 from .details import Awaited, Wait
-from .messages import PLAIN_REQUESTS
+from .messages import DISCOVER, PLAIN_REQUESTS
 from .relations import WithoutSwitches
 from .requests import SeenRequest
 from .rows import Debt, Owed
@@ -47,6 +47,11 @@ def _never_answered(request: SeenRequest, session: SeenSession) -> Complaint:
     if request.how.withholds_replies and questions:
         own = quote(questions[0].method)
         return Complaint(f"{cause} while its own {own} awaited a reply.", signature="blocked")
+    if request.is_probe and request.method == DISCOVER:
+        harm = "The official Python client waits 10 s for it, and others may never connect."
+        return Complaint(f"{cause}. {harm}", signature=DISCOVER, probe=DISCOVER)
+    if request.is_probe:
+        return Complaint(f"{cause}.", signature="early ping").on_probe(request.method)
     tool = request.params.get("name") if request.method == "tools/call" else ""
     signature = "any" if request.method in PLAIN_REQUESTS else f"{request.method} {tool}"
     return Complaint(f"{cause}.", signature=signature)

@@ -38,6 +38,8 @@ class SeenRequest:
     is_owed: bool = True
     #: There is no good reason to refuse it.
     is_legal: bool = True
+    #: It is a `PROBE`.
+    is_probe: bool = False
     #: How long it takes, if it is known to be a slow call.
     duration: float = 0.0
     #: How many requests its sender had made before it in this session, and how many the other side.

@@ -156,12 +156,20 @@ LATEST_VERSION = LiveRule(
     levels=levels(should=HANDSHAKE_VERSIONS),
     section="basic/lifecycle#version-negotiation",
 )
+INITIALIZE_SERVED = LiveRule(
+    "initialize-served",
+    summary="A server that has a handshake answers the newest initialize with a version.",
+    fix="Answer with a version that the server supports, and leave it to the client to disconnect. "
+    "Let no request that was refused before it decide.",
+    levels=levels(must=HANDSHAKE_VERSIONS),
+    section="basic/lifecycle#version-negotiation",
+)
 
 #: The rules by which a server is judged.
 LIVE_SERVER_RULES: tuple[Rule, ...] = (
     *(CRASH, HANG, EXIT_ON_EOF, CHILDREN_EXIT, BATCH_RECEIVE, BATCH_REPLY),
     *(PING_REPLY, RESULT_MATCHES, METHOD_NOT_SERVED, PAGINATION, STATELESS, EARLY_SERVICE),
-    *(LONG_MESSAGE, CHANGE_NOTIFIED, LIST_CHANGED, LATEST_VERSION),
+    *(LONG_MESSAGE, CHANGE_NOTIFIED, LIST_CHANGED, LATEST_VERSION, INITIALIZE_SERVED),
 )
 
 _ERROR_HANDLING = "basic/lifecycle#error-handling"

@@ -8,7 +8,8 @@ from ..core.vocabulary import SERVER, Side
 from .acts import Act
 from .details import Known, Setup
 from .excuses import MAKE_IDS_AMBIGUOUS, NEED_NO_REQUEST, excusing_mistake
-from .rules import ALL_RULES
+from .messages import DISCOVER
+from .rules import ALL_RULES, CRASH
 from .steps import Script
 
 
@@ -33,6 +34,14 @@ class Complaint:
     #: A stall of the machine could have caused it.
     rests_on_timing: bool = False
     relation: Relation | None = None
+    #: The method of the probe that the server failed on, which keeps some clients from connecting.
+    probe: str = ""
+
+    def on_probe(self, method: str) -> "Complaint":
+        who = "a client that pings first"
+        if method == DISCOVER:
+            who = "a client that opens with server/discover, as the official Python one does,"
+        return evolve(self, cause=f"{self.cause} So {who} cannot connect.", probe=method)
 
 
 def unless(holds: object, cause: str, *, is_advice: bool = False) -> Complaint | None:
@@ -128,7 +137,9 @@ class SeenRun:
         rule, complaint = ALL_RULES[violation.rule], complaint or Complaint(violation.message)
         if self.tested is SERVER and self.has_ambiguous_ids and rule not in NEED_NO_REQUEST:
             return
-        mistake = excusing_mistake(rule, self.mistakes)
+        # A server at a URL is shared, so its death harms others than the client that erred.
+        is_shared = rule is CRASH and self.is_http and not complaint.is_advice
+        mistake = None if is_shared else excusing_mistake(rule, self.mistakes)
         if complaint.is_advice or mistake is not None:
             violation = evolve(violation, level=Level.ADVICE)
         self.breaches.append(Breach(rule, violation, complaint, subject, mistake, after_short_wait))

@@ -47,6 +47,7 @@ class ServerJudge(VerifierJudge):
         self._latest_request_at = 0.0
         self._latest_answered: SeenRequest | None = None
         self._latest_batch: int | None = None
+        self._opening_probe: SeenRequest | None = None
         #: How many cancels have named each id, as text.
         self._cancels: dict[str, int] = {}
         #: By progress token: the latest request with it, and a cancelled one that had it before.
@@ -91,6 +92,8 @@ class ServerJudge(VerifierJudge):
         turn.mistakes += [excuses.REUSE] * self._reuses(request)
         super()._on_request(turn, request)
         self._latest_request_at = request.sent_at
+        if request.is_probe or request.method != "initialize":
+            self._opening_probe = request if request.is_probe else None
         if is_id(request.token):
             self._with_token[request.token] = request
         if request.method == "tools/call":
@@ -330,6 +333,8 @@ class ServerJudge(VerifierJudge):
             self.run.judged.add(rules.EXIT_ON_EOF)
             if exit.failed:
                 self._judge_crash(exit, "at the end of its input", is_advice=True)
+        elif exit.failed:
+            self._judge_crash(exit, "once this client had left", is_advice=False)
 
     def _finish_output(self, turn: Turn) -> None:
         """An exit that is a crash has been judged as one, whatever it left unanswered."""
@@ -349,12 +354,20 @@ class ServerJudge(VerifierJudge):
         """A server may exit in good order at any time, but not as its reaction to a request."""
         first_unread = self._asked.last_answered_step + 1
         owed = (each.step for each in self._asked.awaited if each.is_owed)
-        return first_unread in owed and not self.run.steps[first_unread].is_plain
+        is_left = first_unread in owed and not self.run.steps[first_unread].is_plain
+        return is_left or self._probe is not None
+
+    @property
+    def _probe(self) -> SeenRequest | None:
+        """That with which the client opened, unless the server has since agreed on a version."""
+        return None if self.session.agreement else self._opening_probe
 
     def _judge_crash(self, exit: Exit, when: str, is_advice: bool) -> None:
         awaited, signature = self._asked.awaited, f"{exit.how} {exit.first_error}"
         revision = awaited[0].revision if awaited else None
         complaint = Complaint(f"The server {exit.how} {when}.", is_advice, signature, exit.stderr)
+        if self._probe is not None:
+            complaint = complaint.on_probe(self._probe.method)
         self.run.judge(rules.CRASH, complaint, SERVER, revision or self.session.observer.version)
 
     def _on_head(self, exchange: SeenExchange, head: HttpHead) -> None:

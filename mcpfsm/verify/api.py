@@ -32,7 +32,7 @@ def verify(
     target: Target,
     *,
     calls: Calls = (),
-    budget: float = 60,
+    budget: float | None = None,
     orderings: int | None = None,
     seed: int | None = None,
     timeout: float = 5,
@@ -49,8 +49,9 @@ def verify(
     """Search for orderings of messages that break a server, and report each distinct fault.
 
     `calls` names the only tools that may be called, each with its arguments. The run takes `budget`
-    seconds, or ends sooner after `orderings` random connections. A reply that takes over `timeout`
-    seconds is a hang. The findings in the file `baseline` fail nothing, and `levels` gives rules
+    seconds, or ends sooner after `orderings` random connections. With no `budget` it takes a
+    minute, or as long as the fixed pass needs. A reply that takes over `timeout` seconds is a hang.
+    The findings in the file `baseline` fail nothing, and `levels` gives rules
     levels of your own. `on_progress` gets the report so far a few times a second, and once more if
     the run is interrupted. Raises `VerifyError` if the target is no MCP server that can be reached.
     A server in this process sees `principal` and `headers`, and a URL is sent `headers`.

@@ -11,16 +11,30 @@ from .errors import Stopped
 _SEARCH_SHARE, _HARD_SHARE = 0.95, 1.1
 #: No peer can be started and surveyed in less, so a smaller budget means "no random search".
 _LEAST_SECONDS = 1.0
+#: That of a run for which none was given, and what its findings share once it is spent.
+DEFAULT_SECONDS, _OVERTIME_SECONDS = 60.0, 30.0
 
 
 class Budget:
-    """Every wait calls `check`, so no part of a run can outlast the budget."""
+    """Every wait calls `check`, so no part of a run can outlast the budget.
 
-    def __init__(self, seconds: float = math.inf) -> None:
-        self.seconds = seconds
+    With `None` it is the default, which holds only from `enforce` on.
+    """
+
+    def __init__(self, seconds: float | None = math.inf) -> None:
+        self.seconds = DEFAULT_SECONDS if seconds is None else seconds
         self._start = time.monotonic()
-        self._limit = _HARD_SHARE * seconds if seconds >= _LEAST_SECONDS else math.inf
+        self._end = _HARD_SHARE * self.seconds if self.seconds >= _LEAST_SECONDS else math.inf
+        self._limit = math.inf if seconds is None else self._end
         self._interrupted = threading.Event()
+
+    def enforce(self) -> None:
+        self._limit = self._end
+
+    @property
+    def left_to_share(self) -> float:
+        """The seconds that shrinking may plan with."""
+        return min(self.left, max(self._end - self.elapsed, _OVERTIME_SECONDS))
 
     @property
     def elapsed(self) -> float:

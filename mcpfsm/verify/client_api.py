@@ -25,7 +25,7 @@ def verify_client(
     command: Command,
     *,
     results: Mapping[str, Json] | None = None,
-    budget: float = 60,
+    budget: float | None = None,
     orderings: int | None = None,
     seed: int | None = None,
     timeout: float = 5,

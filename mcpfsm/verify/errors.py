@@ -9,6 +9,10 @@ class Unreachable(VerifyError):
     """The peer cannot be reached, or wants no more. If it has been surveyed, there is a report."""
 
 
+class Gone(Unreachable):
+    """Nothing accepts a connection at the server's URL."""
+
+
 class Stopped(BaseException):
     """The budget is spent, or the run was interrupted.
 

@@ -35,7 +35,7 @@ def check_timeout(timeout: float) -> None:
 def run_search(
     role: PlayedRole[Any],
     *,
-    budget: float,
+    budget: float | None,
     orderings: int | None,
     seed: int | None,
     jobs: int,
@@ -46,7 +46,7 @@ def run_search(
     levels: Levels | None,
     on_progress: OnProgress | None,
 ) -> Report:
-    if not budget >= 0 or jobs < 1:
+    if not (budget is None or budget >= 0) or jobs < 1:
         raise ValueError("The budget is at least 0, and jobs at least 1.")
     seed = secrets.randbelow(2**32) if seed is None else seed
     reporter = _reporter(role, Budget(budget), seed, ignore, baseline, levels)

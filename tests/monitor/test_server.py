@@ -93,6 +93,9 @@ def verdicts(*events, is_http=False):
 CASES = {
     "a crash": ([*OPENING, CRASH], {"must crash"}),
     "a crash at an early request": ([ask(1, "tools/list"), CRASH], {"advice crash"}),
+    "a crash at an early ping": ([ask(1, "ping"), CRASH], {"must crash"}),
+    "an orderly exit at an early ping": ([ask(1, "ping"), EXIT], {"must crash"}),
+    "an early ping that is refused": ([ask(1, "ping"), error(1, -32600), *OPENING], set()),
     "a crash at an unknown cancel": (
         [*OPENING, tell("cancelled", requestId=9), CRASH],
         {"advice crash"},

@@ -34,6 +34,8 @@ FINDING_MEMBERS = """rule level by message fix section fingerprint intermittent 
 #: Pairs of a callable and a parameter that changed because users gain by it, as with a safe
 #: default. The changelog has to name each parameter.
 CHANGED_ON_PURPOSE = {
+    ("mcpfsm.verify:verify", "budget"),
+    ("mcpfsm.verify:verify_client", "budget"),
     ("mcpfsm.aio:TaskOptions", "max_task_bytes"),
     ("mcpfsm:ServerConfig", "check_subresources"),
 }

@@ -60,8 +60,9 @@ def test_a_servers_text_stays_text(mcpfsm, tmp_path):
 @pytest.mark.parametrize(
     ("options", "status", "rules"),
     [
-        ([], 0, ["crash"]),
-        (["--fail-on", "advice"], 1, ["crash"]),
+        ([], 1, ["crash"]),
+        (["--level", "crash=should"], 0, ["crash"]),
+        (["--level", "crash=should", "--fail-on", "should"], 1, ["crash"]),
         (["--fail-on", "advice", "--ignore", "crash"], 0, []),
     ],
 )
@@ -76,7 +77,7 @@ def test_json_and_the_exit_status(here, capsys, options, status, rules):
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        ([], "either a command"),
+        ([], "the server's command"),
         (["--url", "ftp://127.0.0.1"], "Give a URL"),
         (["--call", "echo=[1]", "--", "true"], "JSON object"),
         (["--ignore", "typo", "--", "true"], "no rule"),

@@ -161,8 +161,7 @@ class Adding(ClientMachine):
         assert self.reported == self.expected, "The total is wrong."
 
 
-def test_a_failed_invariant_is_a_finding(monkeypatch):
-    monkeypatch.setattr("mcpfsm.verify.search.assertions.MOST_RERUNS", 20)
+def test_a_failed_invariant_is_a_finding():
     [finding] = search(counter, 8, machine=Adding).findings
     assert (finding.rule, finding.message) == ("totals_agree", "The total is wrong.")
     assert not finding.intermittent

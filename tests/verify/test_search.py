@@ -83,9 +83,10 @@ def test_a_child_that_is_left_behind():
     assert (finding.rule, finding.level) == ("children-exit", "advice")
 
 
-def test_exiting_on_the_probe_is_advice_with_the_last_words():
+def test_exiting_on_the_probe_is_a_must_that_says_who_cannot_connect():
     [crash] = search(faulty("exits-on-probe"), 0, fixed_pass=False).findings
-    assert (crash.rule, crash.level, client_messages(crash)) == ("crash", "advice", 1)
+    assert (crash.rule, crash.level, client_messages(crash)) == ("crash", "must", 1)
+    assert "official Python" in crash.message
     assert "status 1" in crash.message
     assert "unknown method" in crash.stderr
 

@@ -7,7 +7,7 @@ from ...http import rules as http
 from ...monitor import rules
 from ...monitor.messages import CANCELLED
 from ...monitor.rules import rules_named
-from .unjudged import NO_TIME
+from .unjudged import NO_TIME, OTHER_REVISION, OTHER_TRANSPORT
 
 #: Any message at all could break these, though only a faulty one takes their edge.
 _ALWAYS = rules_named(
@@ -59,7 +59,7 @@ def client_reasons_unjudged(
 
     def reason(rule: Rule) -> str | None:
         if rule in (_STDIO_ONLY if is_http else _HTTP_ONLY):
-            return "as that takes the other transport"
+            return OTHER_TRANSPORT
         is_spoken = not versions.isdisjoint(rule.levels)
         if rule in tested and is_spoken:
             return None
@@ -68,7 +68,7 @@ def client_reasons_unjudged(
         if not is_surveyed:
             return NO_TIME
         if not is_spoken:
-            return "as they belong to a revision that the client does not speak"
+            return OTHER_REVISION
         return "as the client did nothing that they are about"
 
     return {rule.id: reason(rule) for rule in _CLIENT_RULES}

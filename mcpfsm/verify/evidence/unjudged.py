@@ -60,6 +60,11 @@ _NEEDS: Mapping[frozenset[Rule], tuple[str, ...]] = {
 }
 NO_SLOW_CALL = "for want of a slow call (--call)"
 NO_TIME = "for want of time (--budget)"
+OTHER_TRANSPORT = "as that takes the other transport"
+OTHER_REVISION = "as they belong to a revision that it does not speak"
+_NO_TASKS = "as the server declares no tasks"
+#: The reasons for which no run could judge a rule.
+NOT_APPLICABLE = {OTHER_TRANSPORT, OTHER_REVISION, _NO_TASKS}
 
 
 def reasons_unjudged(
@@ -79,18 +84,18 @@ def reasons_unjudged(
 
     def reason(rule: Rule) -> str | None:
         if rule in (_STDIO_ONLY if is_http else STATUS_RULES):
-            return "as that takes the other transport"
+            return OTHER_TRANSPORT
         is_spoken = not rule.levels.keys().isdisjoint(known.versions)
         if rule in tested and is_spoken:
             return None
         if not is_surveyed:
             return NO_TIME
         if not is_spoken:
-            return "as they belong to a revision that the server does not speak"
+            return OTHER_REVISION
         if rule in _CANCELLING and not any(map(known.duration, known.seconds)):
             return NO_SLOW_CALL
         if rule in _OF_TASKS and not declares_tasks:
-            return "as the server declares no tasks"
+            return _NO_TASKS
         if rule in _OF_TASKS and "task" not in deeds:
             return "for want of a tool that runs as a task (--call)"
         if rule in PROGRESS_RULES:

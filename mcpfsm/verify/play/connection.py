@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeAlias
 
 from ...core.rules.base import Rule
-from ...monitor.details import Awaited, Setup, Wait
+from ...monitor.details import Awaited, Exit, Setup, Wait
 from ...monitor.record import Record
 from ...monitor.rows import Debt
 from ...monitor.steps import Step
@@ -98,6 +98,11 @@ class PlayedConnection(ABC):
         """Say that we have stopped waiting. `wait` are members of a `Wait`."""
         detail = Wait(awaited=awaited, seconds=round(self.now - since, 3), **wait)
         self.transcript.add(Record("wait", self._tested, session=session, detail=detail))
+
+    def note_peer_gone(self) -> None:
+        """After this connection, the peer has accepted no other."""
+        gone = Exit(how="stopped accepting connections", failed=True)
+        self.transcript.add(Record("exit", self._tested, detail=gone))
 
     def is_worth_full_wait(self, debts: Iterable[Debt]) -> bool:
         return any(self.waits_in_full(debt.rule) for debt in debts)

@@ -31,6 +31,7 @@ class Description:
     #: Each rule that it could break, with the reason why that went unjudged, or `None`.
     unjudged: dict[str, str | None]
     warnings: list[str]
+    tools_run: list[str] | None = None
 
 
 class Simplifier(ABC):

@@ -9,13 +9,14 @@ from ...core.vocabulary import PEER, Json
 from ...monitor.rules import is_fatal, is_timed
 from ..evidence.evidence import BreachEvidence
 from ..evidence.reactions import PeerInput, PeerReaction
-from ..evidence.unjudged import NO_TIME
+from ..evidence.unjudged import NO_TIME, NOT_APPLICABLE
 from ..search.assertions import FailedAssertion
 from ..search.case import Case
 from ..search.run import Search
 from .causes import group_by_cause
 from .finding import Finding
 from .report import Report
+from .sdk_faults import sdks_with
 
 _INTERRUPTED = "as the run was interrupted"
 
@@ -33,7 +34,7 @@ class Reporter:
         """At the end of a run, the cases that there was no time for are reported as they stand."""
         triage = self.search.triage
         cases = {case.best.fingerprint: case for case in triage.cases}
-        unconfirmed = set()
+        unconfirmed: list[Case] = []
         for case in triage.pending if is_final else ():
             earlier = cases.get(case.best.fingerprint)
             if case.standing and (earlier is None or earlier.level.rank < case.level.rank):
@@ -44,7 +45,7 @@ class Reporter:
                 for other in cases.values()
             )
             if not is_reported and case.best.level is not Level.ADVICE:
-                unconfirmed.add(case.best.rule.id)
+                unconfirmed.append(case)
         report = self.of_cases(dict.fromkeys(cases.values()))
         seen = {each.fingerprint for each in report.known}
         seen |= {each.fingerprint for first in report.findings for each in (first, *first.related)}
@@ -52,8 +53,11 @@ class Reporter:
         remedy = "" if self.search.budget.is_interrupted else " Raise --budget."
         report.warnings += [
             f"The run ended before a sign of [{rule}] could be confirmed.{remedy}"
-            for rule in sorted(unconfirmed)
+            for rule in sorted({case.best.rule.id for case in unconfirmed})
         ]
+        # A sign at the very end of the random search is no reason, or no run could pass.
+        if not (report.cut_short or self.search.unsettled.isdisjoint(unconfirmed)):
+            report.cut_short = "the budget ended before all that the fixed pass saw was confirmed"
         return report
 
     def of_cases(self, files: Mapping[Case, str | None]) -> Report:
@@ -81,7 +85,9 @@ class Reporter:
             ignored=sorted(search.ignore),
             warnings=described.warnings,
             judged=[rule for rule, why in reasons.items() if why is None],
-            not_judged={rule: why for rule, why in reasons.items() if why is not None},
+            not_judged={r: why for r, why in reasons.items() if why and why not in NOT_APPLICABLE},
+            not_applicable={r: why for r, why in reasons.items() if why and why in NOT_APPLICABLE},
+            tools_run=described.tools_run,
             tested=search.role.tested,
             server=described.name,
             versions=described.versions,
@@ -132,6 +138,7 @@ class Reporter:
             hits=case.hits,
             step=_index_of_key_step(evidence),
             file=file,
+            sdks=sdks_with(evidence.rule, violation.by, evidence.trace),
         )
 
     def _assertion(self, failure: FailedAssertion) -> Finding:
@@ -148,8 +155,8 @@ class Reporter:
         )
 
 
-def _gravest_first(finding: Finding) -> int:
-    return -finding.level.rank
+def _gravest_first(finding: Finding) -> tuple[int, bool]:
+    return -finding.level.rank, bool(finding.sdks)
 
 
 def _index_of_key_step(evidence: BreachEvidence) -> int | None:

@@ -57,6 +57,13 @@ class Finding:
     related: tuple["Finding", ...] = field(default=(), repr=False)
     #: In a replay, the trace that showed it.
     file: str | None = None
+    #: The official SDKs that have this fault too, if it is one that fails only a strict run.
+    sdks: tuple[str, ...] = ()
+
+    def fails(self, fail_on: Level | str = Level.MUST, *, strict: bool = False) -> bool:
+        """Whether this breach, or a related one, fails a run."""
+        is_failing = self.level.rank >= Level(fail_on).rank and (strict or not self.sdks)
+        return is_failing or any(each.fails(fail_on, strict=strict) for each in self.related)
 
     def to_json(self) -> Json:
         return {
@@ -72,6 +79,7 @@ class Finding:
             "replays": self.replays,
             "provoked_by": self.provoked_by,
             "stderr": self.stderr,
+            "sdks": list(self.sdks),
             "step": self.step,
             "related": [each._to_brief_json() for each in self.related],
             "trace": self.trace,
@@ -97,7 +105,10 @@ class Finding:
     @property
     def _headline(self) -> str:
         mark = " (intermittent)" if self.intermittent else ""
-        return printable(f"{self.level} [{self.rule}]{mark}: {self.message}")
+        sdks = f" Fails only with --strict, as it comes with {', '.join(self.sdks)}." * bool(
+            self.sdks
+        )
+        return printable(f"{self.level} [{self.rule}]{mark}: {self.message}{sdks}")
 
     def __str__(self) -> str:
         mistake = f"only advice, as the verifier erred first: {self.provoked_by}"

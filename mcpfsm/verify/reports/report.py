@@ -22,6 +22,7 @@ from .html import exhibit_of
 _WIDTH = 100
 #: How a reason for leaving a rule unjudged begins, if it is one that the user can remove.
 _REMEDIABLE = "for want of"
+_NO_TOOL = "No tool was run, so no handler of one was tested. Pass --call or --call-read-only."
 
 
 @define(kw_only=True)
@@ -38,8 +39,11 @@ class Report:
     warnings: list[str] = Factory(list)
     #: The rules that were put to the test.
     judged: list[str] = Factory(list)
-    #: The others, each with the reason.
+    #: Those that were not, and those that this peer cannot break, each with the reason.
     not_judged: Mapping[str, str] = Factory(dict)
+    not_applicable: Mapping[str, str] = Factory(dict)
+    #: The names of the tools that were run, or `None` if there were none to run.
+    tools_run: list[str] | None = None
     tested: Side = SERVER
     #: The name and version of the peer under test, as it gives them.
     server: str = ""
@@ -56,13 +60,15 @@ class Report:
     cut_short: str | None = None
     reactions: Set[tuple[PeerInput, PeerReaction]] = field(default=frozenset(), repr=False)
 
-    def failing(self, fail_on: Level | str = Level.MUST) -> list[Finding]:
-        return [each for each in self.findings if each.level.rank >= Level(fail_on).rank]
+    def failing(self, fail_on: Level | str = Level.MUST, *, strict: bool = False) -> list[Finding]:
+        """With `strict`, also the faults that come with an official SDK."""
+        return [each for each in self.findings if each.fails(fail_on, strict=strict)]
 
-    def check(self, fail_on: Level | str = Level.MUST) -> None:
-        """Raise `AssertionError`, with the findings, if any is at or above `fail_on`."""
+    def check(self, fail_on: Level | str = Level.MUST, *, strict: bool = False) -> None:
+        """Raise `AssertionError` if any finding is `failing`, or if the run was cut short."""
         __tracebackhide__ = True
-        if failing := self.failing(fail_on):
+        failing = self.failing(fail_on, strict=strict)
+        if failing or self.cut_short:
             raise AssertionError("\n\n".join([*map(str, failing), self.summary()]))
 
     def diagram(self, format: Format = "mermaid") -> str:
@@ -85,6 +91,8 @@ class Report:
             "ignored": self.ignored,
             "warnings": self.warnings,
             "not_judged": list(self.not_judged),
+            "not_applicable": list(self.not_applicable),
+            "tools_run": self.tools_run,
             self.tested.value: self.server,
             "versions": self.versions,
             "seed": self.seed,
@@ -100,13 +108,17 @@ class Report:
         seed = "" if self.seed is None else f", seed {self.seed}"
         name = self.server or f"The {self.tested}"
         versions = "at least " * bool(self.cut_short) + ", ".join(self.versions)
+        unjudged = {r: why for r, why in self.not_judged.items() if verbose or _REMEDIABLE in why}
         lines = [
             f"{name} speaks {versions}." if self.versions else f"{name} was seen in no revision.",
-            f"Judged {len(self.judged)} of {len(self.judged) + len(self.not_judged)} rules: "
+            f"Judged {len(self.judged)} of {len(self.judged) + len(self.not_judged)} rules"
+            f"{' that apply' * bool(self.not_applicable)}: "
             f"{counted(self.messages, 'message')} over {counted(self.connections, 'connection')} "
             f"in {self.seconds:.0f} s{seed}.",
             *[f"Met {self.edges} of {len(EDGES)} edges and {self.pairs} pairs of moves."] * verbose,
-            *self._not_judged(verbose),
+            *_by_reason("Do not apply", self.not_applicable if verbose else {}),
+            *_by_reason("Not judged", unjudged),
+            *[_NO_TOOL] * (self.tools_run == []),
         ]
         return "\n".join([*map(_wrapped, lines), self._tally()])
 
@@ -120,18 +132,17 @@ class Report:
             self.ignored and f"Ignored: {', '.join(self.ignored)}.",
             *(f"Warning: {warning}" for warning in self.warnings),
             self.cut_short and f"Cut short: {self.cut_short}.",
-            f"Findings: {found or 'none'}.",
+            f"Findings: {found or 'none'}{' so far' * bool(self.cut_short)}.",
         ]
         return "\n".join(_wrapped(str(line)) for line in lines if line)
 
-    def _not_judged(self, verbose: bool) -> Iterator[str]:
-        for reason in dict.fromkeys(self.not_judged.values()):
-            if verbose or reason.startswith(_REMEDIABLE):
-                rules = [rule for rule, why in self.not_judged.items() if why == reason]
-                yield f"Not judged, {reason}: {', '.join(rules)}."
-
     def __str__(self) -> str:
         return "\n\n".join([*map(str, self.findings), self.summary(verbose=True)])
+
+
+def _by_reason(heading: str, reasons: Mapping[str, str]) -> Iterator[str]:
+    for reason in dict.fromkeys(reasons.values()):
+        yield f"{heading}, {reason}: {', '.join(r for r, why in reasons.items() if why == reason)}."
 
 
 def _wrapped(line: str) -> str:

@@ -3,17 +3,14 @@
 These are the one kind of fault that Hypothesis shrinks itself, as only it can replay them.
 """
 
-import time
 import traceback
 from collections.abc import Collection
 
 from attrs import frozen
 
 from ...core.vocabulary import Json
+from ..budget import Budget
 from ..play.connection import PlayedConnection
-
-#: A failed assertion is worth this many further connections.
-MOST_RERUNS = 150
 
 
 @frozen
@@ -30,21 +27,18 @@ class Failures:
     """Those of one Hypothesis run, whose later examples are attempts to shrink the first."""
 
     def __init__(
-        self, machine: type, builtin: type, known: Collection[str], seconds: float
+        self, machine: type, builtin: type, known: Collection[str], budget: Budget
     ) -> None:
         own_classes = (each for each in machine.__mro__ if each not in builtin.__mro__)
         self._own_names = {name for each in own_classes for name in vars(each)}
-        self._known, self._seconds = known, seconds
+        self._known, self._budget = known, budget
         self._seen: list[tuple[PlayedConnection, Exception]] = []
-        self.reruns, self._give_up = 0, 0.0
 
     def __bool__(self) -> bool:
         return bool(self._seen)
 
     def note(self, connection: PlayedConnection, error: Exception | None) -> None:
-        self.reruns += bool(self._seen)
         if error is not None:
-            self._give_up = self._give_up or time.monotonic() + self._seconds
             self._seen.append((connection, error))
 
     @property
@@ -52,8 +46,7 @@ class Failures:
         first = self._seen[0][1]
         if not isinstance(first, AssertionError) or self._method_of(first) in self._known:
             return False
-        is_spent = time.monotonic() > self._give_up or self.reruns > MOST_RERUNS
-        return not is_spent or not self.reruns
+        return self._budget.left_to_search > 0 or len(self._seen) == 1
 
     def shortest(self) -> FailedAssertion | None:
         """Raises the first failure if that is no assertion, and so a mistake in the machine."""

@@ -16,6 +16,7 @@ from ...core.vocabulary import CLIENT, PEER, Json, Side, member
 from ...monitor.details import Known, Setup
 from ...monitor.messages import digest
 from ...monitor.record import Record, TraceError
+from ...monitor.rules import CRASH
 from ...monitor.steps import Script, step_in
 from ..errors import Unreachable, VerifyError
 from ..evidence.evidence import BreachEvidence
@@ -150,11 +151,15 @@ class Replay:
             for trace in self._traces:
                 self._repeat(trace)
         except Unreachable as error:
-            search.cut_short = str(error)
+            search.end_early(error)
+            self.cases = self.cases | {
+                c: None for c in search.triage.pending if c.best.rule is CRASH
+            }
 
     def _repeat(self, trace: SavedTrace) -> None:
         search = self._search
         found: dict[str, Case] = {}
+        earlier = self.cases
         for count in range(1, (self._repeats or trace.repeats) + 1):
             with search.connection(lambda rule: rule.id not in search.ignore) as connection:
                 connection.play(trace.script)
@@ -168,9 +173,9 @@ class Replay:
                 found[rule].hits = hits + 1
             for case in found.values():
                 case.replays = count
+            self.cases = earlier | dict.fromkeys(found.values(), trace.file)
             if any(map(trace.is_shown_by, found.values())):
                 break
-        self.cases = self.cases | dict.fromkeys(found.values(), trace.file)
 
     def _stands(self, evidence: BreachEvidence) -> bool:
         search = self._search

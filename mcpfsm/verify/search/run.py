@@ -13,19 +13,18 @@ from hypothesis.errors import Flaky, Unsatisfiable
 from hypothesis.stateful import run_state_machine_as_test
 
 from ..budget import Budget
-from ..errors import Stopped, Unreachable, VerifyError
+from ..errors import Gone, Stopped, Unreachable, VerifyError
 from ..play.connection import PlayedConnection, WaitsInFull
 from ..play.machine import MachineContext, MoveMachine
 from ..play.role import PlayedRole
 from ..play.steering import TriedOrderings
 from .assertions import FailedAssertion, Failures
+from .case import Case
 from .coverage import Coverage
 from .triage import Triage
 
 #: The moves on one connection. A peer that is slow to start gets fewer connections, and longer.
 _MOVES, _MOVES_IF_SLOW, _SLOW_START = 60, 150, 0.3
-#: The most seconds for shrinking a failed assertion of the user's.
-_ASSERTION_SECONDS = 60.0
 
 _SETTINGS = settings(
     settings.get_profile("default"),  # Not the profile that a user's tests or CI has loaded.
@@ -55,6 +54,10 @@ class Search:
         self.is_surveyed = False
         #: Why the search ended before it had done what it set out to do.
         self.cut_short: str | None = None
+        #: The cases of the fixed pass that there was no time to confirm.
+        self.unsettled: set[Case] = set()
+        #: The latest connection on which the peer said anything.
+        self.latest: PlayedConnection | None = None
         self._history = TriedOrderings()
         self._rounds, self._orderings = itertools.count(), itertools.count()
 
@@ -70,7 +73,12 @@ class Search:
             with connection:
                 yield connection
         finally:
-            self.coverage.add(connection)
+            self._note_closed(connection)
+
+    def _note_closed(self, connection: PlayedConnection) -> None:
+        self.coverage.add(connection)
+        if any(record.get("from") == self.role.tested for record in connection.transcript.trace):
+            self.latest = connection
 
     @contextmanager
     def _visit(self) -> Iterator[PlayedConnection]:
@@ -86,23 +94,32 @@ class Search:
 
     def survey(self, *, with_fixed_pass: bool) -> None:
         try:
-            self.role.survey(self._visit, with_fixed_pass=with_fixed_pass)
-            self.is_surveyed = True
-        except Unreachable as error:
-            if not self.role.is_usable:
-                raise
-            self.cut_short = str(error)
+            try:
+                self.role.survey(self._visit, with_fixed_pass=with_fixed_pass)
+                self.is_surveyed = True
+            except Unreachable as error:
+                self.end_early(error)
+            self.triage.work()
         except Stopped:
-            if not self.budget.is_interrupted:
+            if not (self.budget.is_interrupted or self.is_surveyed or self.cut_short):
                 is_fixed_pass = with_fixed_pass and self.role.is_usable
-                reason = (
-                    f"the budget ended during the {'fixed pass' if is_fixed_pass else 'survey'}"
-                )
+                part = "fixed pass" if is_fixed_pass else "survey"
+                self.cut_short = f"the budget ended during the {part}. Raise --budget, or give none"
                 if not self.role.is_usable:
-                    raise VerifyError(f"{reason}. Raise --budget") from None
-                self.cut_short = f"{reason}, so no random ordering was tried"
+                    raise VerifyError(self.cut_short) from None
             raise
-        self.triage.work()
+        finally:
+            self.unsettled = {*self.triage.pending, *self.triage.undecided}
+            self.budget.enforce()
+
+    def end_early(self, error: Unreachable) -> None:
+        """A server that is gone has crashed, most likely of the last connection that it served."""
+        if not self.role.is_usable:
+            raise error
+        self.cut_short = str(error)
+        if isinstance(error, Gone) and self.latest is not None:
+            self.latest.note_peer_gone()
+            self.triage.add(self.latest.transcript.evidence.values())
 
     def explore(self, machine: type[MoveMachine], seed: int, orderings: int | None) -> None:
         """Play connections until it is time to stop. Any number of threads may do so at once."""
@@ -116,7 +133,7 @@ class Search:
                 if not self._play_round(machine, round_seed, limit, chosen):
                     break
         except Unreachable as error:
-            self.cut_short = str(error)
+            self.end_early(error)
         self.triage.work()
 
     def _is_late(self) -> bool:
@@ -127,8 +144,7 @@ class Search:
     ) -> bool:
         """One Hypothesis run, each of whose examples is a connection. False once none is left."""
         known = {*self.ignore, *(failure.method for failure in self.assertions)}
-        seconds = min(self.budget.left / 3, _ASSERTION_SECONDS)
-        failures, has_more = Failures(machine, self.role.machine, known, seconds), True
+        failures, has_more = Failures(machine, self.role.machine, known, self.budget), True
 
         def connect() -> PlayedConnection:
             nonlocal has_more
@@ -147,7 +163,7 @@ class Search:
         def on_close(
             connection: PlayedConnection, tried: TriedOrderings, error: Exception | None
         ) -> None:
-            self.coverage.add(connection)
+            self._note_closed(connection)
             self.triage.add(connection.transcript.evidence.values())
             failures.note(connection, error)
             if not failures:  # Or the examples that shrink one would be offered other moves.

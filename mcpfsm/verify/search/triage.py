@@ -129,7 +129,7 @@ class Triage:
             if not case.is_borne_out:
                 return
         # What is left goes in equal shares to the pending cases and to those yet to be found.
-        share = min(self._budget.left / (len(self.pending) + 2), _LONGEST_SHARE)
+        share = min(self._budget.left_to_share / (len(self.pending) + 2), _LONGEST_SHARE)
         if first.level is Level.ADVICE:
             share /= 2
         if first.breach.after_short_wait:  # It is worth nothing without a full wait.
@@ -174,6 +174,7 @@ class Triage:
                 if evidence.rule in rules
                 and evidence.level.rank >= like.level.rank
                 and (like.breach.mistake or not evidence.breach.mistake)
+                and evidence.breach.complaint.probe == like.breach.complaint.probe
                 and fingerprint in (None, evidence.fingerprint)
             ]
 

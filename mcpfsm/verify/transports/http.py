@@ -28,7 +28,7 @@ from ...monitor.messages import (
 )
 from ...monitor.record import Record
 from ...monitor.steps import HeaderMistake, Step
-from ..errors import Unreachable
+from ..errors import Gone, Unreachable
 from .base import LIMITS, Arrival, Output, Transport
 
 _POSTING = {"Content-Type": JSON, "Accept": f"{JSON}, {EVENT_STREAM}"}
@@ -80,7 +80,7 @@ class HttpTransport(Transport):
         # With no proxy from the environment, since nothing but the given URL is to be contacted.
         return httpx2.AsyncClient(
             headers=self._remote.headers,
-            verify=_tls(trust_env=False),
+            verify=_tls(),
             timeout=httpx2.Timeout(None, connect=2 * self._timeout),
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
             trust_env=False,
@@ -191,7 +191,7 @@ class HttpTransport(Transport):
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             if not self._was_reached:
                 why = str(error) or "timed out"
-                raise Unreachable(f"cannot connect to {self._remote.address}: {why}") from None
+                raise Gone(f"cannot connect to {self._remote.address}: {why}") from None
             self._arrive(Exit(how="stopped accepting connections", failed=True))
         except httpx2.HTTPError as error:
             self._record_reply(exchange, HttpReply(failure=type(error).__name__))

@@ -10,7 +10,7 @@ from ....core.methods import ACKNOWLEDGED
 from ....core.vocabulary import CLIENT, SERVER, Json, is_id
 from ....monitor.details import Awaited, Exit, Setup
 from ....monitor.excuses import mistakes_of_form
-from ....monitor.messages import CANCELLED, DISCOVER, meta_of, params_of
+from ....monitor.messages import CANCELLED, DISCOVER, PLAIN_REQUESTS, meta_of, params_of
 from ....monitor.record import Record
 from ....monitor.requests import SeenRequest
 from ....monitor.rules import ALL_RULES
@@ -163,6 +163,9 @@ class ClientConnection(PlayedConnection):
             added.add("open" if is_open else "ended" if named else "unknown")
         elif step.method and is_id(request_id := step.message.get("id")) and request_id in by_id:
             added.add("id again")
+        is_known = step.method == DISCOVER and self.profile.speaks_modern
+        if step.method in PLAIN_REQUESTS and self.session.offer is None and not is_known:
+            added.add(f"opening {step.method}")
         return features_of(step) | added
 
     def reactions(self) -> Iterable[tuple[PeerInput, PeerReaction]]:

@@ -453,13 +453,10 @@ def skip_handshake(player: ClientPlayer) -> None:
 
 def call_before_initialized(player: ClientPlayer) -> None:
     """A server may refuse such a call, hold it back or serve it. But it should not ask yet."""
-    player.initialize()
-    player.connection.settle()
     for call in player.early_calls():
         if player.profile.asks(call) or not player.profile.duration(call):
             player.call(call)
-    if player.session.agreement is not None:
-        player.with_manner(pace=Pace.SETTLED).send_initialized()
+    player.connection.settle()
 
 
 #: Straight after the handshake, when a server may already be asking for the roots.
@@ -476,7 +473,7 @@ MAIN: list[Ordering] = [
 #: In each older revision, and in the one that has batches.
 OLDER: list[Ordering] = [_send_batches, call_quick_tools, _visit_other_era]
 BATCHING: list[Ordering] = [_cancel_id_zero, *OLDER, _cancel_in_batch]
-#: Whatever follows these is only advice, so they have a connection of their own.
+#: Whatever follows these is only advice, so they come last on their connection.
 MISTAKES: list[Ordering] = [
     *(_request_undeclared, _cancel_wrongly),
     *(partial(ClientPlayer.send_malformed, form=form) for form in MALFORMED),

@@ -34,7 +34,7 @@ class ClientRole(PlayedRole[ClientConnection]):
         self, open_transport: Callable[[], Transport], profile: ServerProfile, *, is_http: bool
     ) -> None:
         self._open_transport, self._profile, self._is_http = open_transport, profile, is_http
-        self.timeout = profile.timeout
+        self.timeout, self._is_replay = profile.timeout, False
         #: Each call as it went under another id, by its work and era. `None` if that told nothing.
         self._cancelled: dict[tuple[str, bool], SeenRequest | None] = {}
 
@@ -63,7 +63,7 @@ class ClientRole(PlayedRole[ClientConnection]):
     def prepare_replay(
         self, visit: Visit[ClientConnection], notes: Sequence[Json], known: Sequence[Known]
     ) -> None:
-        survey = ServerSurvey(self._profile, visit, with_fixed_pass=False)
+        survey, self._is_replay = ServerSurvey(self._profile, visit, with_fixed_pass=False), True
         survey.learn_basics()
         if any(each.get("needs_versions") for each in notes):
             survey.try_other_versions()
@@ -104,6 +104,9 @@ class ClientRole(PlayedRole[ClientConnection]):
                 is_http=self._is_http,
                 is_surveyed=is_surveyed,
             ),
+            tools_run=sorted({*profile.succeeding_tools, *profile.tool_errors})
+            if profile.lists.get("tools/list") and not self._is_replay
+            else None,
             warnings=[
                 f"Every call of {quote(tool)} ended in an error, so it tested little. "
                 f"Check its arguments. The first said: {quote(text)}"

@@ -4,9 +4,9 @@ The two share their connections, since starting a server can take longer than al
 ordering ends its connection, the remaining ones get a new one.
 """
 
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 from ....core.methods import LIST_KEYS
 from ....core.vocabulary import (
@@ -32,7 +32,7 @@ from .profile import ServerProfile
 
 #: A call that takes longer is timed only once.
 _WORTH_REPEATING = 2.0
-#: Of the timeout, for a server that meets `server/discover` with silence, as an older one may.
+#: Of the timeout, for the answer to `server/discover`, even if hangs are no longer waited for.
 _PROBE_SHARE = 0.4
 #: Seconds before `notifications/initialized`, for a server to be too early in.
 _INITIALIZED_DELAY = 0.02
@@ -58,6 +58,8 @@ class ServerSurvey:
             is_ruled_out = self._profile.speaks_modern and not self._profile.known.claimed_versions
             if not (self._profile.handshake_versions or is_ruled_out):
                 self._survey_revision(version)
+        if refusal and refusal.error and self._profile.handshake_versions:
+            self._run(NEWEST_HANDSHAKE, [])  # Only now is it known that it had one to offer.
         if not self._profile.capabilities:
             assert self._first is not None
             raise VerifyError(diagnosis.why_unusable(self._first))
@@ -72,40 +74,41 @@ class ServerSurvey:
                 wanted = fixed_pass.BATCHING if version == BATCHING_VERSION else fixed_pass.OLDER
                 self._run(version, self._fixed(wanted))
 
-    def try_unknown_versions(self) -> None:
+    def try_unknown_versions(self, then: Iterable[Ordering] = ()) -> None:
+        """`then` is played on the last of these connections, or on a new one if that is refused."""
         if self._profile.handshake_versions:
             forms_only: Json = {"elicitation": {}, "sampling": {}}
             self._run(UNKNOWN_VERSION, [fixed_pass.call_quick_tools], capabilities=forms_only)
-            self._run(FUTURE_VERSION, [])
+            if left := self._run(FUTURE_VERSION, then, capabilities={}):
+                self._run(self._profile.handshake_versions[-1], left, capabilities={})
 
     def finish_fixed_pass(self) -> None:
-        self.try_unknown_versions()
         profile = self._profile
-        newest = [*profile.handshake_versions[-1:], *[MODERN] * profile.speaks_modern]
+        self.try_unknown_versions(then=fixed_pass.LOAD)
         # Only now is it known which versions it supports, and so should have echoed.
         for version in sorted(self._answers.keys() & profile.known.claimed_versions):
             if self._answers[version].result.get("protocolVersion", version) != version:
                 self._run(version, [])
-        for version in newest:
-            self._run(version, fixed_pass.MISTAKES)
-        openings = [fixed_pass.skip_handshake]
-        openings += [fixed_pass.call_before_initialized] if profile.calls else []
-        for opening in openings if profile.handshake_versions else ():
+        if profile.speaks_modern:
+            self._run(MODERN, [*fixed_pass.LOAD, *fixed_pass.MISTAKES], capabilities={})
+        if profile.handshake_versions:
             with self._visit() as connection:
-                opening(ClientPlayer(connection))
+                fixed_pass.skip_handshake(ClientPlayer(connection))
                 connection.finish()
-        for version in newest:
-            self._run(version, fixed_pass.LOAD, capabilities={})
+            self._run(profile.handshake_versions[-1], fixed_pass.MISTAKES, calls_early=True)
 
     def _fixed(self, wanted: list[Ordering]) -> list[Ordering]:
         return wanted if self._with_fixed_pass else []
 
     def _survey_revision(self, version: str) -> None:
-        learning: list[Ordering] = [partial(_list, method=method) for method in LISTS]
-        learning += [partial(_time, call=call) for call in self._profile.calls]
-        wanted = [*self._fixed(fixed_pass.FIRST), *learning, *self._fixed(fixed_pass.MAIN)]
+        def orderings() -> Iterator[Ordering]:
+            yield from self._fixed(fixed_pass.FIRST)
+            yield from (partial(_list, method=method) for method in LISTS)
+            yield from (partial(_time, call=call) for call in self._profile.calls)
+            yield from self._fixed(fixed_pass.MAIN)
+
         last = fixed_pass.leave_everything_open if self._with_fixed_pass else None
-        self._run(version, wanted, last)
+        self._run(version, orderings(), last)
 
     def _run(
         self,
@@ -113,31 +116,46 @@ class ServerSurvey:
         wanted: Iterable[Ordering],
         last: Ordering | None = None,
         capabilities: Json = ALL_CAPABILITIES,
-    ) -> None:
-        """Open in this version and play the orderings, on as many connections as that takes."""
-        remaining = deque(wanted)
+        *,
+        calls_early: bool = False,
+    ) -> Iterator[Ordering] | None:
+        """Open in this version and play the orderings, on as many connections as that takes.
+
+        Each is taken from `wanted` only once the one before has been played. Returns those that are
+        left, if any are.
+        """
+        remaining = iter(wanted)
+        upcoming = next(remaining, None)
         while True:
-            count = len(remaining)
+            first = upcoming
             with self._visit() as connection:
                 player = ClientPlayer(
                     connection, is_modern=version in MODERN_VERSIONS, capabilities=capabilities
                 )
-                opening = self._discover if player.is_modern else self._handshake
-                if not opening(player, version):
-                    return
-                while remaining and player.may_request and not connection.is_over:
+                if not (self._discover if player.is_modern else self._handshake)(player, version):
+                    break
+                if calls_early:
+                    fixed_pass.call_before_initialized(player)
+                if not player.is_modern:
+                    player.send_initialized()
+                while upcoming and player.may_request and not connection.is_over:
                     taken = len(connection.script)
-                    remaining.popleft()(player)
+                    upcoming(player)
                     if len(connection.script) > taken:
                         connection.check_alive()
+                    upcoming = next(remaining, None)
                 connection.finish()
                 if last is not None and not connection.is_over:
                     last(player)
                 if self._with_fixed_pass:
                     connection.end_input()
-            is_retry_due = connection is self._first and not player.session.is_ready
-            if not remaining or (len(remaining) == count and not is_retry_due):
-                return
+            is_retry_due = calls_early or (
+                connection is self._first and not player.session.is_ready
+            )
+            if upcoming is None or (upcoming is first and not is_retry_due):
+                break
+            calls_early = False
+        return chain([upcoming], remaining) if upcoming else None
 
     def _handshake(self, player: ClientPlayer, version: str) -> bool:
         profile, connection = self._profile, player.connection
@@ -158,19 +176,22 @@ class ServerSurvey:
         profile.note_revision(agreed, member(request.result, "capabilities"))
         profile.identity = member(request.result, "serverInfo")
         connection.idle(_INITIALIZED_DELAY)
-        player.send_initialized()
         return True
 
     def _discover(self, player: ClientPlayer, version: str) -> bool:
         profile, connection = self._profile, player.connection
         was_known = profile.speaks_modern
-        # Until it has answered, the server is not known to be modern, and so owes nothing.
+        # Until it has answered, the server is not known to be modern, and so may refuse.
         request = player.send_request(DISCOVER)
         if request is not None and not was_known:
             seconds = _PROBE_SHARE * profile.timeout + 3 * (profile.startup or 0)
             connection.await_answer(request, seconds)
+            connection.settle()
             versions = request.result.get("supportedVersions")
             if not isinstance(versions, list) or version not in versions:
+                if profile.handshake_versions:  # As a client of both eras does.
+                    player.is_modern = False
+                    player.open()
                 connection.finish()
                 return False
             self._note_claims(versions)
