@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["mcpfsm"]):
     import mcpfsm
     from mcpfsm.core.masking import masked
     from mcpfsm.core.methods import METHODS
-    from mcpfsm.diagram import sequence_diagram
+    from mcpfsm.diagram import sequence_diagram, trace_page
     from mcpfsm.trace import TraceError, check, read
 
 from .traffic import ECHO, INITIALIZE, INITIALIZED, MODERN_META, line
@@ -144,6 +144,7 @@ def logs(data: bytes) -> None:
         records = list(read(io.BytesIO(data)))
         json.dumps([outcome.to_json() for outcome in check(records).outcomes])
         sequence_diagram(records).encode()
+        trace_page(records).encode()
     with suppress(TraceError):  # The general reading, even of what looks like a known form.
         check(read(io.BytesIO(data), format="text"))
     masked(data.decode(errors="replace"))

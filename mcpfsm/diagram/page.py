@@ -42,8 +42,9 @@ def page(title: str, graphs: Mapping[str, Graph], data: Json) -> str:
 
 def framed(page: str) -> str:
     """A page inside a notebook's own, which it can neither read nor restyle."""
+    allowed = "allow-scripts allow-popups allow-popups-to-escape-sandbox"  # Links open in a tab.
     style = "width: 100%; height: 720px; border: 0"
-    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(page)}"></iframe>'
+    return f'<iframe sandbox="{allowed}" style="{style}" srcdoc="{escape(page)}"></iframe>'
 
 
 def link(section: str) -> str:

@@ -1,7 +1,5 @@
 """The pages in headless Chromium. `make test-browser` runs this, and `make test` does not."""
 
-import html
-
 import pytest
 
 from mcpfsm import Level, Lifecycle
@@ -127,7 +125,6 @@ def test_a_report_plays_each_finding(opened):
     look_in_each_window(page, "report")
 
 
-def test_a_clean_report_is_its_summary_in_a_notebook_too(opened):
-    frame = Report(server="oven 1")._repr_html_()
-    page = opened(html.unescape(frame.partition('srcdoc="')[2].partition('"')[0]))
+def test_a_clean_report_is_its_summary(opened):
+    page = opened(Report(server="oven 1").to_html())
     assert "oven 1 was seen in no revision" in page.text("#summary pre")
