@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BASE_INSTALLED := $(VENV)/base-installed
 INSTALLED := $(VENV)/installed
+# Many tests wait for a process or a socket, so more of them can run at once than there are cores.
+PARALLEL ?= --numprocesses 4 --dist worksteal
 
 .PHONY: demo test lint format diagrams prove mutants conformance bench bench-proxy soak fuzz clean
 .PHONY: prove-models prove-code mutants-table mutants-guards plant
@@ -24,7 +26,7 @@ $(INSTALLED): pyproject.toml
 	touch $(BASE_INSTALLED) $@
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(PARALLEL)
 
 # The pages, in headless Chromium. It leaves a screenshot of each view in .tools/screenshots.
 test-browser: $(INSTALLED)
@@ -46,7 +48,7 @@ test-lowest: $(INSTALLED)
 	$(BIN)/python tests/installing/lowest_versions.py > $(LOWEST)/constraints.txt
 	$(BIN)/python -m pip --python $(LOWEST) install --quiet --editable '.[all]' --group test \
 	  --constraint $(LOWEST)/constraints.txt
-	$(LOWEST)/bin/python -m pytest $(QUICK_TESTS)
+	$(LOWEST)/bin/python -m pytest $(PARALLEL) $(QUICK_TESTS)
 
 # The quick tests on the newest Python. Needs micromamba, unless NEWEST_PYTHON is the path of one.
 NEWEST := .tools/newest
@@ -54,14 +56,14 @@ NEWEST_PYTHON ?= .tools/python-3.15/bin/python
 test-newest: $(INSTALLED) $(NEWEST_PYTHON)
 	$(NEWEST_PYTHON) -m venv --clear --without-pip $(NEWEST)
 	$(BIN)/python -m pip --python $(NEWEST) install --quiet --editable '.[all]' --group test
-	$(NEWEST)/bin/python -m pytest $(QUICK_TESTS)
+	$(NEWEST)/bin/python -m pytest $(PARALLEL) $(QUICK_TESTS)
 
 .tools/python-%/bin/python:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/python-$* --channel conda-forge python=$*
 
 # The tests that wait, kill workers or start hundreds of processes. Needs redis-server.
 test-slow: $(INSTALLED)
-	$(BIN)/python -m pytest -m slow --ignore tests/core --ignore tests/models
+	$(BIN)/python -m pytest $(PARALLEL) -m slow --ignore tests/core --ignore tests/models
 
 # The tests that fit, on a Windows build of Python. Needs Wine and micromamba.
 test-wine: $(INSTALLED)
