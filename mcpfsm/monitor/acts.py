@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from ..core.vocabulary import Json
 from .details import Known
-from .messages import digest
+from .messages import DISCOVER, digest
 from .steps import Script, Step
 
 
@@ -95,6 +95,10 @@ def obstacle_of(step: Step) -> object:
 def is_obstacle(step: Step) -> bool:
     """Whether a sound client may be unable to do its work after this step."""
     return OBSTACLE in step.extra or act_of(step) in LOSES_ANSWER | SILENCES
+
+
+def is_silent_probe(step: Step) -> bool:
+    return act_of(step) is Act.STAYS_SILENT and anchor_of(step) == (DISCOVER, 1)
 
 
 def obstacles_in(script: Script) -> Script:

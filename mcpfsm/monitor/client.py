@@ -100,7 +100,8 @@ class ClientJudge(VerifierJudge):
 
     def _finish_step(self, turn: Turn) -> None:
         run, step = self.run, self.run.steps[-1]
-        run.mistakes += turn.mistakes
+        lacks_era = acts.obstacle_of(step) == acts.OLDER_ERA
+        run.mistakes += [excuses.NULL_ID] if lacks_era and turn.mistakes else turn.mistakes
         for request in turn.entered:  # Even one that is a mistake has to be refused.
             request.is_owed = True
         if (act := act_of(step)) is None:
@@ -235,7 +236,9 @@ class ClientJudge(VerifierJudge):
             session.judge(rules.CLOSES_INPUT, killed, CLIENT)
         self._judge_silences(exit)
         self._judge_renewal()
-        self._judge_fallback(obstacles)
+        self._judge_fallback(exit, obstacles)
+        if not exit.failed and not self._is_hindered():
+            self._judge_empty_cursor()
         tested = {
             rules.BOUNDED_SHUTDOWN: Act.LINGERS in run.acts,
             rules.USABLE_VERSION: acts.NO_COMMON_VERSION in map(acts.obstacle_of, obstacles),
@@ -293,17 +296,33 @@ class ClientJudge(VerifierJudge):
         expired.judge(rules.NEW_SESSION, complaint, CLIENT, step)
         return complaint is not None
 
-    def _judge_fallback(self, obstacles: Script) -> None:
+    def _judge_fallback(self, exit: Exit, obstacles: Script) -> None:
         run, first = self.run, next(iter(self._requests.values()), None)
-        lacks_era = list(map(acts.obstacle_of, obstacles)) == [acts.OLDER_ERA]
-        if first and lacks_era and run.known.falls_back and not (run.is_http or run.is_explained):
-            code = member(next(iter(obstacles[0].members), {}), "error").get("code")
-            cause = (
-                f"Sends initialize when its first request gets -32601, but not when it gets {code}."
-            )
-            has_opened = any(session.offer for session in self.sessions.values())
-            complaint = None if has_opened else Complaint(cause, rests_on_timing=True)
-            run.judge(rules.ERA_FALLBACK, complaint, CLIENT, first[0].revision)
+        if not (first and len(obstacles) == 1 and run.known.falls_back) or run.is_http:
+            return
+        refusal = next(iter(obstacles[0].members), {})
+        if acts.is_silent_probe(obstacles[0]) and exit.failed:
+            got = "no answer"
+        elif acts.obstacle_of(obstacles[0]) == acts.OLDER_ERA and not run.is_explained:
+            got = member(refusal, "error").get("code")
+            got = "an error with a null id" if refusal.get("id") is None else got
+        else:
+            return
+        cause = f"Sends initialize when its first request gets -32601, but not when it gets {got}."
+        has_opened = any(session.offer for session in self.sessions.values())
+        complaint = None if has_opened else Complaint(cause, rests_on_timing=True)
+        run.judge(rules.ERA_FALLBACK, complaint, CLIENT, first[0].revision)
+
+    def _judge_empty_cursor(self) -> None:
+        """A client need not ask for more pages. This one has asked for two, and not for a third."""
+        asked = {(r.method, str(r.params.get("cursor"))) for r, _ in self._requests.values()}
+        for session in self.sessions.values():
+            for (method, cursor), page in session.pages.cursors.items():
+                if not cursor and page.depth > 1:
+                    cause = f'Followed the cursors of {method}, but took "" for the end.'
+                    complaint = unless((method, "") in asked, cause)
+                    revision = session.observer.version
+                    self.run.judge(rules.EMPTY_CURSOR, complaint, CLIENT, revision)
 
 
 def _fault_in_retry(retry: SeenRequest, first: SeenRequest) -> str | None:

@@ -12,7 +12,7 @@ from ..core.table import RULES
 from ..core.violation import Level, Violation
 from ..core.vocabulary import Json
 from .messages import LOG, is_modern, members_of, params_of
-from .rules import CRASH, EXIT_ON_EOF, HANG, INITIALIZE_SERVED, rules_named
+from .rules import CRASH, ERA_FALLBACK, EXIT_ON_EOF, HANG, INITIALIZE_SERVED, rules_named
 from .steps import JsonLayout, Step
 
 
@@ -25,6 +25,8 @@ BEFORE_HANDSHAKE = "a message before the handshake"
 PROBE = "server/discover or ping before initialize"
 #: The rules that a `PROBE` does not excuse.
 HARM_ANY_CLIENT = {CRASH, HANG, INITIALIZE_SERVED}
+#: Older servers refuse `server/discover` so, and a client has to fall back all the same.
+NULL_ID = "a refusal with a null id"
 REUSE = "reuse of an id or a token that may be in use"
 
 #: A client's that excuse nothing: the specification fixes the reaction, or two messages crossed.
@@ -50,6 +52,7 @@ NEED_NO_REQUEST = FRAMING | {CRASH, EXIT_ON_EOF}
 _NEEDS_MISTAKE: dict[Rule, str] = {
     RULES["declare-capability"]: RULES["negotiated-only"].id,
     server_waits: RULES["send-initialized"].id,
+    ERA_FALLBACK: NULL_ID,
 }
 
 #: Over HTTP, a server seems to break these when two of its streams overtake each other.

@@ -6,7 +6,7 @@ from ..core.methods import INPUT_METHODS, METHODS, RESOURCE_UPDATED, declares
 from ..core.vocabulary import CLIENT, PEER, SERVER, Side
 from ..core.wire import quote
 from . import rules
-from .acts import Act, act_of, anchor_of, is_hindered, obstacle_of, obstacles_in
+from .acts import Act, act_of, anchor_of, is_hindered, is_silent_probe, obstacle_of, obstacles_in
 from .details import Awaited, Wait
 from .messages import DISCOVER, PLAIN_REQUESTS
 from .relations import WithoutSwitches
@@ -164,6 +164,9 @@ ROWS: tuple[Owed, ...] = (
     Owed(rules.GIVES_UP, CLIENT, Awaited.LAST_REQUEST, _while(_is_hindered), _BUSY),
     Owed(rules.MAXIMUM_TIMEOUT, CLIENT, Awaited.TIMEOUT,
          _has_acted(Act.REPORTS_FOR_EVER), _outwaits_progress),
+    Owed(rules.PROBE_TIMEOUT, CLIENT, Awaited.TIMEOUT,
+         _while(lambda session: any(map(is_silent_probe, session.run.steps))),
+         _says("Was still waiting for the answer to server/discover after --timeout.")),
     Owed(rules.BOUNDED_SHUTDOWN, CLIENT, Awaited.EXIT, _has_acted(Act.LINGERS),
          _says("Waits for the server to exit, and never ends it.")),
     Owed(rules.STOPS_SERVER, CLIENT, Awaited.CHILDREN, _has_acted(Act.LINGERS),

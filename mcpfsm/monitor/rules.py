@@ -253,6 +253,22 @@ MAXIMUM_TIMEOUT = LiveRule(
     section="basic/lifecycle#timeouts",
     modern_section="basic/patterns/cancellation#timeouts",
 )
+PROBE_TIMEOUT = LiveRule(
+    "probe-timeout",
+    summary="A client takes silence after server/discover for a server with a handshake.",
+    fix="Give the probe a timeout, and then send initialize. "
+    "If the client has one that is longer than --timeout, raise that.",
+    # As above: no wait can tell a long timeout from none.
+    levels=levels(advice=MODERN_VERSIONS),
+    section="basic/transports/stdio#backward-compatibility",
+)
+EMPTY_CURSOR = LiveRule(
+    "empty-cursor",
+    summary="A client that follows cursors follows the empty one too.",
+    fix="Take a list for ended only if nextCursor is missing or null.",
+    levels=levels(must=MODERN_VERSIONS, should=HANDSHAKE_VERSIONS),
+    section="server/utilities/pagination#implementation-guidelines",
+)
 SERVES_DECLARED = LiveRule(
     "serves-declared",
     summary="A client has a handler for each capability that it declares.",
@@ -323,7 +339,8 @@ RESUME_ID = LiveRule(
 LIVE_CLIENT_RULES: tuple[Rule, ...] = (
     *(CLIENT_FAILS, CLIENT_HANGS, REPLIES, GIVES_UP, CLEAR_ERROR, USABLE_VERSION, ERA_FALLBACK),
     *(TIMEOUT_CANCEL, SERVES_DECLARED, MRTR_RETRY, STOPS_SERVER, BOUNDED_SHUTDOWN, CLOSES_INPUT),
-    *(NEW_SESSION, SESSION_DELETE, RETRY_DELAY, RESUME_ID, MAXIMUM_TIMEOUT),
+    *(NEW_SESSION, SESSION_DELETE, RETRY_DELAY, RESUME_ID, MAXIMUM_TIMEOUT, PROBE_TIMEOUT),
+    EMPTY_CURSOR,
 )
 
 #: Those of either list that a request and its answer can show, and so any log too.

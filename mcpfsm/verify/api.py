@@ -32,6 +32,7 @@ def verify(
     target: Target,
     *,
     calls: Calls = (),
+    call_read_only: bool = False,
     budget: float | None = None,
     orderings: int | None = None,
     seed: int | None = None,
@@ -48,7 +49,8 @@ def verify(
 ) -> Report:
     """Search for orderings of messages that break a server, and report each distinct fault.
 
-    `calls` names the only tools that may be called, each with its arguments. The run takes `budget`
+    `calls` names the only tools that may be called, each with its arguments. `call_read_only` adds
+    those that are marked `readOnlyHint`, with arguments from their schemas. The run takes `budget`
     seconds, or ends sooner after `orderings` random connections. With no `budget` it takes a
     minute, or as long as the fixed pass needs. A reply that takes over `timeout` seconds is a hang.
     The findings in the file `baseline` fail nothing, and `levels` gives rules
@@ -58,8 +60,10 @@ def verify(
     """
     if jobs > 1 and (isinstance(target, BaseServer) or is_sdk_server(target) or callable(target)):
         raise ValueError("A server in this process takes one job.")
+    workflows = target.workflows if isinstance(target, BaseServer) else ()
+    profile = ServerProfile(timeout, params_of(calls), call_read_only, workflows)
     return run_search(
-        _role(target, headers, principal, timeout, params_of(calls)),
+        _role(target, headers, principal, profile),
         budget=budget,
         orderings=orderings,
         seed=seed,
@@ -93,7 +97,7 @@ def replay(
     No tool is called that the trace does not call.
     """
     return run_replay(
-        _role(target, headers, principal, timeout, []),
+        _role(target, headers, principal, ServerProfile(timeout)),
         trace,
         repeat=repeat,
         ignore=ignore,
@@ -120,11 +124,9 @@ def _role(
     target: Target,
     headers: Mapping[str, str] | None,
     principal: str | None,
-    timeout: float,
-    calls: list[Json],
+    profile: ServerProfile,
 ) -> ClientRole:
-    check_timeout(timeout)
-    profile = ServerProfile(timeout, calls)
+    check_timeout(profile.timeout)
     return ClientRole(
         _opener(target, headers, principal, profile), profile, is_http=isinstance(target, str)
     )

@@ -2,7 +2,7 @@
 
 `check` has to give the rule and the level of each finding on its trace.
 
-python -m tests.verify.acceptance [--seed N] [faults] [clean] [FAULT ...]
+python -m tests.verify.acceptance [--seed N] [--no-fixed-pass] [faults] [clean] [FAULT ...]
 """
 
 import argparse
@@ -18,13 +18,14 @@ CLEAN_SEEDS = 20
 CLEAN = ("faultless", "serve", "serve --http")
 
 
-def finds(fault, seed):
+def finds(fault, seed, fixed_pass):
     rules = targets.FAULTS[fault]
     report = verify(
         targets.faulty(fault),
         calls=targets.FAULTY_CALLS,
         budget=FAULT_BUDGET,
         seed=seed,
+        fixed_pass=fixed_pass,
     )
     is_found = any(finding.rule in rules for finding in report.findings)
     is_in_time = report.seconds <= 1.25 * FAULT_BUDGET
@@ -62,13 +63,13 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", default=["faults", "clean"])
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--no-fixed-pass", dest="fixed_pass", action="store_false")
     options = parser.parse_args()
     runs = []
     # Most of a run is waiting, so four fit on two cores.
     with ProcessPoolExecutor(4) as pool:
-        if "faults" in options.parts:
-            runs += [pool.submit(finds, fault, options.seed) for fault in targets.FAULTS]
-        runs += [pool.submit(finds, f, options.seed) for f in options.parts if f in targets.FAULTS]
+        faults = [each for each in targets.FAULTS if {each, "faults"} & {*options.parts}]
+        runs += [pool.submit(finds, each, options.seed, options.fixed_pass) for each in faults]
         if "clean" in options.parts:
             seeds = range(options.seed, options.seed + CLEAN_SEEDS)
             runs += [pool.submit(stays_quiet, name, seed) for seed in seeds for name in CLEAN]

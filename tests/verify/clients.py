@@ -55,6 +55,23 @@ def refuses(on, code, obstacle="an error"):
     return says(on, obstacle, id=0, error={"code": code, "message": "No."})
 
 
+def page(nth, cursor):
+    step = says(
+        "tools/list",
+        id=0,
+        result={
+            "tools": [{"name": "echo", "inputSchema": {"type": "object"}}],
+            "nextCursor": cursor,
+        },
+    )
+    return step | {"extra": {"on": "tools/list", "nth": nth}}
+
+
+PAGES = page(1, "a"), page(2, "b"), page(3, "")
+NULL_ID = says(
+    "server/discover", "no 2026-07-28", id=None, error={"code": -32600, "message": "No."}
+)
+SILENT_PROBE = does(Act.STAYS_SILENT, "server/discover")
 BATCH = {**ping(), "message": [ping(1)["message"], ping(2)["message"]]}
 SILENCE = does(Act.STAYS_SILENT)
 TWO_STREAMS = (
@@ -90,6 +107,8 @@ STDIO_FAULTS = {
     "none-at-eof": ("clear-error", does(Act.EXITS)),
     "leaves-server": ("stops-server", does(Act.LINGERS)),
     "modern one-code": ("era-fallback", refuses("server/discover", -32602, "no 2026-07-28")),
+    "modern null-is-fatal": ("era-fallback", NULL_ID),
+    "empty-cursor": ("empty-cursor", *PAGES),
     "modern trims-state": ("mrtr-retry", NEEDS_INPUT),
 }
 HTTP_FAULTS = {
@@ -117,6 +136,7 @@ SLOW_FAULTS = {
     (STDIO, "no-cancel"): ("timeout-cancels", SILENCE),
     (STDIO, "late-answer"): ("client-fails", does(Act.ANSWERS_LATE), SILENCE),
     (HTTP, "listens one-event-id"): ("http-resume-id", *TWO_STREAMS),
+    (STDIO, "modern silence-is-fatal"): ("era-fallback", SILENT_PROBE),
     (STDIO, "cancels-opening"): ("cancel-not-initialize", does(Act.STAYS_SILENT, "initialize")),
 }
 QUICK_FAULTS = {(STDIO, words): case for words, case in STDIO_FAULTS.items()}

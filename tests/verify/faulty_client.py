@@ -187,6 +187,9 @@ class Client:
             try:
                 self.capabilities = self.request("server/discover")["capabilities"]
                 return
+            except TimeoutError:
+                if "silence-is-fatal" in FAULTS:
+                    raise
             except Refused as refusal:
                 code = refusal.args[0]["code"]
                 if code == -32022 or ("one-code" in FAULTS and code != -32601):
@@ -218,7 +221,8 @@ class Client:
         return request_id
 
     def wait(self, request_id, method):
-        deadline = time.monotonic() + TIMEOUT
+        is_endless = method == "server/discover" and "endless-probe" in FAULTS
+        deadline = time.monotonic() + (600 if is_endless else TIMEOUT)
         maximum = deadline + (600 if "no-maximum" in FAULTS else TIMEOUT)
         while request_id not in self.answers:
             try:
@@ -253,7 +257,10 @@ class Client:
         elif "method" not in message or ("id-alone" in FAULTS and message.get("id") == awaited):
             if "late-answer" in FAULTS and message["id"] == getattr(self, "cancelled", None):
                 raise RuntimeError("an answer to no request")
-            self.answers[awaited if "in-order" in FAULTS else message["id"]] = message
+            if message["id"] is None and "null-is-fatal" in FAULTS:
+                raise Failure("a malformed answer")
+            is_awaited = "in-order" in FAULTS or message["id"] is None
+            self.answers[awaited if is_awaited else message["id"]] = message
         elif message.get("id") if "id-zero" in FAULTS else "id" in message:
             if reply := self.reply_to(message):
                 self.send(**reply)
@@ -291,7 +298,10 @@ class Client:
 
     def work(self):
         if self.offers("tools"):
-            tools = self.request("tools/list")["tools"]
+            page = self.request("tools/list")
+            tools, ends = page["tools"], (None, "") if "empty-cursor" in FAULTS else (None,)
+            while page.get("nextCursor") not in ends:
+                page = self.request("tools/list", {"cursor": page["nextCursor"]})
             try:
                 result = self.request("tools/call", {"name": tools[0]["name"], "arguments": {}})
                 if "needs-42" in FAULTS and result.get("structuredContent") != {"answer": 42}:

@@ -50,6 +50,8 @@ def test_a_fault_that_takes_a_wait_breaks_its_rule(fault, monkeypatch):
         (STDIO, "", [clients.ping(), does(Act.DIES_MIDWAY)]),
         (STDIO, "", [clients.log(), clients.refuses("tools/call", -32603)]),
         (STDIO, "modern", [clients.NEEDS_INPUT]),
+        (STDIO, "modern", [clients.NULL_ID]),
+        (STDIO, "", clients.PAGES),
         (HTTP, "", [*map(does, (Act.STREAMS, *EVENT_SETTINGS)), clients.ping(0)]),
         (HTTP, "", [does(Act.EXPIRES)]),
         (HTTP, "", [does(Act.SUSPENDS_STREAM)]),
@@ -69,6 +71,15 @@ def test_progress_may_extend_a_timeout_but_not_for_ever(words, rules, monkeypatc
     report = replay_client(faulty(STDIO, "progress", *words), steps, repeat=1, timeout=5)
     assert [finding.rule for finding in report.findings] == rules
     assert "maximum-timeout" in report.judged
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("words", "rules"), [([], []), (["endless-probe"], ["probe-timeout"])])
+def test_a_silent_probe_is_given_up(words, rules, monkeypatch):
+    monkeypatch.setenv("CLIENT_TIMEOUT", "1.5")
+    steps = trace(STDIO, clients.SILENT_PROBE)
+    report = replay_client(faulty(STDIO, "modern", *words), steps, repeat=1, timeout=4)
+    assert [finding.rule for finding in agreed_by_check(report).findings] == rules
 
 
 def test_a_client_that_outlasts_the_budget_is_told_to_exit():

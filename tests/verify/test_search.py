@@ -139,3 +139,19 @@ def test_shrinking_goes_straight_to_the_steps_with_lookalike_ids():
 
     Shrinker(script, ClientSimplifier(), trial).shrink(script.index(call(1)))
     assert confirmed[0] == needed
+
+
+def test_a_long_script_is_cut_by_halves_before_it_is_played_whole():
+    script = [Step({"id": n, "method": "tools/call", "params": {"n": n}}) for n in range(1, 401)]
+    needed, played = {60, 230, 400}, []
+
+    def trial(candidate):
+        played.append(len(candidate))
+        kept = {step.message.get("params", {}).get("n") for step in candidate}
+        return candidate if kept >= needed else None
+
+    shrinker = Shrinker(script, ClientSimplifier(), trial)
+    assert shrinker._delete_halves()
+    assert len(shrinker._script) <= 12
+    assert len(played) <= 40
+    assert max(played) < len(script)

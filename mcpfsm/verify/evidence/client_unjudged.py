@@ -31,6 +31,7 @@ _STDIO_ONLY = rules_named("stdio-lines") | {
     rules.BOUNDED_SHUTDOWN,
     rules.CLOSES_INPUT,
     rules.ERA_FALLBACK,
+    rules.PROBE_TIMEOUT,
 }
 _NEED_TIMEOUT = {rules.TIMEOUT_CANCEL, rules.MAXIMUM_TIMEOUT, *_CANCELLING}
 _OF_EITHER_SIDE = (

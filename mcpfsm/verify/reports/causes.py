@@ -7,7 +7,9 @@ the gravest of a group is the finding, and the others are listed under it as rel
 
 from collections.abc import Iterable
 
-from ...monitor.rules import is_fatal, is_timed
+from ...core.vocabulary import CLIENT
+from ...monitor.acts import ON
+from ...monitor.rules import BATCH_RECEIVE, REPLIES, is_fatal, is_timed
 from ..evidence.features import Pattern, in_either_era
 from ..search.case import Case
 
@@ -39,6 +41,8 @@ def _share_cause(first: Case, second: Case) -> bool:
         and first.best.breach.reacting_to == second.best.breach.reacting_to
     ):
         return True
+    if first.best.breach.violation.by is CLIENT and _meet_same_step(first, second):
+        return True
     if first.best.rule is not second.best.rule:
         return _have_same_steps(first, second) or _is_symptom(second, of=first)
     if not is_fatal(first.best.rule):
@@ -49,6 +53,17 @@ def _share_cause(first: Case, second: Case) -> bool:
     if ours is None or theirs is None or second.level is not first.level:
         return True
     return _trigger(ours) == _trigger(theirs) or first.is_contained_in(second.best)
+
+
+def _meet_same_step(first: Case, second: Case) -> bool:
+    """A client that cannot take one kind of step fails in another way at each of its requests."""
+    if {first.best.rule, second.best.rule} == {REPLIES, BATCH_RECEIVE}:
+        return True
+    ours, theirs = (
+        {each for each in (case.pattern or [()])[-1] if not each.startswith(f"{ON} ")}
+        for case in (first, second)
+    )
+    return bool(ours) and ours == theirs
 
 
 def _have_same_steps(first: Case, second: Case) -> bool:

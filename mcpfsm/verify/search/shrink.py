@@ -20,6 +20,8 @@ Trial: TypeAlias = Callable[[Script], Script | None]
 
 #: A script that is still this long needs its length, and is not worth a run for each step.
 _LONG = 40
+#: One that is this short is no longer cut in halves.
+_SHORT = 12
 
 
 class Shrinker:
@@ -37,7 +39,8 @@ class Shrinker:
             return
         guesses = self._simplifier.guesses(script, len(script) - 1 if subject is None else subject)
         is_guessed = any(self._delete(set(range(len(script))) - kept) for kept in guesses)
-        if not (is_guessed or self._accept(script) or self._accept(script, again=True)):
+        is_cut = self._delete_halves() or is_guessed
+        if not (is_cut or self._accept(script) or self._accept(script, again=True)):
             return
         plainest = _applied(self._script, self._simplifier.simplifications())
         self._accept(next(iter(self._simplifier.renumberings(plainest)), plainest))
@@ -64,6 +67,17 @@ class Shrinker:
             indices = indices - self._simplifier.opening(self._script)
         remainder = _without(self._script, indices)
         return 0 < len(remainder) < len(self._script) and self._accept(remainder)
+
+    def _delete_halves(self) -> bool:
+        """A long script is slow to play, so cut it while a half or a quarter of it can go."""
+        before = self._script
+        while (length := len(self._script)) > _SHORT:
+            # The last step showed the fault, so it stays.
+            cuts = [(0, 2), (2, 4), (0, 1), (1, 2), (2, 3), (3, 4)]
+            parts = (range((length - 1) * a // 4, (length - 1) * b // 4) for a, b in cuts)
+            if not any(self._delete(set(part)) for part in parts):
+                break
+        return self._script is not before
 
     def _delete_kinds(self) -> None:
         """A fault needs few kinds of step, however they are spread."""

@@ -128,10 +128,10 @@ class Triage:
             case.is_borne_out = self._bears_out(first)
             if not case.is_borne_out:
                 return
-        # What is left goes in equal shares to the pending cases and to those yet to be found.
-        share = min(self._budget.left_to_share / (len(self.pending) + 2), _LONGEST_SHARE)
-        if first.level is Level.ADVICE:
-            share /= 2
+        # What is left is shared with the other faults that are as grave, and those yet to be found.
+        rivals = {c.first.fingerprint for c in self.pending if c.level.rank >= first.level.rank}
+        shares = 2 * len(rivals) + 4 if first.level is Level.ADVICE else len(rivals) + 1
+        share = min(self._budget.left_to_share / max(shares, 2), _LONGEST_SHARE)
         if first.breach.after_short_wait:  # It is worth nothing without a full wait.
             share = min(share, (self._budget.left - self._full_wait) / 2)
         start = time.monotonic()
@@ -184,12 +184,14 @@ class Triage:
         return max(standing, key=lambda evidence: evidence.level.rank, default=None)
 
     def _shrink(self, case: Case, until: float, *, tries: int) -> None:
-        trials = 0
+        trials, overtime = 0, until - time.monotonic()
 
         def trial(script: Script) -> Script | None:
             nonlocal trials
             for _ in range(tries):
-                if trials and time.monotonic() > until:
+                # Nobody can read a long script, and the search cannot avoid it.
+                is_long = len(case.best.chosen) > LONGEST_PATTERN
+                if trials and time.monotonic() > until + overtime * is_long:
                     raise _ShareSpent
                 trials += 1
                 if found := self._reproduce(script, case.best):

@@ -1,4 +1,4 @@
-"""Replaying a step that names something of the server's: a question, a cursor, a task or a state.
+"""Replaying a step that names something of the server's: a question, a cursor, a task or a handle.
 
 The server chooses those anew on each connection. A step that has nothing to name is left out.
 """
@@ -8,7 +8,7 @@ from typing import Protocol
 
 from attrs import evolve
 
-from ....core.vocabulary import Json
+from ....core.vocabulary import Json, member
 from ....monitor.messages import UNKNOWN_CURSOR, UNKNOWN_TASK, params_of, with_params, work_of
 from ....monitor.requests import SeenRequests
 from ....monitor.session import SeenSession
@@ -19,6 +19,8 @@ from .sent import Sent
 
 #: The `extra` of a request that takes the id of one of the server's.
 SHARES_ID = {"id": "that of an open request of the server's"}
+#: The key in the `extra` of a call that gets the latest handle of a workflow, under this name.
+TAKES_HANDLE = "with the latest"
 
 
 class OpenConnection(Protocol):
@@ -58,6 +60,8 @@ def adapt(connection: OpenConnection, step: Step) -> Step | None:
         adapted = _adapt_task(connection, message, step.extra == AFTER_ITS_WORK)
     elif params_of(message).keys() & {"requestState", "inputResponses"}:
         adapted = _adapt_retry(connection, message)
+    elif TAKES_HANDLE in step.extra:
+        adapted = _adapt_handle(connection, message, str(step.extra[TAKES_HANDLE]))
     elif params_of(message).get("cursor", UNKNOWN_CURSOR) != UNKNOWN_CURSOR:
         adapted = _adapt_cursor(connection, message)
     else:
@@ -98,6 +102,16 @@ def _stand_in_for(connection: OpenConnection, task_id: str) -> StartedTask | Non
         free = [each for each in started.values() if each not in stand_ins.values()]
         stand_ins.update((task_id, each) for each in free[-1:])
     return started.get(task_id) or stand_ins.get(task_id)
+
+
+def _adapt_handle(connection: OpenConnection, call: Json, name: str) -> Json:
+    """An instance that waits for an input of ours holds up every other call, so it gets none."""
+    history, arguments = connection.history, member(params_of(call), "arguments")
+    results = (member(each.result, "structuredContent") for each in reversed(history.sent))
+    handle = next((each[name] for each in results if name in each), None)
+    is_held = any(member(r.params, "arguments").get(name) == handle for r in history.wanting_input)
+    given = {} if handle is None or is_held else {name: handle}
+    return with_params(call, arguments={k: v for k, v in arguments.items() if k != name} | given)
 
 
 def _adapt_cursor(connection: OpenConnection, request: Json) -> Json | None:

@@ -157,6 +157,24 @@ def _read_list(player: ClientPlayer, method: str) -> list[str]:
     return cursors
 
 
+def _walk_workflows(player: ClientPlayer) -> None:
+    """In each state that the allowed calls reach, try each of them, on an instance of its own."""
+    calls = {call["name"]: call for call in player.quick_calls() + player.slow_calls()}
+    for workflow in player.profile.workflows:
+        triggers = [tool for tool in workflow.events if tool in calls]
+        opening = [workflow.opened_by] if workflow.opened_by else []
+        ways = [(str(workflow.initial), opening)] if calls.keys() >= {*opening} else []
+        for state, way in ways:  # The list grows as it is walked.
+            edges = [(t, e.dest) for t in triggers for e in workflow.get_transitions(t, state)]
+            # A call that keeps the state may be what another edge's condition waits for.
+            staying = [tool for tool, end in edges if end in (None, state)]
+            for tool, end in edges:
+                if end is not None and end not in dict(ways):
+                    ways.append((end, [*way, *staying, tool]))
+            for tool in (each for last in triggers for each in (*way, *staying, last)):
+                player.call_to_its_end(calls[tool])
+
+
 # Whatever is switched on is also switched off, watched, and switched on again.
 
 
@@ -464,7 +482,7 @@ FIRST: list[Ordering] = [lambda player: [player.ping_before_replying() for _ in 
 #: On the main connection of each era.
 MAIN: list[Ordering] = [
     *(_vary_ids, _vary_framing, _vary_size, _name_the_unknown, _send_wrong_meta_and_headers),
-    *(_call_each_tool, _read_items, _follow_cursors, _compare_lists),
+    *(_walk_workflows, _call_each_tool, _read_items, _follow_cursors, _compare_lists),
     *(_switch_subscription, _switch_listens, _switch_log_level),
     *(partial(_treat_questions, attitude=each) for each in ("accept", "decline", "refuse")),
     *(_keep_questions_waiting, _cancel_calls, _overlap_calls, _use_lookalike_ids, _send_bursts),

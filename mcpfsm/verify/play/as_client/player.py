@@ -39,7 +39,7 @@ from ...messages import (
     result_for,
 )
 from ..moves import When, move, one_of
-from .adapting import SHARES_ID
+from .adapting import SHARES_ID, TAKES_HANDLE
 from .composer import LISTS, NEWEST_HANDSHAKE, Composer, Request
 from .malformed import MALFORMED
 
@@ -254,7 +254,19 @@ class ClientPlayer(Composer):
         _mistake(Composer.early_calls), "call_before_initialized", call=one_of(Composer.early_calls)
     )
     def call(self, call: Json) -> SeenRequest | None:
-        return self.send_request("tools/call", call)
+        handle = self.profile.handle_of(call)
+        return self.send_request("tools/call", call, extra={TAKES_HANDLE: handle} if handle else {})
+
+    @move(lambda p: p.profile.workflows and p.quick_calls(), call=one_of(Composer.quick_calls))
+    def call_to_its_end(self, call: Json, more: Json | None = None) -> SeenRequest | None:
+        """Give it the input that it asks for. `more` goes into the params of each retry."""
+        request = self.call(call)
+        self.connection.settle()
+        for _ in range(_MOST_ROUNDS):
+            if request in self.history.wanting_input:
+                request = self.retry_with_input(request, "accept", more)
+                self.connection.settle()
+        return request
 
     @move(lambda p: len(p.quick_calls()) > 1)
     def call_each_tool(self) -> None:
@@ -319,12 +331,8 @@ class ClientPlayer(Composer):
     @move(Composer.task_calls, call=one_of(Composer.task_calls))
     def start_task(self, call: Json) -> StartedTask | None:
         """Wait for the answer, since a call cannot be cancelled until its task has an id."""
-        request = self.call(self.declaring_tasks(call) if self.is_modern else {**call, "task": {}})
-        self.connection.settle()
-        for _ in range(_MOST_ROUNDS):
-            if request in self.history.wanting_input:
-                request = self.retry_with_input(request, "accept", self.declaring_tasks({}))
-                self.connection.settle()
+        call = self.declaring_tasks(call) if self.is_modern else {**call, "task": {}}
+        request = self.call_to_its_end(call, self.declaring_tasks({}))
         return next((task for task in self.recent_tasks() if task.request is request), None)
 
     @move(Composer.recent_tasks, task=_tasks, waits=st.booleans())

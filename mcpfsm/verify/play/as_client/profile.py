@@ -1,10 +1,12 @@
 """What is known of a server across connections: what it speaks, what it serves, and how fast."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import Factory, define, evolve, field
 
 from ....core.vocabulary import Json, member
+from ....core.workflows.workflow import Workflow
 from ....monitor.details import Known
 from ....monitor.messages import work_of
 from ....monitor.requests import SeenRequest
@@ -19,6 +21,10 @@ class ServerProfile:
     timeout: float
     #: The params of each `tools/call` that may be made.
     calls: list[Json] = Factory(list)
+    #: The tools that are marked as read-only may be called too. The survey adds to `calls`.
+    calls_read_only: bool = False
+    #: Those of a server in this process.
+    workflows: Sequence[Workflow] = ()
 
     #: The part that verdicts rest on, and that a recording therefore holds.
     known: Known = Factory(Known)
@@ -32,6 +38,8 @@ class ServerProfile:
     #: The tools of which some call has succeeded, and the first error of each tool.
     succeeding_tools: set[str] = Factory(set)
     tool_errors: dict[str, str] = Factory(dict)
+    #: On the read-only tools that could not be called.
+    warnings: list[str] = Factory(list)
     #: The `work` of each call that has been seen to ask the client something.
     asking: set[str] = Factory(set)
     #: It has been seen to answer one request while a slow call ran.
@@ -105,6 +113,13 @@ class ServerProfile:
     def duration(self, call: Json) -> float:
         """How long a slow call with these params takes. For any other, zero."""
         return self.known.duration(work_of("tools/call", call))
+
+    def handle_of(self, call: Json) -> str | None:
+        """The argument by which one of `calls` names an instance of a workflow, if it lacks it."""
+        for workflow in self.workflows if call in self.calls else ():
+            if call["name"] in workflow.events and workflow.handle not in call["arguments"]:
+                return workflow.handle
+        return None
 
     def asks(self, call: Json) -> bool:
         return work_of("tools/call", call) in self.asking

@@ -107,7 +107,8 @@ class ClientRole(PlayedRole[ClientConnection]):
             tools_run=sorted({*profile.succeeding_tools, *profile.tool_errors})
             if profile.lists.get("tools/list") and not self._is_replay
             else None,
-            warnings=[
+            warnings=profile.warnings
+            + [
                 f"Every call of {quote(tool)} ended in an error, so it tested little. "
                 f"Check its arguments. The first said: {quote(text)}"
                 for tool, text in dict(profile.tool_errors).items()

@@ -18,6 +18,7 @@ from ....core.vocabulary import (
     Json,
     member,
 )
+from ....core.wire import quote
 from ....monitor.messages import DISCOVER, FUTURE_VERSION, UNKNOWN_VERSION, digest, work_of
 from ....monitor.requests import SeenRequest
 from ...errors import VerifyError
@@ -32,6 +33,8 @@ from .profile import ServerProfile
 
 #: A call that takes longer is timed only once.
 _WORTH_REPEATING = 2.0
+#: How many quick read-only tools go on being called, and how many pages are searched for them.
+_KEPT_READ_ONLY, _MOST_PAGES = 3, 50
 #: Of the timeout, for the answer to `server/discover`, even if hangs are no longer waited for.
 _PROBE_SHARE = 0.4
 #: Seconds before `notifications/initialized`, for a server to be too early in.
@@ -45,6 +48,7 @@ class ServerSurvey:
     ) -> None:
         self._profile, self._visit, self._with_fixed_pass = profile, visit, with_fixed_pass
         self._first: ClientConnection | None = None
+        self._has_tried_read_only = False
         #: The last answer to an offer of each version.
         self._answers: dict[str, SeenRequest] = {}
 
@@ -105,10 +109,35 @@ class ServerSurvey:
             yield from self._fixed(fixed_pass.FIRST)
             yield from (partial(_list, method=method) for method in LISTS)
             yield from (partial(_time, call=call) for call in self._profile.calls)
+            yield from self._try_read_only_tools()
             yield from self._fixed(fixed_pass.MAIN)
 
         last = fixed_pass.leave_everything_open if self._with_fixed_pass else None
         self._run(version, orderings(), last)
+
+    def _try_read_only_tools(self) -> Iterator[Ordering]:
+        """Each is called. A few stay for all the other orderings, whose cost grows with each."""
+        profile, named = self._profile, self._profile.calls
+        if not profile.calls_read_only or self._has_tried_read_only:
+            return
+        from .read_only import calls_of, is_read_only  # Importing jsonschema takes a while.
+
+        self._has_tried_read_only, tools = True, profile.lists.get("tools/list", [])
+        if not any(map(is_read_only, tools)):
+            profile.warnings.append("No tool is marked readOnlyHint.")
+        drawn: list[Json] = []
+        for tool in filter(is_read_only, tools):
+            if all(call["name"] != tool["name"] for call in named):
+                drawn += (calls := calls_of(tool))
+                warning = f"No arguments fit the schema of {quote(tool['name'])}. Use --call."
+                profile.warnings += [] if calls else [warning]
+        profile.calls = named + drawn
+        yield from (partial(_time, call=call) for call in drawn)
+        answered = [c for c in drawn if work_of("tools/call", c) in profile.known.seconds]
+        best = sorted(answered, key=lambda call: call["name"] not in profile.succeeding_tools)
+        quick = {c["name"]: c for c in best if not profile.duration(c)}
+        slow = [call for call in best if 0 < profile.duration(call) <= _WORTH_REPEATING]
+        profile.calls = [*named, *list(quick.values())[:_KEPT_READ_ONLY], *slow[:1]]
 
     def _run(
         self,
@@ -220,20 +249,30 @@ def _result_of(player: ClientPlayer, request: SeenRequest | None) -> Json:
 
 
 def _list(player: ClientPlayer, method: str) -> None:
-    if player.offers(method):
-        result = _result_of(player, player.send_request(method))
-        if isinstance(items := result.get(LIST_KEYS[method]), list):
-            player.profile.lists[method] = [item for item in items if isinstance(item, dict)]
-            if method == "tools/list" and player.has_tasks and not player.is_modern:
-                player.profile.note_task_support(player.profile.lists[method])
-            if "nextCursor" in result:
-                player.profile.partial_lists.add(method)
+    if not player.offers(method):
+        return
+    profile, key = player.profile, LIST_KEYS[method]
+    pages = [_result_of(player, player.send_request(method))]
+    for _ in range(_MOST_PAGES if profile.calls_read_only and method == "tools/list" else 0):
+        if isinstance(cursor := pages[-1].get("nextCursor"), str):
+            request = player.follow_cursor((method, cursor))
+            player.connection.settle()
+            pages.append(request.result if request else {})
+    if isinstance(pages[0].get(key), list):
+        items = (item for page in pages if isinstance(page.get(key), list) for item in page[key])
+        profile.lists[method] = [item for item in items if isinstance(item, dict)]
+        if method == "tools/list" and player.has_tasks and not player.is_modern:
+            profile.note_task_support(profile.lists[method])
+        if "nextCursor" in pages[0]:
+            profile.partial_lists.add(method)
 
 
 def _time(player: ClientPlayer, call: Json) -> None:
     """Make the call twice, since a first one often has caches to fill."""
     profile, connection = player.profile, player.connection
     key = work_of("tools/call", call)
+    if profile.handle_of(call):  # What it does depends on the state of its instance.
+        return
     is_timed = key in profile.known.seconds
     seconds, contents = [], []
     for _ in range(0 if not player.offers("tools/call") else 1 if is_timed else 2):

@@ -97,7 +97,9 @@ class Answers:
         return result
 
     def _is_foreign(self, cursor: object, request: HeldRequest) -> bool:
-        return cursor not in (None, CURSOR, self._results.get(request.method, {}).get("nextCursor"))
+        given = (c for method, c in request.session.seen.pages.cursors if method == request.method)
+        own = self._results.get(request.method, {}).get("nextCursor")
+        return cursor not in (None, CURSOR, own, *given)
 
 
 def _built_in(method: str, params: Json) -> Json | None:

@@ -25,6 +25,7 @@ from ....monitor.acts import (
     anchor,
     anchor_of,
     has_only_obstacles,
+    is_silent_probe,
     obstacles_in,
 )
 from ....monitor.details import Awaited, Exit, Setup
@@ -246,7 +247,10 @@ class ServerConnection(PlayedConnection):
             self._send(Step(progress_on(request, len(self.script)), is_automatic=True), request)
             self.wait_until(has_reacted, _PROGRESS_SECONDS)
         self.wait_until(has_reacted, due - self.now)
-        if is_reporting:
+        is_probe = is_silent_probe(self.script[step])
+        if is_reporting or (
+            is_probe and self.profile.known.falls_back and not self.transcript.run.is_http
+        ):
             has_come = has_reacted() or request.session.is_closed
             label = request.session.label
             self.record_wait(Awaited.TIMEOUT, since, label, step=step, has_come=has_come)
@@ -255,7 +259,7 @@ class ServerConnection(PlayedConnection):
         elif is_given_up():
             request.is_done = True
         elif not (self._waiting or self.is_over):
-            self.profile.outwaits_timeout |= not is_reporting
+            self.profile.outwaits_timeout |= not (is_reporting or is_probe)
             self._answer_plainly(request)
 
     def await_replies(self, request: HeldRequest) -> None:
@@ -393,7 +397,7 @@ class ServerConnection(PlayedConnection):
         extra = {key: value for key, value in step.extra.items() if key not in (ON, NTH)}
         if isinstance(message, dict) and "result" in message:
             message = response(request, member(message, "result"))
-        elif is_answer(step):
+        elif is_answer(step) and message.get("id") is not None:
             message = {**message, "id": request.seen.id}
         elif step.method == "notifications/progress":
             token = request.seen.meta.get("progressToken")

@@ -9,9 +9,14 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from ....core.methods import LISTEN_FILTERS
-from ....core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, INVALID_PARAMS
+from ....core.vocabulary import (
+    BATCHING_VERSION,
+    HANDSHAKE_VERSIONS,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+)
 from ....monitor.acts import EVENT_SETTINGS, STDIO_SETTINGS, Act
-from ....monitor.messages import OPENING_METHODS, UNKNOWN_VERSION
+from ....monitor.messages import DISCOVER, OPENING_METHODS, UNKNOWN_VERSION
 from ....monitor.steps import JsonLayout, Pace, Step
 from ...strategies import AWKWARD_IDS
 from .player import AWKWARD_TEXT, FEWER_CAPABILITIES, LARGE, QUESTIONS, ServerPlayer
@@ -33,11 +38,14 @@ def of_handshake(*, is_http: bool) -> Iterator[Ordering]:
         yield _at_main_request(acting(Act.EXPIRES))
 
 
-def of_modern_era() -> Iterator[Ordering]:
+def of_modern_era(*, falls_back_on_stdio: bool) -> Iterator[Ordering]:
     yield _send_everything_harmless
     yield _require_input_in_rounds
     yield lambda player: player.lack_era(INVALID_PARAMS)
     yield ServerPlayer.name_unknown_version
+    if falls_back_on_stdio:
+        yield lambda player: player.lack_era(INVALID_REQUEST, has_id=False)
+        yield _once(acting(Act.STAYS_SILENT), DISCOVER)
 
 
 def of_either_era(*, is_http: bool) -> Iterator[Ordering]:

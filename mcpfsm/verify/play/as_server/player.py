@@ -253,6 +253,13 @@ class ServerPlayer:
             self.with_manner(Step(None, Pace.JOINED))
             self.log() if then == "log" else self.ping()
 
+    @move(lambda p: p.request.method in LIST_KEYS)
+    def give_next_page(self) -> None:
+        """Three in a row, of which the last has the empty cursor."""
+        cursors, asked = [None, CURSOR, f"{CURSOR}+", ""], self.request.params.get("cursor")
+        if self.request.method in LIST_KEYS and asked in cursors[:-1]:
+            self._answer({"nextCursor": cursors[cursors.index(asked) + 1]})
+
     def _answer(self, more: Json | None = None, **extra: object) -> None:
         """The plain result, with `more` members. A plain error is left to come by itself."""
         result = self.connection.answers.plain(self.request).get("result")
@@ -315,10 +322,11 @@ class ServerPlayer:
             self.send(version_refusal(self.request, [version]), **obstacle)
 
     @move(_obstacle(lambda p: p.is_first), code=_codes)
-    def lack_era(self, code: int = METHOD_NOT_FOUND) -> None:
-        """That of the client's first request."""
+    def lack_era(self, code: int = METHOD_NOT_FOUND, *, has_id: bool = True) -> None:
+        """That of the client's first request. Some older servers refuse it under a null id."""
         if self.is_first and self.request.is_modern:
-            self.send(error(self.request, code, "Not supported"), **{OBSTACLE: acts.OLDER_ERA})
+            refusal = error(self.request, code, "Not supported") | ({} if has_id else {"id": None})
+            self.send(refusal, **{OBSTACLE: acts.OLDER_ERA}, **({} if has_id else {"id": "null"}))
         elif self.is_first and self.request.method == "initialize":
             self.send(version_refusal(self.request, [MODERN]), **{OBSTACLE: acts.NEWER_ERA})
 

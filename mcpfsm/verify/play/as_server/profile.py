@@ -29,6 +29,7 @@ class ClientProfile:
     opens_modern: bool = False
     #: Some request of its has had a progress token.
     wants_progress: bool = False
+    follows_cursors: bool = False
 
     # From the plain ordering.
     #: The seconds until its first message.
@@ -65,6 +66,7 @@ class ClientProfile:
         if info and not self.name:
             self.name = f"{info.get('name')} {info.get('version', '')}".strip()[:100]
         if request.method != "ping":
+            self.follows_cursors |= isinstance(request.params.get("cursor"), str)
             self.wants_progress |= "progressToken" in meta
             if request.version in VERSIONS and request.method not in OPENING_METHODS:
                 self.versions |= {str(request.version)}

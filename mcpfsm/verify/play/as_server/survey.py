@@ -57,8 +57,11 @@ class ClientSurvey:
 
         for ordering in fixed_pass.of_handshake(is_http=is_http) if has_handshake else ():
             play_in_oldest_era(ordering)
-        for ordering in fixed_pass.of_modern_era() if profile.opens_modern else ():
+        modern = fixed_pass.of_modern_era(falls_back_on_stdio=has_handshake and not is_http)
+        for ordering in modern if profile.opens_modern else ():
             self._play(ordering)
+        if profile.follows_cursors:
+            self._play(ServerPlayer.give_next_page)
         # The rest depend little on the era. The last of these is a silence.
         for ordering in fixed_pass.of_either_era(is_http=is_http):
             run = play_in_oldest_era(ordering)
