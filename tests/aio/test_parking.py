@@ -223,11 +223,10 @@ async def test_an_outage_loses_neither_an_answer_nor_a_result(sim):
     shop = await Shop(sim).open(2)
     params = await shop.ask("tea", seconds=5)
     sim.redis.stop()
-    assert "Send this request again" in (await shop.post(params, worker=1))["message"]
+    waiting = asyncio.create_task(shop.post(params, worker=1))
     refused = await shop.post({"name": "buy", "arguments": {"items": ["jam"]}})
     assert "cannot be reached" in refused["message"]
     sim.redis.start()
-    waiting = asyncio.create_task(shop.post(params, worker=1))
     await asyncio.sleep(4)
     sim.redis.stop()
     await asyncio.sleep(60)

@@ -42,8 +42,8 @@ class Server(BaseServer):
     """Register a handler for each method, and the capabilities follow.
 
     What no handler implies is an option: `logging`, `list_changed` (any of "tools", "prompts" and
-    "resources"), `subscribe` and `extensions`. A 2026-07-28 client has `state_lifetime` seconds to
-    answer a question. `task_options` says how tasks and the calls that wait for answers are kept.
+    "resources"), `subscribe` and `extensions`. A client has `state_lifetime` seconds to answer a
+    question. `task_options` says how tasks and the calls that wait for answers are kept.
     `state_key` is for handlers with `rerun=True`. `workflows` hold tools to an order. The other
     options are those of `ServerConfig`, and `capabilities` adds to what the handlers imply.
     """
@@ -63,6 +63,8 @@ class Server(BaseServer):
         workflows: "Iterable[Workflow]" = (),
         **options: Unpack[ServerOptions],
     ) -> None:
+        # A server's requests are questions, and a person needs as long for one in either era.
+        options.setdefault("request_timeout", state_lifetime)
         config = ServerConfig(name, version, **options)
         super().__init__(config, state_key, state_lifetime, task_options, workflows)
         self._logging, self._extensions = logging, extensions or {}

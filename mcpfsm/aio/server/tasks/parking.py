@@ -63,7 +63,8 @@ class Retry:
         try:
             with keeper.watching(self._task_id, changed):
                 spend = partial(keeper.change, self._task_id, self._spend_ticket)
-                parked = await despite_outage(spend, keeper.options.lease)
+                # An error would end the call at the client, and lose what its user has answered.
+                parked = await despite_outage(spend, self._lifetime)
                 if parked is not None and self._call._receipt is not None:
                     self._call._receipt.discard()  # The call that it has reached gives the record.
                 while parked is not None:
