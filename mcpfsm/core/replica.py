@@ -129,7 +129,7 @@ class Replica(ServerDispatcher):
         conn.last_notification.clear()
 
     def resume(self) -> None:
-        """The data is read anew, since nothing has kept its nested values from being changed."""
+        """The data is read anew from the snapshot, since `pause` has closed it to changes."""
         data = self._session._data = KeptData()
         for key, text in self._base.data.items():
             data[key] = json.loads(text)

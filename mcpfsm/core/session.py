@@ -8,7 +8,7 @@ from transitions import EventData
 
 from .connection import Connection, ConnectionState
 from .events import Agreement
-from .session_data import KeptData, UnkeptData
+from .session_data import unkept
 from .vocabulary import Json, member
 
 
@@ -54,10 +54,7 @@ class Session:
     def _stop_keeping_data(self) -> None:
         """Nothing will store `data` from now on, so a write to it raises."""
         self._on_data_use = None
-        if isinstance(self._data, KeptData):
-            self._data.__class__ = UnkeptData
-        else:
-            self._data = UnkeptData(self._data)
+        self._data = unkept(self._data)
 
     @property
     def id(self) -> str:

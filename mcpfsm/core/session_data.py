@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from .machine import logger
 from .vocabulary import Json
@@ -17,8 +17,8 @@ _ENDS_WITH_THE_REQUEST = (
 
 
 def _refusing(name: str) -> Callable[..., Any]:
-    def method(self: Json, /, *arguments: Any, **keywords: Any) -> Any:
-        trial = dict(self)
+    def method(self: Json | list[Any], /, *arguments: Any, **keywords: Any) -> Any:
+        trial = self.copy()
         result = getattr(trial, name)(*arguments, **keywords)
         if trial != self:
             raise RuntimeError(_ENDS_WITH_THE_REQUEST)
@@ -38,10 +38,7 @@ class KeptData(dict[str, Any]):
 
 
 class UnkeptData(KeptData):
-    """Data that nothing will store. What would change it raises, before the writer goes on.
-
-    A 2026-07-28 request's is empty, so there is no nested value to change behind its back.
-    """
+    """Data that nothing will store. What would change it raises, before the writer goes on."""
 
     __slots__ = ()
     __setitem__ = _refusing("__setitem__")
@@ -49,6 +46,37 @@ class UnkeptData(KeptData):
     __ior__ = _refusing("__ior__")
     setdefault, update = _refusing("setdefault"), _refusing("update")
     pop, popitem, clear = _refusing("pop"), _refusing("popitem"), _refusing("clear")
+
+
+class _UnkeptList(list[Any]):
+    __slots__ = ()
+    __setitem__, __delitem__ = _refusing("__setitem__"), _refusing("__delitem__")
+    __iadd__, __imul__ = _refusing("__iadd__"), _refusing("__imul__")
+    append, extend, insert = _refusing("append"), _refusing("extend"), _refusing("insert")
+    pop, remove, clear = _refusing("pop"), _refusing("remove"), _refusing("clear")
+    sort, reverse = _refusing("sort"), _refusing("reverse")
+
+    def __reduce__(self) -> tuple[type[list[Any]], tuple[list[Any]]]:
+        """A copy is an ordinary list."""
+        return list, (list(self),)
+
+
+def unkept(data: Json) -> UnkeptData:
+    """`data`, closed to changes at every depth. A `KeptData` is closed in place."""
+    if not isinstance(data, KeptData):
+        data = KeptData(data)
+    data.__class__ = UnkeptData
+    # A plain list or dict cannot change its class, so each is replaced. A loop does that, since
+    # data may be nested more deeply than Python recurses.
+    containers: list[Any] = [data]
+    for container in containers:
+        plain: Any = dict if isinstance(container, dict) else list
+        for key, value in container.items() if plain is dict else enumerate(container):
+            if isinstance(value, dict | list):
+                closed = UnkeptData(value) if isinstance(value, dict) else _UnkeptList(value)
+                plain.__setitem__(container, key, closed)
+                containers.append(closed)
+    return cast(UnkeptData, data)
 
 
 def as_texts(data: Json) -> tuple[dict[str, str], dict[Any, Exception]]:
