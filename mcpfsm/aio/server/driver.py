@@ -10,13 +10,16 @@ from ...core.events import Notification, Ready, Request
 from ...core.methods import MAY_NEED_INPUT
 from ...core.server import ServerDispatcher
 from ...core.user_guards import brings_ticket
-from ...core.vocabulary import MODERN_VERSIONS, RESOURCE_NOT_FOUND, Json
+from ...core.vocabulary import INTERNAL_ERROR, MODERN_VERSIONS, RESOURCE_NOT_FOUND, Json
 from ..driver import CANCEL_GRACE, AlreadyAnswered, Driver
 from ..errors import RpcError
 from .base import BaseServer, NotificationHandler, SessionHook, run_hook
 from .call import Call, Handler, copy_of
 from .defaults import accept_uri
 from .rerun import Rerun
+
+#: The seconds between tries of a read that decides whether a subscriber hears of an update.
+_CHECK_PAUSES = (1, 2, 4, 8, 16, 30, 60)
 
 
 class ServerDriver(Driver[ServerDispatcher]):
@@ -69,8 +72,10 @@ class ServerDriver(Driver[ServerDispatcher]):
             self._start_receipt(call)
         if request.version in MODERN_VERSIONS and request.method in MAY_NEED_INPUT:
             return self._handle_in_rounds(call)
-        if request.method == "resources/subscribe" and self.dispatcher.config.check_every_update:
-            return self._allow_if_readable(call)
+        is_subscribe, dispatcher = request.method == "resources/subscribe", self.dispatcher
+        must_be_readable = is_subscribe and dispatcher.config.check_every_update
+        if must_be_readable and dispatcher._is_check_of_update(request):
+            return self._check_update(request)
         return self._start(call)
 
     def _start_receipt(self, call: Call) -> None:
@@ -114,20 +119,29 @@ class ServerDriver(Driver[ServerDispatcher]):
             _finish_parked(call, result)
         return result
 
-    async def _allow_if_readable(self, call: Call) -> Json:
+    async def _check_update(self, request: Request) -> Json:
+        """A fault of the server's own, such as its database's outage, is no refusal."""
+        for pause in _CHECK_PAUSES:
+            try:
+                return await self._allow_if_readable(request)
+            except Exception as error:
+                if not _is_temporary(error):
+                    raise
+            await asyncio.sleep(pause)
+        return await self._allow_if_readable(request)
+
+    async def _allow_if_readable(self, request: Request) -> Json:
         """The application does not decide subscriptions, so a caller hears of what it may read.
 
         That is decided for each update and not for the subscription, since a folder cannot be read,
         nor can a resource that is yet to be made.
         """
-        request, allowed = call._request, await self._start(call)
-        if self.dispatcher._is_check_of_update(request):
-            if not self.dispatcher._guards_allow_read(request):
-                raise RpcError(RESOURCE_NOT_FOUND, "A guard refuses the read.")
-            read = Call(self, request)
-            read.method, read.params = "resources/read", {"uri": request.params["uri"]}
-            return await self._proceed(0, read)
-        return allowed
+        await self._start(Call(self, request))
+        if not self.dispatcher._guards_allow_read(request):
+            raise RpcError(RESOURCE_NOT_FOUND, "A guard refuses the read.")
+        read = Call(self, request)
+        read.method, read.params = "resources/read", {"uri": request.params["uri"]}
+        return await self._proceed(0, read)
 
     def _start(self, call: Call) -> Coroutine[Any, Any, Json]:
         return self._handle_when_ready(call) if self._ready_hooks else self._proceed(0, call)
@@ -206,6 +220,13 @@ class ServerDriver(Driver[ServerDispatcher]):
             await run_hook(hook, self.dispatcher.session)
         except Exception as error:
             self.log(logging.ERROR, "An %s hook failed.", name, error=error)
+
+
+def _is_temporary(error: Exception) -> bool:
+    """Whether a later read may go better. The other errors say that this one is not to be had."""
+    if isinstance(error, RpcError):
+        return error.code == INTERNAL_ERROR
+    return not isinstance(error, LookupError | PermissionError | FileNotFoundError)
 
 
 def _finish_parked(call: Call, outcome: Json | BaseException) -> None:
