@@ -177,6 +177,9 @@ class Driver(Generic[DispatcherT]):
         """Keep the session live with no request in flight, until the result is called."""
         return lambda: None
 
+    async def store_session_data(self) -> None:
+        """For work that has outlasted its request. Raises `RpcError` if its change is not kept."""
+
     def on_notification(self, event: Notification) -> None:
         raise NotImplementedError
 

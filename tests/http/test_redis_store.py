@@ -29,6 +29,9 @@ class Heard:
     def on_announcement(self, method, params, principal):
         self.announced.append((method, params, principal))
 
+    def on_own_announcement(self, method, params, principal):
+        pass
+
     def on_announcements_lost(self):
         self.losses += 1
 
@@ -170,7 +173,7 @@ async def test_announcements_past_the_queue_are_reported_as_lost(worker):
         for n in range(9):
             b.announce(UPDATED, {"uri": str(n) * MIB})
         await hears(a, b)
-        assert (a.heard.losses, b.heard.losses) == (1, 0)
+        assert (a.heard.losses, b.heard.losses) == (1, 1)
 
 
 @pytest.mark.parametrize(("megabytes", "losses"), [(2, 0), (17, 1)])

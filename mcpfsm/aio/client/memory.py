@@ -111,9 +111,12 @@ class MemoryDriver(ClientDriver):
 class _SessionDriver(StreamDriver):
     async def handle(self, request: Request) -> Json:
         result = await super().handle(request)
+        await self.store_session_data()
+        return result
+
+    async def store_session_data(self) -> None:
         if undo_what_is_not_json(self.dispatcher.session.data, {}):
             raise RpcError(INTERNAL_ERROR, f"The request was served. {NOT_JSON}")
-        return result
 
 
 class _RequestDriver(StreamDriver):

@@ -199,6 +199,7 @@ class HttpApp:
             server.session_counters.add(endpoint.count_sessions)
             stack.callback(server.session_counters.discard, endpoint.count_sessions)
             stack.push_async_callback(runner.close)
+            stack.push_async_callback(server.drain_jobs)
             stack.push_async_callback(runner.drain)
             self._running, self._runner = stack.pop_all(), runner
             return runner

@@ -9,8 +9,10 @@ from contextvars import Context, copy_context
 from typing import Any
 
 from ...core.events import Cancelled, Closed, Notification, Ready, Request
+from ...core.methods import RESOURCE_UPDATED
 from ...core.vocabulary import Json
 from ...http.server.channel import Channel, Delivery
+from ...http.server.data_losses import current_use
 from ...http.server.endpoint import Endpoint
 from ...http.server.exchange import Exchange
 from ...http.server.refusal import Refusal
@@ -23,6 +25,7 @@ from ..server.peer import Peer
 from .store import Store
 
 _POLL_SECONDS = 0.01
+_STORE_RETRY_SECONDS = 1.0
 #: After the drain, how long the last changes have to reach the store.
 _LAST_STORE_SECONDS = 5.0
 #: How long a worker that stops spends on closing the sessions in its memory.
@@ -108,7 +111,16 @@ class EndpointRunner:
         return request
 
     def announce(self, method: str, params: Json | None, principal: str | None) -> None:
-        self.on_announcement(method, params, principal)
+        """A session may just have subscribed through another worker, and this one not know yet.
+
+        So sessions are told of a resource's update when it comes back from the store, which puts
+        it behind the news of that subscription.
+        """
+        if self._store is not None and method == RESOURCE_UPDATED:
+            self.endpoint.announce_to_listens(method, params, principal)
+            self.tick_soon()
+        else:
+            self.on_announcement(method, params, principal)
         if self._store is not None:
             self._context.copy().run(self._store.announce, method, params, principal)
 
@@ -167,6 +179,11 @@ class EndpointRunner:
     def on_announcement(self, method: str, params: Json | None, principal: str | None) -> None:
         self.endpoint.announce(method, params, principal=principal)
         self.tick_soon()
+
+    def on_own_announcement(self, method: str, params: Json | None, principal: str | None) -> None:
+        if method == RESOURCE_UPDATED:
+            self.endpoint.announce_to_sessions(method, params, principal)
+            self.tick_soon()
 
     def on_announcements_lost(self) -> None:
         self.endpoint.on_announcements_lost()
@@ -293,11 +310,16 @@ class _ChannelDriver(ServerDriver):
         return release
 
     async def store_session_data(self) -> None:
-        refusals: asyncio.Queue[Refusal | None] = asyncio.Queue()
-        self._runner.endpoint.store_data(self._channel, refusals.put_nowait)
-        self.wake()
-        if refusal := await refusals.get():
-            raise RpcError(**refusal.error)
+        """A task outlasts an outage of the store, so only a change that was undone fails it."""
+        use, refusals = current_use.get(), asyncio.Queue[Refusal | None]()
+        while use is not None:
+            self._runner.endpoint.store_data(self._channel, use, refusals.put_nowait)
+            self.wake()
+            if (refusal := await refusals.get()) is None:
+                return
+            if use.loss:
+                raise RpcError(**refusal.error)
+            await asyncio.sleep(_STORE_RETRY_SECONDS)
 
     def context_of(self, exchange: object) -> Context:
         return self._runner.context_of(exchange)

@@ -16,6 +16,9 @@ class Listener(Protocol):
 
     def on_announcement(self, method: str, params: Json | None, principal: str | None) -> None: ...
 
+    def on_own_announcement(self, method: str, params: Json | None, principal: str | None) -> None:
+        """It comes after the `on_changed` of every change that was stored before it was made."""
+
     def on_announcements_lost(self) -> None: ...
 
     def on_expired(self, key: str, snapshot: str) -> None:

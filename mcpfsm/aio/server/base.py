@@ -318,6 +318,11 @@ class BaseServer:
         self._late_closes[closing] = stopping
         closing.add_done_callback(self._late_closes.pop)
 
+    async def drain_jobs(self) -> None:
+        """For the last transport, while it can still store and announce what the jobs change."""
+        if self._users == 1 and "jobs" in vars(self):
+            await self.jobs.drain(self._given.drain_timeout)
+
     async def _stop_jobs(self) -> None:
         if "jobs" in vars(self):
             await self.jobs.stop(self._given.drain_timeout)

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextvars import copy_context
 from itertools import count
 
 from ...core.config import ServerConfig
@@ -16,7 +15,7 @@ from ..headers import SESSION_ID, VERSION, Headers
 from .access import AccessDenied, refusal_for
 from .budget import SMALL_BODY_BYTES, Budget
 from .channel import Channel, Delivery, EndpointState, Tracer
-from .data_losses import current_use
+from .data_losses import DataUse
 from .exchange import Exchange
 from .live_session import LiveSession
 from .origins import AllowList
@@ -147,11 +146,8 @@ class Endpoint:
         check_announcement(self.config, method, params)
         if method == "notifications/tools/list_changed":
             self._posts.catalog.forget()
-        for channel, exchange in self._posts.sessionless.items():
-            channel.announce(method, params, principal, exchange)
-        for session in self._sessions.live.values():
-            if session.stream is not None:
-                session.announce(method, params, principal, session.stream)
+        self.announce_to_listens(method, params, principal)
+        self.announce_to_sessions(method, params, principal)
 
     # Time.
 
@@ -214,6 +210,15 @@ class Endpoint:
         sessions = dict.fromkeys([*self._sessions.live.values(), *self._sessions.closing])
         return [*self._posts.sessionless, *self._posts.catalog.channels, *sessions]
 
+    def announce_to_listens(self, method: str, params: Json | None, principal: str | None) -> None:
+        for channel, exchange in self._posts.sessionless.items():
+            channel.announce(method, params, principal, exchange)
+
+    def announce_to_sessions(self, method: str, params: Json | None, principal: str | None) -> None:
+        for session in self._sessions.live.values():
+            if session.stream is not None:
+                session.announce(method, params, principal, session.stream)
+
     def count_sessions(self) -> int:
         """With a shared store, an idle session is no worker's, so only the others are counted."""
         sessions = self._sessions
@@ -233,19 +238,21 @@ class Endpoint:
         else:
             channel.end(reason)
 
-    def store_data(self, channel: Channel, on_done: Callable[[Refusal | None], None]) -> None:
-        """For work that outlasts its request, to call in that request's context when it ends."""
+    def store_data(
+        self, channel: Channel, use: DataUse, on_done: Callable[[Refusal | None], None]
+    ) -> None:
+        """Store what a task has changed in `session.data`, since its request was answered."""
 
         def steps() -> Steps[None]:
             try:
-                if isinstance(channel, LiveSession) and (use := current_use.get()):
+                if isinstance(channel, LiveSession):
                     yield from channel.store_data(use)
             except Refusal as refusal:
                 on_done(refusal)
             else:
                 on_done(None)
 
-        self._scheduler.start(steps(), copy_context())
+        self._scheduler.start(steps())
 
     def store_calls(self) -> list[StoreCall]:
         """Take the calls that are to be made on the shared store, in order."""

@@ -24,9 +24,10 @@ from typing import Any, TypeAlias, TypeVar
 from ...core.connection import ConnectionState
 from ...core.events import Notification, Ready, Request
 from ...core.message import Message
+from ...core.methods import RESOURCE_UPDATED
 from ...core.replica import Replica
 from ...core.snapshot import SnapshotError
-from ...core.vocabulary import INTERNAL_ERROR
+from ...core.vocabulary import INTERNAL_ERROR, Json
 from .. import rules
 from .budget import Budget
 from .channel import Channel, EndpointState, Tracer
@@ -58,6 +59,8 @@ DATA_CLAIM_SECONDS, _TURN_SECONDS = 2.0, 0.05
 _RETRY_SECONDS = 1.0
 #: How many times a change that no request is waiting for is offered to a failing store.
 _RETRIES = 60
+#: How many updates may wait for one refresh. Past this, the session's stream is ended.
+_WAITING_UPDATES = 10_000
 #: A session may use this part of its worker's budget.
 _SHARE_OF_BUDGET = 4
 #: The copy of a larger snapshot is not kept while idle, since nothing bounds `session.data`.
@@ -74,6 +77,8 @@ class LiveSession(Channel):
     #: The size of the subscriptions that are being asked for, and may yet be stored.
     reserved_bytes = 0
     state = SESSION.first
+    #: Set when the latest `refresh_soon` is over.
+    _refreshed: Signal | None = None
 
     def __init__(
         self,
@@ -181,12 +186,34 @@ class LiveSession(Channel):
         return self._serialized(load())
 
     def refresh_soon(self) -> None:
+        """Take in a change that another worker has stored."""
+        refreshed = self._refreshed = Signal()
+
         def steps() -> Steps[None]:
-            yield from self._keep_trying(self.refresh)
+            if not (yield from self._keep_trying(self.refresh)):
+                self.end_stream()  # The client may be missing updates, and learns of it this way.
+            refreshed.set()
             self.release()
 
         self.retain()
         self.endpoint_state.scheduler.start(steps())
+
+    def announce(
+        self, method: str, params: Json | None, principal: str | None, listener: Exchange
+    ) -> None:
+        """An update waits for a refresh that is under way, which may bring its subscription."""
+        announce_now, refreshed = super().announce, self._refreshed
+
+        def announce_if_streaming() -> None:
+            if self.stream is listener:
+                announce_now(method, params, principal, listener)
+
+        if refreshed is None or refreshed.is_set or method != RESOURCE_UPDATED:
+            announce_now(method, params, principal, listener)
+        elif len(refreshed.listeners) < _WAITING_UPDATES:
+            refreshed.listeners.append(announce_if_streaming)
+        else:
+            self.end_stream()
 
     def save(self) -> Steps[None]:
         """Store what has changed, on top of whatever other workers have stored meanwhile."""

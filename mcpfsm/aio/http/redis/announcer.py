@@ -30,7 +30,7 @@ class Announcer:
             return
         if self._queue and self._queued_bytes + len(line) > _QUEUE_BYTES:
             if not self._overflowed:
-                logger.warning("Too many announcements wait for Redis. Other workers' streams end.")
+                logger.warning("Too many announcements wait for Redis. Clients' streams will end.")
             self._queue.clear()
             self._queued_bytes, self._overflowed = 0, True
         self._queue[key] = line

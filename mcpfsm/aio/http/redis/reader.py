@@ -104,15 +104,16 @@ class Reader:
     def _take_announcements(
         self, entry_id: bytes, previous: bytes, sender: bytes, batch: bytes
     ) -> None:
-        is_ours = sender == self._worker
+        listener, is_ours = self._listener, sender == self._worker
         was_trimmed = _entry_id(previous) > self._position
         self._position = _entry_id(entry_id)
         self._newest = max(self._newest, self._position)
-        if was_trimmed or (batch == LOST and not is_ours):
-            tell(self._listener.on_announcements_lost)
-        if batch != LOST and not is_ours:
+        if was_trimmed or batch == LOST:
+            tell(listener.on_announcements_lost)
+        if batch != LOST:
+            take = listener.on_own_announcement if is_ours else listener.on_announcement
             for line in batch.split(b"\n"):
-                tell(self._listener.on_announcement, *json.loads(line))
+                tell(take, *json.loads(line))
 
 
 def tell(callback: Callable[..., None], *arguments: object) -> None:

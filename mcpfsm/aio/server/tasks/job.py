@@ -37,6 +37,7 @@ class Jobs:
         self.keeper = keeper
         self._shares = Shares(keeper.options)
         self._running: dict[Job, asyncio.Task[None]] = {}
+        self._is_drained = False
 
     def start(self, job: "Job", work: Coroutine[Any, Any, None]) -> None:
         running = self._running[job] = asyncio.create_task(work)
@@ -62,10 +63,16 @@ class Jobs:
             handler.add_done_callback(lambda _: self._shares.add(owner, -1, -size))
         return is_created
 
-    async def stop(self, timeout: float) -> None:
-        """End the jobs that still run. It is worth waiting only if another worker can answer."""
-        if self._running and self.keeper.store.is_shared:
+    async def drain(self, timeout: float) -> None:
+        """Wait for the jobs, once before each `stop`, if another worker can give their outcomes."""
+        was_drained, self._is_drained = self._is_drained, True
+        if self._running and self.keeper.store.is_shared and not was_drained:
             await asyncio.wait(self._running.values(), timeout=timeout)
+
+    async def stop(self, timeout: float) -> None:
+        """End the jobs that still run after the drain."""
+        await self.drain(timeout)
+        self._is_drained = False
         await asyncio.gather(*(job.abandon() for job in self._running))
         if self._running:
             await asyncio.wait(self._running.values(), timeout=CANCEL_GRACE)

@@ -116,6 +116,8 @@ class TaskJob(Job):
         reply = None
         try:
             result = await proceed(self._call)
+            if self._task is not None and not self._call._is_modern:
+                await self._call._driver.store_session_data()
             is_final = self._task is not None or not self._call._is_modern
             reply = Reply(require_storable(result) if is_final else result)
         except (KeyboardInterrupt, GeneratorExit):
