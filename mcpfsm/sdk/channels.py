@@ -46,6 +46,12 @@ def current_call() -> Call:
     return channel.call
 
 
+def note_tool_error(error: Exception) -> None:
+    """A workflow has to know whether its tool failed, or timed out and so may have acted."""
+    if (channel := call_channel.get()) is not None:
+        channel.call._tool_raised = error
+
+
 class SessionChannel:
     """To the client of a session, while that lasts. A tool may keep it in `ctx.session`."""
 

@@ -110,6 +110,24 @@ class Internals:
             _ = Connection.from_envelope, Connection.for_loop
             _ = self.capabilities(), self.bus()
 
+    def report_tool_errors(self, on_error: Callable[[Exception], None]) -> None:
+        """`MCPServer` and FastMCP turn a tool's exception into a result, which hides its kind."""
+        wrapped = self._wrapped
+        if wrapped is self.lowlevel or hasattr(wrapped.call_tool, "reports_errors"):
+            return
+        call_tool = wrapped.call_tool
+
+        @functools.wraps(call_tool)
+        async def call_and_report(*arguments: Any, **keywords: Any) -> Any:
+            try:
+                return await call_tool(*arguments, **keywords)
+            except Exception as error:
+                on_error(error)
+                raise
+
+        vars(call_and_report)["reports_errors"] = True  # One server may be wrapped many times.
+        wrapped.call_tool = call_and_report
+
     def capabilities(self) -> tuple[Json, Json]:
         """What it declares in a handshake, and what in 2026-07-28."""
         in_handshake = self.lowlevel.create_initialization_options().capabilities

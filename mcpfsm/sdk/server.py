@@ -14,6 +14,7 @@ from ..core.config import ServerConfig
 from ..core.methods import METHODS, TASKS_CAPABILITY, Method
 from ..core.session import Session
 from ..core.vocabulary import CLIENT, MODERN, Json, member
+from .channels import note_tool_error
 from .host import Host
 from .seams import Internals, dump
 
@@ -64,6 +65,8 @@ class WrappedServer(Server):
         super().__init__(name, version, logging=True, **implied)
         self._host = Host(self, self._internals)
         self._adopt_handlers()
+        if options.get("workflows"):
+            self._internals.report_tool_errors(note_tool_error)
         if as_task is not None and "tools/call" not in self._handlers:
             raise ValueError("as_task is for tools, and this server has none.")
 

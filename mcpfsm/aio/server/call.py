@@ -85,7 +85,7 @@ class Call:
     """One request, and the means to talk to its client meanwhile. It is the same in both eras."""
 
     __slots__ = (
-        *("_driver", "_receipt", "_request", "_workflows", "method", "params"),
+        *("_driver", "_receipt", "_request", "_tool_raised", "_workflows", "method", "params"),
         *("_last_progress", "_new_parked_job", "_parked_job", "_rerun", "_sent", "_task_job"),
     )
 
@@ -100,6 +100,8 @@ class Call:
         self._new_parked_job: Callable[[Call], ParkedJob] | None = None
         self._sent: bytes | None = None
         self._workflows: Mapping[str, WorkflowInstance] | None = None
+        #: What a wrapped tool raised, which its SDK then turned into a result with `isError`.
+        self._tool_raised: Exception | None = None
         self.method: str = request.method
         self.params: Json = request.params
 

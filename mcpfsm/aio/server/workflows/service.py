@@ -11,7 +11,7 @@ from ....core.vocabulary import INTERNAL_ERROR, META_WORKFLOW, Json
 from ....core.workflows.turn import TurnInput
 from ....core.workflows.workflow import Workflow
 from ...driver import CANCEL_GRACE, logger
-from ...errors import ConnectionClosed, RequestTimeout, RpcError
+from ...errors import RpcError, may_have_been_served
 from ..call import Call, Handler
 from ..tasks.job import Jobs
 from ..tasks.keeper import despite_outage, wait_for_change
@@ -118,6 +118,8 @@ class WorkflowService:
             self._begin_foreign_task(call, task, steps)
             return result
         outcome = _outcome_of(result)
+        if outcome is TurnInput.failed and call._tool_raised and _is_in_doubt(call._tool_raised):
+            outcome = TurnInput.interrupted
         await _wait_until_stored(outcome, _end_soon(steps, outcome, result))
         return result
 
@@ -225,14 +227,7 @@ def _outcome_of(result: Json) -> TurnInput:
 
 def _is_in_doubt(error: BaseException) -> bool:
     """Whether the tool was stopped, or gave up on a request that may still have been served."""
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_in_doubt, error.exceptions))
-    if isinstance(error, ConnectionClosed | RequestTimeout):
-        return error.may_have_run
-    if isinstance(error, RpcError) and isinstance(error.data, dict) and "outcome" in error.data:
-        return bool(error.data["outcome"] == "unknown")  # As a proxy says it.
-    is_caused = isinstance(error, RpcError) and error.__cause__ and _is_in_doubt(error.__cause__)
-    return bool(is_caused) or not isinstance(error, Exception) or _is_cancelling()
+    return not isinstance(error, Exception) or _is_cancelling() or may_have_been_served(error)
 
 
 def _is_cancelling() -> bool:

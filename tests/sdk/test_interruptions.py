@@ -1,0 +1,100 @@
+"""A tool that timed out may have acted, whatever its SDK makes of the exception."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from tests.sdk import support  # isort: skip
+
+import httpx2
+from mcp.server.mcpserver import Context, MCPServer
+from pydantic import BaseModel
+
+from mcpfsm import Workflow
+from mcpfsm.aio import Client, RequestTimeout, RpcError, Server
+from mcpfsm.sdk import wrap
+from tests.simulator.support import simulated
+from tests.wire import R4, R5
+
+FASTMCP = pytest.param("fastmcp", marks=support.needs_fastmcp)
+
+
+class Consent(BaseModel):
+    yes: bool
+
+
+def paying_once():
+    shape = {"states": ["open", "paid"], "initial": "open"}
+    return [Workflow("order", per="principal", transitions=[["pay", "open", "paid"]], **shape)]
+
+
+def shop(kind, pay, **tool_options):
+    """A server whose one tool is `await pay(ctx)`."""
+    if kind == "plain":
+        server = Server("shop", "1.0", workflows=paying_once())
+        server.handler("tools/call")(pay)
+        return server
+    mcp, context = MCPServer("shop", log_level=None), Context
+    if kind == "fastmcp":
+        import fastmcp
+
+        mcp, context = fastmcp.FastMCP("shop"), fastmcp.Context
+
+    @mcp.tool(name="pay", **tool_options)
+    async def tool(ctx: context) -> str:
+        return await pay(ctx)
+
+    return wrap(mcp, workflows=paying_once())
+
+
+async def runs_of_two_calls(kind, work, version=R5, **tool_options):
+    runs = []
+
+    async def pay(ctx):
+        runs.append(ctx)
+        await work(ctx)
+
+    handlers = {"elicitation/create": lambda params: asyncio.Event().wait()}
+    server = shop(kind, pay, **tool_options)
+    async with Client(server, principal="ann", versions=[version], handlers=handlers) as client:
+        for _ in range(2):
+            with suppress(RpcError, RequestTimeout):
+                await client.request("tools/call", {"name": "pay"}, timeout=2000)
+    return len(runs)
+
+
+@pytest.mark.parametrize("kind", ["plain", "mcpserver", FASTMCP])
+@pytest.mark.parametrize(
+    ("error", "runs"),
+    [
+        (lambda: RequestTimeout(), 1),
+        (lambda: TimeoutError(), 1),
+        (lambda: ExceptionGroup("", [httpx2.ReadTimeout("")]), 1),
+        (lambda: RequestTimeout(may_have_run=False), 2),
+        (lambda: httpx2.ConnectTimeout(""), 2),
+        (lambda: ValueError(), 2),
+    ],
+)
+@simulated
+async def test_only_a_tool_that_cannot_have_acted_runs_again(sim, kind, error, runs, caplog):
+    async def fail(ctx):
+        raise error()
+
+    with caplog.at_level("CRITICAL", "fastmcp"), caplog.at_level("CRITICAL", "mcpfsm"):
+        assert await runs_of_two_calls(kind, fail) == runs
+
+
+@pytest.mark.parametrize("kind", ["mcpserver", FASTMCP])
+@pytest.mark.parametrize("version", [R4, R5])
+@simulated
+async def test_a_question_that_is_never_answered(sim, kind, version, caplog):
+    with caplog.at_level("CRITICAL", "fastmcp"):
+        assert await runs_of_two_calls(kind, lambda ctx: ctx.elicit("Pay?", Consent), version) == 1
+
+
+@support.needs_fastmcp
+@simulated
+async def test_the_timeout_of_a_fastmcp_tool(sim, caplog):
+    with caplog.at_level("CRITICAL", "fastmcp"):
+        assert await runs_of_two_calls("fastmcp", lambda ctx: asyncio.sleep(9), timeout=1) == 1
