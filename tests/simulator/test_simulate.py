@@ -251,12 +251,14 @@ def test_a_function_in_a_thread_sleeps_in_virtual_time_and_may_block():
     assert threading.active_count() == threads
 
 
-def test_a_wrapped_server_s_plain_def_tool_runs():
-    sdk = pytest.importorskip("mcp.server.mcpserver", reason="needs the extra sdk")
+@pytest.mark.parametrize("kind", ["mcp.server.mcpserver.MCPServer", "fastmcp.FastMCP"])
+def test_a_wrapped_server_s_plain_def_tool_runs(kind):
+    module, _, name = kind.rpartition(".")
+    new_server = getattr(pytest.importorskip(module, reason=f"needs {module}"), name)
     from mcpfsm.sdk import wrap
 
     def build():
-        mcp, books = sdk.MCPServer("shop"), SimpleNamespace(credits=1, served=0)
+        mcp, books = new_server("shop"), SimpleNamespace(credits=1, served=0)
 
         @mcp.tool()
         def buy() -> str:

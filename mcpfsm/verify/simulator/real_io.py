@@ -34,6 +34,8 @@ _REFUSED_METHODS = {
     "starts a process through asyncio": ("subprocess_exec", "subprocess_shell"),
     "uses a pipe through asyncio": ("connect_read_pipe", "connect_write_pipe"),
 }
+#: What `anyio.to_thread.run_sync` calls. FastMCP imports that by name, so a patch would miss it.
+_ANYIO_RUN_IN_THREAD = "anyio._backends._asyncio.AsyncIOBackend.run_sync_in_worker_thread"
 _real_sleep = time.sleep
 
 
@@ -75,8 +77,8 @@ class SealedSimulation(Simulation):
         self._exits.enter_context(patch.object(threading.Thread, "start", start_unless_ours))
         self._exits.enter_context(patch.object(time, "sleep", self._sleep))
         self._exits.enter_context(patch.object(logging.getLogger("mcpfsm"), "propagate", False))
-        if to_thread := sys.modules.get("anyio.to_thread"):  # The SDKs run a plain def there.
-            self._exits.enter_context(patch.object(to_thread, "run_sync", _run_sync))
+        if "anyio.to_thread" in sys.modules:  # The SDKs run a plain def there.
+            self._exits.enter_context(patch(_ANYIO_RUN_IN_THREAD, staticmethod(_run_sync)))
         self._exits.callback(self._end_threads)
         return self
 
@@ -104,7 +106,9 @@ class SealedSimulation(Simulation):
         return await super()._send_request(request)
 
 
-async def _run_sync(function: Callable[..., object], *args: object, **options: object) -> object:
+async def _run_sync(
+    function: Callable[..., object], args: Sequence[object], **options: object
+) -> object:
     """As in anyio, a cancel waits for the function, unless it may be abandoned."""
     running = asyncio.ensure_future(asyncio.to_thread(function, *args))
     try:
