@@ -32,6 +32,14 @@ _VALUE = re.compile(
     r"""(?P<secret>(?(quote)(?:(?!\\{0,3}(?P=quote)).)++|(?:\{[^\s{}"']++\}|[^\s"'{\[]"""
     r"""(?:[^\s,;&"'\\]|[,;&](?![\w ]{1,40}=)(?=\w)|\\(?!["'n]))*+)))"""
 )
+#: `NAME VALUE`. Prose has that form too, so the value has to be odd, or a password in quotes.
+_AFTER_A_SPACE = re.compile(
+    r"""(?i)(?P<lead>(?:(?P<password>passw(?:or)?d|passphrase)|secret|api[ _-]?key"""
+    r"""|(?<!progress)(?<!progress )(?<!unexpected )token)"""
+    r"""(?: is| was)? (?P<quote>\\{0,3}["'])?)"""
+    r"""(?!token |api)(?P<secret>(?(quote)[^"'\\\n]{1,200}+|[^\s"'\\]{0,200}[^\s"'\\.,;:)]))"""
+)
+_CURL_USER = re.compile(r"""(\bcurl\b.{0,300}? (?:-u|--user)[ =]\\{0,3}["']?)[^\s"'\\]+""")
 _COOKIES = re.compile(r"""(?i)(\bcookie: )[^\s=]{1,80}=[^\n"']+""")
 _URL = re.compile(r"""(?<=://)[^\s"<>]+""")
 _HOST_AND_PORT = re.compile(r"(?:\[[^\]]*\]|[^:/?#]*)(?::(?:\d*|[A-Z]+|\$?\{\w*\}))?(?:[/?#]|\W*$)")
@@ -56,7 +64,9 @@ def masked(text: str) -> str:
     text = _QUERY.sub(rf"\1{HIDDEN}", text)
     text = _COOKIES.sub(rf"\1{HIDDEN}", text)
     text = _SCHEME.sub(rf"\1{HIDDEN}", text)
-    return _LONG.sub(HIDDEN, _without_session_ids(_without_named_values(text)))
+    text = _CURL_USER.sub(rf"\1{HIDDEN}", text)
+    text = _AFTER_A_SPACE.sub(_masked_after_a_space, _without_named_values(text))
+    return _LONG.sub(HIDDEN, _without_session_ids(text))
 
 
 def masked_json(value: Any, mask: Callable[[str], str] = masked) -> Any:
@@ -87,6 +97,11 @@ def _masked_url(found: re.Match[str]) -> str:
     elif has_password and url.rstrip("\\'").endswith("..."):  # It was cut short before its `@`.
         url = f"{HIDDEN}..."
     return _LONG_IN_URL.sub(HIDDEN, url)
+
+
+def _masked_after_a_space(found: re.Match[str]) -> str:
+    is_secret = (found["password"] and found["quote"]) or _is_opaque(found["secret"])
+    return found["lead"] + HIDDEN if is_secret else found[0]
 
 
 def _is_secret(name: str, value: str, *, is_sure: bool) -> bool:

@@ -26,6 +26,10 @@ HIDDEN = {
     "Invalid API key: hunter": "Invalid API key: ***",
     "bad token: hunter2.": "bad token: ***.",
     "oven --api-key hunter --fast": "oven --api-key *** --fast",
+    "login with password hunter2, refused": "login with password ***, refused",
+    "the password is 'hunter two'": "the password is '***'",
+    "secret token hunter2 has expired": "secret token *** has expired",
+    "curl -s -u bob:hunter http://oven": "curl -s -u *** http://oven",
     "Authorization: Bearer hunter": "Authorization: Bearer ***",
     "sent Bearer hunter2": "sent Bearer ***",
     "Cookie: a=hunter; b=two": "Cookie: ***",
@@ -35,6 +39,8 @@ HIDDEN = {
     "got eyJhbGciOiJI.eyJzdWIi.c2ln and sk-proj-12-hunter_two-x": "got *** and ***",
 }
 KEPT = [
+    'password authentication failed for user "bob", and the token expired 2026-01-05',
+    "The progress token 'bake-0001' is unknown. Unexpected token '2026-oven'",
     "KeyError: 'API_KEY'",
     "Unexpected token 'C', unknown token: progress",
     '{"progressToken": "bake-0001", "maxTokens": 100}',
