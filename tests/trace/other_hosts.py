@@ -383,6 +383,28 @@ HEALTHY = {
     "a stream that comes back": "[MCP][oven] Connection established\n"
     "[MCP][oven] Transport error: SSE stream disconnected: TypeError: terminated\n"
     "[MCP][oven] Connection established\n",
+    "a host that quits": '[info] MCP server "oven" connected\n'
+    "[info] Application is shutting down\n"
+    '[info] MCP server "oven" exited with code 143\n',
+    "a tool's quoted output": '[info] MCP server "oven" connected\n'
+    '[info] MCP tool shell returned: "command failed, exit code 1"\n',
+    "what would be done on a failure": "[MCP] Connected to server oven\n"
+    "[MCP] Using it with connection timeout 30000ms\n"
+    "[MCP] transport options: { failOnError: true, timeout: 60000 }\n"
+    "tests/test_mcp.py::test_transport_timeout_error PASSED\n"
+    "[MCP] retry on connection refused: enabled\n"
+    "[MCP] Will restart the server if the transport fails or the connection is lost\n",
+    "a server named for errors": "error-tracker: uvx mcp-errors - ✓ Connected\n",
+    "a client that hangs up": access(("POST /mcp", 200), ("GET /mcp", 499)),
+    "a stream after its session": access(
+        ("POST /mcp", 200), ("DELETE /mcp", 200), ("GET /mcp", 404)
+    ),
+    "a stream that is opened again": "INFO:mcp.client:Negotiated protocol version: 2025-11-25\n"
+    "INFO:mcp.client:GET stream disconnected, reconnecting in 1000ms...\n",
+    "another logger's trouble": '{"ts":1,"level":"info","msg":"mcp session initialized"}\n'
+    '{"ts":2,"level":"warn","msg":"transport: connection refused","logger":"otel"}\n',
+    "our own server's failed tool": 'ERROR mcpfsm The handler for tools/call "bake" failed.\n'
+    'Traceback (most recent call last):\n  File "oven.py", line 1, in bake\nKeyError: 1\n',
     "a result that speaks of failure": plain(
         [
             *OPENING,

@@ -11,7 +11,7 @@ from mcpfsm.cli import main
 from mcpfsm.trace import TraceError, read, reader
 from tests.trace import hosts
 from tests.trace.hosts import OPENING, VSCODE_START, http, report
-from tests.trace.other_hosts import FAILURES, HEALTHY, UNRELATED, server_stderr
+from tests.trace.other_hosts import FAILURES, HEALTHY, UNRELATED, access, server_stderr
 from tests.trace.test_outcomes import PASTES, grave, printed
 
 SAVED = {name: paste for name, paste in PASTES.items() if "wrapped" not in name and name != "boxed"}
@@ -38,6 +38,18 @@ def test_a_healthy_log_is_no_failure(case):
         found = report(paste(HEALTHY[case]))
         assert (found.findings, found.unopened) == ([], []), (name, printed(found))
         assert {outcome.status for outcome in found.outcomes} == {"ok"}, name
+
+
+@pytest.mark.parametrize(
+    "after", [[("POST /mcp", 404)], [("GET /mcp", 500)], [("POST /mcp", 200), ("GET /mcp", 404)]]
+)
+def test_a_deleted_session_excuses_only_the_404_of_its_stream(after):
+    assert grave(report(access(("POST /mcp", 200), ("DELETE /mcp", 200), *after)))
+
+
+def test_our_own_server_s_trouble_with_redis_is_not_an_unreachable_server():
+    outage = "WARNING Redis is failing, so sessions get 503 for now: Connection refused.\n"
+    assert not grave(report(access(("POST /mcp", 200)) + outage + "WARNING Redis is back.\n"))
 
 
 @pytest.mark.parametrize("case", UNRELATED)

@@ -45,7 +45,7 @@ def _records(entry: Entry) -> list[Record]:
     text = entry.joined
     if text.startswith("Starting connection"):
         return [Record("open")]
-    return said_in(text, may_be_servers=True)
+    return said_in(text, may_be_from_server=True)
 
 
 FORMAT = Format(

@@ -107,7 +107,7 @@ class _Reader:
             rest = details if text.endswith("[") else " ".join(line for _, line in wrapped)
             return host_error(f"{text} {rest}".removesuffix("{ metadata: undefined }"))
         else:
-            return said_in(text, may_be_servers=True)
+            return said_in(text, may_be_from_server=True)
         return []
 
 

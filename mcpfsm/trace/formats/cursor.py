@@ -62,7 +62,7 @@ class _Reader:
         if text.startswith("Error in MCP: Client closed"):  # An orderly close earns this too.
             return []
         is_error = entry.field("level") == "error"
-        said = said_in(text, is_error=is_error, may_be_servers=True)
+        said = said_in(text, is_error=is_error, may_be_from_server=True)
         kinds = {record.note.kind for record in said if record.note}
         if is_error and not kinds & {NoteKind.ERROR, NoteKind.FAILED, NoteKind.SERVED}:
             return [*stderr([(entry.line, entry.text), *entry.following])]

@@ -36,6 +36,7 @@ _TAG = re.compile(
     r"(?:ERROR +)?(?:\[([^\]\s]{1,80})\]|service=(\w{1,40})"
     r"|([a-z]\w{0,40}(?:(?:::|\.)\w{1,40}){1,8})\b)"
 )
+_LOGGER_FIELD = re.compile(r" (?:logger|component|module|target)=([\w.:/-]{1,80})")
 _ICON = r"[✓✔✅🟢✗✘✕✖❌🔴⚠■●•\u2139]"
 _NAME = r"([\w@][\w@./-]{0,100}?)"
 _NOT_A_NAME = r"(?!(?:process|connection|has|is|was|and|for|at|on|with|via|using|to|in|start\w*)\b)"
@@ -83,7 +84,7 @@ class Statement:
     @property
     def tag(self) -> str:
         """The component that wrote it, if it says."""
-        found = _TAG.match(self.text)
+        found = _TAG.match(self.text) or _LOGGER_FIELD.search(self.text[:LONGEST_LINE])
         return found[found.lastindex or 0] if found else ""
 
 

@@ -25,7 +25,7 @@ from .contents import stderr
 from .jsonrpc import Found, Traffic, messages_among
 from .lines import HEAD, Format, Line, blocks
 from .statements import Statement, server_of, statements
-from .wording import ENDPOINT_PATH, has_protocol_words, host_error, said_in
+from .wording import ENDPOINT_PATH, has_protocol_words, host_error, said_in, verb_and_status_in
 
 _NAMES_MCP = re.compile(
     r"mcp|model ?context ?protocol|context[ _]server|json-?rpc|\bMPC -|\bstdio\b|\bSSE\b|streamable"
@@ -68,6 +68,8 @@ class _Server:
     is_known: bool = False
     has_worked: bool = False
     has_ended: bool = False
+    #: The last HTTP request that worked was the DELETE of a session.
+    is_session_deleted: bool = False
     #: Its stderr is in the text, so an error with no mark may be its own.
     has_stderr: bool = False
     traffic: Traffic = Factory(Traffic)
@@ -182,7 +184,7 @@ class _Reader:
             server.held.clear()
 
     def _records(self, statement: Statement, server: _Server) -> tuple[list[Record], list[Record]]:
-        """What it says of the connection, and what it adds if anything else does."""
+        """The records that show how the connection went, and those that only explain others."""
         text, output = statement.text, []
         if statement.is_frame:
             if _INITIALIZING_FRAME.search(text[:LONGEST_LINE]) and not server.has_worked:
@@ -213,20 +215,27 @@ class _Reader:
         lines = [*stderr([(statement.line, text)])]
         if is_error(text) and not (text.endswith(":") or statement.level.startswith("warn")):
             return lines, []
-        is_hosts = statement.level in _ERROR_LEVELS and _NAMES_MCP.search(text[:LONGEST_LINE])
-        if is_hosts and re.search(r"(?i)fail|error|cannot|unable|could not", text[:LONGEST_LINE]):
-            return (lines if self._may_be_servers(server) else host_error(text)), []
+        is_host_error = statement.level in _ERROR_LEVELS and _NAMES_MCP.search(text[:LONGEST_LINE])
+        if is_host_error and re.search(
+            r"(?i)fail|error|cannot|unable|could not", text[:LONGEST_LINE]
+        ):
+            return (lines if self._may_be_from_server(server) else host_error(text)), []
         return [], lines if server.has_stderr or is_telling(text) else []
 
-    def _may_be_servers(self, server: _Server) -> bool:
+    def _may_be_from_server(self, server: _Server) -> bool:
         has_answered = server.traffic.has_answer
         return self._is_servers_log or server.has_worked or server.has_stderr or has_answered
 
     def _said(self, statement: Statement, text: str, server: _Server) -> list[Record]:
+        match verb_and_status_in(text):
+            case verb, status if status < 300:
+                server.is_session_deleted = verb == "DELETE"
+            case "GET", 404 if server.is_session_deleted:
+                return []  # The client's stream tried once more, as its session ended.
         said = said_in(
             text,
             is_error=statement.level in _ERROR_LEVELS,
-            may_be_servers=self._may_be_servers(server) or statement.level in _QUIET_LEVELS,
+            may_be_from_server=self._may_be_from_server(server) or statement.level in _QUIET_LEVELS,
         )
         # Messages show better than words do how far it got. A server that is dying says it stops.
         unwanted = set[NoteKind]() if server.has_worked else {NoteKind.STOPPING}

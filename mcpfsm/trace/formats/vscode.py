@@ -64,7 +64,7 @@ class _Reader:
             if _EXIT.search(text) or re.match(r"\S+ spawn .* E[A-Z]+$", state[2]):
                 return _failure(state[2]) if entry.field("level") in ("info", "") else []
         # A server's log messages are here too, with no mark.
-        return said_in(text, is_error=entry.field("level") == "error", may_be_servers=True)
+        return said_in(text, is_error=entry.field("level") == "error", may_be_from_server=True)
 
     def _launch_in_any_language(self) -> list[Record]:
         naming, state = self._before[0], _STATE.match(self._before[1])

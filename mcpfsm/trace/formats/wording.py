@@ -35,8 +35,14 @@ _TROUBLE = _any_of(
 )
 #: Words of trouble that say there was none.
 _NO_TROUBLE = _any_of(
-    r"\b(no|0|without) (errors?|fail\w+)\b|\bon_?error|\berror[ _]?handl\w+|uvicorn\.error",
+    r"\b(no|0|without) (errors?|fail\w+)\b|\b(fail|exit|retry|throw)?_?on_?error",
+    r"\berror[ _]?handl\w+|uvicorn\.error",
     r"(error|fail)\w{0,6}['\"]?[:=] ?(null|none|false|undefined|0|<nil>|\[\]|\"\")(?!\w)",
+    r"\b(if|unless|in case|retry on)\b[^.;]{0,200}",  # What would be done, and has not happened.
+    r"\bwith (an? )?(request|connection|initiali[sz]ation) timeout \d",
+    r"^\S{1,300} (?-i:PASSED)\b",  # A test's name.
+    r"\bRedis is failing, so .*",  # Our own server says so, and goes on serving.
+    r"^\S{1,100}: .{0,300} - [✓✔] Connected$",  # A server's name and command can hold any word.
 )
 _PROTOCOL_WORDS = _any_of(
     r"MCP ?error|\bMPC -|JSON-?RPC|\bSSE|streamable|transport|\bsession|POSTing|\bspawn\b",
@@ -66,12 +72,19 @@ _ERROR = _any_of(
 _GOES_ON = _any_of(r"\b(retrying|will retry|reconnecting|fall(ing)?[ -]back|trying (with )?SSE)\b")
 #: A client learns by one of these statuses that a server has only the older transport.
 _FALLBACK_STATUSES = (404, 405)
+#: What nginx logs in place of a status.
+_CLIENT_HUNG_UP = 499
 _TOOL_CALL = _any_of(
     r"\btool \S{1,200} failed|(error|failed)( to)? (call|execut|invok)\w{0,3} (the |MCP )?tool",
     r"tool (call|execution) (failed|error)|\bToolError\b",
+    r"\bhandler for (tools/call|prompts/get|resources/read) ",
 )
 #: What follows is a tool's output, which can tell of any trouble at all.
-_RESULT = _any_of(r"\btool (call )?(result|output|response)s?\b", r"\bcontent\W{1,4}\[")
+_RESULT = _any_of(
+    r"\btool (call )?(result|output|response)s?\b",
+    r"\bcontent\W{1,4}\[",
+    r"\btool \S{1,200} (returned|responded|result):? ['\"`]",
+)
 #: A server need not offer these, and many hosts ask all the same.
 _OPTIONAL = _any_of(r"resource|prompt|log ?level|logging|\bping\b|server/discover")
 _EXIT_CODE = _any_of(
@@ -88,6 +101,7 @@ _SERVER_CLOSED = _any_of(r"(^|MCP )server (\S{1,200} )?(closed|disconnected)\b")
 _STOP = _any_of(
     r"^(shutting down|stopping (MCP )?server|sending SIG|closing connections)"
     r"|exited (cleanly|normally|gracefully)",
+    r"\b(app|application|host) is (shutting down|quitting)|\bstopping (all )?MCP servers\b",
     r"\(cleanly\)|\bsignal\W{1,3}SIG(TERM|INT)",
 )
 _TOOLS = r"[1-9]\d{0,5} (MCP )?tools?\b"
@@ -100,6 +114,7 @@ _PROGRESS = {
         rf"\b(found|discovered|listed|fetched|retrieved|connected with) {_TOOLS}",
         r"[✓✔✅🟢].{0,200}\b(connected(?! to)|ready \(|loaded in)|\bconnected: true",
         r"\bclient (\S{1,200} )?(successfully )?(initialized|connected)( successfully)?\W*$",
+        r"\bMCP server \S{1,200} (is )?connected\b(?! to)|\bMCP session (initialized|established)",
         r"\b(initialized|started) MCP client\b|\bclient for \S{1,200} connected\b",
         rf"\bserver ['\"`].{{1,200}}\b(registered|loaded) {_TOOLS}",
         r"(negotiated|server respon\w{2,3} with) protocol\b",
@@ -128,11 +143,11 @@ _WHOLE_TEXT = re.compile(r'Failed to parse message: ?(".*)')
 _SCHEMA_ISSUE = re.compile(r'"path": ?\[([^\]]{0,200})\], ?"message": ?"((?:\\.|[^"\\]){1,200})')
 
 
-def said_in(text: str, *, is_error: bool = False, may_be_servers: bool = False) -> list[Record]:
+def said_in(text: str, *, is_error: bool = False, may_be_from_server: bool = False) -> list[Record]:
     """The records that `text` stands for, or none if it says nothing about a connection.
 
-    `is_error` says that the log files it as an error. `may_be_servers` says that the server could
-    have written it, about its own work.
+    `is_error` says that the log files it as an error. `may_be_from_server` says that the server
+    could have written it, about its own work.
     """
     whole, text = text, shortened(text)
     if (result := _RESULT.search(text)) and not _TROUBLE.search(text[: result.start()]):
@@ -144,7 +159,9 @@ def said_in(text: str, *, is_error: bool = False, may_be_servers: bool = False) 
     has_trouble = bool(_TROUBLE.search(text) and _TROUBLE.search(_NO_TROUBLE.sub("", text)))
     if (code := _EXIT_CODE.search(text)) or _EXIT.search(text):
         return _exit(code and code["code"], text, has_trouble and bool(_GAVE_UP.search(text)))
-    if (has_trouble or is_error) and (records := _trouble(whole, text, may_be_servers)) is not None:
+    if (has_trouble or is_error) and (
+        records := _trouble(whole, text, may_be_from_server)
+    ) is not None:
         return records
     if _SERVER_CLOSED.search(text):
         return [Record.noting(NoteKind.EXITED, text) if is_error else Record("eof", SERVER)]
@@ -156,10 +173,15 @@ def has_protocol_words(text: str) -> bool:
     return bool(_PROTOCOL_WORDS.search(shortened(text)))
 
 
+def verb_and_status_in(text: str) -> tuple[str, int] | None:
+    request = _ACCESS.search(shortened(text))
+    return (request["verb"], int(request["status"])) if request else None
+
+
 def _access(request: re.Match[str], text: str) -> list[Record]:
     verb, path, status = request["verb"], request["path"], int(request["status"])
     is_endpoint = bool(re.search(ENDPOINT_PATH, path, re.I)) or (verb, path) == ("POST", "/")
-    if _SIGN_IN_PATH.search(path) or verb not in ("GET", "POST"):
+    if _SIGN_IN_PATH.search(path) or verb not in ("GET", "POST") or status == _CLIENT_HUNG_UP:
         return []
     if status < 300:
         return [Record.noting(NoteKind.SERVED, text)] if is_endpoint and verb == "POST" else []
@@ -178,17 +200,19 @@ def _exit(code: str | None, text: str, has_given_up: bool) -> list[Record]:
     return [Record.noting(NoteKind.EXITED, text, exit_code=number), *verdict]
 
 
-def _trouble(whole: str, text: str, may_be_servers: bool) -> list[Record] | None:
+def _trouble(whole: str, text: str, may_be_from_server: bool) -> list[Record] | None:
     """`None` if the trouble is not the connection's."""
-    reason, is_protocols = reason_for(text), has_protocol_words(text)
+    reason, names_protocol = reason_for(text), has_protocol_words(text)
     status, has_given_up = status_in(text), bool(_GAVE_UP.search(text))
     if status in _FALLBACK_STATUSES and re.search(r"fall(ing)?[ -]back", text):
         return []
     if status == 405 and "open SSE stream" in text:  # The stream is optional.
         return []
-    is_protocols |= reason is Reason.TIMEOUT and bool(_TOOL_CALL.search(text)) and "MCP " in text
+    if reason is Reason.STREAM_LOST and _GOES_ON.search(text) and "error" not in text.lower():
+        return []  # A server may close a stream at any time, and the client opens another.
+    names_protocol |= reason is Reason.TIMEOUT and bool(_TOOL_CALL.search(text)) and "MCP " in text
     if _TOOL_CALL.search(text) and not (
-        is_protocols and (has_given_up or reason is not Reason.OTHER)
+        names_protocol and (has_given_up or reason is not Reason.OTHER)
     ):
         return [Record.noting(NoteKind.SERVED, text)]  # A tool's own error is an answer.
     if _TOOL_CALL.search(text) and reason is Reason.ERROR_ANSWER:
@@ -197,7 +221,7 @@ def _trouble(whole: str, text: str, may_be_servers: bool) -> list[Record] | None
         return []
     if has_given_up:
         return host_error(whole, NoteKind.ERROR if _GOES_ON.search(text) else NoteKind.FAILED)
-    if may_be_servers and not (is_protocols or _WHOLE_TEXT.search(text)):
+    if may_be_from_server and not (names_protocol or _WHOLE_TEXT.search(text)):
         return None
     if reason is not Reason.OTHER or _ERROR.search(text):
         return host_error(whole)
