@@ -101,7 +101,7 @@ class _Durations:
         self._histogram.record(seconds, attributes | labels, within)
 
     def _label(self, name: str, is_served: bool) -> str:
-        """Made-up names have places of their own, so that they cannot crowd out the real ones."""
+        """Names that only ever failed have their own limit, so they cannot crowd out real ones."""
         if name in METHODS or name in self._served or name in self._others:
             return name
         if is_served and len(self._served) < _MOST_SERVED_NAMES:
@@ -114,7 +114,10 @@ class _Durations:
 
 
 class _ServerSpan:
-    """It starts late, so that a request which turns out to be a parked call's retry has none."""
+    """The span of one request. It is started only when the handler starts or the request ends.
+
+    A request that answers a parked call's question does neither, and so gets no span of its own.
+    """
 
     def __init__(
         self, server: BaseServer, tracer: trace.Tracer, durations: _Durations, receipt: Receipt
@@ -230,7 +233,7 @@ class _ClientTelemetry:
 
 
 def _with_trace_context(params: Json | None) -> Json | None:
-    """It replaces the context that is there, which in a proxy is the host's."""
+    """Ours replaces any trace context in `_meta`, which in a proxy is the host's."""
     carrier: dict[str, str] = {}
     propagate.inject(carrier)
     if not carrier:

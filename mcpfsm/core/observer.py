@@ -73,8 +73,8 @@ class Observer:
         self.not_judged: set[str] = set()
         #: The row of the table that the last message met.
         self.edge: Edge | None = None
-        #: What the last call was given. A batch is followed by its members.
-        self.latest: list[Observation] = []
+        #: For the monitor: the last message with its verdict, and after a batch its members.
+        self._observations: list[Observation] = []
 
     @property
     def state(self) -> ConnectionState | None:
@@ -104,7 +104,7 @@ class Observer:
         incomplete or, with a `message` of `None`, that a message was lost. `modern` is the era,
         where something outside the message tells it.
         """
-        side, self.latest = sender if type(sender) is Side else Side(sender), []
+        side, self._observations = sender if type(sender) is Side else Side(sender), []
         if partial and isinstance(message, dict) and "method" not in message:
             message = self._with_id(side, message)
         if partial and message is None:
@@ -133,7 +133,7 @@ class Observer:
 
     def observe_eof(self, sender: Side | str, *, line: int | None = None) -> list[Violation]:
         """Note that `sender` has closed its output. Saying so twice does no harm."""
-        side, conn, self.latest = Side(sender), self._conn, []
+        side, conn, self._observations = Side(sender), self._conn, []
         if side in conn.ended:
             return []
         found = self._judge(Message(side, Kind.EOF, conn.revision, line=line))
@@ -185,7 +185,7 @@ class Observer:
         else:
             verdict = self._lifecycle._judge(self._session, message)
         self.edge = verdict.edge
-        self.latest.append(Observation(value, message, verdict))
+        self._observations.append(Observation(value, message, verdict))
         for rule in verdict.not_judged:
             self.not_judged.add(rule.id)
         found = []

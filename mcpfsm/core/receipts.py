@@ -23,7 +23,7 @@ from .session import Session
 from .vocabulary import INTERNAL_ERROR, META_WORKFLOW, Json, RequestId, member
 
 Outcome: TypeAlias = Literal["result", "tool_error", "error", "refused", "cancelled"]
-#: Is shown each new receipt, in the middle of a dispatcher's work. So it runs no user's code.
+#: Called with each new receipt in the middle of a dispatcher's work, so it must not run user code.
 Watcher: TypeAlias = Callable[["Receipt"], object]
 
 
@@ -40,7 +40,7 @@ class Finished:
     session: str | None
     version: str | None
     outcome: Outcome
-    #: The JSON-RPC error's.
+    #: The code of the JSON-RPC error, if the answer was one.
     code: int | None
     #: The id of the rule or guard that stopped it, or `workflow:NAME`.
     rule: str | None
@@ -72,7 +72,7 @@ class Receipt:
         self.is_on_http = message.exchange is not None
         self._clock, self._opened_at = clock, clock()
         self._ending: tuple[Outcome, int | None, str | None] | None = None
-        #: Set by a job, which then calls `conclude` or `end`.
+        #: A task or a parked call has taken the receipt over, and will call `conclude` or `end`.
         self.is_kept = False
         self._is_held = False
         #: Each is called in the handler's own context, before the middleware.
@@ -124,7 +124,7 @@ class Receipt:
         self._tell(None)
 
     def overrule(self, outcome: Outcome, code: int | None, rule: str | None) -> None:
-        """For the carrier: the client gets this in place of the answer."""
+        """HTTP has replaced the answer, so the record is to say what the client really got."""
         if not self.is_kept:
             self._ending = outcome, code, rule
 

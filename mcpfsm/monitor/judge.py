@@ -102,7 +102,7 @@ class Judge:
         return turn
 
     def _observe(self, record: Record) -> tuple[list[Violation], list[Observation]]:
-        return show(record, self.session.observer), self.session.observer.latest
+        return show(record, self.session.observer), self.session.observer._observations
 
     def _begin(self, turn: Turn) -> None:
         pass

@@ -73,12 +73,6 @@ class Record:
     #: How a verifier sent it.
     step: Step | None = None
 
-    @classmethod
-    def noting(
-        cls, kind: NoteKind, text: str, *, exit_code: int | None = None, line: int | None = None
-    ) -> "Record":
-        return cls("note", line=line, note=Note(kind, text, exit_code))
-
     def to_json(self) -> Json:
         stored: Json = {} if self.time is None else {"t": round(self.time, 4)}
         if self.sender is not None:
@@ -109,7 +103,7 @@ class Record:
             record = cls("open", detail=_detail_in(stored, "setup", details.Setup))
         elif "from" not in stored and stored.get("note") in tuple(NoteKind):
             code = stored.get("code") if type(stored.get("code")) is int else None
-            record = cls.noting(
+            record = note_record(
                 NoteKind(stored["note"]), str(stored.get("text", "")), exit_code=code
             )
         elif "from" not in stored and (kinds := stored.keys() & VERIFIER_KINDS.keys()):
@@ -154,3 +148,9 @@ def _refusal_in(stored: Json) -> Json:
         raise TraceError('a refusal needs "rule" and "status"')
     texts = {key: printable(str(stored.get(key, ""))) for key in ("verb", "rule", "cause")}
     return {**stored, **texts, "headers": member(stored, "headers")}
+
+
+def note_record(
+    kind: NoteKind, text: str, *, exit_code: int | None = None, line: int | None = None
+) -> Record:
+    return Record("note", line=line, note=Note(kind, text, exit_code))

@@ -27,6 +27,8 @@ class HttpSide:
         return Request(serving[1]) if serving and serving[0] is self else None
 
     def around(self, endpoint: ASGIApp) -> ASGIApp:
+        """`endpoint`, behind the SDK's own authentication if the server has any."""
+
         async def serve(scope: Scope, receive: Receive, send: Send) -> None:
             if identity := token_identity(scope.get("user")):
                 scope[PRINCIPAL] = json.dumps(identity)
@@ -51,6 +53,7 @@ class HttpSide:
         return [each for each in native[0].routes if not _is_endpoint(each)] if native else []
 
     def beside(self, fallback: ASGIApp) -> ASGIApp:
+        """An application that serves the SDK's other routes, and leaves the rest to `fallback`."""
         if (native := self._internals.http_app()) is None:
             return fallback
         app = native[0]

@@ -106,6 +106,7 @@ class Internals:
             #: The SDK's own tables, by method. They grow as handlers are added.
             self.requests = self.lowlevel._request_handlers.keys()
             self.notifications = self.lowlevel._notification_handlers.keys()
+            # These are looked up only so that one that has moved fails here.
             _ = ServerRunner.on_request, ServerRunner.on_notify
             _ = Connection.from_envelope, Connection.for_loop
             _ = self.capabilities(), self.bus()
@@ -185,7 +186,7 @@ class _LazyConnection:
 
 
 class SingleRunner(ServerRunner[Any]):
-    """Runs one message that has no session. It is made for each, so it leaves out what it can."""
+    """Runs one message that has no session. Each message pays for one, so it builds little."""
 
     def __init__(
         self, server: Server[Any], lifespan_state: Any, envelope: Envelope, outbound: object

@@ -14,8 +14,8 @@ from ..core.config import ServerConfig
 from ..core.methods import METHODS, TASKS_CAPABILITY, Method
 from ..core.session import Session
 from ..core.vocabulary import CLIENT, MODERN, Json, member
+from .bridge import SdkBridge
 from .channels import note_tool_error
-from .host import Host
 from .seams import Internals, dump
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class WrappedServer(Server):
         implied.update(options)
         # A tool can always log, though the SDK does not always declare that.
         super().__init__(name, version, logging=True, **implied)
-        self._host = Host(self, self._internals)
+        self._bridge = SdkBridge(self, self._internals)
         self._adopt_handlers()
         if options.get("workflows"):
             self._internals.report_tool_errors(note_tool_error)
@@ -72,17 +72,17 @@ class WrappedServer(Server):
 
     def http_routes(self) -> list[BaseRoute]:
         """The wrapped server's routes besides its endpoint: OAuth's, and each `custom_route`."""
-        return self._host.http.routes()
+        return self._bridge.http.routes()
 
     def around_http(self, endpoint: Asgi) -> Asgi:
-        return self._host.http.around(endpoint)
+        return self._bridge.http.around(endpoint)
 
     def beside_http(self, fallback: Asgi) -> Asgi:
-        return self._host.http.beside(fallback)
+        return self._bridge.http.beside(fallback)
 
     def notification_handler_for(self, method: str, session: Session) -> NotificationHandler | None:
         own = super().notification_handler_for(method, session)
-        return own or partial(self._host.notify, method, session)
+        return own or partial(self._bridge.notify, method, session)
 
     def complete_config(self, given: ServerConfig) -> ServerConfig:
         self._adopt_handlers()  # Those added since `wrap`.
@@ -99,7 +99,7 @@ class WrappedServer(Server):
         for name in self._internals.requests:
             if name not in self._handlers and name not in ANSWERED_BY_THE_DISPATCHER:
                 as_task = self._as_task if name == "tools/call" else None
-                self.handler(self._method_of_wrapped(name), as_task=as_task)(self._host.serve)
+                self.handler(self._method_of_wrapped(name), as_task=as_task)(self._bridge.serve)
 
     def _method_of_wrapped(self, name: str) -> Method:
         if given := [each for each in self._given.methods if each.name == name]:
@@ -112,7 +112,7 @@ class WrappedServer(Server):
         """One declaration for both eras, which has what the SDK declares in either."""
         in_handshake, in_modern = self._internals.capabilities()
         capabilities = merged(in_handshake, in_modern)
-        # A tool can always say that a list has changed, and undeclared that would be dropped.
+        # A tool can always say that a list has changed, which is dropped unless declared.
         for feature in capabilities.keys() & {"tools", "prompts", "resources"}:
             capabilities[feature]["listChanged"] = True
         if not member(capabilities, "resources").get("subscribe", True):

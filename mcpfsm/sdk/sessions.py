@@ -19,7 +19,8 @@ from .seams import Connection, ServerRunner, aclose_shielded
 
 Runner = ServerRunner[Any]
 
-#: On Redis a session may end on another worker, unheard. Its connection here ends after this long.
+#: With Redis, a session can end on another worker without this one being told. So an SDK
+#: connection that has been unused for this long is closed, and made again if it is needed.
 IDLE_SECONDS = 30 * 60
 
 
@@ -70,7 +71,7 @@ class HostedSession:
 
 
 class HostedSessions:
-    """It has no more entries than the transports have sessions, or lately had on Redis."""
+    """One entry for each open session, so the limits on sessions bound it. See `IDLE_SECONDS`."""
 
     def __init__(self, server: BaseServer, new_runner: Callable[[Connection], Runner]) -> None:
         self._server, self._new_runner = server, new_runner

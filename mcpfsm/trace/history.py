@@ -45,7 +45,7 @@ _MOST_ERRORS = 4
 
 @frozen
 class Asked:
-    """A request."""
+    """A request, and where the log has it."""
 
     method: str
     id: Any
@@ -107,7 +107,7 @@ class History:
     errors: deque[Evidence] = Factory(lambda: deque(maxlen=_MOST_ERRORS))
     #: The server was seen to speak HTTP+SSE.
     endpoint_event: Evidence | None = None
-    #: That of the least certain note.
+    #: The certainty of its least certain note.
     certainty: Certainty = Certainty.CERTAIN
     #: The last timeout that the connection outlived.
     survived: Trouble | None = None

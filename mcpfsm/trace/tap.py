@@ -10,7 +10,7 @@ from ..core.vocabulary import CLIENT, SERVER, Side
 from ..core.wire import Limits, LineSplitter
 from ..monitor import Monitor
 from ..monitor.note import NoteKind
-from ..monitor.record import Record
+from ..monitor.record import Record, note_record
 from ..system import forward_signals, start_thread, wait_for_input, write_all
 from ..system.child import Child
 from ..system.streams import claim_standard_streams
@@ -33,7 +33,7 @@ def tap(command: Sequence[str], on_record: Callable[[Record], None]) -> int:
     try:
         child = Child(command, detached=False)
     except OSError as error:
-        on_record(Record.noting(NoteKind.FAILED, f"cannot start {command[0]}: {error.strerror}"))
+        on_record(note_record(NoteKind.FAILED, f"cannot start {command[0]}: {error.strerror}"))
         raise
     return _Tap(child, on_record).run()
 
@@ -92,8 +92,8 @@ class _Tap:
         self._lock.acquire()  # For good: the input's thread must not be left halfway in a record.
         if not was_expected:
             for line in self._stderr_tail.decode(errors="replace").splitlines():
-                self._record(Record.noting(NoteKind.STDERR, line))
-            self._record(Record.noting(NoteKind.EXITED, "", exit_code=status))
+                self._record(note_record(NoteKind.STDERR, line))
+            self._record(note_record(NoteKind.EXITED, "", exit_code=status))
         return status
 
     def _relay(self, sender: Side, source: int, sink: int) -> None:
@@ -131,7 +131,7 @@ class _Tap:
 
     def _record_signal(self, name: str) -> None:
         self._was_signalled = True
-        self._record(Record.noting(NoteKind.STOPPING, name))
+        self._record(note_record(NoteKind.STOPPING, name))
 
     def _record(self, record: Record) -> None:
         with self._lock:

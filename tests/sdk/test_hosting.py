@@ -231,7 +231,7 @@ async def test_a_task_that_begins_after_its_session_has_ended_leaves_nothing_beh
             return await proceed(call)
         await call._task_job.begin()
         await has_ended.wait()
-        result = await server._host.serve(call)
+        result = await server._bridge.serve(call)
         diary.append(text_of(result))
         return result
 
@@ -240,7 +240,7 @@ async def test_a_task_that_begins_after_its_session_has_ended_leaves_nothing_beh
             await client.start_task({"name": "add", "arguments": {"a": 1, "b": 2}})
         has_ended.set()
         await diary.until("3")
-        assert not server._host._sessions._hosted
+        assert not server._bridge._sessions._hosted
 
 
 def test_a_listen_handler_that_would_not_run_is_refused():

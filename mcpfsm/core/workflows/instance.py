@@ -32,7 +32,7 @@ class StoredInstance:
     #: The state's name.
     state: str
     data: Json = Factory(dict)
-    #: Since the epoch.
+    #: In seconds since the epoch.
     expires_at: float
     turn: TurnState = field(default=TurnState.free, converter=TurnState)
     #: Of the latest turn: a random name, its tool, and the state to which its edge leads, if any.

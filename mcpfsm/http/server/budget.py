@@ -20,7 +20,7 @@ _COUNTED_FROM_BYTES = 4 * 1024
 
 
 @define(eq=False)
-class Budget:
+class MemoryBudget:
     owner: str
     limit: int
     spent: int = 0

@@ -17,7 +17,7 @@ from ...core.server import ServerDispatcher
 from ...core.vocabulary import CLIENT, SERVER, Json, Side
 from ...core.wire import encode
 from .. import rules
-from .budget import Budget
+from .budget import MemoryBudget
 from .exchange import Exchange
 from .refusal import Refusal
 from .scheduler import Scheduler, Signal, Timer
@@ -43,7 +43,7 @@ class EndpointState:
 
     config: ServerConfig
     scheduler: Scheduler
-    budget: Budget
+    budget: MemoryBudget
     #: Makes the tracer for a label, if the traffic is recorded.
     tracer_for: Callable[[str | None], Tracer] | None
     #: Whether the host acts on `Closed`, given whether it is that of a request outside any session.

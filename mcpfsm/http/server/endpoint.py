@@ -13,7 +13,7 @@ from ...core.wire import Malformed, decode
 from .. import rules
 from ..headers import SESSION_ID, VERSION, Headers
 from .access import AccessDenied, refusal_for
-from .budget import SMALL_BODY_BYTES, Budget
+from .budget import SMALL_BODY_BYTES, MemoryBudget
 from .channel import Channel, Delivery, EndpointState, Tracer
 from .data_losses import DataUse
 from .exchange import Exchange
@@ -70,7 +70,7 @@ class Endpoint:
         self.config = config
         self._allowed = AllowList(allowed_hosts, allowed_origins)
         self._scheduler = Scheduler(clock)
-        self._budget = Budget("worker", max_bytes_in_flight)
+        self._budget = MemoryBudget("worker", max_bytes_in_flight)
         self._state = EndpointState(
             config, self._scheduler, self._budget, tracer_for, reports_closed
         )

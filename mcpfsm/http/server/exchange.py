@@ -8,7 +8,7 @@ from ...core.receipts import Carrier
 from ...core.session import Session
 from ...core.vocabulary import RequestId
 from ..headers import EVENT_STREAM, JSON, Headers, accepts_json_and_stream
-from .budget import Budget
+from .budget import MemoryBudget
 from .scheduler import Scheduler, Signal, Timer, logger
 
 KEEP_ALIVE_SECONDS = 15.0
@@ -80,7 +80,7 @@ class Exchange(Carrier):
         self.answered = Signal()
         self._scheduler = scheduler
         self._unsent: list[bytes] = []
-        self._budgets: Sequence[Budget] = ()
+        self._budgets: Sequence[MemoryBudget] = ()
 
     def data_to_send(self) -> bytes:
         """Take what there is of the reply's body."""
@@ -99,7 +99,7 @@ class Exchange(Carrier):
 
     # The request.
 
-    def add_to_body(self, data: bytes, budget: Budget) -> None:
+    def add_to_body(self, data: bytes, budget: MemoryBudget) -> None:
         self.chunks.append(data)
         self.body_bytes += len(data)
         self.charge(self.body_bytes, (budget,))
@@ -123,7 +123,7 @@ class Exchange(Carrier):
         """The context variables that came with this request, for work done on its behalf."""
         return Context() if self.context is None else self.context.copy()
 
-    def charge(self, cost: int, budgets: Sequence[Budget]) -> None:
+    def charge(self, cost: int, budgets: Sequence[MemoryBudget]) -> None:
         """From now on, count `cost` against `budgets` and against nothing else."""
         for budget in self._budgets:
             budget.spent -= self._cost

@@ -29,7 +29,7 @@ from ...core.replica import Replica
 from ...core.snapshot import SnapshotError
 from ...core.vocabulary import INTERNAL_ERROR, Json
 from .. import rules
-from .budget import Budget
+from .budget import MemoryBudget
 from .channel import Channel, EndpointState, Tracer
 from .data_losses import DataLosses, DataUse
 from .exchange import Exchange
@@ -90,7 +90,7 @@ class LiveSession(Channel):
     ) -> None:
         super().__init__(state, replica, tracer, on_unused)
         self.key = replica.session.id
-        self.budget = Budget("session", state.budget.limit // _SHARE_OF_BUDGET)
+        self.budget = MemoryBudget("session", state.budget.limit // _SHARE_OF_BUDGET)
         self._call_store = call_store
         self.losses = losses = DataLosses(state.note_data_use)
         replica.session._on_data_use, replica.on_data_lost = losses.note_use, losses.add

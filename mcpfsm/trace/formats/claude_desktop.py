@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from ...core.vocabulary import CLIENT, SERVER, Side
 from ...monitor.note import NoteKind
-from ...monitor.record import Record
+from ...monitor.record import Record, note_record
 from ..evidence import is_error
 from .contents import closed, logged_message, stderr, take_json
 from .lines import SAMPLE_LINES, TIME, Entry, Format, Line, entries, first_with
@@ -90,13 +90,13 @@ class _Reader:
         if text.startswith(("Server disconnected", "Server transport closed unexpectedly")):
             # These are long enough to be wrapped, and their advice mentions errors.
             entry.following = [line for line in entry.following if is_error(line[1])]
-            guess = Record.noting(NoteKind.EXITED, text.partition(",")[0].partition(".")[0])
+            guess = note_record(NoteKind.EXITED, text.partition(",")[0].partition(".")[0])
             return [guess, *closed(SERVER)]
         if text.startswith("Initializing server"):
             return [Record("open")]
         if text.startswith(("Shutting down server", "Client transport", "Server transport closed")):
             on_purpose = text.startswith("Shutting") or "intentional" in text
-            stopping = [Record.noting(NoteKind.STOPPING, text)] if on_purpose else []
+            stopping = [note_record(NoteKind.STOPPING, text)] if on_purpose else []
             return [*stopping, *closed(SERVER if text.startswith("Server") else CLIENT)]
         if text.startswith(lead_in := "Era probe verdict: "):
             self._is_modern[name] = text.startswith("modern", len(lead_in))

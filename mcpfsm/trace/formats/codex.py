@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ...core.vocabulary import SERVER
 from ...monitor.note import NoteKind
-from ...monitor.record import Record
+from ...monitor.record import Record, note_record
 from ..evidence import is_error
 from ..notes import Reason, reason_for
 from .contents import stderr
@@ -58,7 +58,7 @@ def _read(lines: Iterator[Line]) -> Iterator[Record]:
             for name in re.findall(r"[^\s,]+", listed[1] if listed else ""):
                 if name not in failed:
                     failed.add(name)
-                    verdict = Record.noting(NoteKind.FAILED, "MCP startup incomplete")
+                    verdict = note_record(NoteKind.FAILED, "MCP startup incomplete")
                     yield from entry.place([verdict], name)
     for program, output in held.items():
         for record in output:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ...core.vocabulary import Json, Side, is_id
 from ...core.wire import salvage
 from ...monitor.note import NoteKind
-from ...monitor.record import Record
+from ...monitor.record import Record, note_record
 from .lines import Entry, Line
 
 _CUT = re.compile(r"\[\d+ chars truncated\]")
@@ -79,7 +79,7 @@ def stderr(lines: Iterable[Line]) -> Iterator[Record]:
     for number, text in lines:
         for part in text.splitlines():
             if part.strip():
-                yield Record.noting(NoteKind.STDERR, part, line=number)
+                yield note_record(NoteKind.STDERR, part, line=number)
 
 
 def closed(*sides: Side) -> list[Record]:

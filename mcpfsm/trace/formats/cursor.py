@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...core.vocabulary import SERVER
 from ...monitor.note import NoteKind
-from ...monitor.record import Record
+from ...monitor.record import Record, note_record
 from .contents import closed, stderr
 from .lines import TIME, Entry, Format, Line, entries, first_with
 from .wording import said_in
@@ -50,15 +50,15 @@ class _Reader:
         if _STOP.match(text):
             if name in self._connected:
                 self._stopping.add(name)
-            return [Record.noting(NoteKind.STOPPING, text)]
+            return [note_record(NoteKind.STOPPING, text)]
         if text.startswith("Client closed for command"):
             if name in self._stopping:
                 self._stopping.remove(name)
                 return []
-            exited = [Record.noting(NoteKind.EXITED, text)] if name in self._launching else []
+            exited = [note_record(NoteKind.EXITED, text)] if name in self._launching else []
             return [*exited, *closed(SERVER)]
         if text.startswith("No server info found"):
-            return [Record.noting(NoteKind.NOT_CONNECTED, text)]
+            return [note_record(NoteKind.NOT_CONNECTED, text)]
         if text.startswith("Error in MCP: Client closed"):  # An orderly close earns this too.
             return []
         is_error = entry.field("level") == "error"

@@ -12,7 +12,7 @@ from attrs import Factory, define
 from ...core.vocabulary import CLIENT, SERVER, is_id, member
 from ...http import headers
 from ...monitor.note import NoteKind
-from ...monitor.record import Record
+from ...monitor.record import Record, note_record
 from .jsonrpc import Found, messages_among, record_of
 from .lines import HEAD, Format, Line, bare, first_with
 
@@ -85,7 +85,7 @@ class _Reader:
                 was_answered = self._response is not None
                 yield from self._finish()
                 if not was_answered:
-                    yield Record.noting(NoteKind.FAILED, failure[1], line=number)
+                    yield note_record(NoteKind.FAILED, failure[1], line=number)
             elif _COMMAND.match(text):
                 yield from self._finish()
                 self._command = _Part(number, "POST", has_whole_head=True)
@@ -111,14 +111,14 @@ class _Reader:
             sent = sent if answers else []
         elif response and sent and not answers and response.is_web_page:
             page = "the reply is a web page, so the URL is probably not an MCP endpoint"
-            records += [Record.noting(NoteKind.FAILED, page, line=response.line)]
+            records += [note_record(NoteKind.FAILED, page, line=response.line)]
         elif response and request and request.word == "DELETE":
-            records += [Record.noting(NoteKind.STOPPING, "DELETE", line=request.line)]
+            records += [note_record(NoteKind.STOPPING, "DELETE", line=request.line)]
         elif response and not sent and (request is None or request.word == "POST"):
             records += [Record("message", CLIENT, None, line=response.line, partial=True)]
         for number, text in response.body[:5] if response else []:
             if re.match(r"event: ?endpoint$", text):
-                records += [Record.noting(NoteKind.ENDPOINT, text, line=number)]
+                records += [note_record(NoteKind.ENDPOINT, text, line=number)]
         if any(found.first.get("method") == "initialize" for found in sent):
             if self._was_initialized:
                 yield Record("open", line=sent[0].line)
@@ -142,7 +142,7 @@ class _Reader:
         if location := response.headers.get("location"):
             text += f", redirected to {location[:300]}"
         text += f": {words}" if words else ""
-        return [Record.noting(NoteKind.ERROR, text, line=response.line)]
+        return [note_record(NoteKind.ERROR, text, line=response.line)]
 
     def _shortcoming(self, request: _Part | None, status: int) -> str:
         """What the request's own head shows that would earn `status`."""

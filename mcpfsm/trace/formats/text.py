@@ -18,7 +18,7 @@ from itertools import chain, pairwise
 from attrs import Factory, define, evolve
 
 from ...monitor.note import LONGEST_LINE, Certainty, NoteKind, shortened
-from ...monitor.record import Record
+from ...monitor.record import Record, note_record
 from ..evidence import SERVING, is_error, is_telling
 from ..notes import Reason, reason_for
 from .contents import stderr
@@ -188,7 +188,7 @@ class _Reader:
         text, output = statement.text, []
         if statement.is_frame:
             if _INITIALIZING_FRAME.search(text[:LONGEST_LINE]) and not server.has_worked:
-                return [], [Record.noting(NoteKind.WAITING, "")]
+                return [], [note_record(NoteKind.WAITING, "")]
             return [], [*stderr([(statement.line, text)])]
         if mark := _STDERR_MARK.search(text[:LONGEST_LINE]):
             text, written = text[: mark.start()], text[mark.end() :].strip()

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ...core.vocabulary import CLIENT, SERVER, member
 from ...monitor.note import NoteKind
-from ...monitor.record import Record
+from ...monitor.record import Record, note_record
 from ..notes import Reason, reason_for
 from .contents import closed, logged_message, stderr, take_json
 from .lines import TIME, Entry, Format, Line, entries, first_with
@@ -99,7 +99,7 @@ class _Reader:
         # The line before names the server if the editor asked it to stop. Stderr may name it too.
         previous = "" if previous.startswith("[") else previous
         was_asked = bool(self._name) and f" {self._name} " in f"{previous} "
-        stopping = [Record.noting(NoteKind.STOPPING, previous)] if was_asked else []
+        stopping = [note_record(NoteKind.STOPPING, previous)] if was_asked else []
         return [*stopping, *closed(SERVER, CLIENT)]
 
     def _is_new(self, state: str) -> bool:
@@ -109,7 +109,7 @@ class _Reader:
 def _failure(state: str) -> list[Record]:
     if exited := _EXIT.search(state):
         code = None if exited[1] == "null" else int(exited[1])
-        said = [Record.noting(NoteKind.EXITED, exited[0], exit_code=code)]
+        said = [note_record(NoteKind.EXITED, exited[0], exit_code=code)]
     else:
         said = host_error(state.removeprefix("Error "), NoteKind.FAILED)
     return [*said, *closed(SERVER, CLIENT)]

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from ...core.vocabulary import SERVER
 from ...monitor.note import LONGEST_LINE, NoteKind, shortened
-from ...monitor.record import Record
+from ...monitor.record import Record, note_record
 from ..notes import NO_ANSWER, Reason, reason_for, status_in
 
 
@@ -85,7 +85,7 @@ _RESULT = _any_of(
     r"\bcontent\W{1,4}\[",
     r"\btool \S{1,200} (returned|responded|result):? ['\"`]",
 )
-#: A server need not offer these, and many hosts ask all the same.
+#: Features that a server need not offer, and for which many hosts ask all the same.
 _OPTIONAL = _any_of(r"resource|prompt|log ?level|logging|\bping\b|server/discover")
 _EXIT_CODE = _any_of(
     r"\bexit(?:ed|ing)?(?: \w{1,12}ly)?(?: with| \()?(?: ?non-zero)?(?: ?exit)?"
@@ -96,7 +96,7 @@ _EXIT = _any_of(
     r"|(?:terminated|shut down|closed|disconnected) unexpectedly)\b",
     r"\bstdio connection (?:dropped|closed)|\bProcessExit\b",
 )
-#: That is a failure only if the log files it as one, or if a request was waiting.
+#: A server's closing is a failure only if it is logged as an error, or if a request was waiting.
 _SERVER_CLOSED = _any_of(r"(^|MCP )server (\S{1,200} )?(closed|disconnected)\b")
 _STOP = _any_of(
     r"^(shutting down|stopping (MCP )?server|sending SIG|closing connections)"
@@ -151,11 +151,11 @@ def said_in(text: str, *, is_error: bool = False, may_be_from_server: bool = Fal
     """
     whole, text = text, shortened(text)
     if (result := _RESULT.search(text)) and not _TROUBLE.search(text[: result.start()]):
-        return [Record.noting(NoteKind.SERVED, text)]
+        return [note_record(NoteKind.SERVED, text)]
     if request := _ACCESS.search(text):
         return _access(request, text)
     if _STOP.search(text):
-        return [Record.noting(NoteKind.STOPPING, text)]
+        return [note_record(NoteKind.STOPPING, text)]
     has_trouble = bool(_TROUBLE.search(text) and _TROUBLE.search(_NO_TROUBLE.sub("", text)))
     if (code := _EXIT_CODE.search(text)) or _EXIT.search(text):
         return _exit(code and code["code"], text, has_trouble and bool(_GAVE_UP.search(text)))
@@ -164,9 +164,9 @@ def said_in(text: str, *, is_error: bool = False, may_be_from_server: bool = Fal
     ) is not None:
         return records
     if _SERVER_CLOSED.search(text):
-        return [Record.noting(NoteKind.EXITED, text) if is_error else Record("eof", SERVER)]
+        return [note_record(NoteKind.EXITED, text) if is_error else Record("eof", SERVER)]
     kinds = [] if has_trouble else [kind for kind, words in _PROGRESS.items() if words.search(text)]
-    return [Record.noting(kind, text) for kind in kinds[:1]]
+    return [note_record(kind, text) for kind in kinds[:1]]
 
 
 def has_protocol_words(text: str) -> bool:
@@ -184,20 +184,20 @@ def _access(request: re.Match[str], text: str) -> list[Record]:
     if _SIGN_IN_PATH.search(path) or verb not in ("GET", "POST") or status == _CLIENT_HUNG_UP:
         return []
     if status < 300:
-        return [Record.noting(NoteKind.SERVED, text)] if is_endpoint and verb == "POST" else []
+        return [note_record(NoteKind.SERVED, text)] if is_endpoint and verb == "POST" else []
     if verb == "GET":  # The stream is optional, and a browser earns 400 and 406.
         is_refusal = is_endpoint and status not in (400, 405, 406) and status >= 400
     else:  # A POST to another path may be a client that has the wrong one.
         is_refusal = is_endpoint or (status in (404, 405) and "://" not in request[0])
-    return [Record.noting(NoteKind.ERROR, text)] if is_refusal else []
+    return [note_record(NoteKind.ERROR, text)] if is_refusal else []
 
 
 def _exit(code: str | None, text: str, has_given_up: bool) -> list[Record]:
     number = None if code in (None, "null") else int(code or 0)
     if number == 0 and not has_given_up:
         return [Record("eof", SERVER)]
-    verdict = [Record.noting(NoteKind.FAILED, text)] if has_given_up else []
-    return [Record.noting(NoteKind.EXITED, text, exit_code=number), *verdict]
+    verdict = [note_record(NoteKind.FAILED, text)] if has_given_up else []
+    return [note_record(NoteKind.EXITED, text, exit_code=number), *verdict]
 
 
 def _trouble(whole: str, text: str, may_be_from_server: bool) -> list[Record] | None:
@@ -214,9 +214,9 @@ def _trouble(whole: str, text: str, may_be_from_server: bool) -> list[Record] | 
     if _TOOL_CALL.search(text) and not (
         names_protocol and (has_given_up or reason is not Reason.OTHER)
     ):
-        return [Record.noting(NoteKind.SERVED, text)]  # A tool's own error is an answer.
+        return [note_record(NoteKind.SERVED, text)]  # A tool's own error is an answer.
     if _TOOL_CALL.search(text) and reason is Reason.ERROR_ANSWER:
-        return [Record.noting(NoteKind.SERVED, text), *host_error(whole)]
+        return [note_record(NoteKind.SERVED, text), *host_error(whole)]
     if _OPTIONAL.search(text) and re.search(r"-32601|Method not found|not support", text):
         return []
     if has_given_up:
@@ -236,9 +236,9 @@ def host_error(text: str, kind: NoteKind = NoteKind.ERROR) -> list[Record]:
         said = (f"{_dotted(path)}{message}" for path, message in issues)
         lead = re.split(r"ZodError|\[ ?\{", text[:LONGEST_LINE], maxsplit=1)[0]
         text = f"{lead}ZodError: " + "; ".join([*dict.fromkeys(said)][:3])
-    note, reason = Record.noting(kind, text), reason_for(text)
+    note, reason = note_record(kind, text), reason_for(text)
     if reason is Reason.ENDPOINT_EVENT:
-        return [Record.noting(NoteKind.ENDPOINT, text), note]
+        return [note_record(NoteKind.ENDPOINT, text), note]
     if reason is not Reason.NOT_JSON:
         return [note]
     shown = _text_shown_in(shortened(text))

@@ -30,7 +30,7 @@ class Caller:
 
 
 @frozen
-class Step:
+class CallerStep:
     #: An index into the script's callers.
     caller: int
     move: _Move
@@ -73,7 +73,7 @@ class Script:
     seed: int
     workers: int
     callers: tuple[Caller, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[CallerStep, ...]
 
     @classmethod
     def draw(
@@ -90,7 +90,7 @@ class Script:
             for _ in range(random.randint(1, _MOST_CALLERS))
         )
         steps = [
-            Step(
+            CallerStep(
                 random.randrange(len(callers)),
                 random.choices([*_MOVES], [*_MOVES.values()])[0] if number else "call",
                 random.choice(calls),
@@ -135,7 +135,7 @@ class Script:
         return f"On {'one worker' if self.workers == 1 else 'two workers'}: {'; '.join(told)}."
 
 
-def _walk(workflow: Workflow, calls: Sequence[Json], random: Random) -> list[Step]:
+def _walk(workflow: Workflow, calls: Sequence[Json], random: Random) -> list[CallerStep]:
     """Some way along the edges, since steps that are drawn blindly seldom reach a late state."""
     tools, state = [workflow.opened_by] if workflow.opened_by else [], str(workflow.initial)
     for _ in range(random.randint(0, 2 * len(workflow.states))):
@@ -144,4 +144,4 @@ def _walk(workflow: Workflow, calls: Sequence[Json], random: Random) -> list[Ste
             tool, state = random.choice(edges)
             tools.append(tool)
     drawn = [random.choice([call for call in calls if call["name"] == tool]) for tool in tools]
-    return [Step(0, "call", call, waits=True) for call in drawn]
+    return [CallerStep(0, "call", call, waits=True) for call in drawn]

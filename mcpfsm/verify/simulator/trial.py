@@ -19,7 +19,7 @@ from ..errors import VerifyError
 from .loop import Machine, Stuck
 from .paths import Paths
 from .real_io import SealedSimulation
-from .script import Caller, Script, Step
+from .script import Caller, CallerStep, Script
 from .user import FAILURES
 from .web import headers_of, principal_in
 
@@ -202,7 +202,7 @@ class Trial:
         self._connections[index] = _Connection(machine, site.url, caller, spoken)
         return self._connections[index]
 
-    def _params_for(self, step: Step) -> Json:
+    def _params_for(self, step: CallerStep) -> Json:
         """A workflow's tool gets a handle from an earlier result, which may be another's."""
         arguments = dict(step.call["arguments"])
         for workflow in self.servers[0].workflows:
@@ -216,7 +216,7 @@ class Trial:
                     arguments[workflow.handle] = handles[step.handle % len(handles)]
         return step.call | {"arguments": arguments}
 
-    async def _call(self, connection: "_Connection", step: Step) -> None:
+    async def _call(self, connection: "_Connection", step: CallerStep) -> None:
         try:
             await connection.wait_until_open()
             async with asyncio.timeout(step.cancel_after) as waiting:
@@ -227,7 +227,7 @@ class Trial:
         else:
             self.outcomes.append((step.call["name"], result))
 
-    async def _repeat(self, connection: "_Connection", step: Step) -> None:
+    async def _repeat(self, connection: "_Connection", step: CallerStep) -> None:
         """The client's last request again, with any `requestState` and answers that it had."""
         sent = [
             member(exchange.message, "params")
@@ -268,12 +268,12 @@ class _Connection:
         )
         self._opening = machine.start(self.client.open())
         #: A handshake-era question does not say which call it is for. The latest step answers it.
-        self._latest: Step
+        self._latest: CallerStep
 
     async def wait_until_open(self) -> None:
         await asyncio.shield(self._opening)
 
-    async def call(self, params: Json, step: Step, follow: bool = True) -> Json:
+    async def call(self, params: Json, step: CallerStep, follow: bool = True) -> Json:
         self._latest = step
         return await self.client.request(
             "tools/call",
@@ -288,7 +288,7 @@ class _Connection:
         return await _answer_as(self._latest, method, params)
 
 
-async def _answer_as(step: Step, method: str, params: Json) -> Json:
+async def _answer_as(step: CallerStep, method: str, params: Json) -> Json:
     await asyncio.sleep(step.answer_after)
     if method == "roots/list":
         return {"roots": []}

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from ....core.methods import LISTEN_FILTERS
 from ....core.vocabulary import Json
 from ....core.wire import encode
-from .connection import RETRY_SECONDS, Connection, logger
+from .connection import RETRY_SECONDS, RedisConnection, logger
 
 #: A batch is one announcement a line. This one says instead that some were dropped.
 LOST = b"lost"
@@ -15,7 +15,7 @@ _BATCH_BYTES = 256 * 1024
 
 
 class Announcer:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
         #: Oldest first. A change is its own key, so that an equal one is merged with it.
         self._queue: OrderedDict[object, bytes] = OrderedDict()

@@ -55,7 +55,7 @@ class Health:
         self._failing.discard(connection)
 
 
-class Connection:
+class RedisConnection:
     """`script_arguments` begin each call of the script, and the first `key_count` are its keys.
 
     Replies may take `extra_seconds` longer than the URL's timeout.

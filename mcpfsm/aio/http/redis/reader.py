@@ -18,7 +18,7 @@ from typing import TypeAlias
 
 from ..store import Listener
 from .announcer import LOST
-from .connection import RETRY_SECONDS, Argument, Connection, logger
+from .connection import RETRY_SECONDS, Argument, RedisConnection, logger
 
 #: A read waits this long for an entry. Between reads, a write shows that Redis is still primary.
 BLOCK_SECONDS = 2
@@ -33,7 +33,7 @@ class Reader:
 
     def __init__(
         self,
-        connection: Connection,
+        connection: RedisConnection,
         prefix: str,
         worker: str,
         leased: Collection[str],

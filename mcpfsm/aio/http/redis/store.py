@@ -11,7 +11,7 @@ from itertools import count
 from ....core.vocabulary import Json
 from ..store import Listener
 from .announcer import Announcer
-from .connection import Argument, Connection, Health
+from .connection import Argument, Health, RedisConnection
 from .reader import BLOCK_SECONDS, Reader, tell
 
 #: A client's requests come in runs, and a lease is kept through the pauses of one.
@@ -48,7 +48,7 @@ class RedisStore:
             self.worker,
             math.ceil(idle_timeout * 1000),
         )
-        connect = partial(Connection, url, arguments, Health(), key_count=len(keys))
+        connect = partial(RedisConnection, url, arguments, Health(), key_count=len(keys))
         self._commands = connect()
         # A blocking read would hold up every command behind it.
         self._reads = connect(BLOCK_SECONDS + _READ_SECONDS)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from ...server.tasks.options import TaskOptions
 from ...server.tasks.shares import Owner
 from ...server.tasks.store import Change, NewTask, Stored
-from .connection import RETRY_SECONDS, Argument, Connection, Health
+from .connection import RETRY_SECONDS, Argument, Health, RedisConnection
 
 #: A worker has this part of a lease to renew it once Redis is back, and at least a second.
 _GRACE_SHARE, _SHORTEST_GRACE_SECONDS = 1 / 5, 1.0
@@ -34,7 +34,9 @@ class RedisTaskStore:
             *(options.max_tasks, options.max_tasks_per_principal),
             *(options.max_bytes, options.max_bytes_per_principal),
         )
-        self._redis = Connection(url, arguments, Health("tasks get errors"), script="tasks.lua")
+        self._redis = RedisConnection(
+            url, arguments, Health("tasks get errors"), script="tasks.lua"
+        )
         self._grace = max(options.lease * _GRACE_SHARE, _SHORTEST_GRACE_SECONDS)
         self._long_silence = max(options.lease / 2, 2 * RETRY_SECONDS)
         self._last_reply = self._answering_since = -math.inf

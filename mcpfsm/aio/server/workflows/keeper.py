@@ -62,7 +62,7 @@ class InstanceKeeper(Keeper):
     async def change(
         self, key: str, apply: Callable[[StoredInstance], T], *, resend_for: float = 0
     ) -> T | None:
-        """As a task is changed. `None` if there is no such instance.
+        """Let `apply` change the instance, again if another write came first. `None` if absent.
 
         A write whose reply is lost is sent again for `resend_for` seconds. The store knows it by
         its name, and so can say that it was made even when others have written since.
@@ -105,7 +105,7 @@ class InstanceKeeper(Keeper):
                 del self._queued[key], self._queues[key]
 
     def _is_finished(self, instance: StoredInstance) -> bool:
-        """A caller's one instance never is, since deleting it would give that caller a new one."""
+        """Whether it may be deleted for room. Never with `per`: that would reset a quota."""
         workflow = self.workflow
         is_known = instance.state in workflow.states
         return workflow.per is None and is_known and not workflow._tools_in(instance.state)

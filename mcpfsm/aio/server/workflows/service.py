@@ -17,7 +17,7 @@ from ..tasks.job import Jobs
 from ..tasks.keeper import despite_outage, wait_for_change
 from ..tasks.options import TaskOptions
 from .keeper import InstanceKeeper
-from .steps import OUTAGE_SECONDS, Opening, Refused, Step, Turn
+from .steps import OUTAGE_SECONDS, OpeningStep, Refused, TurnStep, WorkflowStep
 
 #: How long a plain call waits for its turn. It is less than clients' usual timeout of 60 s.
 WAIT_SECONDS = 45.0
@@ -30,7 +30,7 @@ _Endings: TypeAlias = list[asyncio.Task[RpcError | None]]
 
 
 class _ForeignTask(NamedTuple):
-    steps: list[Step]
+    steps: list[WorkflowStep]
     timer: asyncio.TimerHandle
 
 
@@ -94,7 +94,7 @@ class WorkflowService:
     async def _call_tool(self, handle: Handler, call: Call) -> Json:
         if call._task_job is not None:
             await call._task_job.begin()  # So that it waits for its turn as a task.
-        steps: list[Step] = []
+        steps: list[WorkflowStep] = []
         try:
             await self._begin(call, steps)
         except BaseException as error:
@@ -123,14 +123,16 @@ class WorkflowService:
         await _wait_until_stored(outcome, _end_soon(steps, outcome, result))
         return result
 
-    async def _begin(self, call: Call, steps: list[Step]) -> None:
+    async def _begin(self, call: Call, steps: list[WorkflowStep]) -> None:
         """Each step is added to `steps` before it begins, since it has to be ended in any case."""
         tool = call.params["name"]
         try:
             async with asyncio.timeout(None if call.task_id else WAIT_SECONDS):
                 for workflow in self._workflows_of_tool[tool]:
                     keeper = self.keepers[workflow.name]
-                    steps.append((Opening if tool == workflow.opened_by else Turn)(keeper, call))
+                    steps.append(
+                        (OpeningStep if tool == workflow.opened_by else TurnStep)(keeper, call)
+                    )
                     if workflow.per and call.principal is None and not self._server.has_one_client:
                         raise Refused(f"{tool} is only for a caller that has a principal.")
                     await steps[-1].begin()
@@ -138,7 +140,7 @@ class WorkflowService:
             busy = f"Another call on this {steps[-1].workflow.name} is still going on."
             raise Refused(f"{busy} Nothing was done. Try again once it has ended.") from None
 
-    async def _end_with_task(self, steps: list[Step], task_id: str) -> None:
+    async def _end_with_task(self, steps: list[WorkflowStep], task_id: str) -> None:
         """The handler has handed its task over, so the turn lasts until that task ends."""
         keeper, changed = self._server.jobs.keeper, asyncio.Event()
         outcome, result = TurnInput.interrupted, None
@@ -153,7 +155,7 @@ class WorkflowService:
         finally:
             _end_soon(steps, outcome, result)
 
-    def _begin_foreign_task(self, call: Call, task: Json, steps: list[Step]) -> None:
+    def _begin_foreign_task(self, call: Call, task: Json, steps: list[WorkflowStep]) -> None:
         """The turn lasts until the caller hears how the task ended, or for the tasks' `ttl`."""
         key = call.principal, str(task.get("taskId"))
         self._end_foreign_task(key, TurnInput.interrupted)  # A server may reuse an id.
@@ -167,7 +169,7 @@ class WorkflowService:
         if task := self._in_foreign_tasks.get(key):
             result = reply if call.method == "tasks/result" else reply.get("result")
             # In 2025-11-25 a status comes with no result, and a new instance needs its handle.
-            needs_result = any(isinstance(step, Opening) for step in task.steps)
+            needs_result = any(isinstance(step, OpeningStep) for step in task.steps)
             outcome = _OUTCOME_OF_STATUS.get(str(reply.get("status")))
             if isinstance(result, dict):
                 outcome = _outcome_of(result)
@@ -196,10 +198,12 @@ class WorkflowService:
         return page
 
 
-def _end_soon(steps: list[Step], outcome: TurnInput, result: Json | None = None) -> _Endings:
+def _end_soon(
+    steps: list[WorkflowStep], outcome: TurnInput, result: Json | None = None
+) -> _Endings:
     """In the background, since a step has to end even if its call is cancelled."""
 
-    async def end(step: Step) -> RpcError | None:
+    async def end(step: WorkflowStep) -> RpcError | None:
         try:
             await step.end(outcome, result or {})
         except RpcError as error:

@@ -41,7 +41,7 @@ class Refused(Exception):
         self.details = details
 
 
-class Step:
+class WorkflowStep:
     instance: WorkflowInstance
 
     def __init__(self, keeper: InstanceKeeper, call: Call) -> None:
@@ -83,7 +83,7 @@ class Step:
         return RpcError(INTERNAL_ERROR, text)
 
 
-class Opening(Step):
+class OpeningStep(WorkflowStep):
     """The handle is known only once the tool has run, so a blank instance keeps room until then."""
 
     def __init__(self, keeper: InstanceKeeper, call: Call) -> None:
@@ -114,14 +114,14 @@ class Opening(Step):
             raise self._unstored("The store cannot be reached.")
 
 
-class Turn(Step):
+class TurnStep(WorkflowStep):
     def __init__(self, keeper: InstanceKeeper, call: Call) -> None:
         super().__init__(keeper, call)
         self._handle = _handle_in(call.params, "arguments", self.workflow.handle)
         self._key = key_of(call.principal, self._handle)
         self._place_in_line = AsyncExitStack()
-        #: Of the turn that this call holds. It is set before the store has said so, since that
-        #: reply may be lost.
+        #: The name of the turn that this call holds. It is set before the store confirms the
+        #: turn, so that `end` still gives the turn back if the store's reply is lost.
         self._name: str | None = None
         self._is_settling = False
 

@@ -42,7 +42,9 @@ from .seams import (
 from .sessions import HostedSessions, Runner
 
 
-class Host:
+class SdkBridge:
+    """Runs the wrapped server's lifespan, and its handler for each request and notification."""
+
     def __init__(self, server: BaseServer, internals: Internals) -> None:
         self._server, self._internals = server, internals
         self.http = HttpSide(internals)
@@ -51,7 +53,8 @@ class Host:
         server.on_startup(self._lifespan.start)
         server.on_shutdown(self._lifespan.stop)
         server.on_ready(self._on_ready)
-        server.close_hooks.append(self._sessions.close)  # `on_close` would slow 2026-07-28.
+        # Not `on_close`, which would also run a hook after every 2026-07-28 POST.
+        server.close_hooks.append(self._sessions.close)
 
     async def serve(self, call: Call) -> Json:
         return await in_cancel_scope(partial(self._serve, call))
@@ -63,13 +66,13 @@ class Host:
         http_request = self._enter_transport(call)
         try:
             if call.version in MODERN_VERSIONS:
-                return await self._serve_alone(call, http_request)
+                return await self._serve_sessionless(call, http_request)
             return await self._serve_in_session(call, http_request)
         except Exception as exception:
             error = dump(modern_error_data(exception))  # It logs what is no error of the protocol.
             raise RpcError(error["code"], error["message"], error.get("data")) from exception
 
-    async def _serve_alone(self, call: Call, http_request: Request | None) -> Json:
+    async def _serve_sessionless(self, call: Call, http_request: Request | None) -> Json:
         channel = CallChannel(None, http_request, call)
         # Each resource of a listen comes as a subscribe, which the SDK has only in a handshake.
         version = HANDSHAKE_VERSIONS[-1] if call.method == "resources/subscribe" else MODERN
@@ -116,7 +119,7 @@ class Host:
             await hosted.runner.on_notify(channel, method, params or None)
 
     def _on_ready(self, session: Session) -> None:
-        """Requests wait for this hook, and must not wait for a handler that asks for roots."""
+        """In a task, since requests wait for this hook and the SDK's handler may ask for roots."""
         self._sessions.of(session).start_task(self._notify_initialized(session))
 
     async def _notify_initialized(self, session: Session) -> None:
