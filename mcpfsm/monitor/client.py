@@ -302,7 +302,7 @@ class ClientJudge(VerifierJudge):
             return
         refusal = next(iter(obstacles[0].members), {})
         if acts.is_silent_probe(obstacles[0]) and exit.failed:
-            got = "no answer"
+            got: object = "no answer"
         elif acts.obstacle_of(obstacles[0]) == acts.OLDER_ERA and not run.is_explained:
             got = member(refusal, "error").get("code")
             got = "an error with a null id" if refusal.get("id") is None else got

@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import sys
+from functools import partial
+from pathlib import Path
 
 from mcpfsm import ServerConfig, ServerDispatcher
 from mcpfsm.aio import RpcError, Server, TaskOptions
@@ -78,16 +80,37 @@ def make_task_server(redis):
     return server
 
 
-def connect_faulty():
-    """A connection to a server that sends each empty result twice."""
+def connect_faulty(spoil=lambda line: line * 2):
+    """A connection to a server that spoils each empty result: by default, it sends it twice."""
     dispatcher = ServerDispatcher(ServerConfig("faulty", "1.0", versions=[VERSION]))
 
     def feed(data):
         dispatcher.receive(data) if data else dispatcher.receive_eof()
         lines = dispatcher.data_to_send().splitlines(keepends=True)
-        return b"".join(line * (2 if b'"result":{}' in line else 1) for line in lines)
+        return b"".join(spoil(line) if b'"result":{}' in line else line for line in lines)
 
     return feed
+
+
+def connect_refusing_ping():
+    error = b'"error":{"code":-32601,"message":"No"}'
+    return connect_faulty(lambda line: line.replace(b'"result":{}', error))
+
+
+def ping_reports():
+    """On a server, and on a client, that answer a ping with an error."""
+    from mcpfsm.verify import replay_client, verify
+
+    client = [sys.executable, str(Path(__file__).parents[1] / "verify/faulty_client.py")]
+    ping = {"from": "server", "message": {"jsonrpc": "2.0", "id": 7, "method": "ping"}}
+    steps = [
+        {"open": True, "verify": {"transport": "stdio"}},
+        ping | {"extra": {"on": "tools/call"}},
+    ]
+    return [
+        partial(verify, connect_refusing_ping, budget=0, fixed_pass=False),
+        partial(replay_client, [*client, "{server}", "refuses-ping"], steps, repeat=1, timeout=60),
+    ]
 
 
 if __name__ == "__main__":

@@ -89,6 +89,13 @@ def test_baseline():
     assert (report.findings, [known.rule for known in report.known]) == ([], ["answer-once"])
 
 
+@pytest.mark.parametrize("side", [0, 1], ids=["server", "client"])
+def test_baseline_with_an_error_to_ping(side, monkeypatch):
+    monkeypatch.setenv("CLIENT_TIMEOUT", "60")
+    report = shop.ping_reports()[side](baseline=STORED / "2e91141" / "baseline-ping.json")
+    assert (report.findings, [known.rule for known in report.known]) == ([], ["ping-reply"])
+
+
 @needs_redis
 @each_release
 def test_redis_sessions(release):

@@ -197,6 +197,12 @@ def write_reports():
     shutil.rmtree(STORED / "new", ignore_errors=True)
 
 
+def write_ping_baseline():
+    findings = [each.to_json() for run in shop.ping_reports() for each in run().findings]
+    keys = "fingerprint", "rule", "level", "message"
+    write("baseline-ping.json", {"findings": [{k: each[k] for k in keys} for each in findings]})
+
+
 if __name__ == "__main__":
     STORED.mkdir()
     write_interface()
@@ -207,3 +213,4 @@ if __name__ == "__main__":
     asyncio.run(write_redis_tasks())
     asyncio.run(write_request_states())
     write_reports()
+    write_ping_baseline()

@@ -1,6 +1,8 @@
 """What fails a run and what does not, and which tools it calls."""
 
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -261,3 +263,41 @@ def test_an_assertion_that_takes_four_calls_shrinks_to_four():
 
     [finding] = search(loop(), 8, machine=Counting).findings
     assert str(finding.trace).count("acme/add") == 4
+
+
+@pytest.mark.parametrize("fatal", ["DELETE", "POST"])
+def test_a_server_that_is_gone_from_its_url_has_crashed(fatal):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            web.is_dead = fatal == "POST" and b"mcpfsm/unknown" in body
+            if not web.is_dead:
+                self.reply(plain()()(body + b"\n"))
+
+        def do_DELETE(self):
+            web.is_dead = fatal == "DELETE"
+            self.reply(b"")
+
+        def reply(self, body):
+            self.send_response(200 if body else 202)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Mcp-Session-Id", "a")
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *args):
+            pass
+
+    def serve():
+        with web:
+            while not web.is_dead:
+                web.handle_request()
+
+    web = HTTPServer(("127.0.0.1", 0), Handler)
+    web.is_dead, web.timeout = False, 0.05
+    threading.Thread(target=serve).start()
+    try:
+        report = search(f"http://127.0.0.1:{web.server_port}/mcp", 0, fixed_pass=True, timeout=60)
+    finally:
+        web.is_dead = True
+    assert [each.level for each in report.findings if each.rule == "crash"] == ["must"]

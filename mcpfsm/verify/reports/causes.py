@@ -60,7 +60,7 @@ def _meet_same_step(first: Case, second: Case) -> bool:
     if {first.best.rule, second.best.rule} == {REPLIES, BATCH_RECEIVE}:
         return True
     ours, theirs = (
-        {each for each in (case.pattern or [()])[-1] if not each.startswith(f"{ON} ")}
+        {each for each in (case.pattern or [frozenset()])[-1] if not each.startswith(f"{ON} ")}
         for case in (first, second)
     )
     return bool(ours) and ours == theirs
