@@ -16,6 +16,7 @@ from ..core.vocabulary import (
     INVALID_PARAMS,
     INVALID_REQUEST,
     META_CAPABILITIES,
+    META_CLIENT_INFO,
     META_VERSION,
     METHOD_NOT_FOUND,
     MISSING_CAPABILITY,
@@ -37,6 +38,8 @@ from .messages import (
     UNKNOWN_METHOD,
     UNKNOWN_TASK,
     digest,
+    names_unknown_version,
+    work_of,
 )
 from .relations import UnderAnotherId
 from .requests import SeenRequest
@@ -170,18 +173,41 @@ def _served_here_too(request: SeenRequest, session: SeenSession) -> Complaint | 
     return unless(code not in _LIFECYCLE_ERRORS, cause, is_advice=is_advice)
 
 
+def _is_sparse(request: SeenRequest, session: SeenSession) -> bool:
+    """Whether it lacks an optional member, and a new connection serves it with that."""
+    params, is_call = request.params, request.method == "tools/call"
+    lacks = (is_call and "arguments" not in params) or (
+        request.is_modern
+        and META_CAPABILITIES in request.meta
+        and META_CLIENT_INFO not in request.meta
+    )
+    if not lacks or session.run.tested is not SERVER or names_unknown_version(request.message):
+        return False
+    work = work_of(request.method, {"arguments": {}, **params} if is_call else params)
+    return session.run.known.serves(work, is_modern=request.is_modern)
+
+
+def _served_sparse(request: SeenRequest, session: SeenSession) -> Complaint | None:
+    cause = f"Refused {request.method} with {quote(request.code)} for want of an optional member."
+    return unless(request.code not in (INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR), cause)
+
+
 def _has_unknown_cursor(request: SeenRequest, session: SeenSession) -> bool:
     # A list with a single page may well ignore the parameter.
     return request.params.get("cursor") == UNKNOWN_CURSOR and request.method in session.pages.paged
 
 
 def _next_page(request: SeenRequest, session: SeenSession) -> Complaint | None:
-    if request.code is None:
-        cause = f"The pages of {request.method} go round in a circle."
-        return unless(not session.pages.leads_back(request), cause)
-    # A cursor may be good for one use only, and a list that changes may void it.
+    # A cursor may be good for one use only, and a list that changes may void it or shift its pages.
     is_latest = request.number == session.requests[request.sender].count - 1
     is_fresh = is_latest and session.pages.source_of(request) == request.number - 1
+    if request.code is None:
+        if session.pages.leads_back(request):
+            return Complaint(f"The pages of {request.method} go round in a circle.")
+        if session.pages.seems_endless(request):
+            return Complaint(f"The pages of {request.method} do not come to an end.")
+        cause = f"A page of {request.method} repeats items of the page before."
+        return unless(not (is_fresh and session.pages.repeats_items(request)), cause)
     cause = f"Refused {request.method} with a cursor that it had given out."
     return unless(request.code not in _LIFECYCLE_ERRORS, cause, is_advice=not is_fresh)
 
@@ -388,6 +414,8 @@ ROWS: tuple[Expect[SeenRequest], ...] = (
     Expect(rules.METHOD_NOT_SERVED, methods=(UNKNOWN_METHOD,),
            when=_lawful_in_one_era(_is_lawful),
            then=_refused_with(METHOD_NOT_FOUND, "a request for a method that does not exist")),
+    Expect(rules.OPTIONAL_MEMBERS, methods=("tools/call", DISCOVER, *LIST_KEYS),
+           when=_owed(_is_sparse), then=_served_sparse),
     Expect(rules.STATELESS, when=_lawful(is_served_elsewhere), then=_served_here_too),
     Expect(rules.PAGINATION, methods=LIST_KEYS,
            when=_lawful_in_one_era(_has_unknown_cursor),
@@ -442,7 +470,7 @@ def judge_answer(request: SeenRequest, session: SeenSession) -> None:
         return
     if request.cancel_step is None:
         rows = _rows_for(request.method[:100])
-    elif request.duration and not may_begin_task(request.message):
+    elif request.duration and not (may_begin_task(request.message) or request.how.disruption):
         session.run.deeds.add("answer after cancel")
         rows = () if request.in_batch else ROWS_AFTER_CANCEL
     else:

@@ -4,7 +4,8 @@ Nothing says which tools change anything, so that is learnt on each connection: 
 to cause a notification if it has done so every time, and at least twice. That alone accuses nobody,
 since a tool may run out of things to change. A miss is evidence only if the client has switched
 something else since the last one came, and stands only if the notification does come on a new
-connection that has the same steps but for those switches.
+connection that has the same steps but for those switches. Over HTTP, what another client does
+counts as a switch, and so does opening or dropping a GET stream.
 """
 
 from collections import Counter
@@ -15,11 +16,12 @@ from attrs import Factory, define, frozen
 
 from ..core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
 from ..core.vocabulary import Json, RequestId
-from .messages import CANCELLED, params_of
+from .messages import CANCELLED, SWITCHES, params_of
 from .requests import SeenRequest, SeenRequests
 
 _SUBSCRIBE, _UNSUBSCRIBE = "resources/subscribe", "resources/unsubscribe"
-_SWITCHES = (_SUBSCRIBE, _UNSUBSCRIBE, "logging/setLevel")
+#: A server may learn that a connection has closed only when its second write there fails.
+_LOST_WITH_STREAM = 2
 _LEAST_REPEATS = 2
 
 
@@ -60,6 +62,19 @@ class Changes:
     _caused: set[ChangeKind] = Factory(set)
     _switches: list[int] = Factory(list)
     _subscribed: set[str] = Factory(set)
+    #: How many may yet go missing, because they were written to a stream that had been dropped.
+    _may_lose: int = 0
+
+    def note_disturbance(self, step: int | None, dropped_streams: int = 0) -> None:
+        """With no `step`, it is a call of another client's, which may use up what there is."""
+        self.conclude_call()
+        self._switches += [] if step is None else [step]
+        self._may_lose += _LOST_WITH_STREAM * dropped_streams
+
+    def forget(self) -> None:
+        """The server has ended a stream, as it may."""
+        self._call = None
+        self._streaks.clear()
 
     def note_sent(self, message: Json, step: int) -> None:
         """For each message of the client's, before `SeenRequests` has taken it in."""
@@ -67,9 +82,9 @@ class Changes:
         ends_listen = method == CANCELLED and any(
             listen.id == params.get("requestId") for listen in self._requests.listens
         )
-        if method == "tools/call" or method in _SWITCHES or ends_listen:
+        if method == "tools/call" or method in SWITCHES or ends_listen:
             self.conclude_call()
-        if method in _SWITCHES or ends_listen:
+        if method in SWITCHES or ends_listen:
             self._switches.append(step)
         if method == _SUBSCRIBE:
             self._subscribed.add(str(params.get("uri")))
@@ -99,7 +114,7 @@ class Changes:
         return next((each for each in self._expected() if each.change not in self._caused), None)
 
     def _expected(self) -> Iterator[MissedChange]:
-        if (call := self._successful_call()) is None:
+        if (call := self._successful_call()) is None or self._may_lose:
             return
         receivers = [None, *(listen.id for listen in self._requests.listens)]
         streaks = self._streaks.get(call.work, {})
@@ -121,8 +136,11 @@ class Changes:
         """Whatever the latest call has not caused by now, it has missed."""
         if (call := self._successful_call()) is not None:
             streaks = self._streaks.setdefault(call.work, {})
-            for change in streaks.keys() - self._caused:
-                streaks[change].is_broken = True
+            missed = [streaks[change] for change in streaks.keys() - self._caused]
+            if self._may_lose and not all(streak.is_broken for streak in missed):
+                self._may_lose, missed = self._may_lose - 1, []
+            for streak in missed:
+                streak.is_broken = True
             for change in sorted(self._caused, key=str):
                 streak = streaks.setdefault(change, _Streak())
                 streak.length, streak.step = streak.length + 1, call.step

@@ -90,6 +90,10 @@ class Awaited(StrEnum):
     CHANGE = "change"
     #: The notification for a list whose items have changed.
     LIST_CHANGE = "list change"
+    #: The end of a stream that has carried its answer.
+    STREAM_END = "stream end"
+    #: A GET stream in place of one that was dropped.
+    NEW_STREAM = "new stream"
     EXIT = "exit"
     #: The end of the processes that it started.
     CHILDREN = "children"
@@ -153,7 +157,7 @@ class HttpReply:
     #: The code of the JSON-RPC error in a plain JSON body.
     code: int | None = None
     is_stream: bool = False
-    #: Its stream had event ids, and so can be taken up again.
+    #: Its stream had event ids, and the server has not refused to take it up again.
     is_resumable: bool = False
     #: A reply is recorded once it has ended. A GET's stream need not end, so it may come earlier.
     is_open: bool = False

@@ -31,7 +31,9 @@ from ..http.headers import (
 )
 from ..http.statuses import STATUS_OF_CODE
 from . import rules
+from .answers import is_served_elsewhere
 from .details import HttpHead, HttpReply
+from .messages import INITIALIZED
 from .requests import SeenRequest
 from .rows import Expect
 from .run import Complaint, unless
@@ -39,6 +41,10 @@ from .session import SeenSession
 from .steps import HeaderMistake, Step
 
 _ORIGIN_STATUS_FIXED, _VERSION_HEADER_ADDED = "2025-11-25", "2025-06-18"
+#: These say that a request is wrong. Any other refusal may be about authorization, size or rate.
+_BLAMING_STATUSES = (400, 404, 405, 406, 409, 410, 415, 422, 423)
+#: With more requests open than this, or an id longer than this, a server may be at a limit.
+_FEW_REQUESTS, _SHORT_ID = 8, 64
 
 
 @define(eq=False)
@@ -57,6 +63,14 @@ class SeenExchange:
     has_response: bool = False
     #: When the reply ended, the requests that it left open were all still owed their answers.
     is_owed: bool = True
+
+    has_head: bool = False
+    has_event_id: bool = False
+    is_resumed: bool = False
+    #: The stream on which the id of its latest event had come before it was resumed.
+    replays: "SeenExchange | None" = None
+    #: It is a GET, and the session has had another.
+    is_further_get: bool = False
 
     # For a client's head alone.
     #: What each tool that the client has been shown wants in headers.
@@ -135,12 +149,29 @@ def _stream_or_405(exchange: SeenExchange, session: SeenSession) -> Complaint | 
     return unless(exchange.reply.is_stream or status == 405, cause, is_advice=is_advice)
 
 
+def _is_first_get(exchange: SeenExchange, session: SeenSession) -> object:
+    is_later = exchange.is_further_get or exchange.follows_delete
+    return exchange.status and exchange.verb == "GET" and not is_later
+
+
+def _stays_deleted(exchange: SeenExchange, session: SeenSession) -> Complaint | None:
+    if exchange.verb == "GET":
+        cause = "Opened a GET stream in a session that it had just deleted."
+        return unless(not exchange.reply.is_stream, cause)
+    return _status(404, "a ping in a session that it had just deleted")(exchange, session)
+
+
 def _has_request(exchange: SeenExchange) -> bool:
     return exchange.step is not None and exchange.step.has_request
 
 
 def _accepted_with_202(exchange: SeenExchange, session: SeenSession) -> Complaint | None:
     status, has_body = exchange.status, exchange.reply.has_body
+    # A client cannot connect if `initialized` is refused.
+    is_needed = exchange.step is not None and exchange.step.method == INITIALIZED
+    is_lawful = exchange.is_owed and not session.run.mistakes
+    if is_lawful and (status == 500 or (is_needed and status in _BLAMING_STATUSES)):
+        return Complaint(f"Answered {status} to a lawful message that needs no response.")
     is_right = not exchange.is_success or (status == 202 and not has_body)
     return unless(is_right, f"Accepted it with {status}{' and a body' if has_body else ''}.")
 
@@ -150,17 +181,38 @@ def _is_answered(exchange: SeenExchange) -> bool:
     return exchange.has_response or is_resumable
 
 
+def _is_blamed(exchange: SeenExchange, session: SeenSession) -> bool:
+    """Whether it was turned away for a request that is beyond reproach."""
+    if exchange.status not in _BLAMING_STATUSES or session.has_mixed_eras:
+        return False
+    return len(exchange.requests) == 1 and all(
+        each.is_legal
+        and not each.in_batch
+        and len(str(each.id)) <= _SHORT_ID
+        and (is_served_elsewhere(each, session) or (each.method == "ping" and session.is_ready))
+        for each in exchange.requests
+    )
+
+
 def _is_due_response(exchange: SeenExchange, session: SeenSession) -> bool:
     # Which status goes with which refusal is mostly left open.
-    is_no_refusal = exchange.is_success or exchange.status >= 500
+    is_no_refusal = exchange.is_success or exchange.status >= 500 or _is_blamed(exchange, session)
     is_due = _is_answered(exchange) or (exchange.is_owed and is_no_refusal)
     return _has_request(exchange) and is_due
 
 
 def _has_response(exchange: SeenExchange, session: SeenSession) -> Complaint | None:
     cause = f"Ended the exchange with {exchange.status} and no response."
-    is_advice = not exchange.is_success or exchange.reply.has_body
-    return unless(_is_answered(exchange), cause, is_advice=is_advice)
+    if _is_answered(exchange):
+        return None
+    run, requests = session.run, exchange.requests
+    is_shed = exchange.status > 500 and len(session.requests[CLIENT].open) >= _FEW_REQUESTS
+    may_be_network = exchange.reply.failure and not (run.setup and run.setup.is_local)
+    # A server may end a listen, but not because of what another client does.
+    may_end = any(each.is_listen for each in requests) and run.steps[-1].client == session.number
+    is_lawful = requests and all(each.is_legal or each.is_probe for each in requests)
+    is_advice = is_shed or may_be_network or (may_end and exchange.is_success) or not is_lawful
+    return Complaint(cause, bool(is_advice), rests_on_timing=True)
 
 
 def _has_error_with_status(exchange: SeenExchange, session: SeenSession) -> bool:
@@ -206,10 +258,10 @@ def _has_version_header(exchange: SeenExchange, session: SeenSession) -> bool:
 # fmt: off
 REPLY_ROWS: tuple[Expect[SeenExchange], ...] = (
     Expect(http.SESSION_ID, _issues_session, _visible_id),
-    Expect(http.ANSWER, lambda each, _: each.reply.failure and each.is_owed, _broke_off),
-    Expect(http.GET, lambda each, _: each.status and each.verb == "GET", _stream_or_405),
-    Expect(http.SESSION_ENDED, lambda each, _: each.status and each.follows_delete,
-           _status(404, "a ping in a session that it had just deleted")),
+    Expect(http.ANSWER, lambda each, _: each.reply.failure and each.is_owed and not each.status,
+           _broke_off),
+    Expect(http.GET, _is_first_get, _stream_or_405),
+    Expect(http.SESSION_ENDED, lambda each, _: each.status and each.follows_delete, _stays_deleted),
 
     Expect(http.ACCEPTED, _posted(None, lambda each, _: not _has_request(each)),
            _accepted_with_202),

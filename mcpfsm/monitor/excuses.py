@@ -24,7 +24,7 @@ BEFORE_HANDSHAKE = "a message before the handshake"
 #: Clients open with these, so a server may refuse one but has to answer it, and to go on.
 PROBE = "server/discover or ping before initialize"
 #: The rules that a `PROBE` does not excuse.
-HARM_ANY_CLIENT = {CRASH, HANG, INITIALIZE_SERVED}
+HARM_ANY_CLIENT = {CRASH, HANG, INITIALIZE_SERVED, *rules_named("http-answer")}
 #: Older servers refuse `server/discover` so, and a client has to fall back all the same.
 NULL_ID = "a refusal with a null id"
 REUSE = "reuse of an id or a token that may be in use"
@@ -56,9 +56,9 @@ _NEEDS_MISTAKE: dict[Rule, str] = {
 }
 
 #: Over HTTP, a server seems to break these when two of its streams overtake each other.
-ONE_STREAM_ONLY = rules_named(
-    "cancel-target", "log-threshold", "server-waits", "updated-subscribed"
-)
+ONE_STREAM_ONLY = rules_named("cancel-target", "server-waits")
+#: Likewise, unless the message is known to have been sent after the client's last switch.
+SWITCHED_RULES = rules_named("log-threshold", "updated-subscribed")
 PROGRESS_RULES = rules_named("progress-live", "progress-stops", "progress-increases")
 #: Crossing explains these in a client. An answer that never comes is judged by waiting for it.
 CLIENT_CROSSINGS = rules_named(

@@ -9,9 +9,21 @@ from ..core.message import Kind
 from ..core.methods import ACKNOWLEDGED, LIST_KEYS
 from ..core.observer import Observation, Observer
 from ..core.violation import Level, Violation
-from ..core.vocabulary import CLIENT, META_SUBSCRIPTION, PEER, SERVER, Json, Side, is_id, member
+from ..core.vocabulary import (
+    CLIENT,
+    HANDSHAKE_VERSIONS,
+    META_SUBSCRIPTION,
+    MODERN,
+    PEER,
+    SERVER,
+    Json,
+    Side,
+    is_id,
+    member,
+)
 from . import excuses
 from .answers import judge_answer
+from .content import judge_params, judge_result
 from .details import Known, Wait
 from .messages import (
     CANCELLED,
@@ -81,6 +93,10 @@ class Judge:
         """Only a client under test has several."""
         return self.session
 
+    def judge_of(self, label: str | None) -> "Judge":
+        """Only a server under test has one for each of its clients."""
+        return self
+
     def read(self, record: Record) -> Turn | None:
         if record.sender is None or record.kind not in ("message", "eof"):
             self._on_detail(record)
@@ -128,6 +144,20 @@ class Judge:
             self._on_request(turn, self._request_in(turn, observation))
         else:
             self._on_notification(turn, message)
+        if "method" in message and self._is_readable(turn):
+            is_modern_request = observation.message.kind is Kind.MODERN_REQUEST
+            revision = MODERN if is_modern_request else self._revision_of(message)
+            judge_params(message, turn.sender, revision, self.session)
+
+    def _is_readable(self, turn: Turn) -> bool:
+        """Whether its shape is to be judged. One fault is not to count twice."""
+        is_tested = self.run.tested in (None, turn.sender)
+        return is_tested and not (turn.record.partial or (turn.violations and turn.is_faulty))
+
+    def _revision_of(self, message: Json) -> str | None:
+        if message["method"] == "initialize":
+            return HANDSHAKE_VERSIONS[-1]
+        return self.session.observer.version
 
     # Requests.
 
@@ -203,6 +233,9 @@ class Judge:
         self._note_answer(request)
         if self.run.tested is not request.sender and not turn.is_faulty:
             judge_answer(request, session)
+            is_certain = answer.get("id") == request.id and not request.is_ambiguous
+            if is_certain and "result" in answer and not request.is_partial:
+                judge_result(request, turn.sender, session)
 
     def _note_answer(self, request: SeenRequest) -> None:
         """Before the rows look at it."""
@@ -222,6 +255,8 @@ class Judge:
             for request in () if named or own is clients else clients.with_id(target):
                 if request.is_listen:
                     clients.close(request)
+        elif message["method"] == "notifications/tools/list_changed":
+            self.session.output_schemas.by_tool.clear()
         elif message["method"] == ACKNOWLEDGED and turn.sender is SERVER:
             tagged = clients.find(meta_of(message).get(META_SUBSCRIPTION), turn.record.exchange)
             # One that names no listen is a breach already, so that none is to hang for it as well.

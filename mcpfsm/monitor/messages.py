@@ -11,6 +11,8 @@ DISCOVER, LISTEN, LOG = "server/discover", "subscriptions/listen", "notification
 OPENING_METHODS = ("initialize", DISCOVER)
 #: The requests that ask for nothing in particular, one for each era.
 PLAIN_REQUESTS = ("ping", DISCOVER)
+#: The requests that change which notifications a session gets.
+SWITCHES = ("resources/subscribe", "resources/unsubscribe", "logging/setLevel")
 
 # Values that no peer can know. A verifier sends them to see how they are refused.
 UNKNOWN_VERSION, FUTURE_VERSION = "1999-01-01", "9999-01-01"

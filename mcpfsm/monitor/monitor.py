@@ -59,6 +59,7 @@ class Monitor:
         run = self.run
         run.now = run.now if record.time is None else record.time
         run.line, run.breaches = record.line, []
+        self._judge = self._judge.judge_of(record.session)
         turn = self._judge.read(record)
         return run.breaches, turn
 

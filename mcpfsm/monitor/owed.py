@@ -79,11 +79,17 @@ def _change_missed(call: SeenRequest, session: SeenSession) -> Complaint:
     # is granted a list's changes only by a server that does.
     declared = call.is_modern or declares(session.declared or {}, METHODS[method].capability)
     count = session.changes.counts[missed.change]
-    return Complaint(
-        f"A call of {tool} no longer caused {method} once something else was switched.",
-        is_advice=method == RESOURCE_UPDATED or not declared,
-        relation=WithoutSwitches(missed.switches, missed.change, count),
+    relation = WithoutSwitches(missed.switches, missed.change, count, session.number)
+    cause, last = (
+        f"A call of {tool} no longer caused {method}",
+        session.run.steps[max(missed.switches)],
     )
+    if last.client != session.number:
+        return Complaint(f"{cause} once another client had acted.", relation=relation)
+    if last.disruption:
+        return Complaint(f"{cause} once a GET stream was opened or dropped.", relation=relation)
+    is_advice = method == RESOURCE_UPDATED or not declared
+    return Complaint(f"{cause} once something else was switched.", is_advice, relation=relation)
 
 
 def _changed_lists(session: SeenSession) -> list[SeenRequest]:
@@ -139,7 +145,16 @@ _IDLE, _BUSY = _stuck("neither goes on nor exits"), _stuck("keeps sending reques
 # fmt: off
 ROWS: tuple[Owed, ...] = (
     Owed(rules.HANG, SERVER, Awaited.ANSWER,
-         _answers(SERVER, lambda request: not request.in_batch), _never_answered),
+         _answers(SERVER, lambda request: not (request.in_batch or request.is_dropped)),
+         _never_answered),
+    Owed(rules.RESUME, SERVER, Awaited.ANSWER,
+         _answers(SERVER, lambda request: request.is_dropped),
+         _says("Never sent the answer on a stream that was dropped and then resumed.")),
+    Owed(rules.STREAM_ENDS, SERVER, Awaited.STREAM_END, lambda session: list(session.unended)[:1],
+         _says("Left a stream open after its answer.")),
+    Owed(rules.REOPEN, SERVER, Awaited.NEW_STREAM,
+         lambda session: filter(None, [session.refused_get]),
+         _says("Kept refusing a GET after the session's stream had been dropped.")),
     Owed(rules.BATCH_RECEIVE, SERVER, Awaited.ANSWER,
          _answers(SERVER, lambda request: request.in_batch), _never_answered),
     Owed(rules.LONG_MESSAGE, SERVER, Awaited.ANSWER, _refused_as_long,
@@ -194,6 +209,10 @@ def judge_wait(wait: Wait, by: Side, session: SeenSession) -> None:
     if wait.awaited is Awaited.ANSWER:
         for request in session.requests[PEER[by]].open:
             request.is_done |= request.step == wait.step
+    elif wait.awaited is Awaited.STREAM_END:
+        session.unended.clear()
+    elif wait.awaited is Awaited.NEW_STREAM:
+        session.refused_get = None
     elif wait.awaited is Awaited.CHANGE:
         session.changes.conclude_call()
     elif wait.awaited is Awaited.LIST_CHANGE:

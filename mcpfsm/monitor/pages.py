@@ -3,10 +3,13 @@
 from attrs import Factory, define, frozen
 
 from ..core.methods import LIST_KEYS
-from .messages import digest
+from .messages import digest, members_of
 from .requests import SeenRequest
 
 _REMEMBERED_CURSORS = 1024
+#: A list is taken never to end after this many pages in a row with no items, or in all. There can
+#: be any number of resources.
+_MOST_EMPTY_PAGES, MOST_PAGES = 30, 200
 
 
 @frozen
@@ -18,6 +21,9 @@ class _Page:
     depth: int
     #: A digest of its items and its next cursor.
     content: str
+    #: The hash of each of its items, and how many pages in a row have had none.
+    items: frozenset[int]
+    empty: int
 
 
 @define
@@ -49,6 +55,15 @@ class Pages:
             earlier.depth < page.depth
         )
 
+    def seems_endless(self, request: SeenRequest) -> bool:
+        page, is_bounded = self._page_of(request), request.method in ("tools/list", "prompts/list")
+        is_long = page.empty == _MOST_EMPTY_PAGES or (is_bounded and page.depth == MOST_PAGES - 1)
+        return is_long and isinstance(request.result.get("nextCursor"), str)
+
+    def repeats_items(self, request: SeenRequest) -> bool:
+        before = self._giver_of(request, request.params.get("cursor"))
+        return before is not None and not before.items.isdisjoint(self._page_of(request).items)
+
     def _giver_of(self, request: SeenRequest, cursor: object) -> _Page | None:
         return self.cursors.get((request.method, cursor)) if isinstance(cursor, str) else None
 
@@ -56,4 +71,6 @@ class Pages:
         content = [request.result.get(key) for key in (LIST_KEYS[request.method], "nextCursor")]
         before = self._giver_of(request, request.params.get("cursor"))
         first, depth = (before.first, before.depth + 1) if before else (request.number, 0)
-        return _Page(request.number, first, depth, digest(content))
+        items = frozenset(hash(repr(item)) for item in members_of(content[0]))
+        empty = 0 if items else 1 + (before.empty if before else 0)
+        return _Page(request.number, first, depth, digest(content), items, empty)

@@ -2,6 +2,7 @@
 
 from attrs import frozen
 
+from ..core.rules.base import Rule
 from .acts import obstacles_key
 from .changes import ChangeKind
 from .details import Known
@@ -32,9 +33,24 @@ class WithoutSwitches(Relation):
     change: ChangeKind
     #: How many had come in all. They are counted, since a late one would seem a later call's.
     count: int
+    client: int = 0
 
     def holds(self, session: SeenSession) -> bool:
         return session.changes.counts[self.change] > self.count
+
+
+@frozen
+class Undisturbed(Relation):
+    """A server may end a session at any time. So see if it does that without these steps."""
+
+    #: Those of other clients, and those that dropped a connection.
+    switches: frozenset[int]
+    client: int
+    #: Or else see if it breaks this rule, which alone would be only advice.
+    rule: Rule | None = None
+
+    def holds(self, session: SeenSession) -> bool:
+        return session.is_ready and session.exit is None and self.rule not in session.overstepped
 
 
 @frozen

@@ -6,6 +6,7 @@ answer was for, or an answer to "1" under the id 1. Every operation here takes c
 unless requests share an id.
 """
 
+import math
 from collections import deque
 from typing import Any
 
@@ -49,7 +50,11 @@ class SeenRequest:
     is_ambiguous: bool = False
 
     answer: Json | None = None
+    answered_at: float = math.inf
     is_answered_in_batch: bool = False
+    #: Its sender has hung up on its stream, in order to resume that.
+    is_dropped: bool = False
+    has_progress_on_get: bool = False
     #: It is long or in a batch, and an error with no id has come that seems to refuse it.
     seems_refused: bool = False
     #: Its sender has stopped waiting: it has an answer or an acknowledgement, or will get none.
@@ -174,7 +179,7 @@ class SeenRequests:
                 self.close(request)
 
     def answer(self, request: SeenRequest, answer: Json, now: float) -> None:
-        request.answer = answer
+        request.answer, request.answered_at = answer, now
         self.close(request)
         self.last_answered_step = max(self.last_answered_step, request.step)
         is_echoed = answer.get("id") == request.id and not request.is_ambiguous

@@ -17,6 +17,7 @@ from ..core.vocabulary import (
     MODERN,
     MODERN_VERSIONS,
     VERSIONS,
+    since,
 )
 from ..http.rules import HTTP_RULES
 
@@ -165,15 +166,126 @@ INITIALIZE_SERVED = LiveRule(
     section="basic/lifecycle#version-negotiation",
 )
 
+SHAPE = Rule(
+    "message-shape",
+    summary="Params and results have the members and types that their revision's schema gives.",
+    fix="Put the member right. Leave an optional one out, and do not send it as null.",
+    levels=levels(must=VERSIONS),
+    section="basic/index#schema",
+)
+TOOL_SCHEMA = Rule(
+    "tool-schema",
+    summary="A tool's schemas are valid JSON Schema, and any x-mcp-header in them can be used.",
+    fix="Put the keyword right. A client that compiles the schema fails to list the tools.",
+    levels=levels(must=VERSIONS),
+    section="server/tools#tool",
+)
+OUTPUT_SCHEMA = Rule(
+    "output-schema",
+    summary="A tool that has an outputSchema gives structuredContent that fits it, or an error.",
+    fix="Make the result and the schema agree. The official clients fail the call.",
+    levels=levels(must=since("2025-06-18")),
+    section="server/tools#output-schema",
+)
+OPTIONAL_MEMBERS = LiveRule(
+    "optional-members",
+    summary="A request is served without its optional members.",
+    fix="Take absent arguments for empty ones, and do not require clientInfo.",
+    levels=levels(must=VERSIONS),
+    section="basic/index#schema",
+)
+#: These need `mcp-types` or `jsonschema`.
+CONTENT_RULES = (SHAPE, TOOL_SCHEMA, OUTPUT_SCHEMA)
+
+_SENDING = "basic/transports#sending-messages-to-the-server"
+_RESUMING = "basic/transports#resumability-and-redelivery"
+_SESSIONS, _WITH_SESSIONS = "basic/transports#session-management", HANDSHAKE_VERSIONS[1:]
+_RECEIVING = "basic/transports/streamable-http#receiving-messages"
+
+ISOLATION = LiveRule(
+    "http-isolation",
+    summary="No client ends another's session, keeps it out, or changes what it is sent.",
+    fix="Give each session an id, a transport and state of its own.",
+    levels=levels(must=_WITH_SESSIONS),
+    section=_SESSIONS,
+)
+DISCONNECT = LiveRule(
+    "http-disconnect",
+    summary="A session outlives a dropped connection, and can be deleted with work in flight.",
+    fix="When a connection closes, give up that stream alone.",
+    levels=levels(should=_WITH_SESSIONS),
+    section=_SENDING,
+)
+OWN_STREAM = LiveRule(
+    "http-own-stream",
+    summary="A response comes on its request's stream. In 2026-07-28 so does each notification.",
+    fix="Keep the stream with the request, and not in a table that other requests overwrite.",
+    levels=levels(must=VERSIONS[1:]),
+    section="basic/transports#listening-for-messages-from-the-server",
+    modern_section=_RECEIVING,
+)
+RELATED_STREAM = LiveRule(
+    "http-related-stream",
+    summary="Progress comes on its request's stream, if that has one.",
+    fix="Send it on the stream of the request that it is about. A client need not open another.",
+    levels=levels(should=_WITH_SESSIONS),
+    section=_SENDING,
+)
+SENT_ONCE = LiveRule(
+    "http-once",
+    summary="A message comes once, on one stream. A resumed stream replays only what it missed.",
+    fix="Choose one stream for each message. Replay the events of that stream after Last-Event-ID.",
+    levels=levels(must=_WITH_SESSIONS),
+    section="basic/transports#multiple-connections",
+)
+EVENT_ID = LiveRule(
+    "http-event-id",
+    summary="No two events in a session have the same id.",
+    fix="Put the stream's name in each id, or count across all streams.",
+    levels=levels(must=_WITH_SESSIONS),
+    section=_RESUMING,
+)
+STREAM_ENDS = LiveRule(
+    "http-stream-ends",
+    summary="A request's stream ends after its answer.",
+    fix="End the stream. Each one that stays open holds one of the client's connections.",
+    levels=levels(should=VERSIONS[1:]),
+    section=_SENDING,
+    modern_section=_RECEIVING,
+    timed=True,
+)
+RESUME = LiveRule(
+    "http-resume",
+    summary="A stream that was dropped, and that the server agrees to resume, brings its answer.",
+    fix="Let the work go on when its connection drops, and keep its events to be replayed.",
+    levels=levels(should=_WITH_SESSIONS),
+    section=_RESUMING,
+    timed=True,
+    fatal=True,
+)
+REOPEN = LiveRule(
+    "http-reopen",
+    summary="A client whose GET stream has dropped can open another.",
+    fix="Free the session's stream when its connection closes, or let a new GET replace it.",
+    levels=levels(should=_WITH_SESSIONS),
+    section="basic/transports#listening-for-messages-from-the-server",
+    timed=True,
+)
+
+#: Those that take several clients, or several streams.
+STREAM_RULES: tuple[Rule, ...] = (
+    *(ISOLATION, DISCONNECT, OWN_STREAM, RELATED_STREAM, SENT_ONCE, EVENT_ID),
+    *(STREAM_ENDS, RESUME, REOPEN),
+)
 #: The rules by which a server is judged.
 LIVE_SERVER_RULES: tuple[Rule, ...] = (
     *(CRASH, HANG, EXIT_ON_EOF, CHILDREN_EXIT, BATCH_RECEIVE, BATCH_REPLY),
     *(PING_REPLY, RESULT_MATCHES, METHOD_NOT_SERVED, PAGINATION, STATELESS, EARLY_SERVICE),
     *(LONG_MESSAGE, CHANGE_NOTIFIED, LIST_CHANGED, LATEST_VERSION, INITIALIZE_SERVED),
+    *(*CONTENT_RULES, OPTIONAL_MEMBERS, *STREAM_RULES),
 )
 
 _ERROR_HANDLING = "basic/lifecycle#error-handling"
-_SESSIONS, _WITH_SESSIONS = "basic/transports#session-management", HANDSHAKE_VERSIONS[1:]
 
 CLIENT_FAILS = LiveRule(
     "client-fails",
@@ -325,14 +437,14 @@ RETRY_DELAY = LiveRule(
     summary="A client waits as long as a stream's retry field says before it resumes the stream.",
     fix="Read the retry field, and wait for that many milliseconds before the GET.",
     levels=levels(must=HANDSHAKE_VERSIONS[-1:]),
-    section="basic/transports#sending-messages-to-the-server",
+    section=_SENDING,
 )
 RESUME_ID = LiveRule(
     "http-resume-id",
     summary="A client resumes a stream with the id of the last event on that stream.",
     fix="Keep the last event id of each stream apart.",
     levels=levels(should=_WITH_SESSIONS),
-    section="basic/transports#resumability-and-redelivery",
+    section=_RESUMING,
 )
 
 #: The rules by which only a client is judged.
@@ -346,6 +458,7 @@ LIVE_CLIENT_RULES: tuple[Rule, ...] = (
 #: Those of either list that a request and its answer can show, and so any log too.
 ANSWER_RULES: tuple[Rule, ...] = (
     *(PING_REPLY, RESULT_MATCHES, SERVES_DECLARED, PAGINATION, EARLY_SERVICE, BATCH_REPLY),
+    *CONTENT_RULES,
 )
 
 #: Every rule that the monitor can name, by id.

@@ -95,6 +95,10 @@ class SeenRun:
     #: it cannot be told whether they were.
     refused_steps: set[int] = Factory(set)
     unclear_steps: set[int] = Factory(set)
+    #: Where a server is under test. `mistakes` are then those of the latest record's client.
+    has_several_clients: bool = False
+    #: Until when a call of any client's may yet cause a notification.
+    busy_until: float = 0.0
     #: Something has happened that would explain a client's failure, which is then no new fault.
     is_explained: bool = False
 

@@ -3,9 +3,12 @@
 It was made at the client's end, so it shows in what order things were sent and read. An observer
 has to allow that any answer crossed a cancel. Here that can often be ruled out: once a request
 that was sent after the cancel has been answered, the server has certainly read the cancel.
+
+Over HTTP there can be several clients. Each has a judge of its own, which holds the server to all
+that it would owe that client alone, so nothing that one client does changes what another is owed.
 """
 
-from ..core.observer import Observation
+from ..core.observer import Observation, Observer
 from ..core.rules.base import Rule
 from ..core.rules.handshake import server_waits
 from ..core.table import RULES
@@ -23,28 +26,31 @@ from ..core.vocabulary import (
     member,
 )
 from . import excuses, rules
-from .details import Exit, HttpHead, HttpReply
+from .details import EventId, Exit, HttpHead, HttpReply
 from .exchanges import REPLY_ROWS, SeenExchange, judge_exchange
 from .judge import Turn, VerifierJudge
-from .messages import CANCELLED, INITIALIZED, is_modern, meta_of, params_of
+from .lists import Lists
+from .messages import CANCELLED, INITIALIZED, SWITCHES, is_modern, meta_of, params_of
 from .record import Record
-from .relations import UnderAnotherId
+from .relations import UnderAnotherId, Undisturbed
 from .requests import SeenRequest
-from .run import Complaint
+from .run import Complaint, unless
 from .session import SeenSession
+from .steps import GET_DISRUPTIONS, LATE_SECONDS, MOST_CLIENTS, REOPENINGS, RESUMPTIONS, Disruption
+from .streams import Streams
 
 STRAY_ANSWER = "stray answer"
 
 _CANCEL_STOP, _CANCEL_SILENCE = RULES["cancel-stop"], RULES["cancel-silence"]
 _ANSWER_ONCE, _ONE_WAY = RULES["answer-once"], RULES["notification-one-way"]
 _ALWAYS_CROSS = rules.rules_named("shutting-down", "cancel-race")
+_LABELS = {str(number) for number in range(1, MOST_CLIENTS)}
 
 
 class ServerJudge(VerifierJudge):
     def __init__(self, session: SeenSession) -> None:
         super().__init__(session)
         self._asked = session.requests[CLIENT]
-        self._latest_request_at = 0.0
         self._latest_answered: SeenRequest | None = None
         self._latest_batch: int | None = None
         self._opening_probe: SeenRequest | None = None
@@ -60,18 +66,57 @@ class ServerJudge(VerifierJudge):
         self._first_version: str | None = None
         self._initialized_step: int | None = None
         self._is_deleted = False
+        self._streams = Streams(session)
+        self._latest_request: SeenRequest | None = None
+        self._is_replay = self._has_had_get = False
+        #: Every client's, by its label. One client's mistake excuses nothing done to another.
+        self._judges: dict[str | None, ServerJudge] = {None: self}
+        self._mistakes: list[str] = []
+
+    def session_with(self, label: str | None) -> SeenSession:
+        return self.judge_of(label).session
+
+    def judge_of(self, label: str | None) -> "ServerJudge":
+        label = label if label in _LABELS else None
+        if label is not None and label not in self._judges:
+            session = SeenSession(self.run, Observer(midway=False), int(label))
+            other = self._judges[label] = ServerJudge(session)
+            other._judges, other._steps, other.sessions = self._judges, self._steps, self.sessions
+            self.sessions[label], self.run.has_several_clients = session, True
+        return self._judges[label]
+
+    def read(self, record: Record) -> Turn | None:
+        self.run.mistakes = self._mistakes
+        return super().read(record)
 
     def _begin(self, turn: Turn) -> None:
         super()._begin(turn)
         message = turn.record.message
         if turn.sender is CLIENT:
-            turn.mistakes += excuses.mistakes_of_form(self.run.steps[-1])
+            step = self.run.steps[-1]
+            turn.mistakes += excuses.mistakes_of_form(step)
+            for other in self._judges.values():
+                if other is not self or step.disruption in GET_DISRUPTIONS:
+                    is_call = step.method == "tools/call"
+                    other.session.changes.note_disturbance(None if is_call else turn.step)
         else:
             self._is_reacting_to_cancel = self._answers_idle_cancel(message)
+            carrier = self._exchanges.get(turn.record.exchange)
+            self._is_replay = carrier is not None and self._streams.is_replay(carrier)
+            turn.violations = [] if self._is_replay else turn.violations
 
     def _on_member(self, turn: Turn, observation: Observation) -> None:
         if turn.sender is CLIENT:
             self.session.changes.note_sent(observation.value, turn.step)
+        elif self._is_replay:
+            return
+        elif carrier := self._exchanges.get(turn.record.exchange):
+            message = observation.value
+            if "method" not in message:
+                self._streams.note_response(carrier, message)
+            elif "id" not in message:
+                about = self._reported_on(message) or self._tagged_on(message)
+                self._streams.note_notification(carrier, message, about)
         super()._on_member(turn, observation)
 
     def _finish(self, turn: Turn) -> None:
@@ -91,17 +136,22 @@ class ServerJudge(VerifierJudge):
         session = self.session
         turn.mistakes += [excuses.REUSE] * self._reuses(request)
         super()._on_request(turn, request)
-        self._latest_request_at = request.sent_at
+        self._latest_request = request
         if request.is_probe or request.method != "initialize":
             self._opening_probe = request if request.is_probe else None
         if is_id(request.token):
             self._with_token[request.token] = request
         if request.method == "tools/call":
             request.duration = self.run.known.duration(request.work)
+        if request.how.disruption is Disruption.RESUMED_LATE:
+            request.duration = max(request.duration, LATE_SECONDS)
+        self._streams.note_request(request)
         session.tasks.note_request(request)
         session.changes.note_request(request)
         # Over HTTP the notification needs a stream, which a server need not offer.
-        if request.is_legal and session.is_ready and not (request.is_modern or self.run.is_http):
+        has_stream = session.id and self._streams.open_gets and not self._streams.has_gap
+        can_be_told = not request.is_modern and (has_stream or not self.run.is_http)
+        if request.is_legal and session.is_ready and can_be_told:
             session.lists.note_request(request, member(session.agreement or {}, "capabilities"))
 
     def _reuses(self, request: SeenRequest) -> bool:
@@ -161,6 +211,10 @@ class ServerJudge(VerifierJudge):
         if session.agreed_version in HANDSHAKE_VERSIONS:
             self._first_version = self._first_version or session.agreed_version
         session.lists.note_answer(request)
+        exchange = self._exchanges.get(request.exchange)
+        is_whole = exchange and all(each.answer is not None for each in exchange.requests)
+        if is_whole and not (request.how.disruption or request.is_ambiguous):
+            session.unended[request] = None
         run.deeds.add(str(request.result.get("resultType")))
         run.deeds.update(session.tasks.note_answer(request, len(run.steps), run.known))
         tested = {
@@ -265,7 +319,10 @@ class ServerJudge(VerifierJudge):
         if self._may_have_crossed(rule, about, exchange):
             return
         if about is None:
-            self.run.report(violation)
+            may_have_lagged = self.run.is_http and rule in excuses.SWITCHED_RULES
+            self.run.report(violation, None, Complaint(cause, rests_on_timing=may_have_lagged))
+            if may_have_lagged:
+                self._blame_others_switches(rule)
             return
         is_progress = rule in excuses.PROGRESS_RULES and is_id(about.token)
         earlier = self._cancelled_with_token.get(about.token) if is_progress else None
@@ -277,9 +334,22 @@ class ServerJudge(VerifierJudge):
             complaint = Complaint(cause, rests_on_timing=True, relation=relation)
             self.session.judge(rule, complaint, SERVER, about)
 
+    def _blame_others_switches(self, rule: Rule) -> None:
+        """A server may ignore a level or a subscription, but not go by another client's."""
+        steps, number = self.run.steps, self.session.number
+        self.session.overstepped.add(rule)
+        others = (i for i, step in enumerate(steps) if step.client != number)
+        if switches := frozenset(i for i in others if steps[i].method in SWITCHES):
+            cause = "Sent a client a log or an update that only another client had asked for."
+            relation = Undisturbed(switches, number, rule)
+            self.session.judge(rules.ISOLATION, Complaint(cause, relation=relation), SERVER)
+
     def _may_have_crossed(self, rule: Rule, about: SeenRequest | None, exchange: object) -> bool:
         if self.run.is_http and rule in excuses.ONE_STREAM_ONLY:
             return True
+        if self.run.is_http and rule in excuses.SWITCHED_RULES:
+            carrier = self._exchanges.get(exchange)
+            return carrier is None or not self._streams.follows_switches(carrier)
         if self.run.is_http and rule in excuses.PROGRESS_RULES and about is not None:
             return exchange != about.exchange
         if rule is _CANCEL_STOP:
@@ -303,7 +373,8 @@ class ServerJudge(VerifierJudge):
             return False
         if request.duration:
             return self.run.now - read_at > 0.2 * request.duration
-        return request.is_listen and self._latest_request_at > read_at
+        latest = self._latest_request
+        return request.is_listen and latest is not None and latest.sent_at > read_at
 
     # Exits and HTTP.
 
@@ -316,7 +387,9 @@ class ServerJudge(VerifierJudge):
         elif isinstance(detail, HttpReply) and exchange is not None:
             self._on_reply(exchange, detail)
         elif record.kind == "hang-up" and exchange is not None:
-            self._close(exchange)
+            self._on_hang_up(exchange)
+        elif isinstance(detail, EventId) and exchange is not None:
+            self._streams.note_event(exchange, detail.id)
         elif record.kind == "forget":
             self.run.mistakes.clear()
         else:
@@ -326,7 +399,7 @@ class ServerJudge(VerifierJudge):
         session = self.session
         session.exit = exit
         if CLIENT not in session.ended:
-            if not self._has_failed_to_agree():
+            if not (self._has_failed_to_agree() or (exit.is_expiry and self._blames_others())):
                 is_orderly = exit.is_expiry or not (exit.failed or self._leaves_request())
                 self._judge_crash(exit, "while the client was still connected", is_orderly)
         elif not self.run.is_http:
@@ -335,6 +408,19 @@ class ServerJudge(VerifierJudge):
                 self._judge_crash(exit, "at the end of its input", is_advice=True)
         elif exit.failed:
             self._judge_crash(exit, "once this client had left", is_advice=False)
+
+    def _blames_others(self) -> bool:
+        """For a session that the server has ended, whether something else may be the cause."""
+        steps, number = self.run.steps, self.session.number
+        causes = [i for i, step in enumerate(steps) if step.client != number or step.disruption]
+        if not causes:
+            return False
+        is_own = steps[causes[-1]].client == number
+        after = "one of its connections was dropped" if is_own else "another client had acted"
+        relation = Undisturbed(frozenset(causes), number)
+        complaint = Complaint(f"Ended a session once {after}.", relation=relation)
+        self.session.judge(rules.DISCONNECT if is_own else rules.ISOLATION, complaint, SERVER)
+        return True
 
     def _finish_output(self, turn: Turn) -> None:
         """An exit that is a crash has been judged as one, whatever it left unanswered."""
@@ -371,26 +457,88 @@ class ServerJudge(VerifierJudge):
         self.run.judge(rules.CRASH, complaint, SERVER, revision or self.session.observer.version)
 
     def _on_head(self, exchange: SeenExchange, head: HttpHead) -> None:
+        if exchange.has_head:  # It has had a head, so this is a GET that resumes it.
+            exchange.is_resumed = True
+            return
         exchange.note_head(head)
+        exchange.has_head = True
         is_of_modern_era = exchange.step is not None and any(map(is_modern, exchange.step.members))
         exchange.revision = MODERN if is_of_modern_era else self._first_version
         if exchange.step is None:
             exchange.follows_delete = self._is_deleted
             is_get = head.verb == "GET"
-            exchange.subject = self._initialized_step if is_get else len(self.run.steps) - 1
+            exchange.is_further_get = is_get and self._has_had_get
+            self._has_had_get |= is_get
+            is_first_get = is_get and not exchange.is_further_get
+            exchange.subject = self._initialized_step if is_first_get else len(self.run.steps) - 1
+
+    def _on_hang_up(self, exchange: SeenExchange) -> None:
+        if exchange.step is None:
+            self._lose_get(exchange)
+            self.session.changes.note_disturbance(None, dropped_streams=1)
+        elif exchange.has_event_id and exchange.step.disruption in RESUMPTIONS:
+            for request in exchange.requests:
+                request.is_dropped = True
+        else:
+            self._close(exchange)
+        if exchange.step is None or exchange.step.disruption:
+            self.run.judged.add(rules.DISCONNECT)
+        for request in exchange.requests:
+            self.session.unended.pop(request, None)
+
+    def _lose_get(self, exchange: SeenExchange) -> None:
+        self._streams.open_gets.discard(exchange)
+        self._streams.has_gap = exchange.is_further_get = True
+        self.session.lists = Lists()
+
+    def _on_get_reply(self, exchange: SeenExchange, reply: HttpReply) -> None:
+        latest, session = self._latest_request, self.session
+        is_reopening = latest is not None and latest.how.disruption in REOPENINGS
+        self.run.judged.update([rules.REOPEN] * is_reopening)
+        if reply.is_open:
+            self._streams.open_gets.add(exchange)
+            session.refused_get = None
+        elif exchange in self._streams.open_gets or not self._streams.open_gets:
+            if reply.is_stream:
+                self._lose_get(exchange)
+            session.changes.forget()
+            if is_reopening and not reply.is_stream and reply.status != 405:
+                session.refused_get = latest
+
+    def _judge_joining(self, exchange: SeenExchange, request: SeenRequest) -> None:
+        """For the `initialize` of a client that is not the first."""
+        session, others = self.session, self.sessions.values()
+        offered = request.params.get("protocolVersion")
+        if session.id and any(each.id == session.id for each in others if each is not session):
+            session.judge(rules.ISOLATION, Complaint("Gave two clients one session id."), SERVER)
+        elif offered in self.run.known.versions and exchange.status:
+            # A 5xx with no response breaks another rule.
+            is_served = request.result or (exchange.status >= 500 and request.answer is None)
+            cause = "Refused the initialize of another client while a session was open."
+            self.run.judge(rules.ISOLATION, unless(is_served, cause), SERVER, offered, request.step)
 
     def _on_reply(self, exchange: SeenExchange, reply: HttpReply) -> None:
         exchange.reply, unanswered = reply, self._close(exchange)
         self.session.id = self.session.id or exchange.issued_session
         self._is_deleted |= exchange.verb == "DELETE" and reply.status in (200, 204)
+        self._streams.note_reply(exchange)
+        if exchange.verb == "GET":
+            self._on_get_reply(exchange, reply)
+        for request in exchange.requests if self.session.number else ():
+            if request.method == "initialize" and request.is_legal:
+                self._judge_joining(exchange, request)
         if exchange.step is not None and exchange.subject is not None and exchange.status >= 400:
             self.run.refused_steps.add(exchange.subject)
         for request in unanswered:
             if request.in_batch and request.is_owed and reply.status == 400:
                 complaint = Complaint("Refused a batch with 400.")
                 self.session.judge(rules.BATCH_RECEIVE, complaint, SERVER, request)
-        if exchange.revision not in MODERN_VERSIONS or self.session.speaks_modern:
-            is_owed = all(each.is_owed and each.cancel_step is None for each in unanswered)
+        is_spoken = exchange.revision not in MODERN_VERSIONS or self.session.speaks_modern
+        if is_spoken or exchange.status == 500:
+            is_owed = all(
+                each.is_owed and each.cancel_step is None and not each.is_dropped
+                for each in unanswered
+            )
             exchange.is_owed = is_owed and exchange.step is not None and not exchange.step.padding
             revision = exchange.revision or HANDSHAKE_VERSIONS[-1]
             judge_exchange(REPLY_ROWS, exchange, self.session, SERVER, revision)

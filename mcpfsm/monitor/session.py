@@ -22,6 +22,7 @@ from .lists import Lists
 from .pages import Pages
 from .requests import SeenRequest, SeenRequests
 from .run import Complaint, SeenRun
+from .schemas import OutputSchemas
 from .tasks import Tasks
 
 #: How far the handshake has come: "agreed" is between its result and `initialized`.
@@ -47,6 +48,7 @@ class SeenSession:
     #: For each era that the client has made a request in, whether it is 2026-07-28.
     eras: set[bool] = Factory(set)
     pages: Pages = Factory(Pages)
+    output_schemas: OutputSchemas = Factory(OutputSchemas)
     #: The sides that have closed their output.
     ended: set[Side] = Factory(set)
 
@@ -57,6 +59,12 @@ class SeenSession:
     ended_by: int | None = None
     #: What stands for its `Mcp-Session-Id`.
     id: str | None = None
+    #: The answered requests whose streams are still open, as an ordered set.
+    unended: dict[SeenRequest, None] = Factory(dict)
+    #: The request with which a GET was dropped, for as long as a new one is refused.
+    refused_get: SeenRequest | None = None
+    #: Those of `SWITCHED_RULES` that the server has broken over HTTP.
+    overstepped: set[Rule] = Factory(set)
     changes: Changes = field()
     lists: Lists = Factory(Lists)
     tasks: Tasks = Factory(Tasks)

@@ -14,10 +14,13 @@ HEADER_MISTAKE_KEY = "twist"
 #: The keys that `Step.hints` can add to a record.
 HINT_KEYS = frozenset(
     {"pace", "split", "layout", "padding", "extra", "withholds_replies", "delays_reading"}
-    | {HEADER_MISTAKE_KEY}
+    | {HEADER_MISTAKE_KEY, "client", "disruption"}
 )
 _PADDING_KEY = "com.example/padding"
 _MOST_PADDING = 2**24
+MOST_CLIENTS = 8
+#: How long a stream that is `RESUMED_LATE` stays broken.
+LATE_SECONDS = 0.3
 
 
 class Pace(IntEnum):
@@ -57,6 +60,33 @@ class HeaderMistake(StrEnum):
     WRONG_NAME = "wrong-name"
 
 
+class Disruption(StrEnum):
+    """What a lawful client, or the network, does to HTTP connections along with a step."""
+
+    # The step's own POST is dropped. It can be resumed only if its stream had an event id.
+    RESUMED = "dropped, and resumed"
+    RESUMED_LATE = "dropped, and resumed late"
+    ABANDONED = "dropped"
+    CUT = "dropped in the middle of its body"
+    #: From here on, this client reads nothing and does nothing.
+    STALLED = "never read"
+
+    # These come just before the step's POST.
+    GET_REOPENED = "GET dropped, and opened anew"
+    GET_RESUMED = "GET dropped, and resumed"
+    SECOND_GET = "second GET opened"
+    OLDER_GET_DROPPED = "older GET dropped"
+
+    #: For the end of input: the session is deleted before its streams are closed.
+    IN_FLIGHT = "streams left open"
+
+
+RESUMPTIONS = (Disruption.RESUMED, Disruption.RESUMED_LATE)
+DROPS = (*RESUMPTIONS, Disruption.ABANDONED)
+REOPENINGS = (Disruption.GET_REOPENED, Disruption.GET_RESUMED)
+GET_DISRUPTIONS = (*REOPENINGS, Disruption.SECOND_GET, Disruption.OLDER_GET_DROPPED)
+
+
 @frozen
 class Step:
     #: An object, a batch, a `str` of text that is not JSON, or `None` for the end of our output.
@@ -72,6 +102,9 @@ class Step:
     withholds_replies: bool = False
     #: The peer's output is left unread for a moment after this is sent.
     delays_reading: bool = field(default=False, kw_only=True)
+    #: Which of several clients of one HTTP server takes it. The first one's end is the script's.
+    client: int = field(default=0, kw_only=True)
+    disruption: Disruption | None = field(default=None, kw_only=True)
     #: Whatever else a role needs in order to take the step again. It is saved with the trace.
     extra: Json = Factory(dict)
     #: The connection took it by itself, and will do so again, so a script can do without it.
@@ -94,6 +127,7 @@ class Step:
     def is_plain(self) -> bool:
         """Whether it is a request for nothing in particular, written in the usual way."""
         is_usual = not (self.split or self.padding or self.header_mistake or self.delays_reading)
+        is_usual = is_usual and self.disruption is None
         return self.method in PLAIN_REQUESTS and is_usual and self.layout is JsonLayout.COMPACT
 
     def to_bytes(self) -> bytes:
@@ -128,6 +162,8 @@ class Step:
             "padding": self.padding,
             "withholds_replies": self.withholds_replies,
             "delays_reading": self.delays_reading,
+            "client": self.client,
+            "disruption": self.disruption and self.disruption.value,
             "extra": self.extra,
         }
         return {key: value for key, value in hints.items() if value}
@@ -138,7 +174,7 @@ Script: TypeAlias = list[Step]
 
 def step_in(stored: Json) -> Step | None:
     """That of a stored record, or `None` if it was sent in a way that this release lacks."""
-    mistake = stored.get(HEADER_MISTAKE_KEY)
+    mistake, disruption = stored.get(HEADER_MISTAKE_KEY), stored.get("disruption")
     try:
         return Step(
             stored.get("message", stored.get("raw")),
@@ -150,6 +186,8 @@ def step_in(stored: Json) -> Step | None:
             stored.get("withholds_replies") is True,
             member(stored, "extra"),
             delays_reading=stored.get("delays_reading") is True,
+            client=range(MOST_CLIENTS).index(stored.get("client", 0)),
+            disruption=None if disruption is None else Disruption(disruption),
         )
     except (KeyError, ValueError, TypeError, OverflowError):
         return None

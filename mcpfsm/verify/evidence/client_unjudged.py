@@ -39,6 +39,7 @@ _OF_EITHER_SIDE = (
     rules.BATCH_RECEIVE,
     rules.RESULT_MATCHES,
     rules.METHOD_NOT_SERVED,
+    rules.SHAPE,
 )
 _CLIENT_RULES = sorted(
     {*_ALWAYS, *_CANCELLING, *_OBSERVED, *_HTTP_ONLY, *_OF_EITHER_SIDE, *rules.LIVE_CLIENT_RULES},

@@ -28,6 +28,8 @@ def features_of(step: Step) -> Features:
         "read late": step.delays_reading,
         step.layout.value: step.layout is not JsonLayout.COMPACT,
         str(step.header_mistake): step.header_mistake,
+        str(step.disruption): step.disruption,
+        "another client": step.client,
     }
     features = {name for name, is_set in flags.items() if is_set}
     features.update(f"{key} {value}" for key, value in step.extra.items())

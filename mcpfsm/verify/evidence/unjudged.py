@@ -18,7 +18,17 @@ from ...monitor.details import Known
 from ...monitor.exchanges import REPLY_ROWS
 from ...monitor.excuses import ONE_STREAM_ONLY, PROGRESS_RULES
 from ...monitor.messages import CANCELLED
-from ...monitor.rules import CHILDREN_EXIT, EXIT_ON_EOF, LIVE_SERVER_RULES, rules_named
+from ...monitor.rules import (
+    CHILDREN_EXIT,
+    CONTENT_RULES,
+    EXIT_ON_EOF,
+    LIVE_SERVER_RULES,
+    SHAPE,
+    STREAM_RULES,
+    rules_named,
+)
+from ...monitor.schemas import has_jsonschema
+from ...monitor.shapes import has_shapes
 
 STATUS_RULES = {row.rule for row in REPLY_ROWS}
 #: On a server's edges, but only a client, or an endpoint with limits of its own, can tell.
@@ -83,11 +93,13 @@ def reasons_unjudged(
     declares_tasks = any("tasks" in each or declares(each, TASKS_CAPABILITY) for each in declared)
 
     def reason(rule: Rule) -> str | None:
-        if rule in (_STDIO_ONLY if is_http else STATUS_RULES):
+        if rule in (_STDIO_ONLY if is_http else {*STATUS_RULES, *STREAM_RULES}):
             return OTHER_TRANSPORT
         is_spoken = not rule.levels.keys().isdisjoint(known.versions)
         if rule in tested and is_spoken:
             return None
+        if rule in CONTENT_RULES and not (has_shapes() if rule is SHAPE else has_jsonschema()):
+            return "for want of mcp-types, pydantic or jsonschema"
         if not is_surveyed:
             return NO_TIME
         if not is_spoken:

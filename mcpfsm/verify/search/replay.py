@@ -101,7 +101,8 @@ def _read_first_connection(records: list[Json], side: Side) -> tuple[Script, Kno
     for stored in records:
         record = Record.from_json(stored)
         # A server's part goes on after its exit, since a client may start it again.
-        has_ended = script and script[-1].message is None and side is CLIENT
+        has_ended = script and script[-1].message is None and not script[-1].client
+        has_ended = has_ended and side is CLIENT
         if has_ended or (script and record.kind == "open"):
             break
         if isinstance(record.detail, Setup | Known):

@@ -55,6 +55,8 @@ class Transport(ABC):
         #: How much longer the run may take. A transport that has to block looks at this.
         self.seconds_left: Callable[[], float] = lambda: math.inf
         self._arrivals: list[Arrival] = []
+        #: This and the other clients of its server. What arrives for one ends a `poll` of any.
+        self._clients: list[Transport] = [self]
         self._woken: asyncio.Future[None] | None = None
 
     @abstractmethod
@@ -66,13 +68,20 @@ class Transport(ABC):
 
     def poll(self, seconds: float) -> list[Arrival]:
         """Wait until something has arrived, but no longer than this, and take it."""
-        if not (self._arrivals or self.is_instant):
+        if not (self.is_instant or any(each._arrivals for each in self._clients)):
             self._woken = self._loop.create_future()
             timer = self._loop.call_later(seconds, self._wake)
             self._loop.run_until_complete(self._woken)
             timer.cancel()
+        return self.take_arrivals()
+
+    def take_arrivals(self) -> list[Arrival]:
         arrivals, self._arrivals = self._arrivals, []
         return arrivals
+
+    def another(self) -> "Transport | None":
+        """One more client of the same server, if that can have several."""
+        return None
 
     def diagnose(self) -> str | None:
         """Why the peer's answers cannot be read, if it speaks some other transport."""
@@ -84,7 +93,8 @@ class Transport(ABC):
 
     def _arrive(self, arrival: Arrival) -> None:
         self._arrivals.append(arrival)
-        self._wake()
+        for each in self._clients:
+            each._wake()
 
     def _wake(self) -> None:
         if self._woken is not None and not self._woken.done():

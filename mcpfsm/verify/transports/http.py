@@ -2,22 +2,23 @@
 
 import asyncio
 import ipaddress
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import aclosing, suppress
 from functools import cache
 from itertools import count
 from typing import Any
 
+import h11
 import httpx2
-from attrs import evolve
+from attrs import Factory, define, evolve
 
-from ...aio.http.remote import Remote, body_of, events_of, is_stream, stream_of
+from ...aio.http.remote import Remote, body_of, events_of, is_stream
 from ...core.vocabulary import HANDSHAKE_VERSIONS, Json, is_id, member
 from ...core.wire import decode
 from ...http import mirror
 from ...http.client.exchange import Cursor
-from ...http.headers import EVENT_STREAM, JSON, METHOD, NAME, SESSION_ID, VERSION
-from ...monitor.details import Exit, HttpHead, HttpReply, recorded_headers
+from ...http.headers import EVENT_STREAM, JSON, LAST_EVENT_ID, METHOD, NAME, SESSION_ID, VERSION
+from ...monitor.details import EventId, Exit, HttpHead, HttpReply, recorded_headers
 from ...monitor.messages import (
     CANCELLED,
     INITIALIZED,
@@ -27,7 +28,15 @@ from ...monitor.messages import (
     params_of,
 )
 from ...monitor.record import Record
-from ...monitor.steps import HeaderMistake, Step
+from ...monitor.steps import (
+    DROPS,
+    GET_DISRUPTIONS,
+    LATE_SECONDS,
+    RESUMPTIONS,
+    Disruption,
+    HeaderMistake,
+    Step,
+)
 from ..errors import Gone, Unreachable
 from .base import LIMITS, Arrival, Output, Transport
 
@@ -50,9 +59,26 @@ _SESSION_ENDED = Exit(how="ended the session", is_expiry=True)
 _GET_PATIENCE = 0.05
 #: Seconds for each exchange that is made to clean up or to diagnose, and not to judge.
 _ERRAND_PATIENCE = 1.0
+#: Seconds: until a POST is dropped, between tries at a GET, and for which reading is put off.
+_DROP_SECONDS, _RETRY_SECONDS, _PAUSE_SECONDS = 0.04, 0.05, 0.2
+#: A server refuses a GET with one of these for as long as it takes the dropped stream to be open.
+_STILL_OPEN = (400, 409, 423, 500, 503)
+_MOST_GETS = 200
 
 # Loading the certificates takes longer than a short connection does.
 _tls = cache(httpx2.create_ssl_context)
+
+
+@define(eq=False)
+class _Stream:
+    """An exchange's events, over all the connections that it takes to read them."""
+
+    exchange: int | str
+    #: The ids, as text, of the requests that it has yet to answer.
+    unanswered: set[str] = Factory(set)
+    cursor: Cursor = Factory(lambda: Cursor(retry_seconds=_RETRY_SECONDS))
+    #: As far as it has come.
+    reply: HttpReply = Factory(HttpReply)
 
 
 class HttpTransport(Transport):
@@ -66,7 +92,8 @@ class HttpTransport(Transport):
         self.is_local = _is_local(remote.url.host)
         self._http = self._new_client()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._openings: list[asyncio.Task[None]] = []
+        #: Each `initialize` whose reply has yet to begin.
+        self._openings: set[asyncio.Task[Any] | None] = set()
         #: The exchange of each 2026-07-28 request, to be hung up on in place of a cancel.
         self._modern: dict[object, tuple[int, asyncio.Task[None]]] = {}
         #: The first is in use. A second `initialize` can bring another.
@@ -75,6 +102,20 @@ class HttpTransport(Transport):
         self._version: str | None = None
         self._was_reached = self._is_listening = False
         self._failure: BaseException | None = None
+        #: The GET streams, oldest first.
+        self._gets: dict[_Stream, asyncio.Task[None]] = {}
+        self._get_numbers = count(2)
+        self._cancelled: set[str] = set()
+        #: While this is clear, the body of no reply is read.
+        self._reading = asyncio.Event()
+        self._reading.set()
+
+    def another(self) -> "HttpTransport":
+        other = HttpTransport(self._remote, self._timeout, self._schema_of_tool)
+        other._clients, other.seconds_left = self._clients, self.seconds_left
+        other._was_reached = self._was_reached
+        self._clients.append(other)
+        return other
 
     def _new_client(self) -> httpx2.AsyncClient:
         # With no proxy from the environment, since nothing but the given URL is to be contacted.
@@ -88,7 +129,7 @@ class HttpTransport(Transport):
 
     def send(self, step: Step, exchange: int) -> None:
         if step.message is None:
-            self._finish(self._start(self._end()), 2 * self._timeout)
+            self._finish(self._start(self._end(step)), 2 * self._timeout)
             self._arrive(Exit(how="closed"))
             return
         target = params_of(step.message).get("requestId") if step.method == CANCELLED else None
@@ -97,21 +138,28 @@ class HttpTransport(Transport):
             task.cancel()
             self._arrive(Record("hang-up", exchange=cancelled))
             return
+        self._cancelled.update([str(target)] if is_id(target) else [])
+        if step.disruption in GET_DISRUPTIONS:
+            self._disrupt_gets(step.disruption)
+        if step.delays_reading or step.disruption is Disruption.STALLED:
+            self._reading.clear()
         task = self._start(self._post(step, exchange))
+        if step.delays_reading:
+            self._finish(self._start(asyncio.sleep(_PAUSE_SECONDS)), 2 * _PAUSE_SECONDS)
+            self._reading.set()
         if step.method == "initialize":
-            self._openings.append(task)
+            self._openings.add(task)
         elif not step.has_request:
             # Wait, or a later POST could overtake this one and put the client in the wrong.
             self._finish(task, self._timeout)
             if step.method == INITIALIZED and self._version and not self._is_listening:
-                self._is_listening, opened = True, self._loop.create_future()
-                self._start(self._listen(opened))
-                self._finish(opened, _GET_PATIENCE)
+                self._is_listening = True
+                self._open_get(_Stream(_GET))
         elif step.method and is_modern(step.message) and is_id(step.message["id"]):
             self._modern[step.message["id"]] = exchange, task
 
-    def poll(self, seconds: float) -> list[Arrival]:
-        arrivals = super().poll(seconds)
+    def take_arrivals(self) -> list[Arrival]:
+        arrivals = super().take_arrivals()
         if self._failure is not None:
             raise self._failure
         return arrivals
@@ -168,35 +216,78 @@ class HttpTransport(Transport):
 
     async def _post(self, step: Step, exchange: int) -> None:
         modern = next(filter(is_modern, step.members), None)
-        headers = self._headers(step, modern)
+        headers, body = self._headers(step, modern), step.to_bytes()
         self._record_head(exchange, "POST", headers)
+        if step.disruption is Disruption.CUT:
+            headers |= {"Content-Length": str(len(body))}
+            await self._status_of("POST", headers, self._timeout, body[: len(body) // 2])
+            self._arrive(Record("hang-up", exchange=exchange))
+            return
+        ids = {str(each["id"]) for each in step.members if "id" in each and "method" in each}
+        stream, drop = _Stream(exchange, ids), asyncio.timeout(None)
         try:
-            async with self._remote.exchange(
-                self._http, "POST", headers, step.to_bytes()
-            ) as response:
-                self._was_reached, status = True, response.status_code
-                if status == _TOO_MANY_REQUESTS:
-                    raise Unreachable(f"{self._remote.address} answered 429, too many requests")
-                is_in_session = headers.get(SESSION_ID) in self._sessions
-                if (
-                    status == 404
-                    and is_in_session
-                    and (step.header_mistake is None or await self._is_session_gone())
-                ):
-                    self._arrive(_SESSION_ENDED)
-                    return
-                if step.method == "initialize":
-                    self._adopt_session(response)
-                reply = await self._read(response, step, exchange)
+            async with drop:
+                if step.disruption in DROPS:
+                    drop.reschedule(self._loop.time() + _DROP_SECONDS)
+                async with self._remote.exchange(self._http, "POST", headers, body) as response:
+                    if not await self._take_head(response, step, headers):
+                        return
+                    await self._read(response, step, stream)
+        except TimeoutError:
+            self._arrive(Record("hang-up", exchange=exchange))
+            if not (step.disruption in RESUMPTIONS and stream.cursor.last_event_id):
+                return
+            is_late = step.disruption is Disruption.RESUMED_LATE
+            stream.cursor.retry_seconds = LATE_SECONDS if is_late else 0
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             if not self._was_reached:
                 why = str(error) or "timed out"
                 raise Gone(f"cannot connect to {self._remote.address}: {why}") from None
             self._arrive(Exit(how="stopped accepting connections", failed=True))
+            return
         except httpx2.HTTPError as error:
-            self._record_reply(exchange, HttpReply(failure=type(error).__name__))
-        else:
-            self._record_reply(exchange, reply)
+            stream.reply = evolve(stream.reply, failure=type(error).__name__)
+        if stream.cursor.last_event_id and modern is None and step.header_mistake is None:
+            stream.reply = evolve(stream.reply, is_resumable=await self._resume(stream, step))
+        self._record_reply(exchange, stream.reply)
+
+    async def _take_head(
+        self, response: httpx2.Response, step: Step, headers: dict[str, str]
+    ) -> bool:
+        """False if it says that the session has ended."""
+        self._was_reached, status = True, response.status_code
+        if status == _TOO_MANY_REQUESTS:
+            raise Unreachable(f"{self._remote.address} answered 429, too many requests")
+        may_have_ended = status == 404 and headers.get(SESSION_ID) in self._sessions
+        if may_have_ended and (step.header_mistake is None or await self._is_session_gone()):
+            self._arrive(_SESSION_ENDED)
+            return False
+        if step.method == "initialize":
+            self._adopt_session(response)
+            self._openings.discard(asyncio.current_task())
+        return True
+
+    async def _resume(self, stream: _Stream, step: Step) -> bool:
+        """Read on until it has brought its answers. False if the server refuses."""
+        cursor, refusals = stream.cursor, 0
+        for _ in range(_MOST_GETS):
+            if not stream.unanswered - self._cancelled or cursor.retry_seconds > self._timeout / 2:
+                return True
+            await asyncio.sleep(cursor.retry_seconds)
+            cursor.retry_seconds = _RETRY_SECONDS
+            with suppress(httpx2.HTTPError):
+                headers = self._begin_get(stream)
+                async with self._remote.exchange(self._http, "GET", headers) as response:
+                    refusals = 0 if is_stream(response) else refusals + 1
+                    is_final = refusals * _RETRY_SECONDS > min(_ERRAND_PATIENCE, self._timeout / 4)
+                    if refusals and (is_final or response.status_code not in _STILL_OPEN):
+                        return False
+                    async with aclosing(self._events(response, stream, step)) as events:
+                        async for _ in events:
+                            if not stream.unanswered:
+                                break
+        await asyncio.Event().wait()  # The answer is still owed, and whoever waits for it gives up.
+        return True
 
     def _record_head(self, exchange: int | str, verb: str, headers: dict[str, str]) -> None:
         head = HttpHead(verb=verb, headers=recorded_headers(headers))
@@ -205,37 +296,59 @@ class HttpTransport(Transport):
     def _record_reply(self, exchange: int | str, reply: HttpReply) -> None:
         self._arrive(Record("reply", exchange=exchange, detail=reply))
 
-    async def _read(self, response: httpx2.Response, step: Step, exchange: int) -> HttpReply:
-        ids = [message["id"] for message in step.members if "id" in message]
-        cursor, code, has_body = Cursor(), None, True
-
-        def deliver(data: bytes) -> None:
-            for message in members_of(decode(data, LIMITS)) if step.method == "initialize" else ():
-                if (
-                    version := member(message, "result").get("protocolVersion")
-                ) in HANDSHAKE_VERSIONS:
-                    self._version = self._version or version
-            self._arrive(Output(data, exchange))
-
+    async def _read(self, response: httpx2.Response, step: Step, stream: _Stream) -> None:
+        """Raises `TimeoutError` where the step drops its stream at an event."""
+        stream.reply = evolve(_reply_of(response), has_body=True)
         if is_stream(response):
-            async for data in stream_of(response, cursor, LIMITS.message_bytes):
-                deliver(data)
-        else:
-            body = await body_of(response, LIMITS.message_bytes)
-            value = decode(body, LIMITS)
-            answer = value if isinstance(value, dict) else {}
-            code, has_body = member(answer, "error").get("code"), bool(body)
-            # The body of a refusal need not be JSON-RPC, nor name the request.
-            is_json = JSON in response.headers.get("content-type", "")
-            is_named = is_id(answer.get("id")) and answer["id"] in ids
-            if step.has_request and body and (is_json if response.is_success else is_named):
-                deliver(body)
-        return evolve(
-            _reply_of(response),
-            has_body=has_body,
-            code=code if type(code) is int else None,
-            is_resumable=bool(cursor.last_event_id),
-        )
+            async with aclosing(self._events(response, stream, step)) as events:
+                async for has_message in events:
+                    # One kind of drop waits for a message, which must then not be replayed.
+                    is_due = has_message or step.disruption is not Disruption.RESUMED
+                    is_due = is_due and bool(stream.unanswered and stream.cursor.last_event_id)
+                    if is_due and step.disruption in DROPS:
+                        raise TimeoutError
+            return
+        await self._reading.wait()
+        body = await body_of(response, LIMITS.message_bytes)
+        value = decode(body, LIMITS)
+        answer = value if isinstance(value, dict) else {}
+        code = member(answer, "error").get("code")
+        code = code if type(code) is int else None
+        stream.reply = evolve(stream.reply, has_body=bool(body), code=code)
+        # The body of a refusal need not be JSON-RPC, nor name the request.
+        is_json = JSON in response.headers.get("content-type", "")
+        is_named = is_id(answer.get("id")) and str(answer["id"]) in stream.unanswered
+        if step.has_request and body and (is_json if response.is_success else is_named):
+            self._deliver(body, stream, step)
+
+    async def _events(
+        self, response: httpx2.Response, stream: _Stream, step: Step | None = None
+    ) -> AsyncGenerator[bool, None]:
+        """Record each event that any client would find, and say whether it had a message."""
+        if not is_stream(response):
+            return
+        last_id = ""  # An event with no id has that of the one before.
+        await self._reading.wait()
+        async for event, is_terminated in events_of(response, LIMITS.message_bytes):
+            await self._reading.wait()
+            if not is_terminated:
+                continue
+            stream.cursor.record_event(event.id, event.retry)
+            if event.id != last_id and (last_id := event.id).strip() == stream.cursor.last_event_id:
+                detail = EventId(id=last_id)
+                self._arrive(Record("event", exchange=stream.exchange, detail=detail))
+            if has_message := event.event == "message" and bool(event.data.strip()):
+                self._deliver(event.data.encode(), stream, step)
+            yield has_message
+
+    def _deliver(self, data: bytes, stream: _Stream, step: Step | None) -> None:
+        for message in members_of(decode(data, LIMITS)) if step else ():
+            if "method" not in message:
+                stream.unanswered.discard(str(message.get("id")))
+            version = member(message, "result").get("protocolVersion")
+            if step and step.method == "initialize" and version in HANDSHAKE_VERSIONS:
+                self._version = self._version or version
+        self._arrive(Output(data, stream.exchange))
 
     def _adopt_session(self, response: httpx2.Response) -> None:
         session = response.headers.get(SESSION_ID)
@@ -244,19 +357,61 @@ class HttpTransport(Transport):
         if session.isascii() and session.isprintable():
             self._sessions.append(session)
 
-    async def _listen(self, opened: "asyncio.Future[None]") -> None:
+    # GET streams.
+
+    def _disrupt_gets(self, disruption: Disruption | None) -> None:
+        """A server that has granted no GET is asked for no more."""
+        streams = [each for each in self._gets if each.reply.is_open]
+        if disruption is Disruption.OLDER_GET_DROPPED:
+            dropped = streams[:-1][:1]
+        else:
+            dropped = [] if disruption is Disruption.SECOND_GET else streams
+        for stream in dropped:
+            (task := self._gets.pop(stream)).cancel()
+            self._finish(task, _ERRAND_PATIENCE)
+            self._arrive(Record("hang-up", exchange=stream.exchange))
+        if streams and disruption is not Disruption.OLDER_GET_DROPPED:
+            is_resumed = disruption is Disruption.GET_RESUMED and streams[-1].cursor.last_event_id
+            fresh = _Stream(f"{_GET}-{next(self._get_numbers)}")
+            self._open_get(streams[-1] if is_resumed else fresh, insists=bool(dropped))
+
+    def _open_get(self, stream: _Stream, *, insists: bool = False) -> None:
+        opened = self._loop.create_future()
+        self._gets[stream] = self._start(self._listen(stream, opened, insists))
+        self._finish(opened, _GET_PATIENCE if stream.exchange == _GET else _ERRAND_PATIENCE)
+
+    def _begin_get(self, stream: _Stream) -> dict[str, str]:
         headers = {"Accept": EVENT_STREAM, **self._session_headers()}
-        self._record_head(_GET, "GET", headers)
-        with suppress(httpx2.HTTPError):
-            async with self._remote.exchange(self._http, "GET", headers) as response:
-                opened.set_result(None)
-                if response.status_code == 404 and self._sessions and await self._is_session_gone():
-                    self._arrive(_SESSION_ENDED)
+        headers |= {LAST_EVENT_ID: last} if (last := stream.cursor.last_event_id) else {}
+        self._record_head(stream.exchange, "GET", headers)
+        return headers
+
+    async def _listen(self, stream: _Stream, opened: "asyncio.Future[None]", insists: bool) -> None:
+        """Keep it up as a client would. One that `insists` tries again after a refusal."""
+        for _ in range(_MOST_GETS):
+            stream.reply, headers = HttpReply(), self._begin_get(stream)
+            with suppress(httpx2.HTTPError):
+                async with self._remote.exchange(self._http, "GET", headers) as response:
+                    if not opened.done():
+                        opened.set_result(None)
+                    status = response.status_code
+                    if status == 404 and self._sessions and await self._is_session_gone():
+                        self._arrive(_SESSION_ENDED)
+                        return
+                    stream.reply = evolve(_reply_of(response), is_open=is_stream(response))
+                    self._record_reply(stream.exchange, stream.reply)
+                    async for _ in self._events(response, stream):
+                        pass
+            if stream.reply.is_open:
+                stream.reply = evolve(stream.reply, is_open=False)
+                self._record_reply(stream.exchange, stream.reply)
+                if any(each.reply.is_open for each in self._gets):
                     return
-                self._record_reply(_GET, evolve(_reply_of(response), is_open=is_stream(response)))
-                if is_stream(response):
-                    async for data in stream_of(response, Cursor(), LIMITS.message_bytes):
-                        self._arrive(Output(data, _GET))
+            elif insists and (stream.reply.status or 0) >= 400 and stream.reply.status != 405:
+                stream.cursor.last_event_id = ""  # That may be what it refuses.
+            else:
+                return
+            await asyncio.sleep(max(stream.cursor.retry_seconds, 2 * _RETRY_SECONDS))
 
     async def _is_session_gone(self) -> bool:
         """A server may end a session at any time, and 404 is then right for whatever was sent."""
@@ -278,19 +433,28 @@ class HttpTransport(Transport):
 
     # Ending.
 
-    async def _end(self) -> None:
-        await self._hang_up()
+    async def _end(self, step: Step) -> None:
+        if step.disruption is Disruption.IN_FLIGHT and self._sessions:
+            self._reading.clear()
+        else:
+            await self._hang_up()
         if not self._sessions:
             return
         headers = self._session_headers()
         self._record_head(_DELETE, "DELETE", headers)
         deleted = await self._status_of("DELETE", headers, self._timeout)
+        await self._hang_up()
         self._record_reply(_DELETE, HttpReply(status=deleted))
         del self._sessions[0]
         if deleted in (200, 204):  # 202 would leave it time.
             self._record_head(_AFTER_DELETE, "POST", _POSTING | headers)
             status = await self._status_of_ping(_AFTER_DELETE, headers)
             self._record_reply(_AFTER_DELETE, HttpReply(status=status))
+            if step.disruption is Disruption.IN_FLIGHT:
+                headers, exchange = headers | {"Accept": EVENT_STREAM}, f"{_GET}-{_AFTER_DELETE}"
+                self._record_head(exchange, "GET", headers)
+                status = await self._status_of("GET", headers, _ERRAND_PATIENCE)
+                self._record_reply(exchange, HttpReply(status=status, is_stream=status == 200))
 
     async def _status_of_ping(self, ping_id: str, headers: dict[str, str]) -> int | None:
         ping = Step({"jsonrpc": "2.0", "id": ping_id, "method": "ping"})
@@ -299,7 +463,7 @@ class HttpTransport(Transport):
     async def _status_of(
         self, verb: str, headers: dict[str, str], seconds: float, body: bytes = b""
     ) -> int | None:
-        with suppress(httpx2.HTTPError, TimeoutError):
+        with suppress(httpx2.HTTPError, h11.LocalProtocolError, TimeoutError):
             async with (
                 asyncio.timeout(seconds),
                 self._remote.exchange(self._http, verb, headers, body) as response,
@@ -311,9 +475,10 @@ class HttpTransport(Transport):
         return max(_ERRAND_PATIENCE, min(self._timeout, self.seconds_left()))
 
     async def _hang_up(self) -> None:
-        if self._openings:  # Or the session that one opens could never be deleted.
-            await asyncio.wait(self._openings, timeout=self._patience_to_clean_up())
-            self._openings.clear()
+        give_up = self._loop.time() + self._patience_to_clean_up()
+        # Or the session that one opens could never be deleted.
+        while self._openings & self._tasks and self._loop.time() < give_up:
+            await asyncio.sleep(_RETRY_SECONDS / 10)
         while others := self._tasks - {asyncio.current_task()}:
             for task in others:
                 task.cancel()

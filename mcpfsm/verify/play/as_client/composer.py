@@ -54,6 +54,8 @@ class Composer:
         self.is_http = connection.transport.is_http
         #: The era and the manner of the next step.
         self.is_modern, self.manner = is_modern, Manner()
+        #: This and the server's other clients. The last is the one that has acted last.
+        self.clients: list[Self] = [self]
         self._numbers = itertools.count(FIRST_ID)
 
     # What can be done now.
@@ -78,6 +80,14 @@ class Composer:
     @property
     def plain_method(self) -> str:
         return DISCOVER if self.is_modern else "ping"
+
+    def others(self) -> list[Self]:
+        """The other clients that can still act."""
+        return [each for each in self.clients if each is not self and not each.connection.is_over]
+
+    def unasking_requests(self) -> list[Request]:
+        """Those of the `harmless_requests` that are not held up if their stream is lost."""
+        return [each for each in self.harmless_requests() if not self.profile.asks(each[1] or {})]
 
     def offers(self, method: str) -> bool:
         """Whether the method exists in the revision in force, and the server declares it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 
 from attrs import evolve
@@ -13,9 +14,10 @@ from ....monitor.excuses import mistakes_of_form
 from ....monitor.messages import CANCELLED, DISCOVER, PLAIN_REQUESTS, meta_of, params_of
 from ....monitor.record import Record
 from ....monitor.requests import SeenRequest
+from ....monitor.rows import Debt
 from ....monitor.rules import ALL_RULES
 from ....monitor.server import STRAY_ANSWER
-from ....monitor.steps import Pace, Step
+from ....monitor.steps import Disruption, Pace, Step
 from ....monitor.tasks import StartedTask
 from ....trace.recorder import record_of
 from ...budget import Budget
@@ -24,7 +26,7 @@ from ...evidence.behaviour import input_of_client, reactions_of_server
 from ...evidence.features import Features, features_of
 from ...evidence.reactions import PeerInput, PeerReaction
 from ...messages import reply_to
-from ...transports.base import LIMITS, Output, Transport
+from ...transports.base import LIMITS, Arrival, Output, Transport
 from ..connection import PlayedConnection, WaitsInFull
 from .adapting import adapt
 from .profile import ServerProfile
@@ -47,6 +49,8 @@ _SIGNS_OF_READING = {ACKNOWLEDGED, STRAY_ANSWER}
 
 
 class ClientConnection(PlayedConnection):
+    """Over HTTP it may be one of several clients. They share a recording, and each wait."""
+
     def __init__(
         self,
         transport: Transport,
@@ -56,30 +60,47 @@ class ClientConnection(PlayedConnection):
     ) -> None:
         setup = Setup(tested=SERVER, is_http=transport.is_http, is_local=transport.is_local)
         super().__init__(setup, profile, budget, waits_in_full)
-        self.transport, self.profile = transport, profile
+        self.profile = profile
         transport.seconds_left = lambda: 0.0 if budget.is_interrupted else budget.left
-        self.session = self.monitor.session()
+        self.clients: dict[int, ClientConnection] = {}
+        self._join(transport, 0)
+
+    def _join(self, transport: Transport, number: int) -> None:
+        """Set up all that is one client's own."""
+        self.transport, self.number, self.clients[number] = transport, number, self
+        self._label = str(number) if number else None
+        self.session = self.monitor.session(self._label)
         self.requests, self.history = self.session.requests[CLIENT], Sent(self.session)
         #: For a script from another connection: which task of this one each of its ids stands for.
         self.stand_ins: dict[str, StartedTask] = {}
         #: When the server first showed that it was reading.
         self.up_since: float | None = None
-        self._gave_up = False
+        self._gave_up = self._is_stalled = False
         #: The longest wait since the last step, which a replay has to make as well.
         self._waited = Pace.PROMPT
 
     @property
     def is_over(self) -> bool:
-        return self._gave_up or bool(self.session.ended)
+        return self._gave_up or self._is_stalled or bool(self.session.ended)
+
+    def client(self, number: int) -> "ClientConnection | None":
+        """The client with this number, which is connected if need be and if that can be done."""
+        if number not in self.clients and (transport := self.transport.another()):
+            other = copy(self)
+            other._join(transport, number)
+            other.up_since, other._gave_up = self.up_since, self._gave_up
+        return self.clients.get(number)
 
     def close(self) -> None:
-        self.transport.close()
+        for each in self.clients.values():
+            each.transport.close()
 
     def play(self, script: Iterable[Step], until: Callable[[], object] = lambda: False) -> None:
         for step in script:
             if until():
                 return
-            self.take(step)
+            if client := self.client(step.client):
+                client.take(step)
         self.wait(Pace.PROMPT)
         if not until():
             self.finish()
@@ -91,8 +112,9 @@ class ClientConnection(PlayedConnection):
         if self.is_over or adapted is None or self.completes_known_fault(adapted):
             return None
         request = self._send(evolve(adapted, pace=self._waited))
-        if not step.is_automatic:
-            self._waited = Pace.JOINED
+        for each in () if step.is_automatic else self.clients.values():
+            each._waited = Pace.JOINED
+        self._is_stalled |= step.disruption is Disruption.STALLED and self.transport.is_http
         if step.message is None:
             self._await_exit()
         elif step.withholds_replies and request is not None and request.is_owed:
@@ -100,22 +122,32 @@ class ClientConnection(PlayedConnection):
         return request
 
     def wait(self, pace: Pace) -> None:
+        for each in self.clients.values():
+            each._wait(pace)
+
+    def _wait(self, pace: Pace) -> None:
         if self.is_over or pace is Pace.JOINED or not self.script:
             return
         self._waited = max(self._waited, pace)
         self.budget.check()
         self.receive(0)
         if pace >= Pace.PROMPT and not self._await_quick_answers():
-            self.settle()  # If it has hung, there is no point in going on.
+            self._settle()  # If it has hung, there is no point in going on.
         if pace >= Pace.PROMPT:
             self._await_change()
         if pace is Pace.MIDWAY and (slow := [r for r in self.requests.running if r.duration]):
             self.idle(self._began(slow[-1]) + _MIDWAY * slow[-1].duration - self.now)
         if pace is Pace.SETTLED:
-            self.settle()
+            self._settle()
 
     def settle(self) -> None:
         """Answer the server's requests, and wait for every answer that it owes."""
+        for each in self.clients.values():
+            each._settle()
+
+    def _settle(self) -> None:
+        if self._is_stalled or (self.number and self.is_over):
+            return
         self._waited = Pace.SETTLED
         self._await_quick_answers()
         for _ in range(_MOST_QUESTIONS):
@@ -143,10 +175,13 @@ class ClientConnection(PlayedConnection):
     def finish(self) -> None:
         self.settle()
         self.idle(_LINGER)
-        self.check_alive(is_last=True)
+        for each in self.clients.values():
+            if each is self or not each.is_over:
+                each.check_alive(is_last=True)
+                each._await_change(Awaited.STREAM_END)
 
-    def end_input(self) -> None:
-        self.take(Step(None))
+    def end_input(self, disruption: Disruption | None = None) -> None:
+        self.take(Step(None, disruption=disruption))
 
     def await_answer(self, request: SeenRequest, seconds: float) -> None:
         """Wait for an answer that may rightly never come, or until the server has a question."""
@@ -166,7 +201,7 @@ class ClientConnection(PlayedConnection):
         is_known = step.method == DISCOVER and self.profile.speaks_modern
         if step.method in PLAIN_REQUESTS and self.session.offer is None and not is_known:
             added.add(f"opening {step.method}")
-        return features_of(step) | added
+        return features_of(evolve(step, client=self.number)) | added
 
     def reactions(self) -> Iterable[tuple[PeerInput, PeerReaction]]:
         return reactions_of_server(self.session, self.history.sent, self.transcript.inputs)
@@ -187,9 +222,10 @@ class ClientConnection(PlayedConnection):
     def _send(self, step: Step) -> SeenRequest | None:
         """Returns the first request in it."""
         observer, index = self.session.observer, len(self.script)
-        state, record = observer.state, None
+        state, step = observer.state, evolve(step, client=self.number)
+        record = Record("eof" if step.message is None else "message", CLIENT, session=self._label)
         if self.transport.is_http and step.message is not None:
-            record = Record("message", CLIENT, exchange=index)
+            record.exchange = index
         turn = self.transcript.add_step(step, self.features_of(step), record)
         self.history.note(turn)
         if state and observer.edge and not self.transcript.run.has_ambiguous_ids:
@@ -239,7 +275,7 @@ class ClientConnection(PlayedConnection):
     ) -> None:
         """Wait for news of these requests. With none, give up the first."""
         first = next((request for request in awaited if request.is_owed), awaited[0])
-        debts = (debt for debt in self.monitor.debts(Awaited.ANSWER) if debt.request is first)
+        debts = (debt for debt in self._debts(Awaited.ANSWER) if debt.request is first)
         in_full = first.is_owed and self.is_worth_full_wait(debts)
         work = self._seconds_of_open_calls()
         seconds = self.wait_seconds(first.method, in_full=in_full) + (2 if in_full else 1.25) * work
@@ -257,8 +293,14 @@ class ClientConnection(PlayedConnection):
     def give_up(self, request: SeenRequest, *, in_full: bool) -> None:
         """If the server owed the answer, there is no point in going on."""
         since = self._began(request)
-        self.record_wait(Awaited.ANSWER, since, step=request.step, is_short=not in_full)
-        self._gave_up |= request.is_owed and not self.is_over
+        self.record_wait(
+            Awaited.ANSWER, since, self._label, step=request.step, is_short=not in_full
+        )
+        for each in self.clients.values() if request.is_owed and not self.is_over else ():
+            each._gave_up = True
+
+    def _debts(self, awaited: Awaited) -> list[Debt]:
+        return self.monitor.debts(awaited, self._label)
 
     def _answers_later_request(self, refused: SeenRequest, *, in_full: bool) -> bool:
         """Whether the server has moved on from a request, with nothing more to say to it."""
@@ -272,17 +314,20 @@ class ClientConnection(PlayedConnection):
         self.wait_until(lambda: refused.answer, self.wait_seconds(later.method, in_full=False))
         return has_moved_on
 
-    def _await_change(self) -> None:
-        for awaited in (Awaited.CHANGE, Awaited.LIST_CHANGE):
-            debts, since = partial(self.monitor.debts, awaited), self.now
-            if self._gave_up or not debts():
+    def _await_change(self, *also: Awaited) -> None:
+        for awaited in (Awaited.NEW_STREAM, Awaited.CHANGE, Awaited.LIST_CHANGE, *also):
+            debts, since = partial(self._debts, awaited), self.now
+            if self.is_over or not debts():
                 continue
             in_full = self.is_worth_full_wait(debts())
             seconds = self.wait_seconds("", in_full=in_full)
-            seconds = self.change_seconds(in_full) if awaited is Awaited.CHANGE else seconds
+            if awaited in (Awaited.CHANGE, Awaited.STREAM_END):
+                seconds = self.change_seconds(in_full)
             self.wait_until(lambda: not debts(), seconds)  # noqa: B023
             for request in filter(None, (debt.request for debt in debts())):
-                self.record_wait(awaited, since, step=request.step, is_short=not in_full)
+                if not self.is_over:
+                    step, label = request.step, self._label
+                    self.record_wait(awaited, since, label, step=step, is_short=not in_full)
 
     def change_seconds(self, in_full: bool) -> float:
         return self.wait_seconds("tools/call", in_full=False) + _CHANGE_SECONDS * in_full
@@ -305,7 +350,8 @@ class ClientConnection(PlayedConnection):
 
         That includes a cancelled call, until something sent after its cancel has been answered.
         """
-        return sum(each.duration for each in self.requests.open if each.cancel_read_at is None)
+        calls = (each for client in self.clients.values() for each in client.requests.open)
+        return sum(each.duration for each in calls if each.cancel_read_at is None)
 
     @contextmanager
     def _recording_if_stopped(self, work: float, note: Callable[[], object]) -> Iterator[None]:
@@ -333,27 +379,36 @@ class ClientConnection(PlayedConnection):
         if self._gave_up or self.session.exit:
             return False
         arrivals = self.transport.poll(seconds)
+        self._note_arrivals(arrivals)
+        for other in self.clients.values():
+            if other is not self:
+                other._note_arrivals(other.transport.take_arrivals())
+        return bool(arrivals) or not self.transport.is_instant
+
+    def _note_arrivals(self, arrivals: list[Arrival]) -> None:
+        label = self._label
         for arrival in arrivals:
             if self._gave_up or self.session.exit:
                 break
             if isinstance(arrival, Output):
                 self._note_output(arrival)
             elif isinstance(arrival, Exit):
-                self.transcript.add(Record("exit", SERVER, detail=arrival), Record("eof", SERVER))
+                exit = Record("exit", SERVER, session=label, detail=arrival)
+                self.transcript.add(exit, Record("eof", SERVER, session=label))
             else:
-                self.transcript.add(arrival)
+                self.transcript.add(evolve(arrival, session=label))
         # A server may hang up on a client that leaves its ping unanswered.
         for question in self.history.questions:
             if question["method"] == "ping" and not self.is_over:
                 self._send(Step(reply_to(question), Pace.HURRIED, is_automatic=True))
-        return bool(arrivals) or not self.transport.is_instant
 
     def _note_output(self, output: Output) -> None:
         now, was_up, profile = self.now, self.up_since is not None, self.profile
-        slow_steps = [request.step for request in self.requests.awaited if request.duration]
-        is_busy = self.is_over or slow_steps
+        slow = [request for request in self.requests.awaited if request.duration]
+        slow_steps = [request.step for request in slow if not request.how.disruption]
+        is_busy = self.is_over or slow
         record = record_of(SERVER, output.data, LIMITS)
-        record.exchange = output.exchange
+        record.exchange, record.session = output.exchange, self._label
         turn = self.transcript.add(record)
         assert turn is not None
         self.history.note(turn)
@@ -366,6 +421,7 @@ class ClientConnection(PlayedConnection):
             if request.method == "tools/call" and request.is_legal:
                 profile.note_call(request)
             was_held_up = self.history.has_asked_since(request) or request.in_batch
+            was_held_up |= request.how.delays_reading
             if was_up and not (is_busy or was_held_up or request.duration or request.is_listen):
                 profile.note_latency(request.method, now - self._began(request))
         self._gave_up |= self.transcript.message_count > _MOST_MESSAGES

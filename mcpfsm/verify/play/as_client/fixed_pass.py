@@ -11,11 +11,12 @@ from functools import partial
 from typing import TypeAlias
 
 from ....core.methods import LISTEN_FILTERS
-from ....core.vocabulary import BATCHING_VERSION
+from ....core.vocabulary import BATCHING_VERSION, Json
 from ....monitor.details import SLOW_SECONDS
 from ....monitor.messages import DISCOVER, LISTEN, UNKNOWN_CURSOR, UNKNOWN_METHOD
+from ....monitor.pages import MOST_PAGES
 from ....monitor.requests import SeenRequest
-from ....monitor.steps import Pace
+from ....monitor.steps import DROPS, MOST_CLIENTS, REOPENINGS, Disruption, Pace
 from ....monitor.tasks import StartedTask
 from ...messages import UNKNOWN_ID, Attitude
 from ...strategies import AWKWARD_IDS, NON_ASCII_ID
@@ -29,7 +30,7 @@ Ordering: TypeAlias = Callable[[ClientPlayer], object]
 _LONG_ID, _LONG_LINE, _LONGEST_LINE = "i" * 9000, 70_000, 1_100_000
 #: Enough long answers to fill a pipe, and enough short ones to fill a queue behind it.
 _LONG_ANSWERS, _QUEUED_ANSWERS = 10, 140
-_MOST_PAGES, _LIST_READINGS, _OVERLAPPING_CALLS, _CANCELLED_CALLS = 8, 3, 40, 10
+_FEW_PAGES, _LIST_READINGS, _OVERLAPPING_CALLS, _CANCELLED_CALLS = 8, 3, 40, 10
 #: How often each kind of request is repeated on one connection. It is less often over HTTP, where
 #: each costs far more, and in the second era of a server that has both.
 _REPEATS, _FEWER_REPEATS, _AT_ONCE = 120, 20, 70
@@ -82,6 +83,12 @@ def _name_the_unknown(player: ClientPlayer) -> None:
         player.send_notification(is_known)
 
 
+def _leave_out_members(player: ClientPlayer) -> None:
+    for request in player.harmless_requests():
+        if request[1] not in player.slow_calls():
+            player.request_sparsely(request)
+
+
 def _send_wrong_meta_and_headers(player: ClientPlayer) -> None:
     if player.is_modern:
         for method in (DISCOVER, *player.lists()[:1]):
@@ -131,9 +138,16 @@ def _read_items(player: ClientPlayer) -> None:
             player.get_prompt(name, completes)
 
 
+def _list_and_read(player: ClientPlayer) -> None:
+    """What a result may hold differs from one revision to the next."""
+    for method in player.lists():
+        player.request(method)
+    _read_items(player)
+
+
 def _follow_cursors(player: ClientPlayer) -> None:
     for method in player.lists():
-        for cursor in (*_read_list(player, method)[:1], UNKNOWN_CURSOR):
+        for cursor in (*_read_list(player, method, MOST_PAGES)[:1], UNKNOWN_CURSOR):
             player.follow_cursor((method, cursor))
 
 
@@ -145,10 +159,10 @@ def _compare_lists(player: ClientPlayer) -> None:
         call_quick_tools(player)
 
 
-def _read_list(player: ClientPlayer, method: str) -> list[str]:
+def _read_list(player: ClientPlayer, method: str, most: int = _FEW_PAGES) -> list[str]:
     """Ask for each page in turn, and return the cursors."""
     cursors: list[str] = []
-    while len(cursors) < _MOST_PAGES:
+    while len(cursors) < most and len(set(cursors)) == len(cursors):
         request = player.follow_cursor((method, cursors[-1])) if cursors else player.request(method)
         player.connection.settle()
         if request is None or not isinstance(cursor := request.result.get("nextCursor"), str):
@@ -359,18 +373,128 @@ def _read_late(player: ClientPlayer) -> None:
             player.with_manner(pace=Pace.JOINED, id=f"{number}{_LONG_ID}").send_plain_request()
         for _ in range(_QUEUED_ANSWERS):
             player.with_manner(pace=Pace.JOINED).send_plain_request()
-        player.with_manner(pace=Pace.JOINED).request_and_stop_reading()
+        player.with_manner(pace=Pace.JOINED).request_and_stop_reading((player.plain_method, None))
+    for call in player.quick_calls() if player.is_http else ():
+        player.with_manner(token="new").request_and_stop_reading(("tools/call", call))
 
 
 def leave_everything_open(player: ClientPlayer) -> None:
     """For the end of input to find: a subscription or a listen, a question, and a running call."""
-    if player.offers("resources/subscribe"):
-        player.subscribe_to_resource(player.uris()[0])
-    if player.offers(LISTEN):
-        player.open_listen(_EVERY_FILTER, player.uris()[0])
+    _watch(player)
     list(_asking_calls(player))
     for call in player.slow_calls()[:1]:
         player.with_manner(token="new").call(call)
+
+
+# Over HTTP: other clients, and connections that break.
+
+
+def _calls(calls: list[Json]) -> list[Request]:
+    return [("tools/call", call) for call in calls]
+
+
+def _watch(player: ClientPlayer) -> SeenRequest | None:
+    """Ask to be told of every change. Returns the listen, if that takes one."""
+    if player.offers("resources/subscribe"):
+        player.subscribe_to_resource(player.uris()[0])
+    return player.open_listen(_EVERY_FILTER, player.uris()[0]) if player.offers(LISTEN) else None
+
+
+def _collide(player: ClientPlayer) -> None:
+    other, plain = player.connect_another(), (player.plain_method, None)
+    slow, quick = _calls(player.slow_calls()[:1]), _calls(player.quick_calls())
+    for request in slow:
+        player.collide(other, request, request)
+        player.collide(other, request, request, cancels=0)
+        player.collide(other, request, request, cancels=1)
+        other.collide(player, request, (*quick, plain)[0], cancels=1)
+    for request in (*quick, *((method, None) for method in player.lists()[:1])):
+        player.collide(other, request, request)
+        other.collide(player, request, plain)
+    for question in other.history.questions:  # Before the first client has replied to its own.
+        other.reply_to_question(question, "decline")
+    player.connection.settle()
+    for call in player.slow_calls()[:1]:  # Progress that goes astray then has an unknown token.
+        player.with_manner(token="new").call(call)
+        other.send_plain_request()
+        other.call(call)
+
+
+def _differ(player: ClientPlayer) -> None:
+    """What one client has agreed, set or subscribed to is not another's."""
+    modest = player.connect_another(capabilities={}, version=BATCHING_VERSION)
+    if modest.offers("logging/setLevel"):
+        modest.set_log_level("emergency")
+    if modest.offers("resources/subscribe"):
+        modest.subscribe_to_resource(modest.uris()[0])
+        modest.unsubscribe_from_resource(modest.uris()[0])
+    eager = player.connect_another()
+    if eager.offers("logging/setLevel"):
+        eager.set_log_level("debug")
+    _watch(eager)
+    for client in (modest, eager, modest, player):
+        for method in modest.lists() if modest.in_session else ():
+            _read_list(modest, method)
+        call_quick_tools(client, log_level="debug" if client is eager else None)
+    player.connect_another(other_era=True).send_plain_request()
+
+
+def _come_and_go(player: ClientPlayer) -> None:
+    """The first client goes on being told of changes while others watch, stop and leave."""
+    _watch(player)
+    call_quick_tools(player)
+    call_quick_tools(player)
+    other = player.connect_another()
+    listen = _watch(other)
+    call_quick_tools(player)
+    if listen is not None:
+        other.cancel(listen.id)
+    elif other.offers("resources/unsubscribe"):
+        other.unsubscribe_from_resource(other.uris()[0])
+    call_quick_tools(player)
+    for leaves_streams in (True, False):
+        _watch(other)
+        for call in player.slow_calls()[:1]:
+            player.collide(other, ("tools/call", call), ("tools/call", call))
+        list(_asking_calls(other))
+        other.send_plain_request()
+        other.leave(leaves_streams)
+        player.connection.settle()
+        call_quick_tools(player)
+        other = player.connect_another() if leaves_streams else other
+
+
+def _stall_others(player: ClientPlayer) -> None:
+    calls = [each for each in player.unasking_requests() if each[1] in player.quick_calls()]
+    for request in calls[: MOST_CLIENTS - 1] or [(player.plain_method, None)]:
+        other = player.connect_another()
+        _watch(other)
+        other.with_manner(token="new").stall(request)
+    call_quick_tools(player)
+    call_quick_tools(player)
+
+
+def _drop_requests(player: ClientPlayer) -> None:
+    plain = player.plain_method, None
+    player.drop_request(plain, Disruption.CUT)
+    calls = _calls(player.slow_calls()[:1] + player.quick_calls())
+    for how in DROPS if player.in_session else ():
+        for request in (*filter(player.unasking_requests().__contains__, calls), plain):
+            player.with_manner(token="new").drop_request(request, how)
+            player.send_plain_request()
+    for call in player.slow_calls()[:1]:  # It outlasts those that were abandoned.
+        player.call(call)
+
+
+def _disrupt_gets(player: ClientPlayer) -> None:
+    if player.in_session:
+        _watch(player)
+        call_quick_tools(player)
+        call_quick_tools(player)
+        for how in (Disruption.SECOND_GET, Disruption.OLDER_GET_DROPPED, *REOPENINGS[::-1]):
+            player.disrupt_get(how)
+            for _ in range(3):
+                call_quick_tools(player, token="new")
 
 
 # Tasks.
@@ -482,14 +606,19 @@ FIRST: list[Ordering] = [lambda player: [player.ping_before_replying() for _ in 
 #: On the main connection of each era.
 MAIN: list[Ordering] = [
     *(_vary_ids, _vary_framing, _vary_size, _name_the_unknown, _send_wrong_meta_and_headers),
-    *(_walk_workflows, _call_each_tool, _read_items, _follow_cursors, _compare_lists),
+    *(_walk_workflows, _follow_cursors, _call_each_tool, _leave_out_members),
+    *(_read_items, _compare_lists),
     *(_switch_subscription, _switch_listens, _switch_log_level),
     *(partial(_treat_questions, attitude=each) for each in ("accept", "decline", "refuse")),
     *(_keep_questions_waiting, _cancel_calls, _overlap_calls, _use_lookalike_ids, _send_bursts),
     *(_cancel_repeatedly, _send_many_at_once, _follow_tasks, _cancel_tasks),
 ]
+#: Over HTTP, where a connection is cheap, each has one of its own.
+SHARING: list[Ordering] = [
+    *(_collide, _differ, _come_and_go, _drop_requests, _disrupt_gets, _stall_others)
+]
 #: In each older revision, and in the one that has batches.
-OLDER: list[Ordering] = [_send_batches, call_quick_tools, _visit_other_era]
+OLDER: list[Ordering] = [_send_batches, _list_and_read, call_quick_tools, _visit_other_era]
 BATCHING: list[Ordering] = [_cancel_id_zero, *OLDER, _cancel_in_batch]
 #: Whatever follows these is only advice, so they come last on their connection.
 MISTAKES: list[Ordering] = [

@@ -30,6 +30,8 @@ class ClientPlan:
     #: advice, so breaches mostly come late. With 0, even the handshake is left to the moves.
     lawful_moves: int | None
     makes_slow_calls: bool
+    #: How many may be connected at once, over HTTP.
+    clients: int
     #: End the input without waiting for what is owed.
     ends_abruptly: bool
     #: Where a subclass has rules of its own, whether the built-in ones are mixed with them.
@@ -47,6 +49,7 @@ _plans = st.builds(
     capabilities=client_capabilities,
     lawful_moves=st.sampled_from((None, None, None, None, 40, 40, 0)),
     makes_slow_calls=st.booleans(),
+    clients=st.sampled_from((1, 2, 2, 3)),
     ends_abruptly=st.booleans(),
     makes_builtin_moves=st.booleans(),
 )
@@ -114,6 +117,7 @@ class ClientMachine(MoveMachine):
             connection, is_modern=is_modern, capabilities=plan.capabilities
         )
         player.preferred_version, player.makes_slow_calls = plan.version, plan.makes_slow_calls
+        player.most_clients = plan.clients if player.is_http else 1
         player.may_mix_eras = plan.mixes_eras and profile.speaks_both_eras
         player.may_misbehave = plan.lawful_moves == 0
         if not player.may_misbehave or self._actor() is None:
@@ -123,19 +127,20 @@ class ClientMachine(MoveMachine):
     def check_alive(self) -> None:
         """The one move that is always possible."""
         if self._actor() is not None:
-            self._player.connection.check_alive()
+            self._player.acting.connection.check_alive()
 
     def _actor(self) -> ClientPlayer | None:
-        return self._player if self._makes_builtin_moves else None
+        return self._player.acting if self._makes_builtin_moves else None
 
     def _situation(self) -> Hashable:
-        player, requests = self._player, self._player.requests
+        player = self._player.acting
+        requests = player.requests
         counts = len(requests.running), len(requests.listens), len(player.history.questions)
         return player.is_modern, player.session.is_ready, *(min(count, 2) for count in counts)
 
     def _make_move(self, play: Callable[[], object], manner: Manner) -> None:
         # What can be done next depends on what has been answered, so the wait comes after the move.
-        player = self._player
+        player = self._player.acting
         player.manner = evolve(manner, pace=Pace.JOINED)
         play()
         is_in_handshake = not (player.may_request or player.may_misbehave)

@@ -16,6 +16,7 @@ from ....core.vocabulary import (
     HANDSHAKE_VERSIONS,
     LOG_LEVELS,
     META_CAPABILITIES,
+    META_CLIENT_INFO,
     META_VERSION,
     Json,
     RequestId,
@@ -24,7 +25,7 @@ from ....core.vocabulary import (
 from ....monitor import messages
 from ....monitor.messages import CANCELLED, DISCOVER, INITIALIZED, LISTEN
 from ....monitor.requests import SeenRequest
-from ....monitor.steps import HeaderMistake, Pace
+from ....monitor.steps import DROPS, GET_DISRUPTIONS, MOST_CLIENTS, Disruption, HeaderMistake, Pace
 from ....monitor.tasks import StartedTask
 from ...messages import (
     AFTER_ITS_WORK,
@@ -38,6 +39,7 @@ from ...messages import (
     reply_to,
     result_for,
 )
+from ...strategies import ALL_CAPABILITIES, client_capabilities
 from ..moves import When, move, one_of
 from .adapting import SHARES_ID, TAKES_HANDLE
 from .composer import LISTS, NEWEST_HANDSHAKE, Composer, Request
@@ -46,7 +48,7 @@ from .malformed import MALFORMED
 _MOST_RUNNING, _MOST_LISTENS, _MOST_ROUNDS = 5, 3, 3
 
 _attitudes = st.sampled_from(("accept", "accept", "decline", "refuse"))
-_harmless = one_of(Composer.harmless_requests)
+_harmless, _unasking = one_of(Composer.harmless_requests), one_of(Composer.unasking_requests)
 _uris = one_of(lambda p: [*p.uris()[:1] * 4, *p.uris()])
 _slow_calls, _tasks = one_of(Composer.slow_calls), one_of(Composer.recent_tasks)
 _filters = st.tuples(*[st.booleans()] * len(LISTEN_FILTERS))
@@ -68,12 +70,102 @@ class ClientPlayer(Composer):
     #: What `initialize` offers, unless it is told otherwise.
     preferred_version = NEWEST_HANDSHAKE
 
+    #: How many clients may be connected at once.
+    most_clients = 1
+
     has_offered = has_sent_initialized = False
 
     @property
     def may_call_slowly(self) -> bool:
         is_wanted = self.makes_slow_calls and len(self.requests.running) < _MOST_RUNNING
         return is_wanted and bool(self.slow_calls())
+
+    @property
+    def acting(self) -> "ClientPlayer":
+        """The client whose turn it is."""
+        return next((each for each in self.clients[::-1] if not each.connection.is_over), self)
+
+    # Several clients. Each numbers its ids and tokens as the others do.
+
+    @move(
+        lambda p: len(p.others()) + 1 < p.most_clients and len(p.clients) < MOST_CLIENTS,
+        other_era=st.sampled_from((False, False, False, True)),
+        capabilities=client_capabilities,
+        version=st.sampled_from((NEWEST_HANDSHAKE, *HANDSHAKE_VERSIONS[1:])),
+    )
+    def connect_another(
+        self,
+        other_era: bool = False,
+        capabilities: Json = ALL_CAPABILITIES,
+        version: str = NEWEST_HANDSHAKE,
+    ) -> "ClientPlayer":
+        connection = self.connection.client(len(self.clients))
+        assert connection is not None
+        is_modern = self.is_modern != (other_era and self.profile.speaks_both_eras)
+        other = ClientPlayer(connection, is_modern=is_modern, capabilities=capabilities)
+        other.clients, other.most_clients = self.clients, self.most_clients
+        other.preferred_version, other.makes_slow_calls = version, self.makes_slow_calls
+        self.clients.append(other)
+        other.open()
+        return other
+
+    @move(Composer.others, other=one_of(Composer.others))
+    @move(
+        lambda p: p.others() and p.requests.open, "hand_over_at_work", other=one_of(Composer.others)
+    )
+    def hand_over(self, other: "ClientPlayer") -> None:
+        self.clients.remove(other)
+        self.clients.append(other)
+
+    @move(
+        lambda p: p.may_request and p.others(),
+        other=one_of(Composer.others),
+        ours=_harmless,
+        theirs=_harmless,
+        cancels=st.sampled_from((None, 0, 1)),
+    )
+    def collide(
+        self, other: "ClientPlayer", ours: Request, theirs: Request, cancels: int | None = None
+    ) -> None:
+        """Two requests at once, under one id and one token. Either may be cancelled."""
+        shared = max(self.history.fresh_id(), other.history.fresh_id())
+        while shared in self.history.by_id or shared in other.history.by_id:
+            shared += 1
+        for client, (method, params), pace in (
+            (self, ours, Pace.PROMPT),
+            (other, theirs, Pace.HURRIED),
+        ):
+            if not client.offers(method):
+                return
+            token = {"_meta": {"progressToken": f"t{shared}"}} if method == "tools/call" else {}
+            client.with_manner(id=shared, pace=pace)
+            client.send_request(method, {**(params or {}), **token})
+        if cancels is not None and shared in (client := (self, other)[cancels]).history.by_id:
+            client.with_manner(pace=Pace.MIDWAY).cancel(shared)
+
+    @move(lambda p: p.connection.number, leaves_streams=st.booleans())
+    def leave(self, leaves_streams: bool = False) -> None:
+        self.connection.end_input(Disruption.IN_FLIGHT if leaves_streams else None)
+
+    @move(lambda p: p.connection.number and p.may_request, request=_unasking)
+    def stall(self, request: Request) -> None:
+        self.send_request(*request, disruption=Disruption.STALLED)
+
+    # Broken connections. In 2026-07-28, to drop a request's stream is to cancel it.
+
+    @move(lambda p: p.is_http and p.in_session, request=_unasking, how=st.sampled_from(DROPS))
+    @move(
+        lambda p: p.is_http and p.may_request,
+        "cut_request",
+        request=_unasking,
+        how=st.just(Disruption.CUT),
+    )
+    def drop_request(self, request: Request, how: Disruption) -> None:
+        self.send_request(*request, disruption=how)
+
+    @move(lambda p: p.is_http and p.in_session, how=st.sampled_from(GET_DISRUPTIONS))
+    def disrupt_get(self, how: Disruption) -> None:
+        self.send_request("ping", disruption=how)
 
     # Opening.
 
@@ -185,6 +277,16 @@ class ClientPlayer(Composer):
             request["params"]["_meta"][META_VERSION] = messages.UNKNOWN_VERSION
         self.send(request)
 
+    @move(lambda p: p.may_request, request=_harmless)
+    def request_sparsely(self, request: Request) -> None:
+        """With no member that is optional, but for an empty `params` where there were none."""
+        message = self.build_request(*request)
+        params = message.setdefault("params", {})
+        member(params, "_meta").pop(META_CLIENT_INFO, None)
+        if params.get("arguments") == {} and request[1] not in self.slow_calls():
+            del params["arguments"]
+        self.send(message)
+
     @move(lambda p: p.may_request, request=_harmless, padding=st.sampled_from((5000, 70_000)))
     def request_at_length(self, request: Request, padding: int) -> None:
         self.send_request(*request, padding=padding)
@@ -239,11 +341,14 @@ class ClientPlayer(Composer):
         lambda p: (
             p.may_request
             and p.makes_slow_calls
-            and not (p.is_http or any(request.duration for request in p.requests.open))
-        )
+            and not any(each.duration for client in p.clients for each in client.requests.open)
+        ),
+        request=one_of(
+            lambda p: [(p.plain_method, None), *(("tools/call", c) for c in p.quick_calls())]
+        ),
     )
-    def request_and_stop_reading(self) -> None:
-        self.send_request(self.plain_method, delays_reading=True)
+    def request_and_stop_reading(self, request: Request) -> None:
+        self.send_request(*request, delays_reading=True)
 
     # Calling.
 

@@ -8,7 +8,7 @@ from ....core.vocabulary import SERVER, Json
 from ....core.wire import quote
 from ....monitor.answers import VERSION_ANSWER
 from ....monitor.details import Known
-from ....monitor.relations import UnderAnotherId, WithoutSwitches
+from ....monitor.relations import UnderAnotherId, Undisturbed, WithoutSwitches
 from ....monitor.requests import SeenRequest
 from ....monitor.rules import BATCH_RECEIVE, HANG, LATEST_VERSION
 from ....monitor.steps import Pace
@@ -77,12 +77,13 @@ class ClientRole(PlayedRole[ClientConnection]):
 
     def bears_out(self, evidence: BreachEvidence, visit: Visit[ClientConnection]) -> bool:
         relation = evidence.relation
-        if isinstance(relation, WithoutSwitches):
+        if isinstance(relation, WithoutSwitches | Undisturbed):
             with visit() as connection:
                 chosen = (index for index in evidence.chosen if index not in relation.switches)
                 connection.play(evidence.script[index] for index in chosen)
                 seconds = connection.change_seconds(in_full=True)
-                return connection.wait_until(partial(relation.holds, connection.session), seconds)
+                session = connection.clients.get(relation.client, connection).session
+                return connection.wait_until(partial(relation.holds, session), seconds)
         assert isinstance(relation, UnderAnotherId)
         key = relation.call.work, relation.call.is_modern
         if key not in self._cancelled:

@@ -11,6 +11,7 @@ from ....monitor.messages import (
     DISCOVER,
     INITIALIZED,
     LISTEN,
+    SWITCHES,
     UNKNOWN_VERSION,
     is_modern,
     meta_of,
@@ -23,15 +24,24 @@ from .composer import NEWEST_HANDSHAKE
 
 _SMALLER_PADDINGS = (5000, 70_000)
 _RECENT_STEPS = 40
-_SWITCHES = ("resources/subscribe", "resources/unsubscribe", "logging/setLevel", LISTEN)
+_SWITCHES = (*SWITCHES, LISTEN)
 
 
 class ClientSimplifier(Simplifier):
     def opening(self, script: Script) -> set[int]:
-        methods = [step.method for step in script]
+        methods = [step.method if step.client == 0 else None for step in script]
         return {methods.index(each) for each in ("initialize", INITIALIZED) if each in methods}
 
     def guesses(self, script: Script, subject: int) -> Iterator[set[int]]:
+        """Each with the handshakes of its clients, which may be all that another client adds."""
+        handshakes = [
+            i for i, step in enumerate(script) if step.method in ("initialize", INITIALIZED)
+        ]
+        for kept in self._guesses(script, subject):
+            clients = {script[i].client for i in kept if 0 <= i < len(script)} - {0}
+            yield kept | {i for i in handshakes if script[i].client in clients}
+
+    def _guesses(self, script: Script, subject: int) -> Iterator[set[int]]:
         """Most faults need only the handshake, and the last few steps before they show."""
         indices, last = range(len(script)), len(script) - 1
         spellings = _ids_as_text(script[subject])
@@ -64,6 +74,7 @@ class ClientSimplifier(Simplifier):
             lambda step: evolve(step, padding=0),
             lambda step: evolve(step, withholds_replies=False),
             lambda step: evolve(step, delays_reading=False),
+            lambda step: evolve(step, disruption=None),
             lambda step: evolve(step, pace=Pace.PROMPT),
             _dropping("progressToken"),
             _dropping(META_LOG_LEVEL),

@@ -88,6 +88,10 @@ class ServerSurvey:
 
     def finish_fixed_pass(self) -> None:
         profile = self._profile
+        newest = [*profile.handshake_versions[-1:], *[MODERN] * profile.speaks_modern]
+        for ordering in fixed_pass.SHARING if self._first and self._first.transport.is_http else ():
+            for version in newest:
+                self._run(version, [ordering])
         self.try_unknown_versions(then=fixed_pass.LOAD)
         # Only now is it known which versions it supports, and so should have echoed.
         for version in sorted(self._answers.keys() & profile.known.claimed_versions):

@@ -1,0 +1,85 @@
+"""Several clients, and connections that break: each fault against the ordering that is for it."""
+
+import math
+
+import pytest
+
+from mcpfsm.aio.http.remote import Remote
+from mcpfsm.monitor import Monitor
+from mcpfsm.monitor.details import Known
+from mcpfsm.monitor.messages import work_of
+from mcpfsm.monitor.record import Record
+from mcpfsm.verify.budget import Budget
+from mcpfsm.verify.play.as_client import fixed_pass
+from mcpfsm.verify.play.as_client.player import ClientPlayer
+from mcpfsm.verify.play.as_client.profile import ServerProfile
+from mcpfsm.verify.play.as_client.role import ClientRole
+from mcpfsm.verify.transports.http import HttpTransport
+from tests.verify.shared_server import CALLS, RESULTS, VERSION, serving
+
+ORDERINGS = {each.__name__.lstrip("_"): each for each in fixed_pass.SHARING}
+
+
+def role_at(url):
+    known = Known(versions=[VERSION], seconds={work_of("tools/call", CALLS[1]): 0.18})
+    profile = ServerProfile(20, CALLS, known)
+    profile.lists["resources/list"] = RESULTS["resources/list"]["resources"]
+    remote = Remote.parse(url, {})
+    return ClientRole(lambda: HttpTransport(remote, 20, lambda _: {}), profile, is_http=True)
+
+
+def play(role, ordering, expected=None):
+    """What is expected to go missing gets a short wait."""
+    with role.connect(Budget(math.inf), lambda rule: rule.id != expected) as connection:
+        player = ClientPlayer(connection)
+        player.open()
+        ORDERINGS[ordering](player)
+        connection.finish()
+    evidence = connection.transcript.evidence.values()
+    return {each.rule.id: each for each in evidence if each.level != "advice"}
+
+
+@pytest.mark.parametrize(
+    ("ordering", "habits"), [*((each, ()) for each in ORDERINGS), ("collide", ("polls",))]
+)
+def test_a_sound_server_is_clean(ordering, habits):
+    with serving(*habits) as url:
+        assert [each.breach.violation for each in play(role_at(url), ordering).values()] == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "ordering", "rule"),
+    [
+        ("one-at-a-time", "collide", "http-isolation"),
+        ("newest-wins", "collide", "http-isolation"),
+        ("streams-by-id", "collide", "hang"),
+        ("shared-cancels", "collide", "hang"),
+        ("busy-beside-get", "collide", "http-answer"),
+        ("answers-on-get", "collide", "http-own-stream"),
+        ("progress-on-get", "collide", "http-related-stream"),
+        ("shared-state", "differ", "http-isolation"),
+        ("shared-state", "come_and_go", "change-notified"),
+        ("delete-fails-at-work", "come_and_go", "http-disconnect"),
+        ("ids-per-stream", "differ", "http-event-id"),
+        ("streams-stay-open", "differ", "http-stream-ends"),
+        ("drop-cancels", "drop_requests", "http-resume"),
+        ("replays-last", "drop_requests", "http-once"),
+        ("replays-all-streams", "drop_requests", "http-once"),
+        ("broadcasts", "disrupt_gets", "http-once"),
+        ("one-get-for-ever", "disrupt_gets", "http-reopen"),
+        ("get-end-kills", "disrupt_gets", "http-disconnect"),
+        ("get-end-mutes", "disrupt_gets", "change-notified"),
+    ],
+)
+def test_a_fault_shows_and_its_recording_says_so(fault, ordering, rule):
+    with serving(fault) as url:
+        role = role_at(url)
+        evidence = play(role, ordering, rule)[rule]
+        # That fault outlasts a session, and so would spoil the second run.
+        if evidence.relation is not None and fault != "shared-state":
+            assert role.bears_out(evidence, lambda: role.connect(Budget(math.inf), lambda _: True))
+    monitor, records = Monitor(), [Record.from_json(each) for each in evidence.trace]
+    breaches = [breach for record in records for breach in monitor.examine(record)[0]]
+    assert evidence.breach.violation in [breach.violation for breach in breaches]
+    steps = [each.step for each in records if each.step and each.step.client]
+    assert len(steps) == sum(bool(step.client) for step in evidence.script)
