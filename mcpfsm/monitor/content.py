@@ -17,6 +17,8 @@ from .shapes import Misfit, has_shapes, params_check, result_check
 
 def judge_params(message: Json, sender: Side, revision: str | None, session: SeenSession) -> None:
     method, params = str(message["method"]), message.get("params", {})
+    if not isinstance(params, dict):  # JSON-RPC allows an array, so that is for the receiver.
+        return
     if check := params_check(sender, method[:100], revision):
         misfit = check(params, revision or "")
         _judge(rules.SHAPE, misfit, f"the params of {method}", sender, None, session)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
-from importlib.util import find_spec
 from typing import Any
 
 from attrs import Factory, define
@@ -22,7 +21,11 @@ class Undecided(Exception):
 
 @cache
 def has_jsonschema() -> bool:
-    return find_spec("jsonschema") is not None
+    try:
+        import jsonschema  # noqa: F401
+    except ImportError:  # Or a library that it needs does not load.
+        return False
+    return True
 
 
 @define

@@ -32,10 +32,15 @@ def error(id, code, **data):
     return "server", {"id": id, "error": {"code": code, "message": "", "data": data}}
 
 
+def tools(*names):
+    return [{"name": name, "inputSchema": {"type": "object"}} for name in names]
+
+
+IDENTITY = {"name": "n", "version": "1"}
 AGREED = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
 OPENING = [
-    ask(0, "initialize", **AGREED, clientInfo={}),
-    result(0, **AGREED, serverInfo={}),
+    ask(0, "initialize", **AGREED, clientInfo=IDENTITY),
+    result(0, **AGREED, serverInfo=IDENTITY),
     tell("initialized"),
 ]
 RUNNING = [*OPENING, ask(1, "tools/call", **SLEEP), ask(2, "ping"), result(2)]
@@ -50,7 +55,7 @@ UNLISTENED = [
     error(2, -32601),
 ]
 UPDATE = tell("tools/list_changed", "server", _meta=TAG)
-LISTED = [*OPENING, ask(1, "tools/list"), result(1, tools=[1], nextCursor="a")]
+LISTED = [*OPENING, ask(1, "tools/list"), result(1, tools=tools("t1"), nextCursor="a")]
 
 
 SERVED = [work_of("tools/call", SLEEP), work_of("tools/list", {})]
@@ -103,7 +108,7 @@ CASES = {
     "an exit after a refused version": ([OPENING[0], error(0, -32602), CRASH], set()),
     "an exit after a counter-offer": (
         [
-            ask(0, "initialize", **AGREED | {"protocolVersion": "1999"}, clientInfo={}),
+            ask(0, "initialize", **AGREED | {"protocolVersion": "1999"}, clientInfo=IDENTITY),
             *OPENING[1:],
             CRASH,
         ],
@@ -116,14 +121,14 @@ CASES = {
     ),
     "a version that it supports, not echoed": (
         [
-            ask(0, "initialize", **AGREED | {"protocolVersion": "2025-06-18"}, clientInfo={}),
+            ask(0, "initialize", **AGREED | {"protocolVersion": "2025-06-18"}, clientInfo=IDENTITY),
             OPENING[1],
         ],
         {"must version-answer"},
     ),
     "a counter-offer": (
         [
-            ask(0, "initialize", **AGREED | {"protocolVersion": "2024-11-05"}, clientInfo={}),
+            ask(0, "initialize", **AGREED | {"protocolVersion": "2024-11-05"}, clientInfo=IDENTITY),
             OPENING[1],
         ],
         set(),
@@ -159,13 +164,16 @@ CASES = {
         [*UNLISTENED, 0.1, ask(3, "tools/list", _meta=META), UPDATE],
         {"advice cancel-silence", "must cancel-silence"},
     ),
-    "a last page": ([*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=[2])], set()),
+    "a last page": (
+        [*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=tools("t2"))],
+        set(),
+    ),
     "a page that comes again": (
-        [*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=[1], nextCursor="a")],
+        [*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=tools("t1"), nextCursor="a")],
         {"should pagination"},
     ),
     "one cursor for every page": (
-        [*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=[2], nextCursor="a")],
+        [*LISTED, ask(2, "tools/list", cursor="a"), result(2, tools=tools("t2"), nextCursor="a")],
         set(),
     ),
     "its own cursor refused": (
@@ -173,7 +181,7 @@ CASES = {
         {"should pagination"},
     ),
     "an unknown cursor served": (
-        [*LISTED, ask(2, "tools/list", cursor="no-such-cursor"), result(2, tools=[1])],
+        [*LISTED, ask(2, "tools/list", cursor="no-such-cursor"), result(2, tools=tools("t1"))],
         {"should pagination"},
     ),
     "an unknown cursor ignored by a list with one page": (
@@ -271,7 +279,10 @@ def test_an_answer_counts_for_a_lookalike_id_only_if_the_server_may_change_types
 
 def test_an_empty_array_for_a_batch_of_notifications_is_an_answer_to_them():
     agreed = AGREED | {"protocolVersion": "2025-03-26"}
-    opening = [ask(0, "initialize", **agreed, clientInfo={}), result(0, **agreed, serverInfo={})]
+    opening = [
+        ask(0, "initialize", **agreed, clientInfo=IDENTITY),
+        result(0, **agreed, serverInfo=IDENTITY),
+    ]
     batch = "client", [{"jsonrpc": "2.0", "method": "notifications/other"}]
     events = *opening, tell("initialized"), batch, ("server", [])
     assert verdicts(*events) == {"must notification-one-way"}
@@ -279,7 +290,7 @@ def test_an_empty_array_for_a_batch_of_notifications_is_an_answer_to_them():
 
 def listing(id, *names, cursor=None, **page):
     params = {"cursor": cursor} if cursor else {}
-    return [ask(id, "tools/list", **params), result(id, tools=[{"name": n} for n in names], **page)]
+    return [ask(id, "tools/list", **params), result(id, tools=tools(*names), **page)]
 
 
 LIST_CHANGED = tell("tools/list_changed", "server")
@@ -301,6 +312,6 @@ LIST_CHANGED = tell("tools/list_changed", "server")
 )
 def test_a_list_that_changes_owes_a_notification_if_that_was_declared(events, is_owed):
     declared = AGREED | {"capabilities": {"tools": {"listChanged": True}}}
-    opening = [OPENING[0], result(0, **declared, serverInfo={}), OPENING[2]]
+    opening = [OPENING[0], result(0, **declared, serverInfo=IDENTITY), OPENING[2]]
     assert bool(judge_after(*opening, *events)[0].debts(Awaited.LIST_CHANGE)) == is_owed
     assert not judge_after(*OPENING, *events)[0].debts(Awaited.LIST_CHANGE)

@@ -163,7 +163,12 @@ def test_inspectors_order_is_rebuilt(indent):
     export = [
         entry(0, initialize(), agreed(0, R4, TOOLS), 10),
         entry(10, INITIALIZED),
-        entry(20, request(1, "tools/call", _meta={"progressToken": 1}), result(1, content=[]), 30),
+        entry(
+            20,
+            request(1, "tools/call", name="t", _meta={"progressToken": 1}),
+            result(1, content=[]),
+            30,
+        ),
         entry(50, progress(1, 1)),
         entry(51, progress(1, 2)),
     ]
