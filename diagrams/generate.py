@@ -56,7 +56,7 @@ _ANSWERS = """\
 ## Rules about answers
 
 A request and its answer show these, so `check`, `tap` and both verifiers judge them. No dispatcher
-enforces them.
+enforces them. The last three need [the extra `verify`](../verify.md#shapes-and-schemas).
 """
 _LIVE_SERVER = """\
 ## Rules that take a live server
