@@ -2,7 +2,7 @@
 
 from attrs import define
 
-#: What lasts this long has worked. A server that accepts and at once hangs up has not.
+#: Only a success that lasts this long resets the pauses. A server may accept and at once hang up.
 _STEADY_SECONDS = 10.0
 
 

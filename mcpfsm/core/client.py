@@ -325,7 +325,8 @@ class ClientDispatcher(Dispatcher[ClientConfig]):
             self._forget(listen)
             self._conclude(Response(listen.id, listen.message.method, {}, None))
             return
-        if listen and message.method not in LISTEN_FILTERS:  # Which may precede a listen's grant.
+        # A change may come before the listen's acknowledgement, so it does not stop the timeout.
+        if listen and message.method not in LISTEN_FILTERS:
             self._deadlines.stop(listen)
         super()._on_notification(message)
 

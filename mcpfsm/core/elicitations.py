@@ -44,5 +44,5 @@ def was_asked(conn: Connection, params: Json | None) -> bool:
 
 
 def _digest(params: Json) -> str:
-    """It keeps a stored session small, however long the ids are."""
+    """A digest of the id keeps a stored session small, however long the id is."""
     return hashlib.sha256(ascii(params.get("elicitationId")).encode()).hexdigest()[:20]

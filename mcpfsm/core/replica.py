@@ -55,7 +55,7 @@ class Replica(ServerDispatcher):
     Give it `ids` that no other replica uses, since the stored snapshot does not count them.
     """
 
-    #: The snapshot that it last saw in the store.
+    #: The snapshot that this replica last saw in the store.
     stored: str | None = None
     claimant: str | None = None
     #: This worker's name, if it shares the store.
@@ -65,7 +65,7 @@ class Replica(ServerDispatcher):
     #: How many requests wait for what their guards wrote to be stored. A guard may have read any
     #: key, so meanwhile any change of another worker's is a conflict.
     guards_waiting = 0
-    #: Is given the cause.
+    #: Called with the cause when a change of this worker's to `session.data` is undone.
     on_data_lost: Callable[[str], None] | None = None
     #: The last result of `unsaved`, which the store may have taken although no reply said so.
     _offered: str | None = None

@@ -334,7 +334,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         elif self.state not in _CLOSING:
             waiting, limit = self._waiting_updates, self.config.limits.subscriptions
             if len(waiting) >= limit * _WAITING_UPDATES_PER_CHECK:
-                update = {"uri": subscribed}  # Which tells the client to read it all again.
+                update = {"uri": subscribed}  # The client then reads all of that parent again.
             waiting[listen, update["uri"]] = update
             self._start_waiting_checks()
 

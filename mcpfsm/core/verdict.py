@@ -21,14 +21,14 @@ class Verdict:
     reaction: Reaction = Reaction.SERVE
     #: The rules that it broke, in the order in which they were asked.
     violations: Mapping[GuardedRule, Violation] = Factory(dict)
-    #: Those of them that the peer may have kept, had its messages not crossed or been reordered.
+    #: The broken rules that messages which crossed or were reordered could explain.
     excused: tuple[GuardedRule, ...] = ()
     #: The rules whose guards lacked the evidence.
     not_judged: tuple[GuardedRule, ...] = ()
     #: The rule that kept the edge from being taken, and its guard's answer.
     stopped_by: GuardedRule | None = None
     fault: Fault | None = None
-    #: This verdict with one more rule unjudged. In a log that is so for message after message.
+    #: A cache of this verdict with one more rule unjudged, which a log needs for most messages.
     _with_unjudged: "dict[GuardedRule, Verdict]" = field(factory=dict, init=False, repr=False)
 
     def __bool__(self) -> bool:

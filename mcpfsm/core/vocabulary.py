@@ -58,7 +58,7 @@ def since(version: str) -> tuple[str, ...]:
 
 
 def modern_among(versions: Collection[object]) -> list[str]:
-    """Those that have no handshake, oldest first."""
+    """The revisions in `versions` that have no handshake, oldest first."""
     return [version for version in MODERN_VERSIONS if version in versions]
 
 

@@ -68,7 +68,7 @@ class Keeper:
         #: What the server last granted: the methods that announce lists, and the URIs.
         self.lists: list[str] = []
         self.uris: list[str] = []
-        #: Why it is not live, or why some of it was not granted.
+        #: Why the subscription is not live, or why a part of it was not granted.
         self.error: Exception | None = None
         self.was_granted = False
         self._backoff = Backoff()
@@ -134,7 +134,7 @@ class Keeper:
 
     def _take_failure(self, error: Exception) -> None:
         if self.state not in (*_ATTEMPTING, State.LIVE):
-            return  # The stop that is in flight absorbs it.
+            return  # The subscription is being stopped, so its failure no longer matters.
         self.error = error
         if self.state is State.LIVE:
             self.step(Input.END)
@@ -158,9 +158,9 @@ class UriKeeper(Keeper):
     for a subscribe whose answer was lost, too.
     """
 
-    def __init__(self, uri: str, turns: asyncio.Semaphore, *common: Any) -> None:
+    def __init__(self, uri: str, slots: asyncio.Semaphore, *common: Any) -> None:
         super().__init__(*common)
-        self.uris, self._turns = [uri], turns
+        self.uris, self._uri_slots = [uri], slots
         self._may_be_held = False
 
     async def _start(self) -> None:
@@ -179,7 +179,7 @@ class UriKeeper(Keeper):
             self._take_grant()
 
     async def _undo(self, attempt: "asyncio.Task[None]") -> None:
-        await attempt  # Or the unsubscribe could overtake it.
+        await attempt  # Otherwise the unsubscribe could overtake the subscribe.
         loop, backoff = asyncio.get_running_loop(), Backoff()
         while True:
             try:
@@ -197,7 +197,7 @@ class UriKeeper(Keeper):
             self._may_be_held = False
 
     async def _send(self, method: str) -> None:
-        async with self._turns:
+        async with self._uri_slots:
             await self._driver.request(method, {"uri": self.uris[0]})
 
 

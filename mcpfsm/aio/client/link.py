@@ -34,7 +34,7 @@ class Link:
         on_open: Callable[[Agreement], None] | None,
     ) -> None:
         self._connect, self._on_open = connect, on_open
-        #: That of the next connection.
+        #: The configuration for the next connection.
         self.config = config
         self.subscriptions = Subscriptions()
         self._state = CLIENT.first
@@ -46,12 +46,12 @@ class Link:
         self._attempt_ended = asyncio.Event()
         self._backoff = Backoff()
         self._pause: asyncio.TimerHandle | None = None
-        #: What `close` waits for, and whether it cancels that first.
+        #: The tasks that `close` waits for, and for each whether `close` cancels it first.
         self._background: dict[asyncio.Task[None], bool] = {}
 
     @property
     def driver(self) -> ClientDriver:
-        """An expired connection stays here until it is replaced, for what it has agreed."""
+        """An expired connection stays here until it is replaced, so its agreement can be read."""
         if self._driver is None:
             raise RuntimeError("The client is not open. Use `async with Client(...) as client`.")
         return self._driver
@@ -108,7 +108,7 @@ class Link:
         failure.may_have_run = False
         raise failure
 
-    def announce(self, agreement: Agreement) -> None:
+    def report_open(self, agreement: Agreement) -> None:
         if on_open := self._on_open:
             self.driver.run_callback(lambda: on_open(agreement))
 
@@ -154,7 +154,7 @@ class Link:
         await self._attempt(driver)
 
     async def _attempt(self, driver: ClientDriver) -> bool:
-        """Whether the machine was given the outcome. It is not, if the client was closed."""
+        """Open `driver`, and give the machine the outcome. False if the client closed meanwhile."""
         outcome = Input.FAILED
         failure = ConnectionClosed("the opening was interrupted")
         try:
@@ -203,7 +203,7 @@ class Link:
         self._backoff.note_success(asyncio.get_running_loop().time())
         new.closed.add_done_callback(lambda _: self._notice_end())
         new.on_expiry = self._notice_expiry
-        self.announce(new.agreement)
+        self.report_open(new.agreement)
         self.subscriptions.report_new_connection(is_renewal=old is not new)
         self._notice_expiry()
 

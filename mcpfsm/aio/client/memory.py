@@ -141,7 +141,7 @@ class _RequestDriver(StreamDriver):
             await self._is_answered.wait()
         finally:
             self.server.audiences.discard(self.announce)
-        if self._has_reached_handler:  # Or no code of the user's has seen the session.
+        if self._has_reached_handler:  # Otherwise no user's code has seen the session.
             self.shutdown("the request is over", drain=0)
             await self.finish()
         elif self.tasks:  # A notification's handler, which ends with the client at the latest.

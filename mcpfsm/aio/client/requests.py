@@ -54,7 +54,7 @@ class _Remedy(Enum):
 
 @frozen
 class Requests:
-    """`answer` takes the questions in results."""
+    """Sends a caller's requests. `answer` answers each question of an `input_required` result."""
 
     link: Link
     answer: RequestHandler
@@ -111,7 +111,7 @@ class Requests:
             await self.send_once("server/discover", None, timeout)
         driver = self.link.driver
         if driver is before and driver.agreement != agreed:
-            self.link.announce(driver.agreement)
+            self.link.report_open(driver.agreement)
         return driver.agreement != agreed
 
     async def tool_pages(self, timeout: float | None) -> AsyncIterator[Json]:

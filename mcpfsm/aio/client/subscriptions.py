@@ -1,4 +1,4 @@
-"""All that a client's callers want to hear of, in whichever era a connection turns out to speak."""
+"""All that a client's callers want to hear of, in whichever era a connection slots out to speak."""
 
 import asyncio
 from collections.abc import Iterable
@@ -28,15 +28,15 @@ class Subscriptions:
         self._keepers: dict[Holder | str, Keeper] = {}
         self._driver: ClientDriver | None = None
         #: Why there is no connection to subscribe on, if there is none.
-        self._absence: ConnectionClosed | None = ConnectionClosed("the client is not open")
+        self._why_disconnected: ConnectionClosed | None = ConnectionClosed("the client is not open")
         #: While a new connection is not yet in use, the keepers whose gaps wait to be reported.
         self._unreported: list[Keeper] | None = None
-        self._turns = asyncio.Semaphore(_URIS_AT_ONCE)
+        self._uri_slots = asyncio.Semaphore(_URIS_AT_ONCE)
 
     # Holders.
 
     async def add(self, holder: Holder, wait: float) -> None:
-        """Wait for the outcome of its first attempt, but no longer than `wait` seconds."""
+        """Start the holder's subscriptions, and wait up to `wait` seconds for their outcomes."""
         if holder not in self._holders:
             self._holders[holder] = None
             self._join(holder)
@@ -44,8 +44,8 @@ class Subscriptions:
 
     def enter(self, holder: Holder, *, must_be_live: bool) -> None:
         """Raise why `holder` will not hear, or else let it go on into its block."""
-        if must_be_live and self._absence is not None:
-            raise copy(self._absence)
+        if must_be_live and self._why_disconnected is not None:
+            raise copy(self._why_disconnected)
         losses = []
         for keeper in holder.keepers:
             if keeper.state is not State.LIVE:
@@ -57,13 +57,13 @@ class Subscriptions:
                     raise keeper.error
                 losses.append(keeper.error)
         holder.is_inside = True
-        if self._driver is not None and self._absence is None:
+        if self._driver is not None and self._why_disconnected is None:
             for loss in losses:
                 holder.report_loss(self._driver, loss)
             self._report_stream_refusal([holder])
 
     async def remove(self, holder: Holder) -> None:
-        """Wait for the server to hear of it, where it has been answering."""
+        """Wait until the server has ended the holder's live subscriptions, but not the others."""
         self._holders.pop(holder, None)
         stopping = []
         for keeper in holder.keepers:
@@ -78,8 +78,8 @@ class Subscriptions:
 
     async def attach(self, driver: ClientDriver) -> None:
         """Subscribe on a new connection. `report_new_connection` or `detach` follows."""
-        self._driver, self._absence, self._unreported = driver, None, []
-        self._turns = asyncio.Semaphore(_URIS_AT_ONCE)
+        self._driver, self._why_disconnected, self._unreported = driver, None, []
+        self._uri_slots = asyncio.Semaphore(_URIS_AT_ONCE)
         for holder in self._holders:
             self._join(holder)
         keepers = list(self._keepers.values())
@@ -93,11 +93,11 @@ class Subscriptions:
         self._driver.on_gap = self._report_stream_gap
         self._driver.on_stream_refused = lambda: self._report_stream_refusal(self._holders)
         if is_renewal or self._holders:
-            self._report_changes(keepers, self._unasked_lists())
+            self._report_changes(keepers, self._lists_on_stream())
         self._report_stream_refusal(self._holders)
 
     def detach(self, reason: ConnectionClosed) -> None:
-        keepers, self._keepers, self._absence = self._keepers, {}, reason
+        keepers, self._keepers, self._why_disconnected = self._keepers, {}, reason
         for keeper in keepers.values():
             keeper.step(Input.CLOSE)
         for holder in self._holders:
@@ -111,14 +111,14 @@ class Subscriptions:
             holder.report_loss(self._driver, error)
 
     def _join(self, holder: Holder) -> None:
-        if (driver := self._driver) is None or self._absence is not None:
+        if (driver := self._driver) is None or self._why_disconnected is not None:
             return
         keys: Iterable[Holder | str] = [holder] if driver.is_modern else holder.uris
         for key in keys:
             if key not in self._keepers:
                 common = driver, self._report_gap, partial(self._keepers.pop, key)
                 self._keepers[key] = (
-                    UriKeeper(key, self._turns, *common)
+                    UriKeeper(key, self._uri_slots, *common)
                     if isinstance(key, str)
                     else ListenKeeper(key, *common)
                 )
@@ -138,15 +138,15 @@ class Subscriptions:
     def _report_stream_gap(self) -> None:
         """A session's changes all come on its GET stream."""
         live = [keeper for keeper in self._keepers.values() if keeper.state is State.LIVE]
-        self._report_changes(live, self._unasked_lists())
+        self._report_changes(live, self._lists_on_stream())
 
     def _report_stream_refusal(self, holders: Iterable[Holder]) -> None:
         if self._driver is not None and (error := self._driver.stream_refusal):
             for holder in holders:
-                if holder.uris or (holder.lists and self._unasked_lists()):
+                if holder.uris or (holder.lists and self._lists_on_stream()):
                     holder.report_loss(self._driver, error)
 
-    def _unasked_lists(self) -> list[str]:
+    def _lists_on_stream(self) -> list[str]:
         """A handshake-era client hears of the lists without subscribing."""
         assert self._driver is not None
         return [] if self._driver.is_modern else changing_lists(self._driver)

@@ -67,7 +67,7 @@ class RemoteTask:
         #: The keys of the questions that have been answered, which a poll may still show.
         self._answered: set[str] = set()
         #: The failure of the latest request about the task, until another succeeds.
-        self._setback: RequestError | None = None
+        self._last_failure: RequestError | None = None
         #: When the server's last `Retry-After` runs out.
         self._quiet_until = 0.0
 
@@ -128,20 +128,22 @@ class RemoteTask:
                 async with asyncio.timeout(timeout) as waiting:
                     return await self.result()
             except BaseException as error:
-                setback = self._setback
+                last_failure = self._last_failure
                 if self.status not in FINAL and not isinstance(error, GeneratorExit):
                     cancelling = self._link.start_task(self._abandon(), cancel_on_close=True)
                     await asyncio.wait([cancelling], timeout=_CANCEL_SECONDS)
                 if isinstance(error, TimeoutError) and waiting.expired():
-                    raise RequestTimeout("tools/call: its task did not end in time") from setback
-                if isinstance(error, LocalProtocolError):  # Which would say that nothing was sent.
+                    raise RequestTimeout(
+                        "tools/call: its task did not end in time"
+                    ) from last_failure
+                if isinstance(error, LocalProtocolError):  # That class means "nothing was sent".
                     raise ConnectionClosed(f"the task cannot be followed: {error}") from error
                 raise
 
     async def _abandon(self) -> None:
         with suppress(RequestError, LocalProtocolError, TimeoutError):
             async with asyncio.timeout(self._link.config.request_timeout):
-                await self._insist("tasks/cancel")
+                await self._request_with_retries("tasks/cancel")
 
     @contextmanager
     def _naming_task(self) -> Iterator[None]:
@@ -159,7 +161,7 @@ class RemoteTask:
     async def _request(self, method: str, timeout: float | None = None, **more: Json) -> Json:
         return await self._send(method, {"taskId": self.id, **more}, timeout)
 
-    async def _insist(self, method: str, **more: Json) -> Json:
+    async def _request_with_retries(self, method: str, **more: Json) -> Json:
         """Send a request until it succeeds, or fails in a way that trying again would not mend."""
         backoff = self._new_backoff()
         while True:
@@ -170,7 +172,7 @@ class RemoteTask:
             except RequestError as error:
                 await self._pause_or_raise(error, backoff)
             else:
-                self._setback = None
+                self._last_failure = None
                 return reply
 
     def _new_backoff(self) -> Backoff:
@@ -181,7 +183,7 @@ class RemoteTask:
             raise error
         now = asyncio.get_running_loop().time()
         asked = retry_after(error)
-        self._setback, self._quiet_until = error, max(self._quiet_until, now + (asked or 0))
+        self._last_failure, self._quiet_until = error, max(self._quiet_until, now + (asked or 0))
         await asyncio.sleep(backoff.next_pause(now, asked))
 
     def _take_poll(self, task: Json) -> None:
@@ -218,7 +220,7 @@ class RemoteTask:
                     self.status = TaskStatus.failed if has_failed else TaskStatus.completed
                     return result
             await asyncio.sleep(self._seconds_to_poll())
-            self._take_poll(await self._insist("tasks/get"))
+            self._take_poll(await self._request_with_retries("tasks/get"))
         raise self._error()
 
     async def _follow_by_polling(self) -> Json:
@@ -227,7 +229,7 @@ class RemoteTask:
         try:
             if self.status in FINAL and not self._last_report.keys() & {"result", "error"}:
                 # The result of a creation has no outcome.
-                self._take_poll(await self._insist("tasks/get"))
+                self._take_poll(await self._request_with_retries("tasks/get"))
             while self.status not in FINAL:
                 questions = member(self._last_report, "inputRequests")
                 self._answered &= questions.keys()
@@ -238,7 +240,7 @@ class RemoteTask:
                         reply = self._reply(key, member(questions, key))
                         answering[key] = asyncio.create_task(reply)
                 await self._wait_to_poll(list(answering.values()))
-                self._take_poll(await self._insist("tasks/get"))
+                self._take_poll(await self._request_with_retries("tasks/get"))
         finally:
             for each in answering.values():
                 each.cancel()
@@ -259,7 +261,7 @@ class RemoteTask:
 
     async def _reply(self, key: str, question: Json) -> None:
         answer = await self._answer(str(question.get("method")), member(question, "params"))
-        await self._insist("tasks/update", inputResponses={key: answer})
+        await self._request_with_retries("tasks/update", inputResponses={key: answer})
         self._answered.add(key)
 
     def _error(self) -> RpcError:

@@ -43,10 +43,10 @@ class EndpointRunner:
     def __init__(self, server: BaseServer, endpoint: Endpoint, store: Store | None) -> None:
         self.server, self.endpoint, self._store = server, endpoint, store
         self.loop = asyncio.get_running_loop()
-        #: No caller's. Any request's task may tick, and a tick does the work of all of them.
+        #: The context for ticks. A tick works for every request, so it has no caller's variables.
         self._context = copy_context()
         self._unflushed: dict[Channel, None] = {}
-        #: Those that wait in `run_first_step`.
+        #: The requests that wait in `run_first_step`.
         self._new_requests: list[asyncio.Future[None]] = []
         #: Hooks and store calls.
         self._tasks: set[asyncio.Task[None]] = set()

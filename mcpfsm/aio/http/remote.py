@@ -33,7 +33,7 @@ class Remote:
     headers: Mapping[str, str] = field(repr=False)
     auth: httpx2.Auth | None = field(default=None, repr=False)
     ssl_context: ssl.SSLContext | None = None
-    #: It is its giver's to close, since it serves one connection after another.
+    #: The caller closes this transport, since one connection after another uses it.
     transport: httpx2.AsyncBaseTransport | None = None
 
     @classmethod

@@ -17,7 +17,7 @@ class Listener(Protocol):
     def on_announcement(self, method: str, params: Json | None, principal: str | None) -> None: ...
 
     def on_own_announcement(self, method: str, params: Json | None, principal: str | None) -> None:
-        """It comes after the `on_changed` of every change that was stored before it was made."""
+        """This worker's announcement, back from the store behind every earlier `on_changed`."""
 
     def on_announcements_lost(self) -> None: ...
 

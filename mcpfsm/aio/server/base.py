@@ -148,7 +148,7 @@ class BaseServer:
         return fallback
 
     def ticket_prefix(self, config: ServerConfig) -> str:
-        """The same on all workers, and unlike that of another server whose results we pass on."""
+        """How our tickets begin: alike on all workers, and unlike a proxied server's tickets."""
         return f"parked.{hashlib.sha256(ascii(config.name).encode()).hexdigest()[:8]}."
 
     # Registration.

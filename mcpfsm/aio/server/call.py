@@ -62,7 +62,7 @@ class TaskJob(Protocol):
 
 
 class ParkedJob(Protocol):
-    """Stands in for the request once a question has ended that. See `tasks/parked_job.py`."""
+    """Stands in for a request that was answered with a question. See `tasks/parked_job.py`."""
 
     is_parked: bool
 
@@ -173,7 +173,7 @@ class Call:
         if self._task_job and self._task_job.task_id:
             self._task_job.progress(report)
         elif parked and parked.wants_progress:
-            # No dispatcher sees all of this call's reports, so none could raise for this one.
+            # Each retry may have its own dispatcher, so the call checks that progress rises.
             if self._last_progress is not None and progress <= self._last_progress:
                 cause = f"Progress went from {self._last_progress} to {progress}."
                 raise LocalProtocolError(progress_increases.violation(SERVER, MODERN, cause))

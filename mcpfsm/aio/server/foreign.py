@@ -19,7 +19,7 @@ class SdkServer(Protocol):
 
 
 def is_sdk_server(target: object) -> bool:
-    """It goes by names, so that nobody else waits for an SDK to be imported."""
+    """Compares class names, since importing an SDK for `isinstance` would slow every start."""
     return any(
         kind.__name__ in ("MCPServer", "Server", "FastMCP")
         and kind.__module__.partition(".")[0] in ("mcp", "fastmcp")

@@ -54,7 +54,7 @@ class Catalog:
         self._listings.clear()
 
     def annotations_for(self, call: Exchange, tool: str) -> Steps[Annotations]:
-        """What `call` has to mirror. It is refused if it has such headers and that is unknown."""
+        """The arguments that `call` mirrors in headers. Refuses headers that cannot be checked."""
         kept = yield from self._kept_tools(call)
         annotations = (kept or {}).get(tool, {})
         sent = {name for name in call.headers if name.startswith(_PARAM_PREFIX)}

@@ -15,7 +15,7 @@ The same claim makes sure that only one worker runs the callbacks of READY, when
 `notifications/initialized` again reaches two at once.
 """
 
-from __future__ import annotations  # Or those of inner functions are built for each request.
+from __future__ import annotations  # Inner functions then cost no annotations per request.
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -54,8 +54,10 @@ from .session_table import (
 OVERTAKING_SECONDS = 1.0
 #: How long a worker has to run the callbacks of READY before another takes it for dead.
 CLAIM_SECONDS = 10.0
-#: The same for a claim on `session.data`, and how long a handler that has not answered keeps one.
-DATA_CLAIM_SECONDS, _TURN_SECONDS = 2.0, 0.05
+#: How long a worker may keep a claim on `session.data` before another takes it over.
+DATA_CLAIM_SECONDS = 2.0
+#: How long a handler that has not answered keeps its worker's claim.
+_TURN_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 #: How many times a change that no request is waiting for is offered to a failing store.
 _RETRIES = 60
@@ -411,7 +413,7 @@ class Claim:
         if session is not None:
             self._scheduler.cancel(self._timer)
             session.dispatcher.claims -= 1
-            session.release()  # Which stores the end of the turn, with what was changed in it.
+            session.release()  # The release stores the end of the turn, and the turn's changes.
 
     def give_back_soon(self, answered: Signal) -> None:
         """Keep it for the first moments of a handler that is about to start."""

@@ -72,7 +72,7 @@ class RedisStore:
             )
 
     async def is_reachable(self) -> bool:
-        """Those who ask at the same time share one command, since anybody may ask."""
+        """Probes need no credentials, so those that overlap share one command to Redis."""
         if self._probe is None or self._probe.done():
             self._probe = asyncio.gather(self._commands.run("check"), return_exceptions=True)
         (outcome,) = await asyncio.shield(self._probe)

@@ -139,7 +139,7 @@ class Job:
                 while True:
                     has_outcome = self._outcome is not None
                     store = partial(self._store_once, task_id)
-                    task = await despite_outage(store, self._seconds_to_outlast(self._task))
+                    task = await despite_outage(store, self._longest_outage(self._task))
                     if task is None:
                         break
                     self._read(task)
@@ -169,7 +169,7 @@ class Job:
         else:
             receipt.conclude(self._outcome.result, self._outcome.error)
 
-    def _seconds_to_outlast(self, task: Task) -> float:
+    def _longest_outage(self, task: Task) -> float:
         return seconds_left(task)
 
     async def _store_once(self, task_id: str) -> Task | None:

@@ -24,7 +24,7 @@ def ticket_for(parked: ParkedCall, prefix: str) -> str:
     return f"{prefix}{parked.id}.{parked.ticket_number}"
 
 
-def note_interests(parked: ParkedCall, call: Call) -> None:
+def note_wanted_notifications(parked: ParkedCall, call: Call) -> None:
     """In 2026-07-28 each request says for itself whether it wants progress and logs."""
     pending = call._request._pending
     parked.wants_progress = pending.token is not None
@@ -32,7 +32,7 @@ def note_interests(parked: ParkedCall, call: Call) -> None:
 
 
 class ParkedJob(Job):
-    """It is made by the call's first question, and answers the call's request with that."""
+    """A call's first question makes this job, which answers the request with that question."""
 
     def __init__(self, jobs: Jobs, call: Call, handler: asyncio.Task[Any], lifetime: float) -> None:
         super().__init__(jobs, call)
@@ -118,7 +118,7 @@ class ParkedJob(Job):
             poll_interval=0,
             request_digest=request_digest(call._request.method, call._params_as_sent),
         )
-        note_interests(parked, call)
+        note_wanted_notifications(parked, call)
         self._write(parked)
         if not parked.questions:
             raise asking_failed("the question was withdrawn")
@@ -139,7 +139,7 @@ class ParkedJob(Job):
             raise asking_failed(error) from error
         self.is_parked = True
 
-    def _seconds_to_outlast(self, task: Task) -> float:
+    def _longest_outage(self, task: Task) -> float:
         return self._lifetime  # A retry on another worker may have renewed it since it was read.
 
     def _write(self, task: Task | None) -> Task | None:
@@ -150,7 +150,7 @@ class ParkedJob(Job):
         is_news = task.has_ended or not task.questions.keys() <= questions_before
         if is_news and not self._is_stopped:
             keep_for(task, self._lifetime)
-        # What the handler said first goes out first, so a question or an outcome takes it along.
+        # Progress and logs must not fall behind a later question or outcome, so both are stored.
         if is_news or not task.notifications:
             stored = task.notifications_sent + len(task.notifications)
             task.notifications += self._notifications[stored - self._notifications_stored :]

@@ -31,7 +31,7 @@ from ..call import Call
 from ..questions import answers_in, digest, input_required, request_digest
 from .job import result_or_raise
 from .keeper import TaskKeeper, despite_outage, keep_for, seconds_left, wait_for_change
-from .parked_job import note_interests, ticket_for
+from .parked_job import note_wanted_notifications, ticket_for
 
 _TICKET = re.compile(r"([0-9a-f]{32})\.(0|[1-9][0-9]{0,8})")
 # Another principal's call is like one that is gone, so both get the same words.
@@ -106,7 +106,7 @@ class Retry:
         if not parked.has_ended:
             keep_for(parked, self._lifetime)
         parked.retry = self._name
-        note_interests(parked, call)
+        note_wanted_notifications(parked, call)
         return self._collect(parked)
 
     def _collect(self, parked: Task | None) -> ParkedCall:

@@ -25,9 +25,9 @@ class NewTask(NamedTuple):
     text: str
     ttl: float
     owner: Owner
-    #: Its handler holds these, so they count against the owner for as long as the lease does.
+    #: The size of the params, which the handler holds. It counts for as long as the lease lasts.
     params_bytes: int = 0
-    #: For `once_held` to know it after it has expired.
+    #: Whether `once_held` still knows the task's id after the task has expired.
     is_remembered: bool = False
     is_leased: bool = True
     #: The id of a task that kept room for this one, and is deleted. Room is not checked again.
@@ -39,7 +39,7 @@ class Change(NamedTuple):
     #: The revision that was read. If the task has another by now, nothing changes.
     revision: int
     text: str
-    #: Random. A shared store knows by it a change that is sent again since its reply was lost.
+    #: A random name, by which a shared store knows a change that is resent after a lost reply.
     name: str
     keeps_lease: bool = True
     #: A new time to live, from now.
@@ -92,7 +92,7 @@ class _Entry:
 
 
 class MemoryTaskStore:
-    """The same calls but for `poll`, since there is no other worker, and so no lease."""
+    """Has the calls of `SharedTaskStore` except `poll`: with no other worker, there is no lease."""
 
     is_shared: Literal[False] = False
 
