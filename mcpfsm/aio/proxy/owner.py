@@ -1,4 +1,4 @@
-"""Whoever has one process of the server's, and which of their hosts each of its messages is for.
+"""The owner of one server process. It routes each message of the server to one of its hosts.
 
 An old server does not say which call a question or a log belongs to. It need not: every call is the
 owner's, so any that is open will do. The exception is a *crowd*: callers with no principal, who
@@ -61,7 +61,7 @@ class Owner:
 
     # `Owners` sets these before the first call.
     principal: str | None = None
-    #: It is one session or one connection, so whatever the server sends is for that host.
+    #: The owner is one session or one connection, so all that the server sends is for that host.
     is_one_host = True
     is_crowd = False
 
@@ -74,7 +74,7 @@ class Owner:
         self.calls: dict[ForwardedCall, None] = {}
         #: By the session's id, or by that and the id of the listen.
         self.subscribers: dict[Hashable, Subscriber] = {}
-        #: For each task that may still run, what undoes the keeping of its process and session.
+        #: For each task that may still run, a stack to close when it no longer needs the session.
         self.running_tasks: dict[str, ExitStack] = {}
         #: How many calls each session has open, and how many subscribers want each URI.
         self._callers: dict[str, int] = {}
@@ -267,7 +267,7 @@ class Owner:
         )
 
     def _peer_for(self, event: Notification) -> Peer | None:
-        """The way to a host of a notification that names no call."""
+        """The peer on which to send a notification that names no call."""
         if self.is_crowd and len(self._callers) > 1:
             return None
         for each in reversed(self.calls):
@@ -291,7 +291,7 @@ class Owner:
         return None
 
     def _hold(self, event: Notification) -> None:
-        """Until its host opens a stream, if that is soon, or else until its next request."""
+        """Keep `event` until the host opens a stream, if that is soon, or makes a request."""
         if event not in self._held:
             self._held.append(event)
         self.upstream.run_in_background("reach the host", self._reach_host)
