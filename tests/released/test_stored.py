@@ -40,6 +40,8 @@ def assert_remembers_the_session(dispatcher, release, version):
     dispatcher.log("info", "minor")
     dispatcher.log("error", "grave")
     dispatcher.notify("notifications/resources/updated", {"uri": shop.URI})
+    for check in dispatcher.tick():  # Whether the subscriber may read the resource.
+        dispatcher.respond(check, {})
     assert [json.loads(line)["params"] for line in dispatcher.data_to_send().splitlines()] == [
         {"level": "error", "data": "grave"},
         {"uri": shop.URI},
