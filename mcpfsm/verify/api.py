@@ -15,7 +15,7 @@ from .play.as_client.machine import ClientMachine
 from .play.as_client.profile import ServerProfile
 from .play.as_client.role import ClientRole
 from .reports.report import Report
-from .runner import Baseline, Levels, OnProgress, check_timeout, run_replay, run_search
+from .runner import Baseline, Levels, OnProgress, Runner
 from .search.replay import Traces
 from .transports.base import Transport
 from .transports.in_process import Feed, FunctionTransport, ServerTransport
@@ -53,28 +53,18 @@ def verify(
     those that are marked `readOnlyHint`, with arguments from their schemas. The run takes `budget`
     seconds, or ends sooner after `orderings` random connections. With no `budget` it takes a
     minute, or as long as the fixed pass needs. A reply that takes over `timeout` seconds is a hang.
-    The findings in the file `baseline` fail nothing, and `levels` gives rules
-    levels of your own. `on_progress` gets the report so far a few times a second, and once more if
-    the run is interrupted. Raises `VerifyError` if the target is no MCP server that can be reached.
+    The findings in the file `baseline` fail nothing, and `levels` gives rules levels of your own.
+    `on_progress` gets the report so far a few times a second, and once more if the run is
+    interrupted. Raises `VerifyError` if the target is no MCP server that can be reached.
     A server in this process sees `principal` and `headers`, and a URL is sent `headers`.
     """
     if jobs > 1 and (isinstance(target, BaseServer) or is_sdk_server(target) or callable(target)):
         raise ValueError("A server in this process takes one job.")
     workflows = target.workflows if isinstance(target, BaseServer) else ()
     profile = ServerProfile(timeout, params_of(calls), call_read_only, workflows)
-    return run_search(
-        _role(target, headers, principal, profile),
-        budget=budget,
-        orderings=orderings,
-        seed=seed,
-        jobs=jobs,
-        fixed_pass=fixed_pass,
-        machine=machine,
-        ignore=ignore,
-        baseline=baseline,
-        levels=levels,
-        on_progress=on_progress,
-    )
+    role = _role(target, headers, principal, profile)
+    runner = Runner(role, ignore, baseline, levels, on_progress)
+    return runner.search(machine, budget, orderings, seed, jobs, fixed_pass)
 
 
 def replay(
@@ -96,15 +86,8 @@ def replay(
     fault, at most `repeat` times. By default that follows from the hit rate that was saved with it.
     No tool is called that the trace does not call.
     """
-    return run_replay(
-        _role(target, headers, principal, ServerProfile(timeout)),
-        trace,
-        repeat=repeat,
-        ignore=ignore,
-        baseline=baseline,
-        levels=levels,
-        on_progress=on_progress,
-    )
+    role = _role(target, headers, principal, ServerProfile(timeout))
+    return Runner(role, ignore, baseline, levels, on_progress).replay(trace, repeat)
 
 
 def params_of(calls: Calls) -> list[Json]:
@@ -126,7 +109,6 @@ def _role(
     principal: str | None,
     profile: ServerProfile,
 ) -> ClientRole:
-    check_timeout(profile.timeout)
     return ClientRole(
         _opener(target, headers, principal, profile), profile, is_http=isinstance(target, str)
     )

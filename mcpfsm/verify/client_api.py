@@ -13,7 +13,7 @@ from .play.as_server.answers import Answers
 from .play.as_server.machine import ServerMachine
 from .play.as_server.role import ServerRole
 from .reports.report import Report
-from .runner import Baseline, Levels, OnProgress, check_timeout, run_replay, run_search
+from .runner import Baseline, Levels, OnProgress, Runner
 from .search.replay import Traces
 from .transports.serving.http import HttpListener
 from .transports.serving.stdio import StdioListener
@@ -45,19 +45,9 @@ def verify_client(
     and a name such as "tools/call search". The other arguments are those of `verify`. Raises
     `VerifyError` if the client does not succeed even under the plain ordering.
     """
-    return run_search(
-        _role(command, results or {}, timeout),
-        budget=budget,
-        orderings=orderings,
-        seed=seed,
-        jobs=jobs,
-        fixed_pass=fixed_pass,
-        machine=machine,
-        ignore=ignore,
-        baseline=baseline,
-        levels=levels,
-        on_progress=on_progress,
-    )
+    role = _role(command, results or {}, timeout)
+    runner = Runner(role, ignore, baseline, levels, on_progress)
+    return runner.search(machine, budget, orderings, seed, jobs, fixed_pass)
 
 
 def replay_client(
@@ -73,19 +63,11 @@ def replay_client(
     on_progress: OnProgress | None = None,
 ) -> Report:
     """Play the server's part of a trace from `verify_client` again, as `replay` does a client's."""
-    return run_replay(
-        _role(command, results or {}, timeout),
-        trace,
-        repeat=repeat,
-        ignore=ignore,
-        baseline=baseline,
-        levels=levels,
-        on_progress=on_progress,
-    )
+    role = _role(command, results or {}, timeout)
+    return Runner(role, ignore, baseline, levels, on_progress).replay(trace, repeat)
 
 
 def _role(command: Command, results: Mapping[str, Json], timeout: float) -> ServerRole:
-    check_timeout(timeout)
     if isinstance(command, str):
         raise TypeError('The command is a list of words, as in ["node", "client.js", "{url}"].')
     words = [os.fspath(word) for word in command]

@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
+from attrs import frozen
+
 from ..core.violation import Level
 from .budget import Budget
 from .errors import Stopped
@@ -27,68 +29,50 @@ Baseline: TypeAlias = str | os.PathLike[str]
 _PROGRESS_INTERVAL = 0.25
 
 
-def check_timeout(timeout: float) -> None:
-    if not 0 < timeout < math.inf:
-        raise ValueError("The timeout is a positive number of seconds.")
+@frozen
+class Runner:
+    role: PlayedRole[Any]
+    ignore: Iterable[str]
+    baseline: Baseline | None
+    levels: Levels | None
+    on_progress: OnProgress | None
 
+    def search(
+        self,
+        machine: type[MoveMachine],
+        budget: float | None,
+        orderings: int | None,
+        seed: int | None,
+        jobs: int,
+        fixed_pass: bool,
+    ) -> Report:
+        if not (budget is None or budget >= 0) or jobs < 1:
+            raise ValueError("The budget is at least 0, and jobs at least 1.")
+        seed = secrets.randbelow(2**32) if seed is None else seed
+        reporter = self._reporter(Budget(budget), seed)
+        search = reporter.search
+        stages = [
+            [partial(search.survey, with_fixed_pass=fixed_pass)],
+            [partial(search.explore, machine, seed, orderings)] * jobs,
+        ]
+        return _run(search.budget, stages, reporter.of_search, self.on_progress)
 
-def run_search(
-    role: PlayedRole[Any],
-    *,
-    budget: float | None,
-    orderings: int | None,
-    seed: int | None,
-    jobs: int,
-    fixed_pass: bool,
-    machine: type[MoveMachine],
-    ignore: Iterable[str],
-    baseline: Baseline | None,
-    levels: Levels | None,
-    on_progress: OnProgress | None,
-) -> Report:
-    if not (budget is None or budget >= 0) or jobs < 1:
-        raise ValueError("The budget is at least 0, and jobs at least 1.")
-    seed = secrets.randbelow(2**32) if seed is None else seed
-    reporter = _reporter(role, Budget(budget), seed, ignore, baseline, levels)
-    search = reporter.search
-    stages = [
-        [partial(search.survey, with_fixed_pass=fixed_pass)],
-        [partial(search.explore, machine, seed, orderings)] * jobs,
-    ]
-    return _run(
-        search.budget, stages, lambda final: reporter.of_search(is_final=final), on_progress
-    )
+    def replay(self, traces: Traces, repeat: int | None) -> Report:
+        if repeat is not None and repeat < 1:
+            raise ValueError("A trace is repeated at least once.")
+        reporter = self._reporter(budget := Budget(), None)
+        replay = Replay(reporter.search, load(traces, self.role.tested), repeat)
+        return _run(
+            budget, [[replay.run]], lambda _: reporter.of_cases(replay.cases), self.on_progress
+        )
 
-
-def run_replay(
-    role: PlayedRole[Any],
-    traces: Traces,
-    *,
-    repeat: int | None,
-    ignore: Iterable[str],
-    baseline: Baseline | None,
-    levels: Levels | None,
-    on_progress: OnProgress | None,
-) -> Report:
-    if repeat is not None and repeat < 1:
-        raise ValueError("A trace is repeated at least once.")
-    reporter = _reporter(role, Budget(), None, ignore, baseline, levels)
-    replay = Replay(reporter.search, load(traces, role.tested), repeat)
-    budget = reporter.search.budget
-    return _run(budget, [[replay.run]], lambda final: reporter.of_cases(replay.cases), on_progress)
-
-
-def _reporter(
-    role: PlayedRole[Any],
-    budget: Budget,
-    seed: int | None,
-    ignore: Iterable[str],
-    baseline: Baseline | None,
-    levels: Levels | None,
-) -> Reporter:
-    search = Search(role, budget, {ignore} if isinstance(ignore, str) else set(ignore))
-    known = {} if baseline is None else read_baseline(baseline)
-    return Reporter(search, seed, known, {rule: Level(to) for rule, to in (levels or {}).items()})
+    def _reporter(self, budget: Budget, seed: int | None) -> Reporter:
+        if not 0 < self.role.timeout < math.inf:
+            raise ValueError("The timeout is a positive number of seconds.")
+        ignore = {self.ignore} if isinstance(self.ignore, str) else set(self.ignore)
+        known = {} if self.baseline is None else read_baseline(self.baseline)
+        levels = {rule: Level(to) for rule, to in (self.levels or {}).items()}
+        return Reporter(Search(self.role, budget, ignore), seed, known, levels)
 
 
 def _run(

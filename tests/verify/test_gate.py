@@ -176,6 +176,11 @@ def test_with_no_budget_the_fixed_pass_is_finished(slow_to_start):
     report.check()
 
 
+def test_a_crash_at_the_longest_line_fails_a_server_with_no_call():
+    dies = plain(lambda message, _: len(str(message)) > 1_000_000 and 1 / 0)
+    assert [each.rule for each in search(dies, 0, fixed_pass=True).failing()] == ["crash"]
+
+
 def test_the_fixed_pass_takes_few_starts():
     report = search(loop(), 0, fixed_pass=True, ignore=ALL_RULES)
     assert len(report.versions) == 5

@@ -30,7 +30,7 @@ class Reporter:
     #: The level that the user has given each rule.
     levels: Mapping[str, Level]
 
-    def of_search(self, *, is_final: bool) -> Report:
+    def of_search(self, is_final: bool) -> Report:
         """At the end of a run, the cases that there was no time for are reported as they stand."""
         triage = self.search.triage
         cases = {case.best.fingerprint: case for case in triage.cases}

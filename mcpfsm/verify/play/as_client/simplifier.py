@@ -9,6 +9,7 @@ from ....core.vocabulary import META_CAPABILITIES, META_LOG_LEVEL, Json, is_id
 from ....monitor.messages import (
     CANCELLED,
     DISCOVER,
+    FUTURE_VERSION,
     INITIALIZED,
     LISTEN,
     SWITCHES,
@@ -169,5 +170,5 @@ def _without_capabilities(message: Json) -> Json:
 
 
 def _offering_known_version(message: Json) -> Json:
-    is_unknown = params_of(message).get("protocolVersion") == UNKNOWN_VERSION
+    is_unknown = params_of(message).get("protocolVersion") in (UNKNOWN_VERSION, FUTURE_VERSION)
     return with_params(message, protocolVersion=NEWEST_HANDSHAKE) if is_unknown else message

@@ -6,7 +6,6 @@ ordering ends its connection, the remaining ones get a new one.
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
 
 from ....core.methods import LIST_KEYS
 from ....core.vocabulary import (
@@ -78,13 +77,12 @@ class ServerSurvey:
                 wanted = fixed_pass.BATCHING if version == BATCHING_VERSION else fixed_pass.OLDER
                 self._run(version, self._fixed(wanted))
 
-    def try_unknown_versions(self, then: Iterable[Ordering] = ()) -> None:
-        """`then` is played on the last of these connections, or on a new one if that is refused."""
+    def try_unknown_versions(self) -> None:
+        """These connections get little else, since a server may exit after a counter-offer."""
         if self._profile.handshake_versions:
             forms_only: Json = {"elicitation": {}, "sampling": {}}
             self._run(UNKNOWN_VERSION, [fixed_pass.call_quick_tools], capabilities=forms_only)
-            if left := self._run(FUTURE_VERSION, then, capabilities={}):
-                self._run(self._profile.handshake_versions[-1], left, capabilities={})
+            self._run(FUTURE_VERSION, [], calls_early=True)
 
     def finish_fixed_pass(self) -> None:
         profile = self._profile
@@ -92,18 +90,20 @@ class ServerSurvey:
         for ordering in fixed_pass.SHARING if self._first and self._first.transport.is_http else ():
             for version in newest:
                 self._run(version, [ordering])
-        self.try_unknown_versions(then=fixed_pass.LOAD)
+        self.try_unknown_versions()
         # Only now is it known which versions it supports, and so should have echoed.
         for version in sorted(self._answers.keys() & profile.known.claimed_versions):
             if self._answers[version].result.get("protocolVersion", version) != version:
                 self._run(version, [])
-        if profile.speaks_modern:
-            self._run(MODERN, [*fixed_pass.LOAD, *fixed_pass.MISTAKES], capabilities={})
+        for version in newest:
+            self._run(version, [*fixed_pass.LOAD, *fixed_pass.MISTAKES], capabilities={})
         if profile.handshake_versions:
             with self._visit() as connection:
                 fixed_pass.skip_handshake(ClientPlayer(connection))
                 connection.finish()
-            self._run(profile.handshake_versions[-1], fixed_pass.MISTAKES, calls_early=True)
+            future = self._answers.get(FUTURE_VERSION)
+            if profile.calls and not (future and future.result):
+                self._run(profile.handshake_versions[-1], [], calls_early=True)
 
     def _fixed(self, wanted: list[Ordering]) -> list[Ordering]:
         return wanted if self._with_fixed_pass else []
@@ -151,11 +151,10 @@ class ServerSurvey:
         capabilities: Json = ALL_CAPABILITIES,
         *,
         calls_early: bool = False,
-    ) -> Iterator[Ordering] | None:
+    ) -> None:
         """Open in this version and play the orderings, on as many connections as that takes.
 
-        Each is taken from `wanted` only once the one before has been played. Returns those that are
-        left, if any are.
+        Each is taken from `wanted` only once the one before has been played.
         """
         remaining = iter(wanted)
         upcoming = next(remaining, None)
@@ -166,7 +165,7 @@ class ServerSurvey:
                     connection, is_modern=version in MODERN_VERSIONS, capabilities=capabilities
                 )
                 if not (self._discover if player.is_modern else self._handshake)(player, version):
-                    break
+                    return
                 if calls_early:
                     fixed_pass.call_before_initialized(player)
                 if not player.is_modern:
@@ -182,13 +181,9 @@ class ServerSurvey:
                     last(player)
                 if self._with_fixed_pass:
                     connection.end_input()
-            is_retry_due = calls_early or (
-                connection is self._first and not player.session.is_ready
-            )
+            is_retry_due = connection is self._first and not player.session.is_ready
             if upcoming is None or (upcoming is first and not is_retry_due):
-                break
-            calls_early = False
-        return chain([upcoming], remaining) if upcoming else None
+                return
 
     def _handshake(self, player: ClientPlayer, version: str) -> bool:
         profile, connection = self._profile, player.connection
