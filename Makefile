@@ -5,6 +5,8 @@ BASE_INSTALLED := $(VENV)/base-installed
 INSTALLED := $(VENV)/installed
 # Many tests wait for a process or a socket, so more of them can run at once than there are cores.
 PARALLEL ?= --numprocesses 4 --dist worksteal
+# The tests start thousands of processes, and without cached bytecode each would compile the package.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format diagrams prove mutants conformance bench bench-proxy soak fuzz clean
 .PHONY: prove-models prove-code mutants-table mutants-guards plant

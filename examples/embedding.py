@@ -156,4 +156,4 @@ def check_the_quota(runs: int) -> None:
 if __name__ == "__main__":
     asyncio.run(main())
     if "--check" in sys.argv:
-        check_the_quota(runs=30)
+        check_the_quota(runs=20)

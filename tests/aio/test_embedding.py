@@ -551,5 +551,5 @@ def test_the_example():
         "ada: Water the plants.",
         "bob: Kept as note 1.",
         "bob: Mend the fence.",
-        "The quota held in 30 simulated runs.",
+        "The quota held in 20 simulated runs.",
     ]

@@ -6,7 +6,8 @@ Two callers run each program at once, in six settings. The yardstick is stdio in
 import asyncio
 from collections import defaultdict
 
-from hypothesis import example, given
+import pytest
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mcpfsm import Lifecycle
@@ -209,9 +210,13 @@ PURCHASE = {
 
 
 @needs_lupa
-@given(programs, st.integers(0, 1000))
-@example(PURCHASE, 0)
-def test_a_program_means_the_same_everywhere(program, seed):
+@pytest.mark.parametrize("examples", [12, pytest.param(100, marks=pytest.mark.slow)])
+def test_a_program_means_the_same_everywhere(examples):
+    check = example(PURCHASE, 0)(given(programs, st.integers(0, 1000))(compare_settings))
+    settings(max_examples=examples)(check)()
+
+
+def compare_settings(program, seed):
     expected, _ = outcome(program, "stdio", R4, seed)
     without_data, _ = outcome(with_failure_for_data(program), "stdio", R4, seed)
     for carrier, version in [("memory", R4), ("http", R4), ("stdio", R5)]:
