@@ -34,6 +34,7 @@ from .excuses import PROBE
 from .messages import (
     DISCOVER,
     FUTURE_VERSION,
+    SWITCHES,
     UNKNOWN_CURSOR,
     UNKNOWN_METHOD,
     UNKNOWN_TASK,
@@ -149,7 +150,9 @@ def _clients_own_result(request: SeenRequest, session: SeenSession) -> Complaint
 
 
 def _is_declared(request: SeenRequest, session: SeenSession) -> bool:
-    return declares(member(session.offer or {}, "capabilities"), METHODS[request.method].capability)
+    declared = member(session.offer or {}, "capabilities")
+    declared = session.declared or {} if request.sender is CLIENT else declared
+    return declares(declared, METHODS[request.method].capability)
 
 
 def _has_handler(request: SeenRequest, session: SeenSession) -> Complaint | None:
@@ -411,6 +414,9 @@ ROWS: tuple[Expect[SeenRequest], ...] = (
            when=_lawful(_has_final_result), then=_clients_own_result),
     Expect(rules.SERVES_DECLARED, methods=INPUT_METHODS,
            when=_lawful(_is_declared), then=_has_handler),
+    Expect(rules.SERVES_DECLARED, methods=SWITCHES,
+           when=_lawful_in_one_era(lambda r, each: not r.is_modern and _is_declared(r, each)),
+           then=_has_handler),
     Expect(rules.METHOD_NOT_SERVED, methods=(UNKNOWN_METHOD,),
            when=_lawful_in_one_era(_is_lawful),
            then=_refused_with(METHOD_NOT_FOUND, "a request for a method that does not exist")),

@@ -3,7 +3,7 @@
 from ..core.methods import LIST_KEYS
 from ..core.rules.base import Rule
 from ..core.violation import Level
-from ..core.vocabulary import MODERN_VERSIONS, VERSIONS, Json, Side
+from ..core.vocabulary import CLIENT, MODERN_VERSIONS, VERSIONS, Json, Side
 from ..core.wire import quote
 from ..http import mirror
 from . import rules
@@ -17,7 +17,7 @@ from .shapes import Misfit, has_shapes, params_check, result_check
 
 def judge_params(message: Json, sender: Side, revision: str | None, session: SeenSession) -> None:
     method, params = str(message["method"]), message.get("params", {})
-    if not isinstance(params, dict):  # JSON-RPC allows an array, so that is for the receiver.
+    if sender is CLIENT and not isinstance(params, dict):  # A server may serve it or refuse it.
         return
     if check := params_check(sender, method[:100], revision):
         misfit = check(params, revision or "")

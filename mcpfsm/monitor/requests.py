@@ -54,7 +54,8 @@ class SeenRequest:
     is_answered_in_batch: bool = False
     #: Its sender has hung up on its stream, in order to resume that.
     is_dropped: bool = False
-    has_progress_on_get: bool = False
+    #: Its progress, or a question that only it can have led to, has come on a GET stream.
+    has_news_on_get: bool = False
     #: It is long or in a batch, and an error with no id has come that seems to refuse it.
     seems_refused: bool = False
     #: Its sender has stopped waiting: it has an answer or an acknowledgement, or will get none.

@@ -166,6 +166,13 @@ INITIALIZE_SERVED = LiveRule(
     section="basic/lifecycle#version-negotiation",
 )
 
+SERVES_DECLARED = LiveRule(
+    "serves-declared",
+    summary="A side has a handler for each capability that it declares.",
+    fix="Handle the request, or do not declare its capability.",
+    levels=levels(should=HANDSHAKE_VERSIONS),
+    section="basic/lifecycle#capability-negotiation",
+)
 SHAPE = Rule(
     "message-shape",
     summary="Params and results have the members and types that their revision's schema gives.",
@@ -226,7 +233,7 @@ OWN_STREAM = LiveRule(
 )
 RELATED_STREAM = LiveRule(
     "http-related-stream",
-    summary="Progress comes on its request's stream, if that has one.",
+    summary="A request's progress and questions come on its stream, if it has one.",
     fix="Send it on the stream of the request that it is about. A client need not open another.",
     levels=levels(should=_WITH_SESSIONS),
     section=_SENDING,
@@ -282,7 +289,7 @@ LIVE_SERVER_RULES: tuple[Rule, ...] = (
     *(CRASH, HANG, EXIT_ON_EOF, CHILDREN_EXIT, BATCH_RECEIVE, BATCH_REPLY),
     *(PING_REPLY, RESULT_MATCHES, METHOD_NOT_SERVED, PAGINATION, STATELESS, EARLY_SERVICE),
     *(LONG_MESSAGE, CHANGE_NOTIFIED, LIST_CHANGED, LATEST_VERSION, INITIALIZE_SERVED),
-    *(*CONTENT_RULES, OPTIONAL_MEMBERS, *STREAM_RULES),
+    *(*CONTENT_RULES, OPTIONAL_MEMBERS, SERVES_DECLARED, *STREAM_RULES),
 )
 
 _ERROR_HANDLING = "basic/lifecycle#error-handling"
@@ -380,13 +387,6 @@ EMPTY_CURSOR = LiveRule(
     fix="Take a list for ended only if nextCursor is missing or null.",
     levels=levels(must=MODERN_VERSIONS, should=HANDSHAKE_VERSIONS),
     section="server/utilities/pagination#implementation-guidelines",
-)
-SERVES_DECLARED = LiveRule(
-    "serves-declared",
-    summary="A client has a handler for each capability that it declares.",
-    fix="Handle the request, or do not declare its capability.",
-    levels=levels(should=HANDSHAKE_VERSIONS),
-    section="basic/lifecycle#capability-negotiation",
 )
 MRTR_RETRY = LiveRule(
     "mrtr-retry",

@@ -83,7 +83,7 @@ def _read(text: str) -> tuple[Callable[[object], Iterator[Any]] | None, Misfit |
         errors = [next(k(k.META_SCHEMA).iter_errors(schema), None) for k in kinds if k]
     except RecursionError:
         return None, None
-    if errors and all(errors):
+    if errors and errors[0] and all(errors):
         return None, Misfit(tuple(errors[0].absolute_path), "is not valid in a JSON Schema")
     if not errors or '"patternProperties"' in text or '"$schema"' in json.dumps(schema):
         return None, None
@@ -105,6 +105,6 @@ def _read(text: str) -> tuple[Callable[[object], Iterator[Any]] | None, Misfit |
 
     def errors_in(value: object) -> Iterator[Any]:
         left[0] = _MOST_REFERENCES
-        return iter(validator.iter_errors(value))
+        yield from validator.iter_errors(value)
 
     return errors_in, None

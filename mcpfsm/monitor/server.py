@@ -117,6 +117,10 @@ class ServerJudge(VerifierJudge):
             elif "id" not in message:
                 about = self._reported_on(message) or self._tagged_on(message)
                 self._streams.note_notification(carrier, message, about)
+            elif message["method"] in ("sampling/createMessage", "elicitation/create"):
+                self._streams.note_question(carrier)
+                if not self._asked.open:
+                    self._blame_others(rules.ISOLATION, "a question", ("tools/call",))
         super()._on_member(turn, observation)
 
     def _finish(self, turn: Turn) -> None:
@@ -322,7 +326,7 @@ class ServerJudge(VerifierJudge):
             may_have_lagged = self.run.is_http and rule in excuses.SWITCHED_RULES
             self.run.report(violation, None, Complaint(cause, rests_on_timing=may_have_lagged))
             if may_have_lagged:
-                self._blame_others_switches(rule)
+                self._blame_others(rule, "a log or an update", SWITCHES)
             return
         is_progress = rule in excuses.PROGRESS_RULES and is_id(about.token)
         earlier = self._cancelled_with_token.get(about.token) if is_progress else None
@@ -334,13 +338,13 @@ class ServerJudge(VerifierJudge):
             complaint = Complaint(cause, rests_on_timing=True, relation=relation)
             self.session.judge(rule, complaint, SERVER, about)
 
-    def _blame_others_switches(self, rule: Rule) -> None:
-        """A server may ignore a level or a subscription, but not go by another client's."""
+    def _blame_others(self, rule: Rule, what: str, causes: tuple[str, ...]) -> None:
+        """A server may send these of its own accord, but not for another client's `causes`."""
         steps, number = self.run.steps, self.session.number
         self.session.overstepped.add(rule)
         others = (i for i, step in enumerate(steps) if step.client != number)
-        if switches := frozenset(i for i in others if steps[i].method in SWITCHES):
-            cause = "Sent a client a log or an update that only another client had asked for."
+        if switches := frozenset(i for i in others if steps[i].method in causes):
+            cause = f"Sent a client {what} that was meant for another."
             relation = Undisturbed(switches, number, rule)
             self.session.judge(rules.ISOLATION, Complaint(cause, relation=relation), SERVER)
 
@@ -400,7 +404,10 @@ class ServerJudge(VerifierJudge):
         session.exit = exit
         if CLIENT not in session.ended:
             if not (self._has_failed_to_agree() or (exit.is_expiry and self._blames_others())):
+                # No client could connect to a server that loses each session at once.
+                is_served = self._latest_answered and self._latest_answered.method != "initialize"
                 is_orderly = exit.is_expiry or not (exit.failed or self._leaves_request())
+                is_orderly = is_orderly and bool(is_served or not exit.is_expiry)
                 self._judge_crash(exit, "while the client was still connected", is_orderly)
         elif not self.run.is_http:
             self.run.judged.add(rules.EXIT_ON_EOF)

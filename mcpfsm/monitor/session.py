@@ -63,7 +63,7 @@ class SeenSession:
     unended: dict[SeenRequest, None] = Factory(dict)
     #: The request with which a GET was dropped, for as long as a new one is refused.
     refused_get: SeenRequest | None = None
-    #: Those of `SWITCHED_RULES` that the server has broken over HTTP.
+    #: The rules that stand for what it was sent over HTTP with no cause of its own.
     overstepped: set[Rule] = Factory(set)
     changes: Changes = field()
     lists: Lists = Factory(Lists)

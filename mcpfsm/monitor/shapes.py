@@ -134,10 +134,10 @@ def _check_of(annotation: Any) -> _Check:
 
 def _each_of(kind: type, check_item: _Check) -> _Check:
     def check(value: Any, revision: str) -> Misfit | None:
-        if type(value) is not kind:
+        if not isinstance(value, list | dict) or isinstance(value, list) != (kind is list):
             return _wrong(value, _NAMES[kind])
         if check_item is not _anything:
-            for key, item in value.items() if kind is dict else enumerate(value):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 if misfit := check_item(item, revision):
                     return misfit.under(key)
         return None

@@ -95,11 +95,17 @@ class Streams:
             token is not None and any(each.token == token for each in carrier.requests)
         )
         if carrier.step is None and not about.is_modern:
-            about.has_progress_on_get = True  # That is the one way if its POST gets plain JSON.
+            about.has_news_on_get = True  # That is the one way if its POST gets plain JSON.
             return
         cause = f"Sent {message['method']} on {_name_of(carrier)}."
         rule = rules.OWN_STREAM if about.is_modern else rules.RELATED_STREAM
         self._session.judge(rule, unless(is_own, cause), SERVER, about)
+
+    def note_question(self, carrier: SeenExchange) -> None:
+        """For one that asks for a sample or a form, which only a call has reason to."""
+        running = self._session.requests[CLIENT].running
+        if carrier.step is None and running == self._calls == running[:1] and running:
+            running[0].has_news_on_get |= not may_begin_task(running[0].message)
 
     def _judge_once(self, carrier: SeenExchange, message: Json) -> None:
         """Two notifications may be equal, so this has to happen in two calls that run alone."""
@@ -122,9 +128,10 @@ class Streams:
             session.unended.pop(request, None)
             if reply.is_stream and request.answer is not None:
                 session.run.judged.add(rules.RESUME if request.is_dropped else rules.STREAM_ENDS)
-            if reply.is_stream and request.has_progress_on_get:
-                cause = "Sent progress on a GET stream, though the request had a stream of its own."
-                session.judge(rules.RELATED_STREAM, Complaint(cause), SERVER, request)
+            if reply.is_stream and request.has_news_on_get:
+                cause = "Sent a request's progress or question on a GET stream, and not on its own."
+                complaint = Complaint(cause, rests_on_timing=True)
+                session.judge(rules.RELATED_STREAM, complaint, SERVER, request)
             if request.is_dropped and request.answer is None and not reply.is_resumable:
                 cause = "Gave a stream event ids, and refused to resume it."
                 session.judge(rules.RESUME, Complaint(cause, is_advice=True), SERVER, request)

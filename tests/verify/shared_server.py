@@ -85,6 +85,8 @@ class Server:
             if self.has("newest-wins"):
                 self.sessions.clear()
             self.sessions[name := f"s{next(self.numbers)}"] = Session(self)
+        if self.has("loses-sessions") and message.get("method") != "initialize":
+            return 404
         if (session := self.sessions.get(name)) is None:
             return 404 if name else 400
         if verb == "DELETE":
@@ -185,7 +187,11 @@ class Server:
             for each in self.sessions.values():
                 if each.state.get("subscribed") == URI:
                     each.notify("resources/updated", uri=URI)
-        elif method == "logging/setLevel":
+            if self.has("asks-the-newest"):
+                asked = {"messages": [], "maxTokens": 1}
+                stream = [*self.sessions.values()][-1].gets[-1]
+                stream.send(id=next(self.numbers), method="sampling/createMessage", params=asked)
+        elif method == "logging/setLevel" and not self.has("declares-logging"):
             state["level"] = params.get("level")
         elif method in ("resources/subscribe", "resources/unsubscribe"):
             if params.get("uri") == URI:

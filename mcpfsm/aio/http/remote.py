@@ -3,7 +3,7 @@
 import asyncio
 import ipaddress
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from http.cookiejar import CookieJar
@@ -81,7 +81,7 @@ class Remote:
         http: httpx2.AsyncClient,
         verb: str,
         headers: Mapping[str, str],
-        body: bytes = b"",
+        body: bytes | AsyncIterable[bytes] = b"",
         auth: httpx2.Auth | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         """Redirects are followed within the origin only, since the headers hold secrets."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import ipaddress
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing, suppress
 from functools import cache
 from itertools import count
@@ -13,7 +13,7 @@ import httpx2
 from attrs import Factory, define, evolve
 
 from ...aio.http.remote import Remote, body_of, events_of, is_stream
-from ...core.vocabulary import HANDSHAKE_VERSIONS, Json, is_id, member
+from ...core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, Json, is_id, member
 from ...core.wire import decode
 from ...http import mirror
 from ...http.client.exchange import Cursor
@@ -35,12 +35,14 @@ from ...monitor.steps import (
     RESUMPTIONS,
     Disruption,
     HeaderMistake,
+    JsonLayout,
     Step,
 )
 from ..errors import Gone, Unreachable
-from .base import LIMITS, Arrival, Output, Transport
+from .base import LIMITS, Arrival, Output, Transport, pieces_of
 
 _POSTING = {"Content-Type": JSON, "Accept": f"{JSON}, {EVENT_STREAM}"}
+_POSTING_LOOSELY = {"Content-Type": f"{JSON}; charset=utf-8", "Accept": f"{EVENT_STREAM},{JSON}"}
 #: What each mistake puts in which header. `None` leaves it out.
 _WRONG_HEADERS = {
     HeaderMistake.FOREIGN_ORIGIN: ("Origin", "http://foreign.invalid"),
@@ -79,6 +81,19 @@ class _Stream:
     cursor: Cursor = Factory(lambda: Cursor(retry_seconds=_RETRY_SECONDS))
     #: As far as it has come.
     reply: HttpReply = Factory(HttpReply)
+
+
+@define
+class _InPieces:
+    """A body in two writes. It can be sent again, as it is after a redirect."""
+
+    body: bytes
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        first, second = pieces_of(self.body)
+        yield first
+        await asyncio.sleep(_RETRY_SECONDS / 10)
+        yield second
 
 
 class HttpTransport(Transport):
@@ -194,7 +209,9 @@ class HttpTransport(Transport):
     # Exchanges.
 
     def _session_headers(self, session: str | None = None) -> dict[str, str]:
-        headers = {SESSION_ID: session or next(iter(self._sessions), None), VERSION: self._version}
+        # A client of that revision does not know the header yet.
+        version = None if self._version == BATCHING_VERSION else self._version
+        headers = {SESSION_ID: session or next(iter(self._sessions), None), VERSION: version}
         return {name: value for name, value in headers.items() if value}
 
     def _headers(self, step: Step, modern: Json | None) -> dict[str, str]:
@@ -212,7 +229,7 @@ class HttpTransport(Transport):
             name, value = _WRONG_HEADERS[step.header_mistake]
             headers.pop(name, None)
             headers |= {name: value} if value else {}
-        return _POSTING | headers
+        return (_POSTING_LOOSELY if step.layout is JsonLayout.LOOSE else _POSTING) | headers
 
     async def _post(self, step: Step, exchange: int) -> None:
         modern = next(filter(is_modern, step.members), None)
@@ -229,7 +246,9 @@ class HttpTransport(Transport):
             async with drop:
                 if step.disruption in DROPS:
                     drop.reschedule(self._loop.time() + _DROP_SECONDS)
-                async with self._remote.exchange(self._http, "POST", headers, body) as response:
+                sent = _InPieces(body) if step.split else body
+                sized = headers | {"Content-Length": str(len(body))}
+                async with self._remote.exchange(self._http, "POST", sized, sent) as response:
                     if not await self._take_head(response, step, headers):
                         return
                     await self._read(response, step, stream)

@@ -36,7 +36,7 @@ Request: TypeAlias = tuple[str, Json | None]
 LISTS = [method for method in LIST_KEYS if method != "tasks/list"]
 NEWEST_HANDSHAKE = HANDSHAKE_VERSIONS[-1]
 
-_RECENT_TASKS = 5
+_RECENT_TASKS = _MOST_ITEMS = 5
 _REPORTING_PROGRESS = ("tools/call", "resources/read", "prompts/get")
 
 
@@ -55,7 +55,7 @@ class Composer:
         #: The era and the manner of the next step.
         self.is_modern, self.manner = is_modern, Manner()
         #: This and the server's other clients. The last is the one that has acted last.
-        self.clients: list[Self] = [self]
+        self.clients: list[Any] = [self]
         self._numbers = itertools.count(FIRST_ID)
 
     # What can be done now.
@@ -142,10 +142,10 @@ class Composer:
         return [each for each in tasks if each.request.is_modern == self.is_modern][-_RECENT_TASKS:]
 
     def uris(self) -> list[str]:
-        return [*self.profile.names_in("resources/list", "uri")[:2], UNKNOWN_URI]
+        return [*self.profile.names_in("resources/list", "uri")[:_MOST_ITEMS], UNKNOWN_URI]
 
     def prompts(self) -> list[str]:
-        return [*self.profile.names_in("prompts/list", "name")[:2], UNKNOWN_NAME]
+        return [*self.profile.names_in("prompts/list", "name")[:_MOST_ITEMS], UNKNOWN_NAME]
 
     def header_mistakes(self) -> list[HeaderMistake]:
         anywhere = [HeaderMistake.FOREIGN_ORIGIN, HeaderMistake.UNKNOWN_VERSION]
@@ -165,7 +165,7 @@ class Composer:
         """`how` are members of the `Step`, beyond those that the manner decides."""
         manner, self.manner = self.manner, Manner()
         how.setdefault("layout", JsonLayout.LOOSE if manner.loose else JsonLayout.COMPACT)
-        step = Step(message, manner.pace, manner.split and not self.is_http, **how)
+        step = Step(message, manner.pace, manner.split, **how)
         return self.connection.take(step)
 
     def send_request(

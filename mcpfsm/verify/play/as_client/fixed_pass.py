@@ -411,6 +411,12 @@ def _collide(player: ClientPlayer) -> None:
     for request in (*quick, *((method, None) for method in player.lists()[:1])):
         player.collide(other, request, request)
         other.collide(player, request, plain)
+    for method in player.lists():  # Another's reading of a list is not to move this one's place.
+        for cursor in _read_list(player, method, 1):
+            _read_list(other, method)
+            player.follow_cursor((method, cursor))
+    list(_asking_calls(player))
+    list(_asking_calls(other))
     for question in other.history.questions:  # Before the first client has replied to its own.
         other.reply_to_question(question, "decline")
     player.connection.settle()
@@ -428,6 +434,7 @@ def _differ(player: ClientPlayer) -> None:
     if modest.offers("resources/subscribe"):
         modest.subscribe_to_resource(modest.uris()[0])
         modest.unsubscribe_from_resource(modest.uris()[0])
+    call_quick_tools(player)
     eager = player.connect_another()
     if eager.offers("logging/setLevel"):
         eager.set_log_level("debug")

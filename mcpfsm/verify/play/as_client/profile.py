@@ -8,7 +8,7 @@ from attrs import Factory, define, evolve, field
 from ....core.vocabulary import Json, member
 from ....core.workflows.workflow import Workflow
 from ....monitor.details import Known
-from ....monitor.messages import work_of
+from ....monitor.messages import members_of, work_of
 from ....monitor.requests import SeenRequest
 
 _SHORTEST_WAIT = 0.1
@@ -95,7 +95,11 @@ class ServerProfile:
 
     def names_in(self, method: str, key: str) -> list[str]:
         """The name or URI of each listed item that needs no arguments."""
-        items = (item for item in self.lists.get(method, ()) if not item.get("arguments"))
+        items = (
+            item
+            for item in self.lists.get(method, ())
+            if not any(each.get("required") for each in members_of(item.get("arguments")))
+        )
         return [item[key] for item in items if isinstance(item.get(key), str)]
 
     @property
