@@ -404,7 +404,7 @@ def changing(has_changed):
     """A handshake server whose one tool notifies if `has_changed(earlier calls, unsubscribes)`."""
     capabilities = {"tools": {"listChanged": True}, "resources": {"subscribe": True}}
     results = {
-        "tools/list": {"tools": [{"name": "touch"}]},
+        "tools/list": {"tools": [{"name": "touch", "inputSchema": {"type": "object"}}]},
         "tools/call": {"content": []},
         **{f"resources/{verb}": {} for verb in ("subscribe", "unsubscribe")},
     }

@@ -60,7 +60,8 @@ def serve(request, tasks, fault):
     method, params, is_modern = request.method, request.params, request.version == R5
     is_declared = "extensions" in request.peer_capabilities
     if method == "tools/list":
-        return {"tools": [{"name": "work", "execution": {"taskSupport": "required"}}]}
+        tool = {"name": "work", "inputSchema": {"type": "object"}}
+        return {"tools": [{**tool, "execution": {"taskSupport": "required"}}]}
     if method == "tasks/list":
         return {"tasks": []}
     if is_modern and not is_declared:
