@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from ..core.violation import Level
+from ..monitor.schemas import has_jsonschema
+from ..monitor.shapes import has_shapes
 from .budget import Budget
 from .errors import Stopped
 from .play.machine import MoveMachine
@@ -36,6 +38,11 @@ class Runner:
     baseline: Baseline | None
     levels: Levels | None
     on_progress: OnProgress | None
+
+    def __attrs_post_init__(self) -> None:
+        # Loaded at the first message, these would keep a client waiting until it times out.
+        has_shapes()
+        has_jsonschema()
 
     def search(
         self,
