@@ -20,8 +20,8 @@ def judge_params(message: Json, sender: Side, revision: str | None, session: See
     if sender is CLIENT and not isinstance(params, dict):  # A server may serve it or refuse it.
         return
     if check := params_check(sender, method[:100], revision):
-        misfit = check(params, revision or "")
-        _judge(rules.SHAPE, misfit, f"the params of {method}", sender, None, session)
+        if (misfit := check(params, revision or "")) or session.run.setup:
+            _judge(rules.SHAPE, misfit, f"the params of {method}", sender, None, session)
     elif not has_shapes():
         session.observer.not_judged.add(rules.SHAPE.id)
 
@@ -33,8 +33,8 @@ def judge_result(request: SeenRequest, sender: Side, session: SeenSession) -> No
     if "task" in request.params or result.get("resultType") == "task" or revision not in VERSIONS:
         return
     is_final = result.get("resultType", "complete") == "complete"
-    if check := result_check(sender, method[:100], revision, is_final):
-        misfit = check(result, revision)
+    check = result_check(sender, method[:100], revision, is_final)
+    if check and ((misfit := check(result, revision)) or session.run.setup):
         _judge(rules.SHAPE, misfit, f"the result of {method}", sender, request, session)
     if method == "tools/list":
         tools = members_of(result.get(LIST_KEYS[method]))

@@ -546,6 +546,7 @@ class ServerJudge(VerifierJudge):
                 each.is_owed and each.cancel_step is None and not each.is_dropped
                 for each in unanswered
             )
+            is_owed &= CLIENT not in self.session.ended  # It has deleted the session.
             exchange.is_owed = is_owed and exchange.step is not None and not exchange.step.padding
             revision = exchange.revision or HANDSHAKE_VERSIONS[-1]
             judge_exchange(REPLY_ROWS, exchange, self.session, SERVER, revision)

@@ -147,12 +147,16 @@ def _each_of(kind: type, check_item: _Check) -> _Check:
 
 def _members_of(model: Any) -> _Check:
     name, required, checks = model.__name__, [], {}
+    #: The members that have only to be of one type, which is the most common and saves a call.
+    plain: dict[str, type] = {}
     for attribute, field in model.model_fields.items():
         key = field.alias or attribute
         annotation = field.annotation if field.is_required() else _without_null(field.annotation)
         checks[key] = _base64 if (name, key) in _IN_BASE64 else _check_of(annotation)
         for bound in field.metadata:
             checks[key] = _within(bound, checks[key])
+        if annotation in (str, bool) and (name, key) not in _IN_BASE64:
+            plain[key] = annotation
         required += [key] if field.is_required() and key not in _JUDGED_ELSEWHERE else []
     since = _CONTENT_SINCE.get(name, "")
 
@@ -160,7 +164,9 @@ def _members_of(model: Any) -> _Check:
         if type(value) is not dict:
             return _wrong(value, "an object")
         for key, item in value.items():
-            if key in checks and (misfit := checks[key](item, revision)):
+            if plain.get(key) is type(item) or key not in checks:
+                continue
+            if misfit := checks[key](item, revision):
                 return misfit.under(key)
         for key in required:
             if key not in value:

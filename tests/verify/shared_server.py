@@ -28,7 +28,7 @@ class Stream:
         server = self.session.server
         number = len(self.events) if server.has("ids-per-stream") else next(server.numbers)
         data = json.dumps({"jsonrpc": "2.0", **message}) if message else ""
-        event = f"id: {number}\ndata: {data}\n\n".encode()
+        event = (f"id: {number}\n" * (not server.has("no-ids")) + f"data: {data}\n\n").encode()
         self.events.append((number, event))
         self.session.events.append((number, event))
         if self.writer:
@@ -94,6 +94,7 @@ class Server:
                 return 500
             for stream in self.sessions.pop(name).streams:
                 stream.end()
+            await asyncio.sleep(0.02)  # The client sees its streams end before it has this reply.
             return 200
         if verb == "GET":
             return await self.get(name, headers["last-event-id"], reader, writer)

@@ -40,7 +40,12 @@ def play(role, ordering, expected=None):
 
 
 @pytest.mark.parametrize(
-    ("ordering", "habits"), [*((each, ()) for each in ORDERINGS), ("collide", ("polls",))]
+    ("ordering", "habits"),
+    [
+        *((each, ()) for each in ORDERINGS),
+        ("collide", ("polls",)),
+        *((each, ("no-ids",)) for each in ("come_and_go", "drop_requests")),
+    ],
 )
 def test_a_sound_server_is_clean(ordering, habits):
     with serving(*habits) as url:
