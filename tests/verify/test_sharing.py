@@ -22,7 +22,7 @@ ORDERINGS = {each.__name__.lstrip("_"): each for each in fixed_pass.SHARING}
 
 def role_at(url):
     known = Known(versions=[VERSION], seconds={work_of("tools/call", CALLS[1]): 0.18})
-    profile = ServerProfile(20, CALLS, known)
+    profile = ServerProfile(20, calls=CALLS, known=known)
     profile.lists["resources/list"] = RESULTS["resources/list"]["resources"]
     remote = Remote.parse(url, {})
     return ClientRole(lambda: HttpTransport(remote, 20, lambda _: {}), profile, is_http=True)

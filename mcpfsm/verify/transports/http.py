@@ -115,7 +115,7 @@ class HttpTransport(Transport):
         self._sessions: list[str] = []
         self._check_numbers = count(1)
         self._version: str | None = None
-        self._was_reached = self._is_listening = False
+        self._was_reached = self._is_listening = self._has_event_ids = False
         self._failure: BaseException | None = None
         #: The GET streams, oldest first.
         self._gets: dict[_Stream, asyncio.Task[None]] = {}
@@ -244,7 +244,9 @@ class HttpTransport(Transport):
         stream, drop = _Stream(exchange, ids), asyncio.timeout(None)
         try:
             async with drop:
-                if step.disruption in DROPS:
+                # Where streams have event ids, wait for one, or a slow server is never resumed.
+                will_have_id = self._has_event_ids and step.disruption in RESUMPTIONS
+                if step.disruption in DROPS and not will_have_id:
                     drop.reschedule(self._loop.time() + _DROP_SECONDS)
                 sent = _InPieces(body) if step.split else body
                 sized = headers | {"Content-Length": str(len(body))}
@@ -354,7 +356,7 @@ class HttpTransport(Transport):
                 continue
             stream.cursor.record_event(event.id, event.retry)
             if event.id != last_id and (last_id := event.id).strip() == stream.cursor.last_event_id:
-                detail = EventId(id=last_id)
+                detail, self._has_event_ids = EventId(id=last_id), True
                 self._arrive(Record("event", exchange=stream.exchange, detail=detail))
             if has_message := event.event == "message" and bool(event.data.strip()):
                 self._deliver(event.data.encode(), stream, step)
