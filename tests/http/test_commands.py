@@ -51,7 +51,8 @@ async def test_a_trace_of_http_keeps_sessions_apart_and_their_ids_out(tmp_path):
     with serve("--trace", trace) as worker:
         await asyncio.gather(*(exercise(worker.url, version) for version in (LEGACY, MODERN) * 2))
         assert findings_in(trace) == []
-        offer = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {}}
+        identity = {"name": "c", "version": "1"}
+        offer = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": identity}
         session_id = httpx2.post(worker.url, json=request("initialize", offer)).headers[
             "mcp-session-id"
         ]
