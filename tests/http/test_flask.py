@@ -44,7 +44,7 @@ def test_official_clients_call_it_from_several_threads(url, mode, version):
 
 
 def test_the_verifier_finds_nothing(url):
-    done = mcpfsm("verify", "--url", url, "--json", "--budget", "2")
+    done = mcpfsm("verify", "--url", url, "--json", "--budget", "0", "--timeout", "60")
     assert done.returncode == 0, done.stdout + done.stderr
     assert [f for f in json.loads(done.stdout)["findings"] if f["level"] != "advice"] == []
 

@@ -135,5 +135,6 @@ def test_an_idle_copy_keeps_no_request_s_id_and_no_change_that_was_not_stored():
     headers = open_session(worker)
     session = serve_call(worker, headers, "an id of any length", items=[1])
     assert not any(each.ended.get("an id of any length") for each in session._conn.ledgers.values())
-    session.data["items"].append(2)
+    with pytest.raises(RuntimeError, match="would be lost"):
+        session.data["items"].append(2)
     assert serve_call(worker, headers, other=True).data == {"items": [1], "other": True}
