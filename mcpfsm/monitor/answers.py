@@ -205,7 +205,10 @@ def _next_page(request: SeenRequest, session: SeenSession) -> Complaint | None:
     is_latest = request.number == session.requests[request.sender].count - 1
     is_fresh = is_latest and session.pages.source_of(request) == request.number - 1
     if request.code is None:
-        if session.pages.leads_back(request):
+        # Only a verifier is known to have one reader of a list.
+        if session.pages.leads_back(request) or (
+            session.run.setup and session.pages.walk_on(request)
+        ):
             return Complaint(f"The pages of {request.method} go round in a circle.")
         if session.pages.seems_endless(request):
             return Complaint(f"The pages of {request.method} do not come to an end.")

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from attrs import Factory, define
 
+from ..core.rules.modern import version_reject
 from ..core.violation import Violation
 from ..core.vocabulary import (
     CLIENT,
@@ -33,7 +34,7 @@ from ..http.statuses import STATUS_OF_CODE
 from . import rules
 from .answers import is_served_elsewhere
 from .details import HttpHead, HttpReply
-from .messages import INITIALIZED
+from .messages import INITIALIZED, names_unknown_version
 from .requests import SeenRequest
 from .rows import Expect
 from .run import Complaint, unless
@@ -93,6 +94,11 @@ class SeenExchange:
         return 200 <= self.status < 300
 
     @property
+    def is_foreign(self) -> bool:
+        """It is a verifier's GET or DELETE with an Origin, which is never the server's own."""
+        return self.step is None and self.headers.get("Origin") is not None
+
+    @property
     def issued_session(self) -> str | None:
         return self.reply.headers.get(SESSION_ID.lower())
 
@@ -150,7 +156,7 @@ def _stream_or_405(exchange: SeenExchange, session: SeenSession) -> Complaint | 
 
 
 def _is_first_get(exchange: SeenExchange, session: SeenSession) -> object:
-    is_later = exchange.is_further_get or exchange.follows_delete
+    is_later = exchange.is_further_get or exchange.follows_delete or exchange.is_foreign
     return exchange.status and exchange.verb == "GET" and not is_later
 
 
@@ -230,6 +236,9 @@ def _refuses_origin(exchange: SeenExchange, session: SeenSession) -> Complaint |
     takes_any_refusal = (exchange.revision or "") < _ORIGIN_STATUS_FIXED
     is_right = exchange.status == 403 or (takes_any_refusal and not exchange.is_success)
     cause = f"Answered {exchange.status} to a request from a foreign Origin."
+    if exchange.is_foreign:  # The server may have no such verb, or a page of its own there.
+        is_right = not (exchange.reply.is_stream if exchange.verb == "GET" else exchange.is_success)
+        cause = f"Served a {exchange.verb} from a foreign Origin, though it refuses such a POST."
     # A public server may mean to serve every origin. One on this machine cannot.
     is_local = session.run.setup is not None and session.run.setup.is_local
     return unless(is_right, cause, is_advice=not is_local)
@@ -250,6 +259,21 @@ def _refuses_mismatch(exchange: SeenExchange, session: SeenSession) -> Complaint
     return unless(exchange.status == 400 and code in codes, cause)
 
 
+def _refuses_version_unread(exchange: SeenExchange, session: SeenSession) -> bool:
+    """A refusal that is a response is judged with the other answers."""
+    is_unknown = any(names_unknown_version(each.message) for each in exchange.requests)
+    is_refusal = exchange.status == 400 and not exchange.has_response
+    return is_unknown and is_refusal and exchange.is_owed and session.speaks_modern
+
+
+def _names_version_error(exchange: SeenExchange, session: SeenSession) -> Complaint | None:
+    cause = (
+        f"Refused an unsupported version with 400, and no error {UNSUPPORTED_VERSION} in the body. "
+        "So a newer client takes it for a server with a handshake."
+    )
+    return unless(exchange.reply.code == UNSUPPORTED_VERSION, cause)
+
+
 def _has_version_header(exchange: SeenExchange, session: SeenSession) -> bool:
     revision = exchange.revision
     return revision in since(_VERSION_HEADER_ADDED) and revision not in MODERN_VERSIONS
@@ -267,8 +291,10 @@ REPLY_ROWS: tuple[Expect[SeenExchange], ...] = (
            _accepted_with_202),
     Expect(http.ANSWER, _posted(None, _is_due_response), _has_response),
     Expect(http.ERROR_STATUS, _posted(None, _has_error_with_status), _status_of_error),
+    Expect(version_reject, _posted(None, _refuses_version_unread), _names_version_error),
 
     Expect(http.ORIGIN, _posted(HeaderMistake.FOREIGN_ORIGIN), _refuses_origin),
+    Expect(http.ORIGIN, lambda each, _: each.status and each.is_foreign, _refuses_origin),
     Expect(http.HEADER_MATCH, _has_unlike_headers, _refuses_mismatch),
     Expect(http.VERSION_HEADER, _posted(HeaderMistake.UNKNOWN_VERSION, _has_version_header),
            _status(400, f"an unsupported {VERSION}")),

@@ -32,8 +32,8 @@ def _while(holds: Callable[[SeenSession], object]) -> Callable[[SeenSession], li
     return lambda session: [None] if holds(session) else []
 
 
-def _says(cause: str) -> Callable[..., Complaint]:
-    return lambda request, session: Complaint(cause)
+def _says(cause: str, *, is_advice: bool = False) -> Callable[..., Complaint]:
+    return lambda request, session: Complaint(cause, is_advice)
 
 
 # Of a server.
@@ -158,7 +158,7 @@ ROWS: tuple[Owed, ...] = (
     Owed(rules.BATCH_RECEIVE, SERVER, Awaited.ANSWER,
          _answers(SERVER, lambda request: request.in_batch), _never_answered),
     Owed(rules.LONG_MESSAGE, SERVER, Awaited.ANSWER, _refused_as_long,
-         _says("Answered a long request with an error that has no id.")),
+         _says("Answered a long request with an error that has no id.", is_advice=True)),
     Owed(rules.CHANGE_NOTIFIED, SERVER, Awaited.CHANGE, _silent_calls, _change_missed),
     Owed(rules.LIST_CHANGED, SERVER, Awaited.LIST_CHANGE, _changed_lists, _list_change_missed),
     Owed(rules.EXIT_ON_EOF, SERVER, Awaited.EXIT,

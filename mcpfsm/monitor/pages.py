@@ -32,6 +32,9 @@ class Pages:
     cursors: dict[tuple[str, str], _Page] = Factory(dict)
     #: The lists that have given out any.
     paged: set[str] = Factory(set)
+    #: The method and the next cursor of the latest page, and the `content` of each that led to it.
+    _next: tuple[str, str] | None = None
+    _walked: list[str] = Factory(list)
 
     def note_answer(self, request: SeenRequest) -> None:
         if isinstance(cursor := request.result.get("nextCursor"), str):
@@ -39,6 +42,15 @@ class Pages:
             self.cursors.setdefault((request.method, cursor), self._page_of(request))
             if len(self.cursors) > _REMEMBERED_CURSORS:
                 del self.cursors[next(iter(self.cursors))]
+
+    def walk_on(self, request: SeenRequest) -> bool:
+        """Note a page. Whether following each `nextCursor` in turn has brought it a second time."""
+        if self._next != (request.method, request.params.get("cursor")):
+            self._walked = []
+        cursor, content = request.result.get("nextCursor"), self._page_of(request).content
+        self._next = (request.method, cursor) if isinstance(cursor, str) else None
+        self._walked = [*self._walked[-MOST_PAGES:], content]
+        return content in self._walked[:-1]
 
     def source_of(self, request: SeenRequest) -> int | None:
         """The `number` of the request whose answer gave out the cursor that `request` has."""

@@ -129,10 +129,11 @@ EARLY_SERVICE = LiveRule(
 )
 LONG_MESSAGE = LiveRule(
     "long-message",
-    summary="A long request is served, or refused under its own id.",
+    summary="A long line is one message, which is served or refused under its own id.",
     fix="Read each line whole. If there is a limit of size, put the request's id on the refusal, "
     "or the client waits until it times out.",
-    levels=levels(advice=VERSIONS),
+    levels=levels(should=VERSIONS),
+    section="basic/transports#stdio",
 )
 CHANGE_NOTIFIED = LiveRule(
     "change-notified",

@@ -36,7 +36,15 @@ from .relations import UnderAnotherId, Undisturbed
 from .requests import SeenRequest
 from .run import Complaint, unless
 from .session import SeenSession
-from .steps import GET_DISRUPTIONS, LATE_SECONDS, MOST_CLIENTS, REOPENINGS, RESUMPTIONS, Disruption
+from .steps import (
+    GET_DISRUPTIONS,
+    LATE_SECONDS,
+    MOST_CLIENTS,
+    REOPENINGS,
+    RESUMPTIONS,
+    Disruption,
+    HeaderMistake,
+)
 from .streams import Streams
 
 STRAY_ANSWER = "stray answer"
@@ -244,6 +252,9 @@ class ServerJudge(VerifierJudge):
         awaited = self._asked.awaited if "error" in response else []
         if long := [request for request in awaited if request.how.padding]:
             for request in long:  # Any of them may have been too long to be read.
+                if request.seems_refused and self._is_only_suspect(request, unread):
+                    cause = "Read one long line as several messages, and refused each."
+                    self.session.judge(rules.LONG_MESSAGE, Complaint(cause), SERVER, request)
                 request.is_owed = False
                 request.seems_refused = self._is_only_suspect(request, unread)
             return []
@@ -306,8 +317,12 @@ class ServerJudge(VerifierJudge):
         for violation in turn.violations:
             about = next(iter(turn.answered), None) or self._reported_on(message)
             self._report(violation, about or self._tagged_on(message), turn.record.exchange)
-        for breach in self.run.breaches if self._is_reacting_to_cancel else ():
-            breach.reacting_to = "a cancel"
+        carrier = self._exchanges.get(turn.record.exchange)
+        for breach in self.run.breaches:
+            if self._is_reacting_to_cancel:
+                breach.reacting_to = "a cancel"
+            elif carrier and carrier.is_resumed and breach.rule in rules.STREAM_RULES:
+                breach.reacting_to = "a resumption"
 
     def _reported_on(self, message: object) -> SeenRequest | None:
         token = params_of(message).get("progressToken") if isinstance(message, dict) else None
@@ -478,6 +493,9 @@ class ServerJudge(VerifierJudge):
             self._has_had_get |= is_get
             is_first_get = is_get and not exchange.is_further_get
             exchange.subject = self._initialized_step if is_first_get else len(self.run.steps) - 1
+        for index, step in enumerate(self.run.steps) if exchange.is_foreign else ():
+            if step.header_mistake is HeaderMistake.FOREIGN_ORIGIN:
+                exchange.subject = index
 
     def _on_hang_up(self, exchange: SeenExchange) -> None:
         if exchange.step is None:

@@ -17,7 +17,7 @@ from mcpfsm.verify.play.as_client.role import ClientRole
 from mcpfsm.verify.transports.http import HttpTransport
 from tests.verify.shared_server import CALLS, RESULTS, VERSION, serving
 
-ORDERINGS = {each.__name__.lstrip("_"): each for each in fixed_pass.SHARING}
+ORDERINGS = {each.__name__.lstrip("_"): each for each in fixed_pass.STREAMS + fixed_pass.SHARING}
 
 
 def role_at(url):
@@ -57,13 +57,13 @@ def test_a_sound_server_is_clean(ordering, habits):
     [
         ("one-at-a-time", "collide", "http-isolation"),
         ("newest-wins", "collide", "http-isolation"),
-        ("streams-by-id", "collide", "hang"),
+        ("streams-by-id", "share_id", "hang"),
         ("shared-cancels", "collide", "hang"),
         ("busy-beside-get", "collide", "http-answer"),
         ("answers-on-get", "collide", "http-own-stream"),
         ("progress-on-get", "collide", "http-related-stream"),
         ("shared-state", "differ", "http-isolation"),
-        ("shared-state", "come_and_go", "change-notified"),
+        ("shared-state", "watch_and_stop", "change-notified"),
         ("delete-fails-at-work", "come_and_go", "http-disconnect"),
         ("asks-the-newest", "come_and_go", "http-isolation"),
         ("asks-the-newest", "disrupt_gets", "http-related-stream"),

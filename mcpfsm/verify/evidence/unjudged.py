@@ -14,6 +14,7 @@ from ...core.rules.base import Rule
 from ...core.table import EDGES
 from ...core.tasks.requests import TASK_ID, TASK_SUPPORT
 from ...core.vocabulary import CLIENT, Json
+from ...http.rules import HTTP_RULES
 from ...monitor.details import Known
 from ...monitor.exchanges import REPLY_ROWS
 from ...monitor.excuses import ONE_STREAM_ONLY, PROGRESS_RULES
@@ -30,7 +31,7 @@ from ...monitor.rules import (
 from ...monitor.schemas import has_jsonschema
 from ...monitor.shapes import has_shapes
 
-STATUS_RULES = {row.rule for row in REPLY_ROWS}
+STATUS_RULES = {row.rule for row in REPLY_ROWS if row.rule.id in HTTP_RULES}
 #: On a server's edges, but only a client, or an endpoint with limits of its own, can tell.
 _NOT_THE_SERVERS = rules_named(
     *("batch-no-initialize", "cancel-not-initialize", "cancel-race", "in-flight-limit"),

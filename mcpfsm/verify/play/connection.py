@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeAlias
 
 from ...core.rules.base import Rule
+from ...core.violation import Level
 from ...monitor.details import Awaited, Exit, Setup, Wait
 from ...monitor.record import Record
 from ...monitor.rows import Debt
@@ -105,7 +106,9 @@ class PlayedConnection(ABC):
         self.transcript.add(Record("exit", self._tested, detail=gone))
 
     def is_worth_full_wait(self, debts: Iterable[Debt]) -> bool:
-        return any(self.waits_in_full(debt.rule) for debt in debts)
+        """Not for a rule that this connection has already seen broken."""
+        broken = {rule for rule, level, _ in self.transcript.evidence if level is not Level.ADVICE}
+        return any(self.waits_in_full(debt.rule) for debt in debts if debt.rule not in broken)
 
     def completes_known_fault(self, step: Step) -> bool:
         if not self.avoiding:

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, settings
 from hypothesis.errors import Flaky, Unsatisfiable
 from hypothesis.stateful import run_state_machine_as_test
 
+from ...core.violation import Level
 from ..budget import Budget
 from ..errors import Gone, Stopped, Unreachable, VerifyError
 from ..play.connection import PlayedConnection, WaitsInFull
@@ -83,8 +84,10 @@ class Search:
     @contextmanager
     def _visit(self) -> Iterator[PlayedConnection]:
         # Shrinking can wait for the end of the fixed pass, unless there may be no time left then.
-        if self.budget.left < self.budget.elapsed:
-            self.triage.work()
+        # What counts only once it has repeated does not wait for that under any budget.
+        is_unproven = any(case.standing is not case.best for case in self.triage.pending)
+        if self.budget.left < (math.inf if is_unproven else self.budget.elapsed):
+            self.triage.work(Level.SHOULD)
         with self.connection(self.triage.is_worth_full_wait) as connection:
             connection.avoiding = self.triage.patterns_to_avoid()
             try:

@@ -73,13 +73,12 @@ class Triage:
                 if is_wanted and not self._is_known(evidence):
                     self.pending = sorted([*self.pending, Case(evidence)], key=_urgency)
 
-    def work(self) -> None:
+    def work(self, least: Level = Level.ADVICE) -> None:
         """Look into the pending cases, gravest first. One thread does so for all."""
         if not self._working.acquire(blocking=False):
             return
         try:
-            while self.pending:
-                case = self.pending[0]
+            while self.pending and (case := self.pending[0]).first.level.rank >= least.rank:
                 if not self._is_known(case.first):
                     self._attempts[case.first.fingerprint, case.first.level] += 1
                     with suppress(Unreachable):  # A server at a URL may be gone for good.

@@ -55,7 +55,7 @@ _WRONG_HEADERS = {
 }
 _TOO_MANY_REQUESTS = 429
 #: What a trace calls the exchanges that carry no step. The others have the number of theirs.
-_GET, _DELETE, _AFTER_DELETE = "get", "delete", "after-delete"
+_GET, _DELETE, _AFTER_DELETE, _FOREIGN = "get", "delete", "after-delete", "foreign"
 _SESSION_ENDED = Exit(how="ended the session", is_expiry=True)
 #: Some servers send a stream's headers only with its first event.
 _GET_PATIENCE = 0.05
@@ -116,6 +116,7 @@ class HttpTransport(Transport):
         self._check_numbers = count(1)
         self._version: str | None = None
         self._was_reached = self._is_listening = self._has_event_ids = False
+        self._has_refused_origin = False
         self._failure: BaseException | None = None
         #: The GET streams, oldest first.
         self._gets: dict[_Stream, asyncio.Task[None]] = {}
@@ -237,7 +238,7 @@ class HttpTransport(Transport):
         self._record_head(exchange, "POST", headers)
         if step.disruption is Disruption.CUT:
             headers |= {"Content-Length": str(len(body))}
-            await self._status_of("POST", headers, self._timeout, body[: len(body) // 2])
+            await self._reply_to("POST", headers, self._timeout, body[: len(body) // 2])
             self._arrive(Record("hang-up", exchange=exchange))
             return
         ids = {str(each["id"]) for each in step.members if "id" in each and "method" in each}
@@ -283,6 +284,9 @@ class HttpTransport(Transport):
         if may_have_ended and (step.header_mistake is None or await self._is_session_gone()):
             self._arrive(_SESSION_ENDED)
             return False
+        self._has_refused_origin |= step.header_mistake is HeaderMistake.FOREIGN_ORIGIN and (
+            response.is_client_error
+        )
         if step.method == "initialize":
             self._adopt_session(response)
             self._openings.discard(asyncio.current_task())
@@ -462,8 +466,11 @@ class HttpTransport(Transport):
         if not self._sessions:
             return
         headers = self._session_headers()
+        if self._has_refused_origin and await self._is_deleted_from_foreign_origin():
+            del self._sessions[0]
+            return
         self._record_head(_DELETE, "DELETE", headers)
-        deleted = await self._status_of("DELETE", headers, self._timeout)
+        deleted = (await self._reply_to("DELETE", headers, self._timeout)).status
         await self._hang_up()
         self._record_reply(_DELETE, HttpReply(status=deleted))
         del self._sessions[0]
@@ -472,25 +479,37 @@ class HttpTransport(Transport):
             status = await self._status_of_ping(_AFTER_DELETE, headers)
             self._record_reply(_AFTER_DELETE, HttpReply(status=status))
             if step.disruption is Disruption.IN_FLIGHT:
-                headers, exchange = headers | {"Accept": EVENT_STREAM}, f"{_GET}-{_AFTER_DELETE}"
-                self._record_head(exchange, "GET", headers)
-                status = await self._status_of("GET", headers, _ERRAND_PATIENCE)
-                self._record_reply(exchange, HttpReply(status=status, is_stream=status == 200))
+                await self._try("GET", _AFTER_DELETE, headers)
+
+    async def _is_deleted_from_foreign_origin(self) -> bool:
+        """A server may guard its POSTs alone. The other verbs are tried last, as one may work."""
+        name, origin = _WRONG_HEADERS[HeaderMistake.FOREIGN_ORIGIN]
+        headers = self._session_headers() | {name: str(origin)}
+        await self._try("GET", _FOREIGN, headers)
+        return (await self._try("DELETE", _FOREIGN, headers)).status in (200, 204)
+
+    async def _try(self, verb: str, purpose: str, headers: dict[str, str]) -> HttpReply:
+        """Record a request that should be refused, and the head of its reply."""
+        exchange, headers = f"{verb.lower()}-{purpose}", headers | {"Accept": EVENT_STREAM}
+        self._record_head(exchange, verb, headers)
+        self._record_reply(exchange, reply := await self._reply_to(verb, headers, _ERRAND_PATIENCE))
+        return reply
 
     async def _status_of_ping(self, ping_id: str, headers: dict[str, str]) -> int | None:
         ping = Step({"jsonrpc": "2.0", "id": ping_id, "method": "ping"})
-        return await self._status_of("POST", _POSTING | headers, self._timeout, ping.to_bytes())
+        reply = await self._reply_to("POST", _POSTING | headers, self._timeout, ping.to_bytes())
+        return reply.status
 
-    async def _status_of(
+    async def _reply_to(
         self, verb: str, headers: dict[str, str], seconds: float, body: bytes = b""
-    ) -> int | None:
+    ) -> HttpReply:
         with suppress(httpx2.HTTPError, h11.LocalProtocolError, TimeoutError):
             async with (
                 asyncio.timeout(seconds),
                 self._remote.exchange(self._http, verb, headers, body) as response,
             ):
-                return response.status_code
-        return None
+                return HttpReply(status=response.status_code, is_stream=is_stream(response))
+        return HttpReply()
 
     def _patience_to_clean_up(self) -> float:
         return max(_ERRAND_PATIENCE, min(self._timeout, self.seconds_left()))
@@ -509,7 +528,7 @@ class HttpTransport(Transport):
         await self._hang_up()
         for session in self._sessions:
             headers = self._session_headers(session)
-            await self._status_of("DELETE", headers, self._patience_to_clean_up())
+            await self._reply_to("DELETE", headers, self._patience_to_clean_up())
         await self._http.aclose()
 
 

@@ -4,6 +4,8 @@ Chance would come to most of these in time. But a server that takes a second to 
 few dozen connections, and a gate must not pass or fail by its seed. An ordering is a script of the
 search's own moves. It does nothing where the server lacks the feature, and leaves the connection
 fit for the next, so that many share one start of the server. The lists at the end say which do.
+
+A budget may end at any point, so the orderings that wait for a slow call come late.
 """
 
 from collections.abc import Callable, Iterator
@@ -122,6 +124,9 @@ def _visit_other_era(player: ClientPlayer) -> None:
 def _call_each_tool(player: ClientPlayer) -> None:
     call_quick_tools(player, token="new", log_level="debug")
     call_quick_tools(player)
+
+
+def _call_each_slow_tool(player: ClientPlayer) -> None:
     for call in player.slow_calls():
         player.with_manner(token="new", log_level="debug").call(call)
         last = player.with_manner(token="used", pace=Pace.MIDWAY).call(call)
@@ -154,15 +159,15 @@ def _follow_cursors(player: ClientPlayer) -> None:
 def _compare_lists(player: ClientPlayer) -> None:
     """Several times, since a server may announce one change and not the next."""
     for _ in range(_LIST_READINGS if player.quick_calls() and player.in_session else 0):
+        call_quick_tools(player)
         for method in player.lists():
             _read_list(player, method)
-        call_quick_tools(player)
 
 
 def _read_list(player: ClientPlayer, method: str, most: int = _FEW_PAGES) -> list[str]:
-    """Ask for each page in turn, and return the cursors."""
+    """Ask for each page in turn, and return the cursors. One that repeats may yet lead on."""
     cursors: list[str] = []
-    while len(cursors) < most and len(set(cursors)) == len(cursors):
+    while len(cursors) < most and len(cursors) - len(set(cursors)) < 2:
         request = player.follow_cursor((method, cursors[-1])) if cursors else player.request(method)
         player.connection.settle()
         if request is None or not isinstance(cursor := request.result.get("nextCursor"), str):
@@ -284,6 +289,9 @@ def _cancel_calls(player: ClientPlayer) -> None:
                 player.cancel(request.id)
         player.with_manner(token="used").call(call)
         call_quick_tools(player)
+
+
+def _cancel_late(player: ClientPlayer) -> None:
     if (request := player.send_plain_request()) and player.may_notify:
         player.with_manner(pace=Pace.SETTLED).cancel(request.id)
 
@@ -383,7 +391,8 @@ def leave_everything_open(player: ClientPlayer) -> None:
     _watch(player)
     list(_asking_calls(player))
     for call in player.slow_calls()[:1]:
-        player.with_manner(token="new").call(call)
+        player.with_manner(token="new", log_level="debug").call(call)
+        player.with_manner(pace=Pace.MIDWAY).send_plain_request()  # To see where its news goes.
 
 
 # Over HTTP: other clients, and connections that break.
@@ -400,11 +409,16 @@ def _watch(player: ClientPlayer) -> SeenRequest | None:
     return player.open_listen(_EVERY_FILTER, player.uris()[0]) if player.offers(LISTEN) else None
 
 
+def _share_id(player: ClientPlayer) -> None:
+    """With nothing else open, since each open call adds to the wait for an answer that is lost."""
+    for request in _calls(player.slow_calls()[:1]):
+        player.collide(player.connect_another(), request, request)
+
+
 def _collide(player: ClientPlayer) -> None:
     other, plain = player.connect_another(), (player.plain_method, None)
     slow, quick = _calls(player.slow_calls()[:1]), _calls(player.quick_calls())
     for request in slow:
-        player.collide(other, request, request)
         player.collide(other, request, request, cancels=0)
         player.collide(other, request, request, cancels=1)
         other.collide(player, request, (*quick, plain)[0], cancels=1)
@@ -446,8 +460,8 @@ def _differ(player: ClientPlayer) -> None:
     player.connect_another(other_era=True).send_plain_request()
 
 
-def _come_and_go(player: ClientPlayer) -> None:
-    """The first client goes on being told of changes while others watch, stop and leave."""
+def _watch_and_stop(player: ClientPlayer) -> ClientPlayer:
+    """The first client goes on being told of changes while another, which is returned, stops."""
     _watch(player)
     call_quick_tools(player)
     call_quick_tools(player)
@@ -459,6 +473,11 @@ def _come_and_go(player: ClientPlayer) -> None:
     elif other.offers("resources/unsubscribe"):
         other.unsubscribe_from_resource(other.uris()[0])
     call_quick_tools(player)
+    return other
+
+
+def _come_and_go(player: ClientPlayer) -> None:
+    other = _watch_and_stop(player)
     for leaves_streams in (True, False):
         _watch(other)
         for call in player.slow_calls()[:1]:
@@ -608,6 +627,11 @@ def call_before_initialized(player: ClientPlayer) -> None:
     player.connection.settle()
 
 
+def _together(*orderings: Ordering) -> Ordering:
+    """With no wait in between, so that their slow calls run in the time of one."""
+    return lambda player: [ordering(player) for ordering in orderings]
+
+
 #: Straight after the handshake, when a server may already be asking for the roots.
 FIRST: list[Ordering] = [lambda player: [player.ping_before_replying() for _ in range(2)]]
 #: On the main connection of each era.
@@ -617,16 +641,22 @@ MAIN: list[Ordering] = [
     *(_read_items, _compare_lists),
     *(_switch_subscription, _switch_listens, _switch_log_level),
     *(partial(_treat_questions, attitude=each) for each in ("accept", "decline", "refuse")),
-    *(_keep_questions_waiting, _cancel_calls, _overlap_calls, _use_lookalike_ids, _send_bursts),
-    *(_cancel_repeatedly, _send_many_at_once, _follow_tasks, _cancel_tasks),
+    *(_keep_questions_waiting, _cancel_late, _follow_tasks, _cancel_tasks),
 ]
-#: Over HTTP, where a connection is cheap, each has one of its own.
-SHARING: list[Ordering] = [
-    *(_collide, _differ, _come_and_go, _drop_requests, _disrupt_gets, _stall_others)
+#: They follow `MAIN`, except over HTTP, where each request costs far more.
+BURSTS: list[Ordering] = [_send_bursts, _send_many_at_once]
+#: On a further connection of each era, if any call is slow.
+SLOW: list[Ordering] = [
+    *(_together(_cancel_id_zero, _cancel_calls), _call_each_slow_tool),
+    _together(_overlap_calls, _use_lookalike_ids, _cancel_repeatedly),
 ]
+#: Over HTTP, where a connection is cheap, each of these has one of its own. What a session's
+#: streams lose shows only after the whole timeout, so those orderings come early.
+STREAMS: list[Ordering] = [_drop_requests, _share_id, _disrupt_gets, _watch_and_stop]
+SHARING: list[Ordering] = [_differ, _stall_others, _collide, _come_and_go]
 #: In each older revision, and in the one that has batches.
 OLDER: list[Ordering] = [_send_batches, _list_and_read, call_quick_tools, _visit_other_era]
-BATCHING: list[Ordering] = [_cancel_id_zero, *OLDER, _cancel_in_batch]
+BATCHING: list[Ordering] = [*OLDER, _cancel_in_batch]
 #: Whatever follows these is only advice, so they come last on their connection.
 MISTAKES: list[Ordering] = [
     *(_request_undeclared, _cancel_wrongly),
@@ -635,7 +665,7 @@ MISTAKES: list[Ordering] = [
 ]
 #: These take longest, and make long scripts, so they come after all the others.
 LOAD: list[Ordering] = [
-    *(call_quick_tools, _cancel_id_zero),
+    call_quick_tools,
     lambda player: player.request_at_length((player.plain_method, None), _LONGEST_LINE),
     *(_overlap_many_calls, _repeat_requests, _read_late),
 ]

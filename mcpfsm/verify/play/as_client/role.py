@@ -50,7 +50,9 @@ class ClientRole(PlayedRole[ClientConnection]):
         return ClientConnection(self._open_transport(), self._profile, budget, waits_in_full)
 
     def survey(self, visit: Visit[ClientConnection], *, with_fixed_pass: bool) -> None:
-        survey = ServerSurvey(self._profile, visit, with_fixed_pass=with_fixed_pass)
+        survey = ServerSurvey(
+            self._profile, visit, is_http=self._is_http, with_fixed_pass=with_fixed_pass
+        )
         survey.learn_basics()
         survey.try_other_versions()
         if with_fixed_pass:
@@ -63,7 +65,8 @@ class ClientRole(PlayedRole[ClientConnection]):
     def prepare_replay(
         self, visit: Visit[ClientConnection], notes: Sequence[Json], known: Sequence[Known]
     ) -> None:
-        survey, self._is_replay = ServerSurvey(self._profile, visit, with_fixed_pass=False), True
+        survey = ServerSurvey(self._profile, visit, is_http=self._is_http, with_fixed_pass=False)
+        self._is_replay = True
         survey.learn_basics()
         if any(each.get("needs_versions") for each in notes):
             survey.try_other_versions()

@@ -64,7 +64,9 @@ class ClientSimplifier(Simplifier):
         yield set(range(subject - 5, subject + 5)) | cancels
         # Or else whatever concerns the same feature, such as `resources/`, or switches one.
         features = [(step.method or "").partition("/")[0] for step in script]
-        yield {i for i in indices if features[i] == features[subject]}
+        alike = {i for i in indices if features[i] == features[subject]}
+        yield alike & {*recent, subject}
+        yield alike
         yield set(range(subject - 16, subject + 8)) | cancels
         yield {i for i in indices if not script[i].is_plain} | {subject}
 

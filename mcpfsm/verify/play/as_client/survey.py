@@ -4,10 +4,13 @@ The two share their connections, since starting a server can take longer than al
 ordering ends its connection, the remaining ones get a new one.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 from ....core.methods import LIST_KEYS
+from ....core.violation import Level
 from ....core.vocabulary import (
     BATCHING_VERSION,
     HANDSHAKE_VERSIONS,
@@ -43,9 +46,15 @@ _OLDER_VERSIONS = sorted(HANDSHAKE_VERSIONS[:-1], key=lambda version: version !=
 
 class ServerSurvey:
     def __init__(
-        self, profile: ServerProfile, visit: Visit[ClientConnection], *, with_fixed_pass: bool
+        self,
+        profile: ServerProfile,
+        visit: Visit[ClientConnection],
+        *,
+        is_http: bool,
+        with_fixed_pass: bool,
     ) -> None:
         self._profile, self._visit, self._with_fixed_pass = profile, visit, with_fixed_pass
+        self._is_http = is_http
         self._first: ClientConnection | None = None
         self._has_tried_read_only = False
         #: The last answer to an offer of each version.
@@ -87,14 +96,16 @@ class ServerSurvey:
     def finish_fixed_pass(self) -> None:
         profile = self._profile
         newest = [*profile.handshake_versions[-1:], *[MODERN] * profile.speaks_modern]
-        for ordering in fixed_pass.SHARING if self._first and self._first.transport.is_http else ():
-            for version in newest:
-                self._run(version, [ordering])
         self.try_unknown_versions()
         # Only now is it known which versions it supports, and so should have echoed.
         for version in sorted(self._answers.keys() & profile.known.claimed_versions):
             if self._answers[version].result.get("protocolVersion", version) != version:
                 self._run(version, [])
+        # The newer era is the stricter about what may follow a cancel.
+        for version in newest[::-1] if any(map(profile.duration, profile.calls)) else ():
+            self._run(version, fixed_pass.SLOW)
+        self._share([MODERN] * profile.speaks_modern, fixed_pass.STREAMS)
+        self._share(newest, fixed_pass.SHARING + fixed_pass.BURSTS)
         for version in newest:
             self._run(version, [*fixed_pass.LOAD, *fixed_pass.MISTAKES], capabilities={})
         if profile.handshake_versions:
@@ -105,6 +116,11 @@ class ServerSurvey:
             if profile.calls and not (future and future.result):
                 self._run(profile.handshake_versions[-1], [], calls_early=True)
 
+    def _share(self, versions: list[str], orderings: list[Ordering]) -> None:
+        for ordering in orderings if self._is_http else ():
+            for version in versions:
+                self._run(version, [ordering])
+
     def _fixed(self, wanted: list[Ordering]) -> list[Ordering]:
         return wanted if self._with_fixed_pass else []
 
@@ -114,10 +130,17 @@ class ServerSurvey:
             yield from (partial(_list, method=method) for method in LISTS)
             yield from (partial(_time, call=call) for call in self._profile.calls)
             yield from self._try_read_only_tools()
-            yield from self._fixed(fixed_pass.MAIN)
 
-        last = fixed_pass.leave_everything_open if self._with_fixed_pass else None
-        self._run(version, orderings(), last)
+        main = fixed_pass.MAIN + ([] if self._is_http else fixed_pass.BURSTS)
+        if not self._with_fixed_pass:
+            self._run(version, orderings())
+        elif self._is_http and version != MODERN:
+            self._run(version, orderings())
+            if self._profile.handshake_versions:
+                self._share([version], fixed_pass.STREAMS)
+                self._run(version, main, fixed_pass.leave_everything_open)
+        else:
+            self._run(version, chain(orderings(), main), fixed_pass.leave_everything_open)
 
     def _try_read_only_tools(self) -> Iterator[Ordering]:
         """Each is called. A few stay for all the other orderings, whose cost grows with each."""
@@ -176,6 +199,8 @@ class ServerSurvey:
                     if len(connection.script) > taken:
                         connection.check_alive()
                     upcoming = next(remaining, None)
+                    if _is_due_second_run(connection):
+                        break
                 connection.finish()
                 if last is not None and not connection.is_over:
                     last(player)
@@ -234,6 +259,13 @@ class ServerSurvey:
     def _note_claims(self, versions: object) -> None:
         listed = versions if isinstance(versions, list) else []
         self._profile.learn(claimed_versions=[v for v in HANDSHAKE_VERSIONS if v in listed])
+
+
+def _is_due_second_run(connection: ClientConnection) -> bool:
+    """Whether it has shown something that counts only if the budget leaves time for one."""
+    found = connection.transcript.evidence.values()
+    is_needed = any(each.relation and each.level is not Level.ADVICE for each in found)
+    return is_needed and math.isfinite(connection.budget.left)
 
 
 def _result_of(player: ClientPlayer, request: SeenRequest | None) -> Json:
