@@ -60,6 +60,12 @@ class Pair:
         worker.respond(delivery, {"content": []})
         worker.tick()
 
+    def call_once(self, name):
+        """A worker's first call of a tool takes a turn, whose writes restart the idle time too."""
+        self.ask(name, call("hold", 99))
+        self.finish_call(name)
+        self.store.settle(WITHOUT_NOTES)
+
     @property
     def stored(self):
         (snapshot,) = self.store.snapshots.values()
@@ -141,6 +147,7 @@ def test_a_change_made_during_a_save_gets_a_save_of_its_own(pair):
 
 
 def test_a_request_at_the_last_moment_restarts_the_idle_time(pair):
+    pair.call_once("b")
     pair.clock.now += IDLE - 1
     pair.ask("b", call("hold"))
     pair.clock.now += 2
@@ -150,6 +157,7 @@ def test_a_request_at_the_last_moment_restarts_the_idle_time(pair):
 
 @pytest.mark.parametrize(("idle_for", "status"), [(IDLE - 1, 200), (IDLE + 1, 404)])
 def test_the_idle_time_counts_from_the_end_of_the_last_request(pair, idle_for, status):
+    pair.call_once("a")
     pair.ask("a", call("hold"))
     pair.clock.now += 10
     pair.finish_call("a")

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-TRACE = ROOT / "tests/released/stored/http.jsonl"
+TRACE = ROOT / "tests/released/stored/2e91141/http.jsonl"
 
 #: What to give each command so that it does real work, once for each extra that it may need.
 #: A command that is not listed gets a server to start. Its input is empty.
