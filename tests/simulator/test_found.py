@@ -66,6 +66,26 @@ async def test_a_task_can_be_looked_for_while_the_client_opens_again(sim):
     assert found.status == "working"
 
 
+@simulated
+async def test_a_request_that_waited_for_a_failed_opening_is_not_given_the_next_half_open(sim):
+    site = sim.site()
+    await site.start(lambda: HttpApp(slow_server(["2026-07-28"])))
+    async with Client(site.url) as client:
+        await client.close()
+        site.is_reachable = False
+
+        async def open_twice():
+            with pytest.raises(ConnectionClosed):
+                await client.open()
+            site.is_reachable = True
+            await client.open()
+
+        _, failure = await asyncio.gather(
+            open_twice(), client.find_task("a"), return_exceptions=True
+        )
+    assert (type(failure), failure.may_have_run) == (ConnectionClosed, False)
+
+
 async def behind_a_proxy(sim, build):
     """The shop's site, and the URL of a proxy in front of it."""
     shop, gateway = sim.site("shop"), sim.site()

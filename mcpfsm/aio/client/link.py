@@ -102,7 +102,9 @@ class Link:
             except TimeoutError:
                 reason = f"{method}: not sent, for lack of a connection: {self._failure.reason}"
                 raise RequestTimeout(reason, may_have_run=False) from None
-            if self._driver is not old or (self.is_open and not self.driver.expired):
+            # The caller may have begun to open it yet again, before this request has woken.
+            is_replaced = self._driver is not old and self.driver.dispatcher.agreement is not None
+            if is_replaced or (self.is_open and not self.driver.expired):
                 return self.driver
         failure = copy(self._failure)  # Each caller adds what it knows of its own request.
         failure.may_have_run = False

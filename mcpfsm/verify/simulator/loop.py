@@ -47,6 +47,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         self._clock = _Clock()
         super().__init__(self._clock)
+        # asyncio runs a timer early by this much. Windows's 16 ms would keep the clock from moving.
+        self._clock_resolution = 1e-9
 
     def time(self) -> float:
         return self._clock.now
