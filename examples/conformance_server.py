@@ -239,8 +239,9 @@ async def test_elicitation_sep1330_enums(call: Call) -> list[Json]:
 async def test_input_required_result_elicitation(call: Call) -> list[Json]:
     # The suite also sends the name unasked, with no `requestState`. `ask` takes only an answer to a
     # question that the user has seen, but a greeting can do with any name.
-    if "user_name" in (unasked := call.params.get("inputResponses") or {}):
-        return [text(f"Hello: {json.dumps(unasked['user_name'])}")]
+    match call.params:
+        case {"inputResponses": {"user_name": {"action": "accept", "content": dict(content)}}}:
+            return [text(f"Hello: {json.dumps(content)}")]
     return await report(call, "Hello", user_name=form("What is your name?", name=STRING))
 
 
