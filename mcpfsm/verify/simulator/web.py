@@ -143,6 +143,9 @@ class Site:
 class Exchange(httpx2.AsyncByteStream):
     """One request and its reply, on a connection of its own."""
 
+    #: The worker's task that waits for the client to read.
+    blocked_writer: asyncio.Task[Any] | None = None
+
     def __init__(self, world: World, request: httpx2.Request, body: bytes) -> None:
         self._world, self.request, self.body = world, request, body
         self.client, self.sent_at = world.current_machine(), world.now
@@ -307,7 +310,9 @@ class Exchange(httpx2.AsyncByteStream):
         self._record_reply(data)
         self._write(data, is_last=not event.get("more_body"))
         if not self.is_lost:
+            self.blocked_writer = asyncio.current_task()
             await self._reply.wait_for_room()
+            self.blocked_writer = None
 
     def _record_reply(self, data: bytes) -> None:
         """A worker writes whole events, each with its message on one line."""
