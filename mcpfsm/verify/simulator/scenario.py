@@ -107,12 +107,9 @@ class Scenario:
         await asyncio.sleep(PATIENCE_SECONDS)
         quiet_from = simulation.now
         await asyncio.sleep(PATIENCE_SECONDS)
-        # A reply that its client does not read is for the ASGI server to cut off as it exits.
-        sites = simulation.sites.values()
-        unread = {each.blocked_writer for site in sites for each in site.exchanges}
         for machine in simulation.machines[1:]:
             if machine.is_alive or machine.has_exited_cleanly:
-                names = sorted(map(_name_of, asyncio.all_tasks(machine) - unread))
+                names = sorted(map(_name_of, asyncio.all_tasks(machine)))
                 self.left_running += [f"{machine.name} has the task {name}" for name in names]
             if machine.last_active > quiet_from:
                 self.left_running.append(f"{machine.name} keeps setting timers")

@@ -53,6 +53,8 @@ class Worker:
         #: Why it did not start.
         self.failure: Exception | None = None
         self.started, self.exited = asyncio.Event(), asyncio.Event()
+        #: The tasks that wait for a client to read its reply.
+        self.blocked_writers: dict[Exchange, asyncio.Task[Any] | None] = {}
         self._stopping = asyncio.Event()
         self.machine.on_death[self] = self.started.set
         self.machine.on_death[None] = self.exited.set
@@ -82,7 +84,15 @@ class Worker:
                     {"message": "A worker failed.", "exception": error}
                 )
         finally:
-            self.machine.call_later(_LAST_WRITE_SECONDS, self.machine.end, True)
+            self.machine.call_later(_LAST_WRITE_SECONDS, self._exit)
+
+    def _exit(self) -> None:
+        """As an ASGI server does, it first cancels the replies that nobody reads."""
+        writers, self.blocked_writers = self.blocked_writers, {}
+        if [task for task in writers.values() if task and task.cancel()]:
+            self.machine.call_later(_LAST_WRITE_SECONDS, self._exit)
+        else:
+            self.machine.end(True)
 
 
 class Site:
@@ -142,9 +152,6 @@ class Site:
 
 class Exchange(httpx2.AsyncByteStream):
     """One request and its reply, on a connection of its own."""
-
-    #: The worker's task that waits for the client to read.
-    blocked_writer: asyncio.Task[Any] | None = None
 
     def __init__(self, world: World, request: httpx2.Request, body: bytes) -> None:
         self._world, self.request, self.body = world, request, body
@@ -310,9 +317,12 @@ class Exchange(httpx2.AsyncByteStream):
         self._record_reply(data)
         self._write(data, is_last=not event.get("more_body"))
         if not self.is_lost:
-            self.blocked_writer = asyncio.current_task()
-            await self._reply.wait_for_room()
-            self.blocked_writer = None
+            assert self.worker is not None
+            self.worker.blocked_writers[self] = asyncio.current_task()
+            try:
+                await self._reply.wait_for_room()
+            finally:
+                self.worker.blocked_writers.pop(self, None)
 
     def _record_reply(self, data: bytes) -> None:
         """A worker writes whole events, each with its message on one line."""
