@@ -86,6 +86,29 @@ async def test_a_request_that_waited_for_a_failed_opening_is_not_given_the_next_
     assert (type(failure), failure.may_have_run) == (ConnectionClosed, False)
 
 
+@simulated
+async def test_a_listen_outlasts_a_change_of_era_whose_first_check_fails(sim):
+    def build(versions):
+        server = Server("shop", "1", versions=versions, list_changed=["tools"])
+        server.handler("tools/list")(no_tools)
+        return HttpApp(server)
+
+    async def no_tools(call):
+        return {"tools": []}
+
+    site, heard, refusals = sim.site(), [], [503]
+    first = await site.start(lambda: build(["2026-07-28"]))
+    async with Client(site.url, on_notification=heard.append) as client, client.subscription():
+        site.intercept = lambda exchange: (
+            refusals.pop() if refusals and exchange.subject == "server/discover" else None
+        )
+        await site.start(lambda: build(["2025-11-25"]))
+        first.crash()
+        await asyncio.sleep(100)
+        assert (refusals, client.agreement.version) == ([], "2025-11-25")
+    assert [each.method for each in heard] == ["notifications/tools/list_changed"]
+
+
 async def behind_a_proxy(sim, build):
     """The shop's site, and the URL of a proxy in front of it."""
     shop, gateway = sim.site("shop"), sim.site()

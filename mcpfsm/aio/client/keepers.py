@@ -11,7 +11,7 @@ from ...core.backoff import Backoff
 from ...core.methods import LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, declares
 from ...core.subscription import SUBSCRIPTION, Effect, Input, State
 from ...core.violation import LocalProtocolError
-from ...core.vocabulary import INTERNAL_ERROR, Json, member
+from ...core.vocabulary import INTERNAL_ERROR, UNSUPPORTED_VERSION, Json, member
 from ..driver import first_of, logger
 from ..errors import (
     ConnectionClosed,
@@ -138,12 +138,17 @@ class Keeper:
         self.error = error
         if self.state is State.LIVE:
             self.step(Input.END)
-        elif is_lasting(error):
+        elif is_lasting(error) and not self._may_be_other_era(error):
             self.step(Input.REFUSE)
         else:
             if self.state is State.RESTARTING and not self._driver.closed.done():
                 logger.warning("A subscription cannot hear of changes for now: %s", error)
             self.step(Input.FAIL)
+
+    def _may_be_other_era(self, error: Exception) -> bool:
+        """The transport is checking the era. If that fails, the next attempt checks again."""
+        is_about_version = isinstance(error, RpcError) and error.code == UNSUPPORTED_VERSION
+        return is_about_version and self._driver.is_in_doubt
 
     def _report_error(self) -> None:
         if self.error is not None:
