@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint format diagrams prove mutants conformance bench bench-proxy soak fuzz clean
 .PHONY: prove-models prove-code mutants-table mutants-guards plant
 .PHONY: test-slow test-browser test-install test-lowest test-newest test-wine test-proxy simulate
-.PHONY: verify-faults verify-sdks verify-client-faults verify-client-sdks verify-proxy
+.PHONY: verify-blind verify-faults verify-sdks verify-client-faults verify-client-sdks verify-proxy
 
 demo: $(BASE_INSTALLED)
 	@$(BIN)/python examples/walkthrough.py
@@ -164,6 +164,10 @@ fuzz: $(INSTALLED)
 # Every fault of tests/verify/faulty_server.py in its budget, and no false alarm in 20 seeds.
 verify-faults: $(INSTALLED)
 	$(BIN)/python -m tests.verify.acceptance
+
+# The same for the faults that were planted with no sight of the verifier.
+verify-blind: $(INSTALLED)
+	$(BIN)/python -m tests.verify.blind_acceptance
 
 # Needs Node. Add RECORD=--record to rewrite the replays in docs/replays.
 PEERS ?= .tools/peers

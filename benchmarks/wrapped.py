@@ -24,8 +24,6 @@ from .traffic import (
 
 _SERVER = [sys.executable, str(Path(__file__).parent / "peers" / "wrappable.py")]
 _CONNECTIONS, _WARM_UP_SECONDS = 16, 1
-#: Servers that are level differ by up to this much from run to run.
-_NOISE = 0.1
 
 #: For each kind of load, a function from seconds to calls a second.
 Loads = dict[str, Callable[[float], float]]
@@ -71,7 +69,7 @@ def main() -> None:
                     theirs, ours = map(median, zip(*turns, strict=True))
                     row = f"{kind:<11}{load:<19}{theirs:>8,.0f}{ours:>9,.0f}{ratios[-1]:>7.2f}"
                     print(row, flush=True)
-    expect(min(ratios) >= 1 - _NOISE, "a wrapped server was slower than it is natively")
+    expect(min(ratios) >= 1, "a wrapped server was slower than it is natively")
 
 
 if __name__ == "__main__":
