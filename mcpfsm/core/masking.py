@@ -69,18 +69,29 @@ def masked(text: str) -> str:
     return _LONG.sub(HIDDEN, _without_session_ids(text))
 
 
-def masked_json(value: Any, mask: Callable[[str], str] = masked) -> Any:
-    """A JSON value with each of its strings masked. Masking its text could break its syntax."""
+def masked_json(value: Any, mask: Callable[[str], str] = masked, name: str = "") -> Any:
+    """A JSON value with each of its strings masked. Masking its text could break its syntax.
+
+    A string is named by its key, its list's key, the flag before it, or a `name` beside it.
+    """
     if isinstance(value, dict):
+        names = {"value": value["name"]} if "name" in value else {}
         return {
-            name: HIDDEN
-            if isinstance(each, str) and _is_secret(str(name), each, is_sure=False)
-            else masked_json(each, mask)
-            for name, each in value.items()
+            key: masked_json(each, mask, str(names.get(key, key))) for key, each in value.items()
         }
     if isinstance(value, list | tuple):
-        return [masked_json(each, mask) for each in value]
-    return mask(value) if isinstance(value, str) else value
+        return [
+            masked_json(each, mask, _flag_in(before) or name)
+            for before, each in zip([None, *value], value, strict=False)
+        ]
+    if not isinstance(value, str):
+        return value
+    return HIDDEN if _is_secret(name, value, is_sure=False) else mask(value)
+
+
+def _flag_in(word: object) -> str:
+    is_flag = isinstance(word, str) and word.startswith("--") and "=" not in word
+    return str(word)[2:] if is_flag else ""
 
 
 def is_secret_name(name: str) -> bool:

@@ -78,3 +78,15 @@ def test_json_keeps_its_shape():
     value = {"said": ['Pwd="hunter2'], "api_key": "hunter", "key": "name", "n": 1, "none": None}
     hidden = {**value, "said": ['Pwd="***'], "api_key": "***"}
     assert json.loads(json.dumps(masked_json(value))) == hidden
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"api_key": ["hunter22"]},
+        ["serve", "--token", "hunter22", "--port"],
+        {"name": "X-Api-Key", "value": "hunter22"},
+    ],
+)
+def test_a_secret_in_json_is_known_by_what_stands_beside_it(value):
+    assert json.dumps(masked_json(value)) == json.dumps(value).replace("hunter22", "***")
