@@ -363,6 +363,9 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
     def _is_check_of_update(self, request: Request) -> bool:
         return request in self._checks and self._checks[request].update is not None
 
+    def _checks_of_updates(self) -> list[Request]:
+        return [request for request, check in self._checks.items() if check.update is not None]
+
     def _guards_allow_read(self, check: Request) -> bool:
         """Whether the guards would let the client read the resource that `check` is about."""
         read = evolve(check._pending.message, method="resources/read")

@@ -34,6 +34,7 @@ server.on_shutdown(lambda: say("stopped"))
 @server.handler("resources/read")
 async def read(call):
     if call.params["uri"] == "a://b":
+        await asyncio.sleep(0.02)  # An update waits for this read, and its call's result must too.
         return {"contents": []}
     raise RpcError(-32002, "No such resource.")
 

@@ -46,6 +46,7 @@ class MemoryDriver(ClientDriver):
         self._is_connected = False
         self._session: _SessionDriver | None = None
         self._requests: dict[RequestId | None, _RequestDriver] = {}
+        self._listens: dict[StreamDriver, None] = {}
         #: Each of the server's drivers, until it has ended.
         self._serving: dict[asyncio.Task[None], StreamDriver] = {}
 
@@ -86,9 +87,12 @@ class MemoryDriver(ClientDriver):
             return
         driver = _RequestDriver(self._server, self._deliver, self._principal, self._headers)
         self._requests[message.id] = driver
-        self._start_serving(driver).add_done_callback(
-            lambda _: self._requests.pop(message.id, None)
-        )
+        serving = self._start_serving(driver)
+        serving.add_done_callback(lambda _: self._requests.pop(message.id, None))
+        driver.listens = self._listens
+        if message.method == "subscriptions/listen":
+            self._listens[driver] = None
+            serving.add_done_callback(lambda _: self._listens.pop(driver))
         driver.feed(driver.dispatcher.receive(data + b"\n", modern=True))
 
     def _start_serving(self, driver: StreamDriver) -> asyncio.Task[None]:

@@ -4,10 +4,13 @@ import asyncio
 import json
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from contextvars import Context, copy_context
 from types import MappingProxyType
+from typing import Any
 
+from ...core.events import Request
+from ...core.methods import METHODS, RESOURCE_UPDATED, declares
 from ...core.server import ServerDispatcher
 from ...core.vocabulary import Json
 from ...core.wire import encode
@@ -21,6 +24,9 @@ READ_BYTES = 32 * 1024
 HELD_BYTES = 32 * 1024 * 1024
 #: What Python needs to hold one, besides its JSON.
 _HELD_OVERHEAD_BYTES = 160
+#: The longest that a result waits for the updates that were announced during its call.
+_UPDATE_WAIT_SECONDS = 1.0
+_UPDATES_CAPABILITY = METHODS[RESOURCE_UPDATED].capability
 
 
 class StreamDriver(ServerDriver):
@@ -48,6 +54,9 @@ class StreamDriver(ServerDriver):
         self._has_room.set()
         self._held: OrderedDict[bytes, None] = OrderedDict()
         self._held_bytes = 0
+        self._has_updates = declares(server.config.capabilities, _UPDATES_CAPABILITY)
+        #: The client's listens, where each has a connection of its own, as in memory.
+        self.listens: Collection[StreamDriver] = ()
         self.is_reading = True
         #: For a transport that can stop reading, to hear that `is_reading` has changed.
         self.on_reading_change: Callable[[], None] = lambda: None
@@ -109,6 +118,41 @@ class StreamDriver(ServerDriver):
             self.context_of(None).run(self._write_output)
         elif self.is_addressed(principal) and self.dispatcher.wants(method, params):
             self._hold(encode([method, params]))
+
+    def handle(self, request: Request) -> Coroutine[Any, Any, Json]:
+        handling = super().handle(request)
+        if self._has_updates and not self.dispatcher._is_check(request):
+            return self._result_after_updates(handling)
+        return handling
+
+    async def _result_after_updates(self, handling: Coroutine[Any, Any, Json]) -> Json:
+        """An update is sent only after its check, so the result of its call would overtake it.
+
+        A client that unsubscribes when it has the result would then never hear of its own change.
+        """
+        earlier = self._checks_of_updates()
+        result = await handling
+        checks = {
+            check: connection
+            for check, connection in self._checks_of_updates().items()
+            if check not in earlier
+        }
+        for connection in dict.fromkeys(checks.values()):
+            connection._start_checks()
+        running = [each.tasks[check] for check, each in checks.items() if check in each.tasks]
+        if running:
+            await asyncio.wait(running, timeout=_UPDATE_WAIT_SECONDS)
+        return result
+
+    def _checks_of_updates(self) -> "dict[Request, StreamDriver]":
+        return {
+            check: connection
+            for connection in (self, *self.listens)
+            for check in connection.dispatcher._checks_of_updates()
+        }
+
+    def _start_checks(self) -> None:
+        self.context_of(None).run(lambda: self.feed(self.dispatcher.tick()))
 
     def _hold(self, change: bytes) -> None:
         if change in self._held or self.closed.done():
