@@ -99,6 +99,8 @@ def _fields(cls: type, declared: dict[str, Any]) -> list[str]:
     """The parameters of an attrs class or a named tuple, whose `__init__` has no source."""
     listed: list[str] = []
     for name, parameter in inspect.signature(cls).parameters.items():
+        if name.startswith("_"):
+            continue
         if parameter.kind is parameter.KEYWORD_ONLY and "*" not in listed:
             listed.append("*")
         field = declared.get(name) or declared[f"_{name}"]

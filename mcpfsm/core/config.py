@@ -62,7 +62,7 @@ class Config:
     max_request_timeout: float = field(default=600, validator=gt(0))
     drain_timeout: float = field(default=5, validator=ge(0))
     #: Set by `mcpfsm.aio`, which may add to the list at any time. See `receipts.py`.
-    watchers: list[Watcher] = field(factory=list, repr=False)
+    _watchers: list[Watcher] = field(factory=list, repr=False, alias="_watchers")
     info: Json = field(init=False, repr=False)
     role: Role = field(init=False, repr=False)
 
@@ -120,15 +120,19 @@ class ServerConfig(Config):
     #: A subscription also covers the resources below its URI. Each of those is put to you as a
     #: `resources/subscribe` before its update is sent. Turn that off only if you would refuse none.
     check_subresources: bool = True
-    #: Set by `mcpfsm.aio`. Do so for the update of the subscribed resource itself, too.
-    check_every_update: bool = field(default=False, repr=False)
+    #: Set by `mcpfsm.aio`. Check the update of the subscribed resource itself in that way too.
+    _check_every_update: bool = field(default=False, repr=False, alias="_check_every_update")
     #: Set by `mcpfsm.aio`. A request whose `requestState` begins so goes on with a parked call.
     #: Guards were asked about that call when it came, and are not asked again.
-    ticket_prefix: str | None = field(default=None, repr=False)
+    _ticket_prefix: str | None = field(default=None, repr=False, alias="_ticket_prefix")
     #: Set by `mcpfsm.aio`. Declare `tasks.list` only to a client that has a principal.
-    lists_tasks_by_principal: bool = field(default=False, repr=False)
+    _lists_tasks_by_principal: bool = field(
+        default=False, repr=False, alias="_lists_tasks_by_principal"
+    )
     #: Set by a proxy. Over HTTP, a caller with no principal is served only in a session.
-    anonymous_needs_session: bool = field(default=False, repr=False)
+    _anonymous_needs_session: bool = field(
+        default=False, repr=False, alias="_anonymous_needs_session"
+    )
     discovery: Json = field(init=False, repr=False)
 
     @discovery.default
@@ -139,7 +143,7 @@ class ServerConfig(Config):
         return evolve(
             super()._role(),
             required_capabilities=self.required_capabilities,
-            ticket_prefix=self.ticket_prefix,
+            ticket_prefix=self._ticket_prefix,
         )
 
     def declaration(self, version: str) -> Json:

@@ -340,7 +340,7 @@ class Dispatcher(Generic[ConfigT]):
         if message.id is not None:
             # Even a refused request has entered the ledger.
             pending = conn.ledgers[message.sender].by_id[message.id][-1]
-            if self.config.watchers:
+            if self.config._watchers:
                 self._receipts[pending] = self._new_receipt(message)
             if in_batch:
                 self._outbox.expect(pending)
@@ -422,7 +422,7 @@ class Dispatcher(Generic[ConfigT]):
             data = self._send(parse.response(self._conn, SERVER, payload), payload)
             answer = ErrorAnswer(data, error["code"], verdict.stopped_by)
             self._outbox.answer_anonymously(answer, message.exchange)
-            if self.config.watchers and verdict.stopped_by is not None:
+            if self.config._watchers and verdict.stopped_by is not None:
                 for each in self._requests_in(message) or [message]:
                     self._new_receipt(each).end("refused", error["code"], verdict.stopped_by.id)
 
@@ -476,7 +476,7 @@ class Dispatcher(Generic[ConfigT]):
 
     def _new_receipt(self, message: Message) -> Receipt:
         session = self._session
-        return Receipt(message, session.principal, session, self._clock, self.config.watchers)
+        return Receipt(message, session.principal, session, self._clock, self.config._watchers)
 
     def _end_receipt(
         self, pending: Pending, outcome: Outcome, code: int | None = None, rule: Rule | None = None

@@ -273,7 +273,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
         )
         declared = self.config.declaration(version)
         tasks = member(declared["capabilities"], "tasks")
-        if tasks and self.config.lists_tasks_by_principal and self._session.principal is None:
+        if tasks and self.config._lists_tasks_by_principal and self._session.principal is None:
             unlisted = {key: value for key, value in tasks.items() if key != "list"}
             declared["capabilities"] = {**declared["capabilities"], "tasks": unlisted}
         return {"protocolVersion": version, **declared, "serverInfo": self.config.info}
@@ -318,7 +318,7 @@ class ServerDispatcher(Dispatcher[ServerConfig]):
     def _announce_change(self, method: str, params: Json | None) -> None:
         uri = (params or {}).get("uri")
         for subscriber in subscribers(self._conn, method, uri):
-            is_granted = subscriber.uri == uri and not self.config.check_every_update
+            is_granted = subscriber.uri == uri and not self.config._check_every_update
             if subscriber.uri is None or is_granted:
                 self._send_change(method, params, subscriber.listen)
             else:

@@ -164,7 +164,7 @@ class Proxy(BaseServer):
             about=translate.without(info, "name", "version") | given.about,
             capabilities=capabilities | given.capabilities,
             instructions=given.instructions or first.instructions,
-            anonymous_needs_session=first.version != MODERN and not self._share,
+            _anonymous_needs_session=first.version != MODERN and not self._share,
         )
 
     # Starting and stopping.

@@ -214,7 +214,7 @@ class BaseServer:
         if self._config is None:
             config = self.complete_config(self._given)
             prefix = self.ticket_prefix(config)
-            self._config = evolve(config, ticket_prefix=prefix, watchers=self.watchers)
+            self._config = evolve(config, _ticket_prefix=prefix, _watchers=self.watchers)
         return self._config
 
     def configure(self, **options: Unpack[ServerOptions]) -> None:

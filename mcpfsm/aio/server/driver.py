@@ -73,7 +73,7 @@ class ServerDriver(Driver[ServerDispatcher]):
         if request.version in MODERN_VERSIONS and request.method in MAY_NEED_INPUT:
             return self._handle_in_rounds(call)
         is_subscribe, dispatcher = request.method == "resources/subscribe", self.dispatcher
-        must_be_readable = is_subscribe and dispatcher.config.check_every_update
+        must_be_readable = is_subscribe and dispatcher.config._check_every_update
         if must_be_readable and dispatcher._is_check_of_update(request):
             return self._check_update(request)
         return self._start(call)

@@ -170,9 +170,9 @@ class Server(BaseServer):
             given,
             capabilities=capabilities,
             methods=methods.values(),
-            lists_tasks_by_principal=self._tasks is not None and not self.has_one_client,
+            _lists_tasks_by_principal=self._tasks is not None and not self.has_one_client,
             check_subresources=True,
-            check_every_update=not decides_subscriptions,
+            _check_every_update=not decides_subscriptions,
         )
 
     def _serve_tasks(

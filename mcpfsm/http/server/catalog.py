@@ -46,7 +46,7 @@ class Catalog:
 
     def __init__(self, state: EndpointState) -> None:
         self._state = state
-        self._config = evolve(state.config, lifecycle=None, watchers=[])
+        self._config = evolve(state.config, lifecycle=None, _watchers=[])
         self._listings: dict[str | None, _Listing] = {}
         self.channels: dict[Channel, None] = {}
 

@@ -96,7 +96,7 @@ class Endpoint:
         headers = headers if type(headers) is Headers else Headers(headers)
         exchange = Exchange(next(self._numbers), verb, headers, self._scheduler)
         exchange.principal = principal
-        if self.config.watchers:
+        if self.config._watchers:
             exchange.receipts, exchange.opened_at = [], self._scheduler.clock()
         try:
             self._check_head(exchange)

@@ -59,7 +59,7 @@ class Posts:
         self._sessions, self._session_bytes = sessions, session_bytes
         self._session_versions = state.config.handshake_versions
         self._anonymous_config = state.config
-        if state.config.anonymous_needs_session and self._session_versions:
+        if state.config._anonymous_needs_session and self._session_versions:
             self._anonymous_config = evolve(state.config, versions=self._session_versions)
         self.catalog = Catalog(state)
         # A message with no session means the same to every new dispatcher, so this one reads them

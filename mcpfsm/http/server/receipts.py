@@ -21,7 +21,7 @@ class ExchangeReceipts:
     """For exchanges that were opened while somebody watched."""
 
     def __init__(self, config: ServerConfig, clock: Callable[[], float]) -> None:
-        self._watchers, self._clock = config.watchers, clock
+        self._watchers, self._clock = config._watchers, clock
         self._reader = ServerDispatcher(config)
 
     def fail(self, exchange: Exchange, outcome: Outcome, code: int, rule: str | None) -> None:

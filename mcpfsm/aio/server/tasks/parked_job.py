@@ -127,7 +127,7 @@ class ParkedJob(Job):
         self._task = parked
         if self._is_stopped or call._request.finished:
             raise asking_failed("the call is over")
-        prefix = call._driver.dispatcher.config.ticket_prefix
+        prefix = call._driver.dispatcher.config._ticket_prefix
         assert prefix is not None
         self._keep_receipt()
         try:

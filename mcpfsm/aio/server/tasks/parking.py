@@ -48,7 +48,7 @@ class Retry:
 
     def __init__(self, keeper: TaskKeeper, call: Call, lifetime: float) -> None:
         self._keeper, self._call, self._lifetime = keeper, call, lifetime
-        self._prefix = call._driver.dispatcher.config.ticket_prefix or ""
+        self._prefix = call._driver.dispatcher.config._ticket_prefix or ""
         ticket = _TICKET.fullmatch(call.params["requestState"].removeprefix(self._prefix))
         if ticket is None:
             raise RpcError(INVALID_PARAMS, _GONE)
