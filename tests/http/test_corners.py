@@ -39,3 +39,12 @@ def test_the_client_hides_a_tool_that_asks_for_an_impossible_header():
     host.reply(host.open[-1], 200, result=complete | {"tools": tools})
     [page] = [event.result for event in host.events if isinstance(event, Response)]
     assert [each["name"] for each in page["tools"]] == ["good"]
+
+
+def test_a_listen_that_takes_no_stream_is_refused():
+    message, headers = in_modern_form(request("subscriptions/listen", {"notifications": {}}))
+    assert Worker().send("POST", message, POST | headers).status == 200
+    only_json = POST | headers | {"accept": "application/json"}
+    assert Worker().send("POST", message, only_json).status == 406
+    message, headers = in_modern_form(request("tools/list"))
+    assert Worker().send("POST", message, only_json | headers).status == 200
