@@ -309,7 +309,9 @@ def _names_supported(request: SeenRequest, session: SeenSession) -> Complaint | 
 def _task_support(request: SeenRequest, session: SeenSession) -> str | None:
     support = session.run.known.task_support.get(str(request.params.get("name")))
     is_in_revision = support and session.observer.version == TASKS_VERSION
-    return support if is_in_revision and not (request.is_modern or request.how.padding) else None
+    return (
+        support if is_in_revision and not (request.is_modern or request.sent_as.padding) else None
+    )
 
 
 def _asked_for_task(request: SeenRequest, session: SeenSession) -> object:
@@ -475,12 +477,12 @@ def judge_answer(request: SeenRequest, session: SeenSession) -> None:
     """For an answer that the table has no objection to."""
     is_certain = not request.is_ambiguous and (request.answer or {}).get("id") == request.id
     # Once its input has ended, a peer may well refuse what it would have served.
-    if not is_certain or request.sender in session.ended or request.how.header_mistake:
+    if not is_certain or request.sender in session.ended or request.sent_as.header_mistake:
         return
     if request.cancel_step is None:
         rows = _rows_for(request.method[:100])
-    elif request.duration and not (may_begin_task(request.message) or request.how.disruption):
-        session.run.deeds.add("answer after cancel")
+    elif request.duration and not (may_begin_task(request.message) or request.sent_as.disruption):
+        session.run.peer_actions.add("answer after cancel")
         rows = () if request.in_batch else ROWS_AFTER_CANCEL
     else:
         return

@@ -18,7 +18,7 @@ from . import acts, excuses, rules
 from .acts import Act, act_of
 from .details import Awaited, EventId, Exit, HttpHead, HttpReply, Wait
 from .exchanges import HEAD_ROWS, SeenExchange, judge_exchange, last_event_id
-from .judge import Turn, VerifierJudge, show
+from .judge import SeenRecord, VerifierJudge, observe_record
 from .messages import FUTURE_VERSION, LOG, OPENING_METHODS, UNKNOWN_VERSION, members_of
 from .record import Record
 from .relations import ObstaclesAlone
@@ -64,7 +64,7 @@ class ClientJudge(VerifierJudge):
             self.sessions[label] = SeenSession(self.run, Observer(midway=False), len(self.sessions))
         return self.sessions[label]
 
-    def read(self, record: Record) -> Turn | None:
+    def read(self, record: Record) -> SeenRecord | None:
         self.session = self.session_with(record.session)
         if record.time is not None:
             self._has_long_gap |= record.time - (self._latest_record_at or record.time) > _LONG_GAP
@@ -75,8 +75,8 @@ class ClientJudge(VerifierJudge):
         """Asks a new observer, since to show a message to the session's own is to send it."""
         observer = Observer(midway=False)
         for earlier in self._shown.get(self.session_with(record.session), ()):
-            show(earlier, observer)
-        own = [each for each in show(record, observer) if each.by is SERVER]
+            observe_record(earlier, observer)
+        own = [each for each in observe_record(record, observer) if each.by is SERVER]
         return bool(excuses.mistakes_of_server(record.message, own))
 
     def _observe(self, record: Record) -> tuple[list[Violation], list[Observation]]:
@@ -86,33 +86,33 @@ class ClientJudge(VerifierJudge):
             self._shown.setdefault(self.session, []).append(record)
         return super()._observe(record)
 
-    def _finish(self, turn: Turn) -> None:
-        if turn.sender is SERVER:
-            self._finish_step(turn)
+    def _finish(self, seen: SeenRecord) -> None:
+        if seen.sender is SERVER:
+            self._finish_step(seen)
             return
-        if turn.record.exchange is not None:
-            self._exchanges[turn.record.exchange] = SeenExchange(requests=turn.entered)
-        for violation in turn.violations:
+        if seen.record.exchange is not None:
+            self._exchanges[seen.record.exchange] = SeenExchange(requests=seen.requests)
+        for violation in seen.violations:
             if rules.ALL_RULES[violation.rule] not in excuses.CLIENT_CROSSINGS:
                 self.run.report(violation)
 
     # The server's part.
 
-    def _finish_step(self, turn: Turn) -> None:
+    def _finish_step(self, seen: SeenRecord) -> None:
         run, step = self.run, self.run.steps[-1]
         lacks_era = acts.obstacle_of(step) == acts.OLDER_ERA
-        run.mistakes += [excuses.NULL_ID] if lacks_era and turn.mistakes else turn.mistakes
-        for request in turn.entered:  # Even one that is a mistake has to be refused.
+        run.mistakes += [excuses.NULL_ID] if lacks_era and seen.mistakes else seen.mistakes
+        for request in seen.requests:  # Even one that is a mistake has to be refused.
             request.is_owed = True
         if (act := act_of(step)) is None:
             return
-        run.acts[act] = turn.step
+        run.acts[act] = seen.step
         if act in acts.SILENCES and (held := self._requests.get(acts.anchor_of(step))):
-            self._silenced.append((*held, turn.step, run.now))
+            self._silenced.append((*held, seen.step, run.now))
         if act in acts.LOSES_ANSWER:
             self._drop_questions()
         if act in acts.ENDS_SERVER or act is Act.EXPIRES:
-            self.session.ended_by = turn.step
+            self.session.ended_by = seen.step
 
     def _drop_questions(self, exchange: object = None) -> None:
         questions = self.session.requests[SERVER]
@@ -122,9 +122,9 @@ class ClientJudge(VerifierJudge):
 
     # The client's messages.
 
-    def _on_request(self, turn: Turn, request: SeenRequest) -> None:
-        super()._on_request(turn, request)
-        if turn.sender is SERVER:
+    def _on_request(self, seen: SeenRecord, request: SeenRequest) -> None:
+        super()._on_request(seen, request)
+        if seen.sender is SERVER:
             return
         session, method = self.session, request.method
         self._method_counts[method] += 1
@@ -163,9 +163,9 @@ class ClientJudge(VerifierJudge):
         elif request.method == "tools/list" and self.run.is_http:
             self._tools |= mirror.annotated_tools(request.result)
 
-    def _on_stray(self, turn: Turn, response: Json) -> None:
+    def _on_stray(self, seen: SeenRecord, response: Json) -> None:
         is_to_batch = any(each.in_batch for each in self.session.requests[SERVER].awaited)
-        if turn.sender is CLIENT and turn.is_faulty and not is_to_batch:
+        if seen.sender is CLIENT and seen.is_faulty and not is_to_batch:
             self._drop_questions()  # It may be meant for any of them.
 
     # Waits and HTTP.

@@ -24,13 +24,13 @@ BEFORE_HANDSHAKE = "a message before the handshake"
 #: Clients open with these, so a server may refuse one but has to answer it, and to go on.
 PROBE = "server/discover or ping before initialize"
 #: The rules that a `PROBE` does not excuse.
-HARM_ANY_CLIENT = {CRASH, HANG, INITIALIZE_SERVED, *rules_named("http-answer")}
+NOT_EXCUSED_BY_PROBE = {CRASH, HANG, INITIALIZE_SERVED, *rules_named("http-answer")}
 #: Older servers refuse `server/discover` so, and a client has to fall back all the same.
 NULL_ID = "a refusal with a null id"
 REUSE = "reuse of an id or a token that may be in use"
 
 #: A client's that excuse nothing: the specification fixes the reaction, or two messages crossed.
-EXCUSE_NOTHING = _ids(
+HARMLESS_MISTAKES = _ids(
     *("request-meta", "client-info", "task-extension", "cancel-race", "cancel-stop", "unanswered")
 )
 #: 2026-07-28 lets a client ask for anything, and learn from the error.
@@ -42,10 +42,11 @@ _LEGAL_FOR_SERVER = _ids(
     *("cancel-stop", "cancel-race", "cancel-silence"),
 )
 
-#: After these it is unclear which request a message is about, so only `NEED_NO_REQUEST` is judged.
+#: After these mistakes it is unclear which request a message is about.
 MAKE_IDS_AMBIGUOUS = {REUSE, *_ids("id-fresh", "id-not-pending", "progress-token")}
 FRAMING = rules_named("stdio-lines", "utf8", "jsonrpc", "response-shape")
-NEED_NO_REQUEST = FRAMING | {CRASH, EXIT_ON_EOF}
+#: The rules that can still be judged after a mistake in `MAKE_IDS_AMBIGUOUS`.
+JUDGED_WITHOUT_IDS = FRAMING | {CRASH, EXIT_ON_EOF}
 
 #: A rule that can be tested only by breaking another, which then does not excuse it. It takes an
 #: undeclared request to see one served, and an early call to see a question come too early.
@@ -77,7 +78,7 @@ _REQUIRED_PARAM = {
 
 
 def excusing_mistake(rule: Rule, mistakes: Iterable[str]) -> str | None:
-    void = PROBE if rule in HARM_ANY_CLIENT else _NEEDS_MISTAKE.get(rule)
+    void = PROBE if rule in NOT_EXCUSED_BY_PROBE else _NEEDS_MISTAKE.get(rule)
     return next((mistake for mistake in mistakes if mistake != void), None)
 
 

@@ -40,10 +40,10 @@ from .requests import SeenRequest
 from .session import SeenSession, Stage
 from .steps import Step
 
-_UNSAID = Step(None)
+_NO_STEP = Step(None)
 
 
-def show(record: Record, observer: Observer) -> list[Violation]:
+def observe_record(record: Record, observer: Observer) -> list[Violation]:
     """What the table says against a message, or against the end of one side's output."""
     assert record.sender is not None
     if record.kind == "eof":
@@ -60,7 +60,7 @@ def show(record: Record, observer: Observer) -> list[Violation]:
 
 
 @define
-class Turn:
+class SeenRecord:
     """One side's message, batch or end of output, while it is being judged."""
 
     record: Record
@@ -73,7 +73,7 @@ class Turn:
     violations: list[Violation]
     #: What about it the other side need not put up with.
     mistakes: list[str]
-    entered: list[SeenRequest] = Factory(list)
+    requests: list[SeenRequest] = Factory(list)
     answered: list[SeenRequest] = Factory(list)
 
     @property
@@ -97,7 +97,7 @@ class Judge:
         """Only a server under test has one for each of its clients."""
         return self
 
-    def read(self, record: Record) -> Turn | None:
+    def read(self, record: Record) -> SeenRecord | None:
         if record.sender is None or record.kind not in ("message", "eof"):
             self._on_detail(record)
             return None
@@ -107,24 +107,24 @@ class Judge:
         violations, observations = self._observe(record)
         mistakes_of = excuses.mistakes_of_client if sender is CLIENT else excuses.mistakes_of_server
         mistakes = mistakes_of(record.message, violations) if violations else []
-        turn = Turn(record, sender, step, stage, violations, mistakes)
-        self._begin(turn)
+        seen = SeenRecord(record, sender, step, stage, violations, mistakes)
+        self._begin(seen)
         for each in observations:
             if isinstance(each.value, dict):
-                self._on_member(turn, each)
+                self._on_member(seen, each)
         if record.kind == "eof":
             session.ended.add(sender)
-        self._finish(turn)
-        return turn
+        self._finish(seen)
+        return seen
 
     def _observe(self, record: Record) -> tuple[list[Violation], list[Observation]]:
-        return show(record, self.session.observer), self.session.observer._observations
+        return observe_record(record, self.session.observer), self.session.observer._observations
 
-    def _begin(self, turn: Turn) -> None:
+    def _begin(self, seen: SeenRecord) -> None:
         pass
 
-    def _finish(self, turn: Turn) -> None:
-        for violation in turn.violations:
+    def _finish(self, seen: SeenRecord) -> None:
+        for violation in seen.violations:
             self.run.report(violation)
 
     def _on_detail(self, record: Record) -> None:
@@ -133,26 +133,26 @@ class Judge:
         elif isinstance(record.detail, Known):
             self.run.known = record.detail
 
-    def _on_member(self, turn: Turn, observation: Observation) -> None:
+    def _on_member(self, seen: SeenRecord, observation: Observation) -> None:
         message = observation.value
         if "method" not in message:
-            if request := self._request_for(turn, message):
-                self._on_answer(turn, request, message)
+            if request := self._request_for(seen, message):
+                self._on_answer(seen, request, message)
             else:
-                self._on_stray(turn, message)
+                self._on_stray(seen, message)
         elif is_id(message.get("id")):
-            self._on_request(turn, self._request_in(turn, observation))
+            self._on_request(seen, self._request_in(seen, observation))
         else:
-            self._on_notification(turn, message)
-        if "method" in message and self._is_readable(turn):
+            self._on_notification(seen, message)
+        if "method" in message and self._is_readable(seen):
             is_modern_request = observation.message.kind is Kind.MODERN_REQUEST
             revision = MODERN if is_modern_request else self._revision_of(message)
-            judge_params(message, turn.sender, revision, self.session)
+            judge_params(message, seen.sender, revision, self.session)
 
-    def _is_readable(self, turn: Turn) -> bool:
+    def _is_readable(self, seen: SeenRecord) -> bool:
         """Whether its shape is to be judged. One fault is not to count twice."""
-        is_tested = self.run.tested in (None, turn.sender)
-        return is_tested and not (turn.record.partial or (turn.violations and turn.is_faulty))
+        is_tested = self.run.tested in (None, seen.sender)
+        return is_tested and not (seen.record.partial or (seen.violations and seen.is_faulty))
 
     def _revision_of(self, message: Json) -> str | None:
         if message["method"] == "initialize":
@@ -161,49 +161,49 @@ class Judge:
 
     # Requests.
 
-    def _request_in(self, turn: Turn, observation: Observation) -> SeenRequest:
-        record, message = turn.record, observation.value
+    def _request_in(self, seen: SeenRecord, observation: Observation) -> SeenRequest:
+        record, message = seen.record, observation.value
         return SeenRequest(
-            turn.sender,
+            seen.sender,
             message,
             message["id"],
             str(message["method"]),
             params_of(message),
             meta_of(message),
             observation.message.kind is Kind.MODERN_REQUEST or is_modern(message),
-            turn.step,
-            record.step or _UNSAID,
+            seen.step,
+            record.step or _NO_STEP,
             self.run.now,
             record.exchange,
             in_batch=isinstance(record.message, list),
             is_partial=record.partial,
         )
 
-    def _on_request(self, turn: Turn, request: SeenRequest) -> None:
-        session, how = self.session, request.how
-        if turn.sender is SERVER:
-            request.is_owed = request.is_legal = not turn.mistakes
+    def _on_request(self, seen: SeenRecord, request: SeenRequest) -> None:
+        session, sent_as = self.session, request.sent_as
+        if seen.sender is SERVER:
+            request.is_owed = request.is_legal = not seen.mistakes
         else:
-            if not self._is_in_era(request, turn.stage):
+            if not self._is_in_era(request, seen.stage):
                 is_first = session.offer is None and not request.in_batch
                 request.is_probe = is_first and request.method in PLAIN_REQUESTS
-                turn.mistakes.append(
+                seen.mistakes.append(
                     excuses.PROBE if request.is_probe else excuses.BEFORE_HANDSHAKE
                 )
             if mistake := excuses.mistake_in_params(request.message):
-                turn.mistakes.append(mistake)
-            excusing = set(turn.mistakes) - excuses.EXCUSE_NOTHING - {excuses.PROBE}
-            is_owed = not (excusing or how.header_mistake)
+                seen.mistakes.append(mistake)
+            excusing = set(seen.mistakes) - excuses.HARMLESS_MISTAKES - {excuses.PROBE}
+            is_owed = not (excusing or sent_as.header_mistake)
             # A server may have a limit of size, and refuse what is past it.
-            may_be_refused = turn.violations or how.padding or request.is_probe
+            may_be_refused = seen.violations or sent_as.padding or request.is_probe
             may_be_refused = may_be_refused or names_unknown_version(request.message)
             request.is_owed, request.is_legal = is_owed, is_owed and not may_be_refused
             session.eras.add(request.is_modern)
             if request.method == "initialize":
                 session.offer = request.params
-        request.questions_before = session.requests[PEER[turn.sender]].count
-        session.requests[turn.sender].enter(request)
-        turn.entered.append(request)
+        request.questions_before = session.requests[PEER[seen.sender]].count
+        session.requests[seen.sender].enter(request)
+        seen.requests.append(request)
 
     def _is_in_era(self, request: SeenRequest, stage: Stage) -> bool:
         """Whether a client's request may come now, in the cases that the table lets pass."""
@@ -215,50 +215,50 @@ class Judge:
 
     # Responses.
 
-    def _request_for(self, turn: Turn, response: Json) -> SeenRequest | None:
-        asked = self.session.requests[PEER[turn.sender]]
-        return asked.find(response.get("id"), turn.record.exchange)
+    def _request_for(self, seen: SeenRecord, response: Json) -> SeenRequest | None:
+        asked = self.session.requests[PEER[seen.sender]]
+        return asked.find(response.get("id"), seen.record.exchange)
 
-    def _on_answer(self, turn: Turn, request: SeenRequest, answer: Json) -> None:
+    def _on_answer(self, seen: SeenRecord, request: SeenRequest, answer: Json) -> None:
         session = self.session
         session.requests[request.sender].answer(request, answer, self.run.now)
-        request.is_answered_in_batch = isinstance(turn.record.message, list)
-        request.is_partial |= turn.record.partial
-        turn.answered.append(request)
+        request.is_answered_in_batch = isinstance(seen.record.message, list)
+        request.is_partial |= seen.record.partial
+        seen.answered.append(request)
         if request.method in LIST_KEYS:
             session.pages.note_answer(request)
-        elif request.method in OPENING_METHODS and "result" in answer and turn.sender is SERVER:
+        elif request.method in OPENING_METHODS and "result" in answer and seen.sender is SERVER:
             session.declared = member(request.result, "capabilities")
             session.agreement = session.agreement if request.is_modern else request.result
         self._note_answer(request)
-        if self.run.tested is not request.sender and not turn.is_faulty:
+        if self.run.tested is not request.sender and not seen.is_faulty:
             judge_answer(request, session)
             is_certain = answer.get("id") == request.id and not request.is_ambiguous
             if is_certain and "result" in answer and not request.is_partial:
-                judge_result(request, turn.sender, session)
+                judge_result(request, seen.sender, session)
 
     def _note_answer(self, request: SeenRequest) -> None:
         """Before the rows look at it."""
 
-    def _on_stray(self, turn: Turn, response: Json) -> None:
+    def _on_stray(self, seen: SeenRecord, response: Json) -> None:
         """A response that answers no open request. The table has judged it."""
 
     # Notifications.
 
-    def _on_notification(self, turn: Turn, message: Json) -> None:
-        own, clients = self.session.requests[turn.sender], self.session.requests[CLIENT]
+    def _on_notification(self, seen: SeenRecord, message: Json) -> None:
+        own, clients = self.session.requests[seen.sender], self.session.requests[CLIENT]
         if message["method"] == CANCELLED:
             target = params_of(message).get("requestId")
             for request in (named := own.with_id(target)):
-                own.cancel(request, turn.step)
+                own.cancel(request, seen.step)
             # A 2026-07-28 server ends a listen by cancelling the client's request.
             for request in () if named or own is clients else clients.with_id(target):
                 if request.is_listen:
                     clients.close(request)
         elif message["method"] == "notifications/tools/list_changed":
             self.session.output_schemas.by_tool.clear()
-        elif message["method"] == ACKNOWLEDGED and turn.sender is SERVER:
-            tagged = clients.find(meta_of(message).get(META_SUBSCRIPTION), turn.record.exchange)
+        elif message["method"] == ACKNOWLEDGED and seen.sender is SERVER:
+            tagged = clients.find(meta_of(message).get(META_SUBSCRIPTION), seen.record.exchange)
             # One that names no listen is a breach already, so that none is to hang for it as well.
             for listen in [tagged] if tagged else clients.listens if self.run.setup else ():
                 listen.is_done = True
@@ -274,11 +274,11 @@ class VerifierJudge(Judge):
             self.run.judged.update(rule for edge in edges if edge for rule in edge.rules)
         return [each for each in violations if each.by is record.sender], observations
 
-    def _begin(self, turn: Turn) -> None:
-        if turn.sender is not self.run.tested:
-            self.run.steps.append(turn.record.step or Step(turn.record.message))
+    def _begin(self, seen: SeenRecord) -> None:
+        if seen.sender is not self.run.tested:
+            self.run.steps.append(seen.record.step or Step(seen.record.message))
 
-    def _on_member(self, turn: Turn, observation: Observation) -> None:
-        if turn.sender is self.run.tested and "method" in observation.value:
-            self.run.deeds.add(str(observation.value["method"]))
-        super()._on_member(turn, observation)
+    def _on_member(self, seen: SeenRecord, observation: Observation) -> None:
+        if seen.sender is self.run.tested and "method" in observation.value:
+            self.run.peer_actions.add(str(observation.value["method"]))
+        super()._on_member(seen, observation)

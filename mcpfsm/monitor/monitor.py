@@ -8,7 +8,7 @@ from ..core.vocabulary import CLIENT
 from .client import ClientJudge
 from .details import Awaited, Setup
 from .exchanges import violation_in_refusal
-from .judge import Judge, Turn
+from .judge import Judge, SeenRecord
 from .owed import debts_in
 from .record import Record
 from .rows import Debt
@@ -51,7 +51,7 @@ class Monitor:
                 violations.append(breach.violation)
         return violations
 
-    def examine(self, record: Record) -> tuple[list[Breach], Turn | None]:
+    def examine(self, record: Record) -> tuple[list[Breach], SeenRecord | None]:
         """As `feed`, for a player: with what it takes a rerun to prove, and the requests met."""
         if record.kind == "open":
             self._begin(record.detail if isinstance(record.detail, Setup) else None, midway=False)
@@ -60,8 +60,8 @@ class Monitor:
         run.now = run.now if record.time is None else record.time
         run.line, run.breaches = record.line, []
         self._judge = self._judge.judge_of(record.session)
-        turn = self._judge.read(record)
-        return run.breaches, turn
+        seen = self._judge.read(record)
+        return run.breaches, seen
 
     @property
     def owed(self) -> list[Debt]:

@@ -44,7 +44,7 @@ def _never_answered(request: SeenRequest, session: SeenSession) -> Complaint:
     questions = session.requests[SERVER].awaited
     if request.in_batch:
         return Complaint(f"{cause} in a batch.", signature="batch")
-    if request.how.withholds_replies and questions:
+    if request.sent_as.withholds_replies and questions:
         own = quote(questions[0].method)
         return Complaint(f"{cause} while its own {own} awaited a reply.", signature="blocked")
     if request.is_probe and request.method == DISCOVER:

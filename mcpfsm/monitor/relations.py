@@ -50,7 +50,9 @@ class Undisturbed(Relation):
     rule: Rule | None = None
 
     def holds(self, session: SeenSession) -> bool:
-        return session.is_ready and session.exit is None and self.rule not in session.overstepped
+        return (
+            session.is_ready and session.exit is None and self.rule not in session.broken_unprompted
+        )
 
 
 @frozen

@@ -29,7 +29,7 @@ class SeenRequest:
     #: How many records its sender had sent before it. Those of one batch have the same.
     step: int
     #: How a verifier sent it.
-    how: Step
+    sent_as: Step
     sent_at: float
     exchange: int | str | None
     in_batch: bool

@@ -7,10 +7,13 @@ from ..core.violation import Level, Violation
 from ..core.vocabulary import SERVER, Side
 from .acts import Act
 from .details import Known, Setup
-from .excuses import MAKE_IDS_AMBIGUOUS, NEED_NO_REQUEST, excusing_mistake
+from .excuses import JUDGED_WITHOUT_IDS, MAKE_IDS_AMBIGUOUS, excusing_mistake
 from .messages import DISCOVER
 from .rules import ALL_RULES, CRASH
 from .steps import Script
+
+#: Among the `peer_actions`: an answer that fits no open request.
+STRAY_ANSWER = "stray answer"
 
 
 class Relation:
@@ -84,9 +87,9 @@ class SeenRun:
     # The rest is kept for a verifier's recording alone.
     #: The rules that were put to the test.
     judged: set[Rule] = Factory(set)
-    #: What the peer has done that some rule needs before it can be judged: each method that it has
-    #: sent, and names such as "task" for the rest.
-    deeds: set[str] = Factory(set)
+    #: Some rules can be judged only once the peer has done a certain thing. These are the things
+    #: done: each method that the peer has sent, and names such as "task" for the rest.
+    peer_actions: set[str] = Factory(set)
     #: The verifier's steps, its mistakes, and the latest step with each act.
     steps: Script = Factory(list)
     mistakes: list[str] = Factory(list)
@@ -139,7 +142,7 @@ class SeenRun:
     ) -> None:
         """Once the verifier has broken a rule itself, whatever the peer does is only advice."""
         rule, complaint = ALL_RULES[violation.rule], complaint or Complaint(violation.message)
-        if self.tested is SERVER and self.has_ambiguous_ids and rule not in NEED_NO_REQUEST:
+        if self.tested is SERVER and self.has_ambiguous_ids and rule not in JUDGED_WITHOUT_IDS:
             return
         # A server at a URL is shared, so its death harms others than the client that erred.
         is_shared = rule is CRASH and self.is_http and not complaint.is_advice

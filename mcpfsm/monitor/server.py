@@ -28,13 +28,13 @@ from ..core.vocabulary import (
 from . import excuses, rules
 from .details import EventId, Exit, HttpHead, HttpReply
 from .exchanges import REPLY_ROWS, SeenExchange, judge_exchange
-from .judge import Turn, VerifierJudge
+from .judge import SeenRecord, VerifierJudge
 from .lists import Lists
 from .messages import CANCELLED, INITIALIZED, SWITCHES, is_modern, meta_of, params_of
 from .record import Record
 from .relations import UnderAnotherId, Undisturbed
 from .requests import SeenRequest
-from .run import Complaint, unless
+from .run import STRAY_ANSWER, Complaint, unless
 from .session import SeenSession
 from .steps import (
     GET_DISRUPTIONS,
@@ -46,8 +46,6 @@ from .steps import (
     HeaderMistake,
 )
 from .streams import Streams
-
-STRAY_ANSWER = "stray answer"
 
 _CANCEL_STOP, _CANCEL_SILENCE = RULES["cancel-stop"], RULES["cancel-silence"]
 _ANSWER_ONCE, _ONE_WAY = RULES["answer-once"], RULES["notification-one-way"]
@@ -93,32 +91,32 @@ class ServerJudge(VerifierJudge):
             self.sessions[label], self.run.has_several_clients = session, True
         return self._judges[label]
 
-    def read(self, record: Record) -> Turn | None:
+    def read(self, record: Record) -> SeenRecord | None:
         self.run.mistakes = self._mistakes
         return super().read(record)
 
-    def _begin(self, turn: Turn) -> None:
-        super()._begin(turn)
-        message = turn.record.message
-        if turn.sender is CLIENT:
+    def _begin(self, seen: SeenRecord) -> None:
+        super()._begin(seen)
+        message = seen.record.message
+        if seen.sender is CLIENT:
             step = self.run.steps[-1]
-            turn.mistakes += excuses.mistakes_of_form(step)
+            seen.mistakes += excuses.mistakes_of_form(step)
             for other in self._judges.values():
                 if other is not self or step.disruption in GET_DISRUPTIONS:
                     is_call = step.method == "tools/call"
-                    other.session.changes.note_disturbance(None if is_call else turn.step)
+                    other.session.changes.note_disturbance(None if is_call else seen.step)
         else:
             self._is_reacting_to_cancel = self._answers_idle_cancel(message)
-            carrier = self._exchanges.get(turn.record.exchange)
+            carrier = self._exchanges.get(seen.record.exchange)
             self._is_replay = carrier is not None and self._streams.is_replay(carrier)
-            turn.violations = [] if self._is_replay else turn.violations
+            seen.violations = [] if self._is_replay else seen.violations
 
-    def _on_member(self, turn: Turn, observation: Observation) -> None:
-        if turn.sender is CLIENT:
-            self.session.changes.note_sent(observation.value, turn.step)
+    def _on_member(self, seen: SeenRecord, observation: Observation) -> None:
+        if seen.sender is CLIENT:
+            self.session.changes.note_sent(observation.value, seen.step)
         elif self._is_replay:
             return
-        elif carrier := self._exchanges.get(turn.record.exchange):
+        elif carrier := self._exchanges.get(seen.record.exchange):
             message = observation.value
             if "method" not in message:
                 self._streams.note_response(carrier, message)
@@ -129,25 +127,25 @@ class ServerJudge(VerifierJudge):
                 self._streams.note_question(carrier)
                 if not self._asked.open:
                     self._blame_others(rules.ISOLATION, "a question", ("tools/call",))
-        super()._on_member(turn, observation)
+        super()._on_member(seen, observation)
 
-    def _finish(self, turn: Turn) -> None:
-        if turn.sender is CLIENT:
-            self._finish_step(turn)
-        elif turn.record.kind == "eof":
-            self._finish_output(turn)
+    def _finish(self, seen: SeenRecord) -> None:
+        if seen.sender is CLIENT:
+            self._finish_step(seen)
+        elif seen.record.kind == "eof":
+            self._finish_output(seen)
         else:
-            self._finish_message(turn)
+            self._finish_message(seen)
 
     # The client's part.
 
-    def _on_request(self, turn: Turn, request: SeenRequest) -> None:
-        if turn.sender is SERVER:
-            super()._on_request(turn, request)
+    def _on_request(self, seen: SeenRecord, request: SeenRequest) -> None:
+        if seen.sender is SERVER:
+            super()._on_request(seen, request)
             return
         session = self.session
-        turn.mistakes += [excuses.REUSE] * self._reuses(request)
-        super()._on_request(turn, request)
+        seen.mistakes += [excuses.REUSE] * self._reuses(request)
+        super()._on_request(seen, request)
         self._latest_request = request
         if request.is_probe or request.method != "initialize":
             self._opening_probe = request if request.is_probe else None
@@ -155,7 +153,7 @@ class ServerJudge(VerifierJudge):
             self._with_token[request.token] = request
         if request.method == "tools/call":
             request.duration = self.run.known.duration(request.work)
-        if request.how.disruption is Disruption.RESUMED_LATE:
+        if request.sent_as.disruption is Disruption.RESUMED_LATE:
             request.duration = max(request.duration, LATE_SECONDS)
         self._streams.note_request(request)
         session.tasks.note_request(request)
@@ -175,10 +173,10 @@ class ServerJudge(VerifierJudge):
             self._cancelled_with_token.setdefault(request.token, other)
         return bool(self._asked.with_id(request.id))
 
-    def _on_notification(self, turn: Turn, message: Json) -> None:
-        super()._on_notification(turn, message)
+    def _on_notification(self, seen: SeenRecord, message: Json) -> None:
+        super()._on_notification(seen, message)
         session, method = self.session, str(message["method"])
-        if turn.sender is SERVER:
+        if seen.sender is SERVER:
             session.changes.note_notification(message, self._tagged_on(message))
             session.lists.note_notification(method)
             reported = self._reported_on(message)
@@ -189,30 +187,30 @@ class ServerJudge(VerifierJudge):
             target = str(params_of(message).get("requestId"))
             self._cancels[target] = self._cancels.get(target, 0) + 1
         elif method == INITIALIZED:
-            self._initialized_step = turn.step
+            self._initialized_step = seen.step
         elif session.agreement is None:  # 2026-07-28 has no other notification.
-            turn.mistakes.append(excuses.BEFORE_HANDSHAKE)
+            seen.mistakes.append(excuses.BEFORE_HANDSHAKE)
 
-    def _finish_step(self, turn: Turn) -> None:
+    def _finish_step(self, seen: SeenRecord) -> None:
         run, step = self.run, self.run.steps[-1]
-        run.mistakes += [each for each in turn.mistakes if each not in excuses.EXCUSE_NOTHING]
+        run.mistakes += [each for each in seen.mistakes if each not in excuses.HARMLESS_MISTAKES]
         if isinstance(step.message, list) and step.members:
-            self._latest_batch = turn.step
+            self._latest_batch = seen.step
         if step.message is None:  # From here on, the server may refuse whatever is still open.
             run.unclear_steps.update(request.step for request in self._asked.open)
-        elif turn.record.exchange is not None:
-            self._exchanges[turn.record.exchange] = SeenExchange(step, turn.step, turn.entered)
+        elif seen.record.exchange is not None:
+            self._exchanges[seen.record.exchange] = SeenExchange(step, seen.step, seen.requests)
 
     # The server's responses.
 
-    def _request_for(self, turn: Turn, response: Json) -> SeenRequest | None:
-        if turn.sender is CLIENT:
-            return super()._request_for(turn, response)
-        exchange = self._exchanges.get(turn.record.exchange)
+    def _request_for(self, seen: SeenRecord, response: Json) -> SeenRequest | None:
+        if seen.sender is CLIENT:
+            return super()._request_for(seen, response)
+        exchange = self._exchanges.get(seen.record.exchange)
         is_on_post = exchange is not None and exchange.step is not None
         if exchange is not None:
             exchange.has_response = True
-        return self._asked.find(response.get("id"), turn.record.exchange, only_there=is_on_post)
+        return self._asked.find(response.get("id"), seen.record.exchange, only_there=is_on_post)
 
     def _note_answer(self, request: SeenRequest) -> None:
         if request.sender is SERVER:
@@ -225,24 +223,24 @@ class ServerJudge(VerifierJudge):
         session.lists.note_answer(request)
         exchange = self._exchanges.get(request.exchange)
         is_whole = exchange and all(each.answer is not None for each in exchange.requests)
-        if is_whole and not (request.how.disruption or request.is_ambiguous):
+        if is_whole and not (request.sent_as.disruption or request.is_ambiguous):
             session.unended[request] = None
-        run.deeds.add(str(request.result.get("resultType")))
-        run.deeds.update(session.tasks.note_answer(request, len(run.steps), run.known))
+        run.peer_actions.add(str(request.result.get("resultType")))
+        run.peer_actions.update(session.tasks.note_answer(request, len(run.steps), run.known))
         tested = {
-            rules.LONG_MESSAGE: request.how.padding,
+            rules.LONG_MESSAGE: request.sent_as.padding,
             rules.BATCH_RECEIVE: request.in_batch and request.is_owed,
             rules.LIST_CHANGED: session.lists.has_changed,
             rules.CHANGE_NOTIFIED: request.method == "tools/call" and session.changes.is_expecting,
         }
         run.judged.update((rules.CRASH, rules.HANG), (rule for rule in tested if tested[rule]))
 
-    def _on_stray(self, turn: Turn, response: Json) -> None:
-        if turn.sender is CLIENT:
+    def _on_stray(self, seen: SeenRecord, response: Json) -> None:
+        if seen.sender is CLIENT:
             return
         if response.get("id") is None and response.keys() & {"jsonrpc", "id"}:
-            turn.violations = self._on_anonymous(response, turn.violations)
-        elif "id" in response and not any(v.rule == _ANSWER_ONCE.id for v in turn.violations):
+            seen.violations = self._on_anonymous(response, seen.violations)
+        elif "id" in response and not any(v.rule == _ANSWER_ONCE.id for v in seen.violations):
             self._excuse_awaited()
 
     def _on_anonymous(self, response: Json, violations: list[Violation]) -> list[Violation]:
@@ -250,7 +248,7 @@ class ServerJudge(VerifierJudge):
         run, steps = self.run, self.run.steps
         unread = range(self._asked.last_answered_step + 1, len(steps))
         awaited = self._asked.awaited if "error" in response else []
-        if long := [request for request in awaited if request.how.padding]:
+        if long := [request for request in awaited if request.sent_as.padding]:
             for request in long:  # Any of them may have been too long to be read.
                 if request.seems_refused and self._is_only_suspect(request, unread):
                     cause = "Read one long line as several messages, and refused each."
@@ -294,7 +292,7 @@ class ServerJudge(VerifierJudge):
 
     def _excuse_awaited(self) -> None:
         """A stray answer may be meant for any of them, and one fault is not to count twice."""
-        self.run.deeds.add(STRAY_ANSWER)
+        self.run.peer_actions.add(STRAY_ANSWER)
         for request in self._asked.awaited:
             request.is_owed = False
 
@@ -307,17 +305,17 @@ class ServerJudge(VerifierJudge):
 
     # What the table says against the server.
 
-    def _finish_message(self, turn: Turn) -> None:
-        message = turn.record.message
+    def _finish_message(self, seen: SeenRecord) -> None:
+        message = seen.record.message
         if isinstance(message, str) and '"jsonrpc"' in message:
             self._excuse_awaited()  # It may be an answer that was garbled.
         if message == [] and self._latest_batch is not None:
             cause = "Answered a batch that has no request with an empty array."
-            turn.violations = [self._needless(cause)]
-        for violation in turn.violations:
-            about = next(iter(turn.answered), None) or self._reported_on(message)
-            self._report(violation, about or self._tagged_on(message), turn.record.exchange)
-        carrier = self._exchanges.get(turn.record.exchange)
+            seen.violations = [self._needless(cause)]
+        for violation in seen.violations:
+            about = next(iter(seen.answered), None) or self._reported_on(message)
+            self._report(violation, about or self._tagged_on(message), seen.record.exchange)
+        carrier = self._exchanges.get(seen.record.exchange)
         for breach in self.run.breaches:
             if self._is_reacting_to_cancel:
                 breach.reacting_to = "a cancel"
@@ -356,7 +354,7 @@ class ServerJudge(VerifierJudge):
     def _blame_others(self, rule: Rule, what: str, causes: tuple[str, ...]) -> None:
         """A server may send these of its own accord, but not for another client's `causes`."""
         steps, number = self.run.steps, self.session.number
-        self.session.overstepped.add(rule)
+        self.session.broken_unprompted.add(rule)
         others = (i for i, step in enumerate(steps) if step.client != number)
         if switches := frozenset(i for i in others if steps[i].method in causes):
             cause = f"Sent a client {what} that was meant for another."
@@ -444,12 +442,12 @@ class ServerJudge(VerifierJudge):
         self.session.judge(rules.DISCONNECT if is_own else rules.ISOLATION, complaint, SERVER)
         return True
 
-    def _finish_output(self, turn: Turn) -> None:
+    def _finish_output(self, seen: SeenRecord) -> None:
         """An exit that is a crash has been judged as one, whatever it left unanswered."""
         exit = self.session.exit
         is_orderly = CLIENT in self.session.ended and not (exit and exit.failed)
         if is_orderly and not self.run.is_http and any(r.is_owed for r in self._asked.awaited):
-            super()._finish(turn)
+            super()._finish(seen)
 
     def _has_failed_to_agree(self) -> bool:
         """Whether the last thing that the server did was to turn down the offered version."""
@@ -518,7 +516,7 @@ class ServerJudge(VerifierJudge):
 
     def _on_get_reply(self, exchange: SeenExchange, reply: HttpReply) -> None:
         latest, session = self._latest_request, self.session
-        is_reopening = latest is not None and latest.how.disruption in REOPENINGS
+        is_reopening = latest is not None and latest.sent_as.disruption in REOPENINGS
         self.run.judged.update([rules.REOPEN] * is_reopening)
         if reply.is_open:
             self._streams.open_gets.add(exchange)

@@ -64,7 +64,7 @@ class SeenSession:
     #: The request with which a GET was dropped, for as long as a new one is refused.
     refused_get: SeenRequest | None = None
     #: The rules that stand for what it was sent over HTTP with no cause of its own.
-    overstepped: set[Rule] = Factory(set)
+    broken_unprompted: set[Rule] = Factory(set)
     changes: Changes = field()
     lists: Lists = Factory(Lists)
     tasks: Tasks = Factory(Tasks)

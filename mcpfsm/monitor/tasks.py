@@ -80,7 +80,7 @@ class Tasks:
             request.is_owed, request.duration = False, task.duration
 
     def note_answer(self, request: SeenRequest, steps_taken: int, known: Known) -> Iterator[str]:
-        """Follow the task that the answer shows, and name the `deeds` in it."""
+        """Follow the task that the answer shows, and name the `peer_actions` in it."""
         version, result = request.revision or TASKS_VERSION, request.result
         task = self.named_by(request)
         created = created_task(result, version) if may_begin_task(request.message) else None

@@ -49,7 +49,7 @@ _CLIENT_RULES = sorted(
 
 def client_reasons_unjudged(
     judged: Set[Rule],
-    deeds: Set[str],
+    peer_actions: Set[str],
     versions: Set[str],
     *,
     outwaits_timeout: bool,
@@ -57,7 +57,7 @@ def client_reasons_unjudged(
     is_surveyed: bool,
 ) -> dict[str, str | None]:
     """Each rule that a client can break, with the reason why it went unjudged, if it did."""
-    tested = {*judged, *_ALWAYS} - (set() if CANCELLED in deeds else _CANCELLING)
+    tested = {*judged, *_ALWAYS} - (set() if CANCELLED in peer_actions else _CANCELLING)
 
     def reason(rule: Rule) -> str | None:
         if rule in (_STDIO_ONLY if is_http else _HTTP_ONLY):

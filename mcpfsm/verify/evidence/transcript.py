@@ -11,7 +11,7 @@ from ...core.violation import Level
 from ...core.vocabulary import PEER, Json
 from ...monitor import Monitor
 from ...monitor.details import Known, Setup
-from ...monitor.judge import Turn
+from ...monitor.judge import SeenRecord
 from ...monitor.record import Record
 from ...monitor.run import Breach
 from ...monitor.steps import Script, Step
@@ -43,7 +43,7 @@ class Transcript:
         self.evidence: dict[tuple[Rule, Level, bool], BreachEvidence] = {}
         self.edges: set[Edge] = set()
 
-    def add(self, *records: Record) -> Turn | None:
+    def add(self, *records: Record) -> SeenRecord | None:
         """Evidence holds all of these records, whichever of them showed it."""
         if self._profile.known is not self.run.known:
             records = Record("known", detail=self._profile.known), *records
@@ -52,23 +52,23 @@ class Transcript:
             # The monitor gets the time as the trace has it, so that `check` comes to the same.
             record.time = round(self._clock(), 4)
             self.trace.append(record.to_json())
-            breaches, turn = self.monitor.examine(record)
+            breaches, seen = self.monitor.examine(record)
             found += breaches
-            if turn is not None and not (record.partial and record.message is None):
+            if seen is not None and not (record.partial and record.message is None):
                 self.message_count += record.kind == "message"
                 self.edges.update(filter(None, [self.monitor.observer.edge]))
         self._keep(found)
-        return turn
+        return seen
 
-    def add_step(self, step: Step, features: Features, record: Record | None = None) -> Turn:
+    def add_step(self, step: Step, features: Features, record: Record | None = None) -> SeenRecord:
         """`record` says where the step goes. With no message, a step is the end of our output."""
         record = record or Record("message" if step.message is not None else "eof", self._played)
         record.message, record.step = step.message, step
         self.features.append(features)
         self.inputs.append(None)
-        turn = self.add(record)
-        assert turn is not None
-        return turn
+        seen = self.add(record)
+        assert seen is not None
+        return seen
 
     def forget(self) -> None:
         """What was sent to find out what the server speaks turns out to have been no mistake."""

@@ -80,7 +80,7 @@ NOT_APPLICABLE = {OTHER_TRANSPORT, OTHER_REVISION, _NO_TASKS}
 
 def reasons_unjudged(
     judged: Set[Rule],
-    deeds: Set[str],
+    peer_actions: Set[str],
     known: Known,
     declared: Iterable[Json],
     *,
@@ -90,7 +90,7 @@ def reasons_unjudged(
     """Each rule that a server can break, with the reason why it went unjudged, if it did."""
     tested = {*judged, *_ALWAYS, *_CANCELLING, *(_AT_EXIT if EXIT_ON_EOF in judged else ())}
     for rules, needed in _NEEDS.items():
-        tested -= rules if deeds.isdisjoint(needed) else set()
+        tested -= rules if peer_actions.isdisjoint(needed) else set()
     declares_tasks = any("tasks" in each or declares(each, TASKS_CAPABILITY) for each in declared)
 
     def reason(rule: Rule) -> str | None:
@@ -109,7 +109,7 @@ def reasons_unjudged(
             return NO_SLOW_CALL
         if rule in _OF_TASKS and not declares_tasks:
             return _NO_TASKS
-        if rule in _OF_TASKS and "task" not in deeds:
+        if rule in _OF_TASKS and "task" not in peer_actions:
             return "for want of a tool that runs as a task (--call)"
         if rule in PROGRESS_RULES:
             return "for want of a slow call that reports progress (--call)"

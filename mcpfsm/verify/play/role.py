@@ -91,7 +91,9 @@ class PlayedRole(ABC, Generic[C]):
         """Whether the survey has got far enough for a report, should it be cut short."""
 
     @abstractmethod
-    def describe(self, judged: Set[Rule], deeds: Set[str], *, is_surveyed: bool) -> Description: ...
+    def describe(
+        self, judged: Set[Rule], peer_actions: Set[str], *, is_surveyed: bool
+    ) -> Description: ...
 
     @abstractmethod
     def notes_on(self, evidence: BreachEvidence) -> Json:

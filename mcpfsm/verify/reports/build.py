@@ -73,7 +73,7 @@ class Reporter:
                 first, *others = sorted(map(findings.__getitem__, group), key=_gravest_first)
                 new.append(evolve(first, related=tuple(others)))
         described = search.role.describe(
-            coverage.judged, coverage.deeds, is_surveyed=search.is_surveyed
+            coverage.judged, coverage.peer_actions, is_surveyed=search.is_surveyed
         )
         reasons = described.unjudged | dict.fromkeys(each.rule for each in everything)
         reasons = {rule: why for rule, why in reasons.items() if rule not in search.ignore}

@@ -21,7 +21,7 @@ class Coverage:
     #: The pairs of moves that were made one after the other.
     pairs: frozenset[tuple[str, str]] = frozenset()
     judged: frozenset[Rule] = frozenset()
-    deeds: frozenset[str] = frozenset()
+    peer_actions: frozenset[str] = frozenset()
     reactions: frozenset[tuple[PeerInput, PeerReaction]] = frozenset()
     _lock: threading.Lock = Factory(threading.Lock)
 
@@ -33,5 +33,5 @@ class Coverage:
             self.edges |= transcript.edges
             self.pairs = self.pairs.union(pairwise(connection.moves))
             self.judged |= transcript.run.judged
-            self.deeds |= transcript.run.deeds
+            self.peer_actions |= transcript.run.peer_actions
             self.reactions = self.reactions.union(connection.reactions())

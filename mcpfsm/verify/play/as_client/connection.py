@@ -16,7 +16,7 @@ from ....monitor.record import Record
 from ....monitor.requests import SeenRequest
 from ....monitor.rows import Debt
 from ....monitor.rules import ALL_RULES
-from ....monitor.server import STRAY_ANSWER
+from ....monitor.run import STRAY_ANSWER
 from ....monitor.steps import Disruption, Pace, Step
 from ....monitor.tasks import StartedTask
 from ....trace.recorder import record_of
@@ -158,7 +158,7 @@ class ClientConnection(PlayedConnection):
         self._await_change()
         for request in self.requests.cancelled:
             if request.duration:  # Watch it for as long as it would have taken.
-                self.transcript.run.deeds.add("silence")
+                self.transcript.run.peer_actions.add("silence")
                 due = self._began(request) + 1.25 * request.duration
                 self.await_answer(request, due - self.now)
 
@@ -226,14 +226,14 @@ class ClientConnection(PlayedConnection):
         record = Record("eof" if step.message is None else "message", CLIENT, session=self._label)
         if self.transport.is_http and step.message is not None:
             record.exchange = index
-        turn = self.transcript.add_step(step, self.features_of(step), record)
-        self.history.note(turn)
+        seen = self.transcript.add_step(step, self.features_of(step), record)
+        self.history.note(seen)
         if state and observer.edge and not self.transcript.run.has_ambiguous_ids:
-            broken = [ALL_RULES[violation.rule] for violation in turn.violations]
+            broken = [ALL_RULES[violation.rule] for violation in seen.violations]
             kind = observer.edge.kind.value
             self.transcript.inputs[index] = input_of_client(step, state, kind, broken)
         self.transport.send(step, index)
-        return next(iter(turn.entered), None)
+        return next(iter(seen.requests), None)
 
     # Waiting.
 
@@ -405,23 +405,23 @@ class ClientConnection(PlayedConnection):
     def _note_output(self, output: Output) -> None:
         now, was_up, profile = self.now, self.up_since is not None, self.profile
         slow = [request for request in self.requests.awaited if request.duration]
-        slow_steps = [request.step for request in slow if not request.how.disruption]
+        slow_steps = [request.step for request in slow if not request.sent_as.disruption]
         is_busy = self.is_over or slow
         record = record_of(SERVER, output.data, LIMITS)
         record.exchange, record.session = output.exchange, self._label
-        turn = self.transcript.add(record)
-        assert turn is not None
-        self.history.note(turn)
+        seen = self.transcript.add(record)
+        assert seen is not None
+        self.history.note(seen)
         # A banner, or a log of its start-up, does not show that it is reading.
-        if not was_up and (turn.answered or self.transcript.run.deeds & _SIGNS_OF_READING):
+        if not was_up and (seen.answered or self.transcript.run.peer_actions & _SIGNS_OF_READING):
             self.up_since = now
             profile.startup = max(now, 0.7 * (profile.startup or 0.0))
-        for request in turn.answered:
+        for request in seen.answered:
             profile.is_concurrent |= request.step > min(slow_steps, default=request.step)
             if request.method == "tools/call" and request.is_legal:
                 profile.note_call(request)
             was_held_up = self.history.has_asked_since(request) or request.in_batch
-            was_held_up |= request.how.delays_reading
+            was_held_up |= request.sent_as.delays_reading
             if was_up and not (is_busy or was_held_up or request.duration or request.is_listen):
                 profile.note_latency(request.method, now - self._began(request))
         self._gave_up |= self.transcript.message_count > _MOST_MESSAGES

@@ -95,14 +95,16 @@ class ClientRole(PlayedRole[ClientConnection]):
         other = self._cancelled[key]
         return other is not None and relation.holds(other)
 
-    def describe(self, judged: Set[Rule], deeds: Set[str], *, is_surveyed: bool) -> Description:
+    def describe(
+        self, judged: Set[Rule], peer_actions: Set[str], *, is_surveyed: bool
+    ) -> Description:
         profile = self._profile
         return Description(
             name=profile.name,
             versions=sorted(profile.capabilities),
             unjudged=reasons_unjudged(
                 judged,
-                deeds,
+                peer_actions,
                 profile.known,
                 list(profile.capabilities.values()),
                 is_http=self._is_http,

@@ -3,7 +3,7 @@
 from attrs import Factory, define
 
 from ....core.vocabulary import CLIENT, SERVER, Json, RequestId
-from ....monitor.judge import Turn
+from ....monitor.judge import SeenRecord
 from ....monitor.requests import SeenRequest, SeenRequests
 from ....monitor.session import SeenSession
 from ...messages import FIRST_ID
@@ -19,11 +19,11 @@ class Sent:
     #: Those that ended in `input_required`, and have not been tried again.
     wanting_input: list[SeenRequest] = Factory(list)
 
-    def note(self, turn: Turn) -> None:
-        for request in turn.entered if turn.sender is CLIENT else ():
+    def note(self, seen: SeenRecord) -> None:
+        for request in seen.requests if seen.sender is CLIENT else ():
             self.sent.append(request)
             self.by_id.setdefault(request.id, []).append(request)
-        for request in turn.answered if turn.sender is SERVER else ():
+        for request in seen.answered if seen.sender is SERVER else ():
             if request.result.get("resultType") == "input_required":
                 self.wanting_input.append(request)
 

@@ -328,15 +328,15 @@ class ServerConnection(PlayedConnection):
         record = record_of(CLIENT, data, LIMITS)
         record.session = session.label
         record.exchange = channel if self.transcript.run.is_http else None
-        turn = self.transcript.add(record)
-        assert turn is not None
+        seen = self.transcript.add(record)
+        assert seen is not None
         requests: list[HeldRequest] = []
-        for seen in turn.entered:
-            self._method_counts[seen.method] += 1
-            nth, batch = self._method_counts[seen.method], requests if seen.in_batch else None
-            requests.append(HeldRequest(seen, session, nth, channel, batch))
+        for each in seen.requests:
+            self._method_counts[each.method] += 1
+            nth, batch = self._method_counts[each.method], requests if each.in_batch else None
+            requests.append(HeldRequest(each, session, nth, channel, batch))
             self.profile.note_request(requests[-1])
-        for question in turn.answered:
+        for question in seen.answered:
             if given := self.transcript.inputs[question.step]:
                 self._reactions.add(
                     (given, PeerReaction.REFUSED if question.error else PeerReaction.SERVED)
@@ -466,12 +466,12 @@ class ServerConnection(PlayedConnection):
     def _record(self, step: Step, request: HeldRequest) -> None:
         session, state = request.session, request.session.seen.observer.state
         record = self._record_of(step, request)
-        turn = self.transcript.add_step(step, self.features_of(step), record)
-        session.used_ids += [question.id for question in turn.entered]
+        seen = self.transcript.add_step(step, self.features_of(step), record)
+        session.used_ids += [question.id for question in seen.requests]
         if state is not None and step.members and "method" in step.members[0]:
-            self.transcript.inputs[turn.step] = input_of_server(step, state)
+            self.transcript.inputs[seen.step] = input_of_server(step, state)
         if act_of(step) in SILENCES:
-            request.silenced = turn.step, self.now
+            request.silenced = seen.step, self.now
 
     def _note_refusal(self, step: Step, request: HeldRequest) -> None:
         """A server that lacks an era or a version lacks it for the rest of the run."""

@@ -101,14 +101,16 @@ class ServerRole(PlayedRole[ServerConnection]):
             self._profile.note_obstacles(relation.obstacles, gets_past=False)  # If it never ended.
         return bool(relation.holds(self._profile.known))
 
-    def describe(self, judged: Set[Rule], deeds: Set[str], *, is_surveyed: bool) -> Description:
+    def describe(
+        self, judged: Set[Rule], peer_actions: Set[str], *, is_surveyed: bool
+    ) -> Description:
         profile = self._profile
         return Description(
             name=profile.name,
             versions=sorted(profile.versions),
             unjudged=client_reasons_unjudged(
                 judged,
-                deeds,
+                peer_actions,
                 profile.versions,
                 outwaits_timeout=profile.outwaits_timeout,
                 is_http=self._is_http,
