@@ -1,6 +1,15 @@
 """The state graph of `judge.pml`, as committed. Reading it needs no Spin.
 
-`README.md` in this directory maps each input to a JSON-RPC message or a clock step.
+`messages.py` turns each input that is a message into JSON-RPC. The other inputs are events:
+
+    start    the client opens: it sends its probe or its `initialize`
+    eof      the sender's output ends
+    stop     the endpoint is told to shut down
+    expire   the named request's deadline passes, and no other does
+    drain    the drain time is up, and no request's deadline passes first
+
+`protocol.pml` lists the names of requests, and `endpoint.pml` the verdicts. A state lacks an input
+only where `check_possible` in `judge.pml` says so.
 """
 
 from __future__ import annotations
@@ -22,7 +31,9 @@ class Input(NamedTuple):
     """A message or a local event, written `sender:kind[.detail][#name]`.
 
     `#name` is the request that it opens or refers to. A request written with `@name` repeats the
-    id that the name already stands for.
+    id that the name already stands for. One written with `#name` takes a new id, and the name moves
+    to that id unless the verdict is `raised` or `dropped`. A name that no request has taken stands
+    for an id that was never sent. The id is also the request's progress token and subscription id.
     """
 
     sender: str

@@ -4,6 +4,17 @@ A graph is cut into runs that between them take every edge. Each run is played o
 client or observer, and goes on for as long as it finds edges that no run has taken. So most states
 are reached in several ways, and an input that must change nothing is followed by others that would
 notice if it had.
+
+The comparison is looser than equality:
+
+- The model lists every rule that an input breaks. The code stops at the first, which has to be
+  among them.
+- An endpoint reports no crossing rule, and no rule for a message that it withholds. The observer
+  has no verdict, and may list a rule as not judged.
+- The API cannot express some illegal messages. There the model has to send nothing too.
+- Answers that are sent together may come in any order.
+- Not every path to a state is taken, and all closed states are one. So it is `pair.py` that checks
+  that an endpoint which had opened is silent after closing.
 """
 
 import re

@@ -286,19 +286,28 @@ init {
 /* A property with several clauses has a claim, PROPERTY__CLAUSE, and a fault for each. */
 
 /* Safety */
+/* No handshake-era request but ping is served before initialize. A strict server also serves
+ * only ping and logging/setLevel before notifications/initialized. */
 ltl nothing_served_early__initialize    { [] !served_unopened }
 ltl nothing_served_early__initialized   { [] !served_before_confirmation }
 ltl same_version            { [] (settled[CLIENT] == 0 || settled[CLIENT] == settled[SERVER]) }
 ltl agreement_is_final                  { [] !changed_mind }
+/* No method of a capability that is known to be undeclared is sent, or reaches a handler. */
 ltl only_advertised__served             { [] !served_undeclared }
 ltl only_advertised__called             { [] !called_undeclared }
 ltl only_advertised__asked              { [] !asked_undeclared }
 ltl at_most_one_answer                  { [] !answered_twice }
 ltl silent_after_close                  { [] !posthumous }
+/* Two correct endpoints find no fault in each other, apart from the EXCUSED rules and a version
+ * that the client lacks. */
 ltl no_false_accusation                 { [] !accused }
+/* A question whose cancel came first, on another stream, does not reach the client's handler. */
 ltl withdrawn_is_not_served             { [] !served_withdrawn }
+/* A request that the application declines gets an error and nothing else. A declined initialize
+ * agrees on nothing. */
 ltl declined_is_not_served__error       { [] !declined_without_error }
 ltl declined_is_not_served__agreement   { [] !agreed_though_declined }
+/* The application is never asked about a request that the protocol refuses. */
 ltl protocol_checks_first               { [] !asked_too_soon }
 
 /* Liveness, under weak fairness */

@@ -4,6 +4,14 @@ The two are joined by FIFO queues: one each way as on stdio, or one for each str
 each step one of them reads the first message of a queue, has a timer fire, or makes a move of its
 scene. An observer taps the wire at each end. An end depends on nothing but its own steps, so each
 of its states is explored once, however many states of the pair it is part of.
+
+The search checks that:
+
+- Neither side raises or accuses the other, except over a version that they do not share.
+- An observer reports only advice: crossing rules, or the reorderings that the scene lists.
+- Both sides hold the same agreement, no request ends twice, and nothing is sent after closing.
+- When all is quiet, the client has opened or closed, no request waits, and both sides have closed
+  if either has.
 """
 
 import json

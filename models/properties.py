@@ -20,7 +20,7 @@ CLAUSE = "__"
 class Model:
     file: str
     states: int
-    """How many Spin stores. Update it, and README.md, when the model is meant to change."""
+    """How many Spin stores. Update it when the model is meant to change."""
     safety: Mapping[str, list[str]]
     liveness: Mapping[str, list[str]]
     """Checked under weak fairness."""

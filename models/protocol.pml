@@ -6,6 +6,27 @@
  *
  * The server declares tools (with listChanged) and logging, but not prompts.
  * The client declares roots and elicitation, but not sampling.
+ * The server speaks 2025-03-26, 2025-11-25 and 2026-07-28. The client offers 2025-11-25, and also
+ * accepts 2025-03-26.
+ *
+ * Where the specification is silent, this file and endpoint.pml have the library's choices:
+ *
+ * - A request between the initialize result and notifications/initialized breaks SEND_INITIALIZED.
+ *   A server's notification before that result breaks SERVER_WAITS. Our server holds its own until
+ *   the handshake is done, or until the client goes on without finishing it.
+ * - DIRECTION applies once the server has answered in 2026-07-28, unless a handshake is under way
+ *   or done. The client drops such a request, since that revision forbids it to send responses.
+ * - An initialize result that names 2026-07-28 breaks VERSION_ANSWER. A client that lacks the named
+ *   version leaves, by VERSION_DISCONNECT.
+ * - If a server accepts a second initialize on new terms, the observer no longer knows the agreement.
+ * - A probe or initialize is never cancelled, and does not hold up closing. A late answer to the
+ *   probe makes the client modern, unless it has already agreed on a version. The client still
+ *   confirms an initialize result that follows.
+ * - After a -32022 that lists 2026-07-28, to the probe or to initialize, the client probes once
+ *   more. So it probes three times at most. With no shared version it leaves.
+ * - Serving a modern request with a bad version or _meta is held against the server only if the
+ *   result is in the form of 2026-07-28.
+ * - Once shutdown has begun, every request is refused, ping too, and each listen gets its result.
  */
 
 #define CLIENT   0
@@ -111,7 +132,10 @@ int broken;             /* the rules that it breaks */
 #define AFTER_CLOSE           (1 << 30)
 #define UNANSWERED            (1 << 31)
 
-/* "Not after receiving ...": a correct sender seems to break these when two messages cross. */
+/* "Not after receiving ...": a correct sender seems to break these when two messages cross.
+ * A cancel passes the answer (CANCEL_RACE for the side that answered, CANCEL_STOP for the other),
+ * or progress, a log or a listen's notification (CANCEL_SILENCE). A request reaches a side that is
+ * shutting down, or passes the end of its output (UNANSWERED). A message reaches a closed side. */
 #define CROSSING \
   (CANCEL_RACE | CANCEL_STOP | CANCEL_SILENCE | SHUTTING_DOWN | UNANSWERED | AFTER_CLOSE)
 

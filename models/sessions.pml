@@ -281,14 +281,25 @@ init {
 }
 
 /* Safety */
+/* No request is admitted after a delete or expiry. So the code reads the store for every
+ * request, and never creates a session by a save or a renewal. */
 ltl ended_never_serves   { [] !served_after_end }
+/* The store has every acknowledged change. So the code compares before it writes, answers only
+ * after the save, fails if the save fails, and keeps each change until the store confirms it. */
 ltl no_change_lost       { [] !(stored && (acknowledged & ~snapshot) != 0) }
+/* A request sees every change that was acknowledged before it. */
 ltl changes_are_seen     { [] !served_without_change }
+/* No session expires with work in flight. So the code renews with the first read and during
+ * work, and leaves expiry to the store. */
 ltl no_expiry_in_flight  { [] !expired_in_flight }
+/* Unless a worker dies, a session gets its whole idle time. So the code renews as a request
+ * ends. */
 ltl no_early_expiry      { [] !expired_early }
 
 /* Liveness, under weak fairness */
+/* A session with no work ends. So the code stops renewing when idle. */
 ltl idle_session_expires { [] <> (!stored || IN_FLIGHT || scene == racing) }
+/* An ended session's streams close. So the code closes them when a renewal finds no session. */
 ltl ended_work_stops     { [] (ended -> <> !IN_FLIGHT) }
 
 /* Reachability: each of these says "never", and Spin has to refute it. */

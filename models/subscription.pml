@@ -185,12 +185,17 @@ active proctype Timer() {
 #define OUTSTANDING ((attempt != 0) + (stop_request != 0) + timer_runs)
 
 /* Safety */
+/* In `live`, changes arrive, or the news that they do not is on its way. */
 ltl live_is_true           { [] (state != live || HEARING || end_on_its_way) }
+/* At most one attempt, stop or pause is under way. */
 ltl one_at_a_time          { [] (OUTSTANDING <= 1 && !doubled) }
+/* After a failure the next attempt waits for the timer, and after a refusal for a new holder. */
 ltl failure_waits          { [] !spun_on_failure }
 ltl refusal_stands         { [] !spun_on_refusal }
 ltl no_unwanted_timer      { [] (WANTED || !timer_runs) }
+/* A stop is sent only if the server may hold the subscription. */
 ltl no_needless_stop       { [] !needless_stop }
+/* No gap is reported for a first grant or a resumed stream, nor before changes arrive again. */
 ltl no_needless_gap        { [] !(gap_on_first_grant || gap_on_resume) }
 ltl no_early_gap           { [] !early_gap }
 ltl refusal_is_reported    { [] !silent_refusal }
@@ -198,8 +203,11 @@ ltl close_leaves_nothing   { [] (state != closed || OUTSTANDING == 0) }
 ltl every_input_has_a_step { [] !no_row }
 
 /* Liveness, under weak fairness. The holders are alike, so the first stands for both. */
+/* Once nothing fails any more, a holder hears the last change or is told that it cannot. */
 ltl never_deaf             { [] ((calm && DEAF(0)) -> <> !DEAF(0)) }
+/* Once nothing fails any more, a holder's wait for the grant ends. */
 ltl wait_ends              { [] ((calm && holder[0] == waiting) -> <> (holder[0] != waiting)) }
+/* When the last holder has left for good, the server ends up holding nothing. */
 ltl no_leak                { (<> [] !WANTED) -> (<> [] !server_holds) }
 
 /* Reachability: each of these says "never", and Spin has to refute it. */

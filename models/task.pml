@@ -7,6 +7,15 @@
  * Tasks have two wire forms: that of 2025-11-25, and the extension for 2026-07-28. Both have the
  * same statuses. Each place where they differ tests `extension`.
  *
+ * Where the specification allows a choice, this has the library's:
+ *
+ * - Under the extension too, a task starts as `working`, and a cancel takes effect before it is
+ *   acknowledged.
+ * - Expiry deletes a task in any status, without failing it first.
+ * - A stranger, who has another principal, is told what anyone is told about an unknown id.
+ * - Questions may be answered one at a time. An answer to a key that is not open is ignored.
+ * - Once a task has ended, what its handler returns is ignored, and a question is refused.
+ *
  * apply() is the whole machine: it takes one event, changes the task, and says what to reply.
  * Each -DBUG_... flag plants one fault, to show that a property in task_workers.pml can fail.
  */

@@ -1,6 +1,6 @@
 """The state graph of `task_judge.pml`, as committed. Reading it needs no Spin.
 
-`README.md` in this directory says what each event, verdict and reply stands for.
+`task.pml` says what each event, verdict and reply stands for. Events are written like an `Input`.
 """
 
 from __future__ import annotations

@@ -247,19 +247,27 @@ init {
 
 /* Safety */
 ltl final_status_stays   { [] (first_final == 0 || store.status == first_final || has_expired) }
+/* Every reply and notification that shows a final status shows the same outcome. */
 ltl one_outcome          { [] !two_outcomes }
+/* A cancel that was accepted is not undone by a result that races it. */
 ltl cancel_holds         { [] (!cancel_accepted || store.status == cancelled || has_expired) }
 ltl status_shows_input__while_open { [] (ASKING(store) -> store.status == input_required) }
 ltl status_shows_input__only_then  { [] (store.status == input_required -> ASKING(store)) }
+/* A question takes at most one answer. */
 ltl one_answer_each      { [] !answered_twice }
+/* A task can be found from when its id is sent until it expires. */
 ltl found_until_expiry__from_id    { [] !sought_before_writing }
 ltl found_until_expiry__to_expiry  { [] !lost_before_expiry }
+/* No late write brings an expired task back. */
 ltl expired_stays_gone   { [] (!has_expired || store.status == gone) }
 
 /* Liveness, under weak fairness */
+/* A task whose worker has died ends, even with no time to live. */
 ltl orphan_ends          { [] (worker_dead -> <> !LIVE(store)) }
+/* A handler stops waiting once its questions are answered or its task has ended. */
 ltl handler_resumes__answered { [] ((handler_waits && store.status == working) -> <> !handler_waits) }
 ltl handler_resumes__ended    { [] ((handler_waits && !LIVE(store)) -> <> !handler_waits) }
+/* A tasks/result is answered once the task is final or has expired. */
 ltl result_wait_ends__final   { [] ((result_waits && FINAL(store)) -> <> !result_waits) }
 ltl result_wait_ends__expired { [] ((result_waits && store.status == gone) -> <> !result_waits) }
 

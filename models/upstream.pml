@@ -164,29 +164,42 @@ active proctype Timer() {
 }
 
 /* Safety */
+/* A start waits for the last process's exit. */
 ltl one_process             { [] !doubled }
+/* A request goes only to an open process that has the owner's settings. */
 ltl sent_only_when_open     { [] !sent_unopened }
 ltl sent_only_when_synced   { [] !sent_unsynced }
 ltl none_sent_after_stop    { [] !sent_late }
+/* A request is refused after a stop and at the limit of losses, and not otherwise. */
 ltl refused_after_stop      { [] !kept_late }
 ltl refused_when_failed     { [] !kept_when_failed }
 ltl no_early_refusal        { [] !early_refusal }
+/* A pause follows each loss. */
 ltl loss_waits              { [] !spun }
+/* A process that lasts clears the count of losses, and nothing else does. */
 ltl only_lasting_forgives   { [] !unearned_forgiving }
 ltl lasting_forgives        { [] !not_forgiven }
+/* The place under max_processes is freed once, as soon as the owner has stopped and no process
+ * is left. */
 ltl stopped_leaves_nothing  { [] (state != stopped || (!child && !countdown && !waiting)) }
 ltl released_once           { [] (releases <= 1 && (state != stopped || releases > 0)) }
 ltl no_early_release        { [] !early_release }
 ltl stop_releases_at_once   { [] !slow_release }
+/* No process starts after the stop, or before the first request. */
 ltl no_connect_after_stop   { [] !late_connect }
 ltl no_connect_before_need  { [] !early_connect }
+/* A request cuts the long rest short. */
 ltl request_ends_rest       { [] !slept_on }
+/* Each process is ended once. */
 ltl no_needless_disconnect  { [] !needless_disconnect }
+/* Each state has the process and the timer that it stands for. */
 ltl states_are_true         { [] !untrue_state }
 ltl every_input_has_a_step  { [] !no_row }
 
 /* Liveness, under weak fairness */
+/* Each request is sent or refused. */
 ltl requests_end            { [] ((waiting > 0) -> <> (waiting == 0)) }
+/* Once losses cease, the server becomes steady. */
 ltl never_deaf              { (<> (calm && asked)) -> (<> [] (state == steady)) }
 ltl stop_ends               { [] (owner_done -> <> (state == stopped)) }
 

@@ -4,6 +4,9 @@
  * writing a new name into the record, and renews the record's lease until it is done. A call
  * that waits may find the lease lapsed at any moment, since a worker may stall and later go on.
  *
+ * The code differs in two ways. It notes a lapse and takes the next turn in one write, and it
+ * resends an unanswered outcome without reading first.
+ *
  * An atomic block is one command of the store. Anything else may happen between two of them.
  * With -DGRAPH, each step prints `STEP <state> <input> <effect> <next state>`.
  */
@@ -273,11 +276,17 @@ init {
 }
 
 /* Safety */
+/* Two tools run at once only if a lease lapsed and `settle` said that its tool did not act. */
 ltl one_tool_at_a_time      { [] !overlapped }
+/* A once-only tool that acted, or still may, runs again only if `settle` said that it did not.
+ * A stalled tool can still act after `settle` has truthfully said that it had not. */
 ltl pays_once               { [] !paid_again }
 ltl stored_before_answered  { [] !answered_unstored }
+/* Nothing is stored for a tool that did not act. */
 ltl failure_changes_nothing { [] !stored_unearned }
+/* No write undoes a stored success. */
 ltl no_success_lost         { [] (record.stored == ever_stored) }
+/* A call that ends before its tool starts changes no other call's turn, and gives back its own. */
 ltl waiter_leaves_no_trace  { [] !left_trace }
 ltl every_input_has_a_step  { [] !no_row }
 
