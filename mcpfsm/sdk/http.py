@@ -38,25 +38,22 @@ class HttpSide:
             finally:
                 _serving.reset(token)
 
-        native = self._internals.http_app()
-        if native is None or not native[1]:
+        native, middleware = self._internals.http_app()
+        if not middleware:
             return serve
-        routes, middleware = native[0].routes, native[1]
-        native_endpoint = next(each.endpoint for each in routes if _is_endpoint(each))  # type: ignore[attr-defined]
+        native_endpoint = next(each.endpoint for each in native.routes if _is_endpoint(each))  # type: ignore[attr-defined]
         app: ASGIApp = self._internals.requiring_token(native_endpoint, serve)
         for layer, arguments, keywords in reversed(middleware):
             app = layer(app, *arguments, **keywords)
         return app
 
     def routes(self) -> list[BaseRoute]:
-        native = self._internals.http_app()
-        return [each for each in native[0].routes if not _is_endpoint(each)] if native else []
+        app, _ = self._internals.http_app()
+        return [each for each in app.routes if not _is_endpoint(each)]
 
     def beside(self, fallback: ASGIApp) -> ASGIApp:
         """An application that serves the SDK's other routes, and leaves the rest to `fallback`."""
-        if (native := self._internals.http_app()) is None:
-            return fallback
-        app = native[0]
+        app, _ = self._internals.http_app()
         app.routes[:] = [each for each in app.routes if not _is_endpoint(each)]
 
         async def route(scope: Scope, receive: Receive, send: Send) -> None:

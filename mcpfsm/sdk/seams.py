@@ -80,11 +80,14 @@ Envelope = tuple[str, object, object]
 
 
 class Internals:
-    """One SDK server, of any of the three kinds, behind one interface."""
+    """One SDK server, of any of the three kinds, behind one interface.
 
-    def __init__(self, wrapped: Any) -> None:
+    `auth_options` are for a low-level server, which takes its auth as arguments of its application.
+    """
+
+    def __init__(self, wrapped: Any, auth_options: Json) -> None:
         #: A FastMCP's low-level server refers to it only weakly, so this keeps it alive.
-        self._wrapped = wrapped
+        self._wrapped, self._auth_options = wrapped, auth_options
         fastmcp = sys.modules.get("fastmcp")
         self._is_fastmcp = fastmcp is not None and isinstance(wrapped, fastmcp.FastMCP)
         #: Tells FastMCP the transport. It waives the `auth=` of tools on "stdio" alone.
@@ -110,6 +113,9 @@ class Internals:
             _ = ServerRunner.on_request, ServerRunner.on_notify
             _ = Connection.from_envelope, Connection.for_loop
             _ = self.capabilities(), self.bus()
+        if auth_options and wrapped is not self.lowlevel:
+            kind = type(wrapped).__name__
+            raise TypeError(f"Give {', '.join(auth_options)} to the {kind} itself, not to wrap.")
 
     def report_tool_errors(self, on_error: Callable[[Exception], None]) -> None:
         """`MCPServer` and FastMCP turn a tool's exception into a result, which hides its kind."""
@@ -146,19 +152,22 @@ class Internals:
             )
         return entry.handler._bus
 
-    def http_app(self) -> "tuple[Starlette, list[Middleware]] | None":
-        """Its own application, and the middleware in that which authenticates.
-
-        A low-level server has neither auth nor routes: those are arguments of its application.
-        """
-        wrapped = self._wrapped
+    def http_app(self) -> "tuple[Starlette, list[Middleware]]":
+        """Its own application, and the middleware in that which authenticates."""
+        wrapped, options = self._wrapped, self._auth_options
         if self._is_fastmcp:
             return wrapped.http_app(ENDPOINT), wrapped.auth.get_middleware() if wrapped.auth else []
-        if wrapped is self.lowlevel:
-            return None
+        if wrapped is self.lowlevel and "token_verifier" not in options:
+            raise ValueError(
+                "A low-level Server does not hold its own auth, so on HTTP it could end up open. "
+                "Serve mcpfsm.sdk.wrap(server, auth=..., token_verifier=...), with what you gave "
+                "streamable_http_app. If the SDK is to check no token, pass token_verifier=None."
+            )
+        if options.get("token_verifier") and not options.get("auth"):
+            raise ValueError("token_verifier needs auth=AuthSettings(...) beside it.")
         with _expecting_seams_of("mcp"):
             manager = self.lowlevel._session_manager  # The owner may be serving natively as well.
-            app = wrapped.streamable_http_app(streamable_http_path=ENDPOINT)
+            app = wrapped.streamable_http_app(streamable_http_path=ENDPOINT, **options)
             self.lowlevel._session_manager = manager
         return app, app.user_middleware
 

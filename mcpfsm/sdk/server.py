@@ -19,9 +19,14 @@ from .channels import note_tool_error
 from .seams import Internals, dump
 
 if TYPE_CHECKING:
+    from mcp.server.auth.provider import OAuthAuthorizationServerProvider, TokenVerifier
+    from mcp.server.auth.settings import AuthSettings
+
     from ..aio.server.tasks.options import TaskOptions
     from ..core.tasks.requests import TaskSupport
     from ..core.workflows.workflow import Workflow
+
+_AUTH_OPTIONS = ("auth", "token_verifier", "auth_server_provider")
 
 
 class WrapOptions(ServerOptions, total=False):
@@ -32,6 +37,10 @@ class WrapOptions(ServerOptions, total=False):
     state_lifetime: float
     task_options: "TaskOptions"
     workflows: "Iterable[Workflow]"
+    # For a low-level server, as for its `streamable_http_app`.
+    auth: "AuthSettings | None"
+    token_verifier: "TokenVerifier | None"
+    auth_server_provider: "OAuthAuthorizationServerProvider[Any, Any, Any] | None"
 
 
 @frozen
@@ -51,7 +60,9 @@ class WrappedServer(Server):
         as_task: "TaskSupport | Mapping[str, TaskSupport] | None" = None,
         **options: Unpack[WrapOptions],
     ) -> None:
-        self._internals, self._as_task = Internals(wrapped), as_task
+        given: dict[str, Any] = {**options}
+        auth_options = {name: given.pop(name) for name in _AUTH_OPTIONS if name in given}
+        self._internals, self._as_task = Internals(wrapped, auth_options), as_task
         lowlevel = self._internals.lowlevel
         about = dump(lowlevel.server_info)
         name, version = about.pop("name"), about.pop("version")
@@ -60,9 +71,8 @@ class WrappedServer(Server):
         implied["instructions"] = lowlevel.instructions
         if hint := lowlevel.cache_hints.get("server/discover"):  # The SDK fills in the others.
             implied |= {"cache_ttl_ms": hint.ttl_ms, "cache_scope": hint.scope}
-        implied.update(options)
         # A tool can always log, though the SDK does not always declare that.
-        super().__init__(name, version, logging=True, **implied)
+        super().__init__(name, version, logging=True, **implied | given)
         self._bridge = SdkBridge(self, self._internals)
         self._adopt_handlers()
         if options.get("workflows"):
@@ -129,6 +139,7 @@ def wrap(
     """A `Server` that runs the handlers of an `MCPServer`, a low-level `Server` or a `FastMCP`.
 
     `as_task` is that of `Server.handler`, for the tools. The other options are those of `Server`.
+    A low-level server is served on HTTP only if it is given `token_verifier`, which may be `None`.
     Raises `ImportError` for a version of the SDK whose internals differ from those it knows.
     """
     return WrappedServer(server, as_task=as_task, **options)

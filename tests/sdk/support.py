@@ -16,16 +16,11 @@ import httpx2
 import uvicorn
 from mcp import types
 from mcp.client.streamable_http import streamable_http_client
-from mcp.server.auth.middleware.auth_context import AuthContextMiddleware
-from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend, RequireAuthMiddleware
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
 from mcp.server.lowlevel import Server
 from mcp.shared.memory import create_client_server_memory_streams
 from mcp.shared.message import SessionMessage
-from starlette.applications import Starlette
-from starlette.middleware.authentication import AuthenticationMiddleware
-from starlette.routing import Route
 
 from mcpfsm.aio.http import HttpApp
 from mcpfsm.aio.server.stream import StreamDriver
@@ -90,13 +85,8 @@ def native_app(mcp):
 
 
 def wrapped_app(mcp):
-    """A low-level server has no auth of its own, so that goes in front, as docs/sdk.md says."""
-    app = HttpApp(wrap(mcp))
-    if not isinstance(mcp, Server):
-        return app
-    endpoint = AuthContextMiddleware(RequireAuthMiddleware(app, AUTH.required_scopes))
-    endpoint = AuthenticationMiddleware(endpoint, BearerAuthBackend(Tokens()))
-    return Starlette(routes=[Route("/mcp", endpoint)], lifespan=app.lifespan)
+    options = {"auth": AUTH, "token_verifier": Tokens()} if isinstance(mcp, Server) else {}
+    return HttpApp(wrap(mcp, **options))
 
 
 @asynccontextmanager

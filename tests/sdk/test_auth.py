@@ -38,7 +38,7 @@ async def open_session(http, url, token, then_url=None):
     return session
 
 
-@pytest.mark.parametrize("kind", KINDS_WITH_AUTH)
+@pytest.mark.parametrize("kind", [*KINDS_WITH_AUTH, "lowlevel"])
 @in_loop
 async def test_tokens_are_checked_as_they_are_natively(kind):
     async def refusals(app):
@@ -56,7 +56,22 @@ async def test_tokens_are_checked_as_they_are_natively(kind):
 
     native = await refusals(support.native_app(build(kind, auth=True)))
     assert [status for status, _ in native] == [401, 401, 403, 404, 200]
-    assert await refusals(HttpApp(wrap(build(kind, auth=True)))) == native
+    assert await refusals(support.wrapped_app(build(kind, auth=True))) == native
+
+
+def test_a_low_level_server_is_open_on_http_only_if_its_owner_says_so():
+    with pytest.raises(ValueError, match="could end up open"):
+        HttpApp(wrap(build("lowlevel")))
+    with pytest.raises(ValueError, match="could end up open"):
+        HttpApp(wrap(build("lowlevel"), auth=support.AUTH))
+    with pytest.raises(ValueError, match="needs auth="):
+        HttpApp(wrap(build("lowlevel"), token_verifier=support.Tokens()))
+    assert wrap(build("lowlevel"), token_verifier=None).http_routes() == []
+
+
+def test_auth_that_would_be_ignored_is_refused():
+    with pytest.raises(TypeError, match="token_verifier to the MCPServer itself"):
+        wrap(build("mcpserver"), token_verifier=support.Tokens())
 
 
 @pytest.mark.parametrize(
