@@ -1,15 +1,24 @@
-"""One connection's part of a trace."""
+"""What a server writes to its trace."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from attrs import frozen
 
+from ..core.masking import masked
 from ..core.vocabulary import CLIENT, SERVER, Json, Side
 from ..core.wire import Limits, LineSplitter
+from ..http.headers import EVENT_STREAM
+from ..http.server.exchange import Exchange
+from ..monitor.details import Exit, HttpHead, HttpReply, recorded_headers
 from ..monitor.record import Record
-from ..trace.recorder import Recorder, record_of
+from ..trace.recorder import Recorder, record_of, unexpected_exit
 from .driver import logger
+
+#: Anyone who can reach the port can have a head recorded, so its values are cut to this length.
+_HEADER_CHARACTERS = 200
 
 
 def open_recorder(path: str | os.PathLike[str]) -> Recorder:
@@ -18,6 +27,20 @@ def open_recorder(path: str | os.PathLike[str]) -> Recorder:
     if recorder.path != Path(path):
         logger.warning("%s is taken, so the trace goes to %s.", path, recorder.path)
     return recorder
+
+
+@contextmanager
+def recording_exit(recorder: Recorder) -> Iterator[None]:
+    """Record how the serving in this block ends. A trace with no exit was cut off, as by a kill."""
+    try:
+        yield
+    except Exception as error:
+        name = type(error).__name__
+        for record in unexpected_exit(masked(f"{name}: {error}"), None):
+            recorder.write(record)
+        recorder.write(Record("exit", SERVER, detail=Exit(how=f"raised {name}", failed=True)))
+        raise
+    recorder.write(Record("exit", SERVER, detail=Exit(how="stopped")))
 
 
 @frozen
@@ -37,11 +60,33 @@ class Tracer:
         record.session, record.exchange, record.modern = self.label, exchange, modern
         self.recorder.write(record)
 
+    def head(self, exchange: Exchange) -> None:
+        head = HttpHead(verb=exchange.verb[:_HEADER_CHARACTERS], headers=_kept(exchange.headers))
+        self.recorder.write(Record("head", exchange=exchange.number, detail=head))
+
+    def reply(self, exchange: Exchange) -> None:
+        headers = _kept(dict(exchange.reply_headers))
+        reply = HttpReply(
+            status=exchange.status,
+            headers=headers,
+            is_stream=headers.get("content-type") == EVENT_STREAM,
+            is_open=not exchange.finished,
+        )
+        self.recorder.write(Record("reply", exchange=exchange.number, detail=reply))
+
+    def hang_up(self, exchange: Exchange) -> None:
+        self.recorder.write(Record("hang-up", exchange=exchange.number))
+
     def refusal(self, refusal: Json, exchange: int) -> None:
         self.recorder.write(Record("refusal", SERVER, exchange=exchange, http=refusal))
 
     def eof(self, sender: Side) -> None:
         self.recorder.write(Record("eof", sender, session=self.label))
+
+
+def _kept(headers: Mapping[str, str]) -> dict[str, str]:
+    recorded = recorded_headers(headers).items()
+    return {name[:_HEADER_CHARACTERS]: value[:_HEADER_CHARACTERS] for name, value in recorded}
 
 
 class StreamTracer:

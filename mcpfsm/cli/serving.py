@@ -94,11 +94,13 @@ def _serve_stdio(server: BaseServer, trace: str | None) -> None:
     if trace is None:
         stdio.run_on_stdio(server)
         return
-    from ..aio.tracing import StreamTracer, open_recorder
+    from ..aio.tracing import StreamTracer, open_recorder, recording_exit
 
-    tracer = StreamTracer(open_recorder(trace), server.config.limits)
-    stdio.run_on_stdio(server, tracer)
-    tracer.close()
+    recorder = open_recorder(trace)
+    tracer = StreamTracer(recorder, server.config.limits)
+    with recording_exit(recorder):
+        stdio.run_on_stdio(server, tracer)
+        tracer.close()
 
 
 def _serve_http(

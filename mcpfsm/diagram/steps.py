@@ -12,7 +12,7 @@ from ..core.violation import Violation
 from ..core.vocabulary import CLIENT, SERVER, Side, member
 from ..core.wire import printable, quote
 from ..monitor.details import Exit, HttpHead, HttpReply, Wait
-from ..monitor.record import VERIFIER_KINDS, Record
+from ..monitor.record import DETAIL_KINDS, Record
 from ..trace.connections import Observed, observe_all
 from ..trace.diagnosis import Outcome
 
@@ -127,7 +127,7 @@ def _describe(record: Record) -> tuple[Stroke, str]:
     message = record.message
     if record.kind == "note":
         return Stroke.BROKEN, "a message that the log leaves out"
-    if record.kind in VERIFIER_KINDS:
+    if record.kind in DETAIL_KINDS:
         return Stroke.EVENT, _describe_detail(record)
     if record.http is not None:
         return Stroke.EVENT, f"HTTP {quote(record.http.get('status'))}"

@@ -12,13 +12,16 @@ from typing import Any, TypeAlias, get_args, get_origin
 import attrs
 from attrs import Factory, frozen
 
+from ..core.masking import HIDDEN, is_secret_name
 from ..core.vocabulary import MODERN_VERSIONS, Json, Side, modern_among
-from ..http.headers import LAST_EVENT_ID, SESSION_ID
+from ..http.headers import LAST_EVENT_ID, METHOD, NAME, PARAM_PREFIX, SESSION_ID, VERSION
 from .messages import digest
 
 #: A call that takes this long leaves time to cancel it, or to overlap it with another.
 SLOW_SECONDS = 0.08
-_RECORDED_HEADERS = ("mcp-", "accept", "content-type", "origin", LAST_EVENT_ID.lower())
+_RECORDED_HEADERS = {"accept", "content-type", "origin"} | {
+    name.lower() for name in (VERSION, METHOD, NAME, LAST_EVENT_ID)
+}
 
 
 @frozen(kw_only=True)
@@ -159,7 +162,7 @@ class HttpReply:
     is_stream: bool = False
     #: Its stream had event ids, and the server has not refused to take it up again.
     is_resumable: bool = False
-    #: A reply is recorded once it has ended. A GET's stream need not end, so it may come earlier.
+    #: It was recorded when its stream began, and not when it ended.
     is_open: bool = False
 
 
@@ -176,15 +179,19 @@ Detail: TypeAlias = Setup | Known | Wait | Exit | HttpHead | HttpReply | EventId
 
 
 def recorded_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """The protocol's own headers, and so no credentials, with names in lower case.
+    """The protocol's own headers, in lower case. Of a credential, only that there was one.
 
     A session's id gives way to its digest, with any characters that an id may not have.
     """
-    lowered = ((name.lower(), value) for name, value in headers.items())
-    kept = {name: value for name, value in lowered if name.startswith(_RECORDED_HEADERS)}
-    if session := kept.get(SESSION_ID.lower()):
-        forbidden = sorted({character for character in session if not "!" <= character <= "~"})
-        kept[SESSION_ID.lower()] = "".join([*forbidden, digest(session)])
+    kept = {}
+    for name, value in ((name.lower(), value) for name, value in headers.items()):
+        if name == SESSION_ID.lower():
+            forbidden = sorted({character for character in value if not "!" <= character <= "~"})
+            kept[name] = value and "".join([*forbidden, digest(value)])
+        elif name in _RECORDED_HEADERS or name.startswith(PARAM_PREFIX.lower()):
+            kept[name] = value
+        elif is_secret_name(name):
+            kept[name] = HIDDEN
     return kept
 
 

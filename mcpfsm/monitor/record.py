@@ -16,8 +16,9 @@ RecordKind: TypeAlias = Literal[
     "known", "wait", "exit", "head", "reply", "event", "hang-up", "kill", "stall", "forget",
 ]  # fmt: skip
 
-#: The kinds that only a verifier writes, each with the class of its `detail` if it has one.
-VERIFIER_KINDS: dict[str, type | None] = {
+#: The facts around the messages, each with the class of its `detail` if it has one. They are
+#: judged only in a verifier's recording, where it is known what the other side meant to do.
+DETAIL_KINDS: dict[str, type | None] = {
     "known": details.Known,
     "wait": details.Wait,
     "exit": details.Exit,
@@ -39,7 +40,7 @@ class TraceError(ValueError):
 class Record:
     """A message, the start of a connection, the end of one side's output, a note, or a refusal.
 
-    A verifier's recording has more kinds: see `VERIFIER_KINDS`.
+    A trace has more kinds, such as exits and HTTP heads: see `DETAIL_KINDS`.
     """
 
     kind: RecordKind
@@ -68,7 +69,7 @@ class Record:
     #: Only for "refusal": an HTTP request that the server turned away before its dispatcher saw
     #: it. It has `verb`, `status`, `rule`, `cause`, and the protocol's own `headers`.
     http: Json | None = None
-    #: For one of the `VERIFIER_KINDS`, or the `Setup` of an "open".
+    #: For one of the `DETAIL_KINDS`, or the `Setup` of an "open".
     detail: Detail | None = None
     #: How a verifier sent it.
     step: Step | None = None
@@ -76,7 +77,7 @@ class Record:
     def to_json(self) -> Json:
         stored: Json = {} if self.time is None else {"t": round(self.time, 4)}
         if self.sender is not None:
-            stored["of" if self.kind in VERIFIER_KINDS else "from"] = self.sender.value
+            stored["of" if self.kind in DETAIL_KINDS else "from"] = self.sender.value
         if self.kind == "open" and self.detail is not None:
             stored |= {"open": True, "setup": details.to_json(self.detail)}
         elif self.detail is not None:
@@ -106,10 +107,10 @@ class Record:
             record = note_record(
                 NoteKind(stored["note"]), str(stored.get("text", "")), exit_code=code
             )
-        elif "from" not in stored and (kinds := stored.keys() & VERIFIER_KINDS.keys()):
+        elif "from" not in stored and (kinds := stored.keys() & DETAIL_KINDS.keys()):
             kind, side = min(kinds), stored.get("of")
             sender = Side(side) if side in ("client", "server") else None
-            detail = _detail_in(stored, kind, VERIFIER_KINDS[kind])
+            detail = _detail_in(stored, kind, DETAIL_KINDS[kind])
             record = cls(cast(RecordKind, kind), sender, detail=detail)
         elif stored.get("from") not in ("client", "server"):
             raise TraceError('a record needs "from": "client" or "server"')

@@ -19,7 +19,7 @@ from ..core.vocabulary import CLIENT, SERVER, Side, member
 from ..core.wire import quote
 from ..monitor import Monitor
 from ..monitor.note import NoteKind
-from ..monitor.record import VERIFIER_KINDS, Record
+from ..monitor.record import DETAIL_KINDS, Record
 from ..monitor.rules import PING_REPLY, RESULT_MATCHES
 from .diagnosis import Outcome, diagnose
 from .history import History
@@ -144,7 +144,7 @@ def observe_all(records: Iterable[Record], ignore: Collection[str] = ()) -> Iter
             if violations or record.kind in ("message", "eof"):
                 yield Judged(run, record, violations, run.observer.state)
             continue
-        if record.kind in VERIFIER_KINDS:
+        if record.kind in DETAIL_KINDS:
             continue
         if record.kind == "refusal":  # The request never reached a connection.
             yield Judged(refused, record, refused.monitor.feed(record))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, BinaryIO, TextIO
 
+from ..monitor.details import Setup
 from ..monitor.record import Record, TraceError
 from .formats import FORMATS, guess
 from .formats.lines import Format, Line, blocks
@@ -47,7 +48,7 @@ def read(
 
 
 def _says_something(record: Record) -> bool:
-    return record.kind not in ("open", "eof")
+    return record.kind in ("message", "note", "refusal") or isinstance(record.detail, Setup)
 
 
 def _lines_of(text: TextIO) -> Iterator[Line]:

@@ -15,7 +15,8 @@ from typing import Any
 
 from ..core.vocabulary import Side
 from ..core.wire import Defect, Limits, Malformed, decode
-from ..monitor.record import Record
+from ..monitor.note import NoteKind
+from ..monitor.record import Record, note_record
 from ..system import open_to_append, reserve_file, start_thread, write_all
 
 _RAW_CHARACTERS = 4096
@@ -34,6 +35,12 @@ def record_of(sender: Side, data: bytes, limits: Limits) -> Record:
     if not isinstance(value, dict | list):
         value = data[:_RAW_CHARACTERS].decode(errors="replace").rstrip("\r")
     return Record("message", sender, value)
+
+
+def unexpected_exit(stderr: str, status: int | None) -> list[Record]:
+    """The notes from which `check` says why a server failed."""
+    lines = [note_record(NoteKind.STDERR, line) for line in stderr.splitlines()]
+    return [*lines, note_record(NoteKind.EXITED, "", exit_code=status)]
 
 
 class Recorder:

@@ -9,13 +9,14 @@ from ..core.violation import Violation
 from ..core.vocabulary import CLIENT, SERVER, Side
 from ..core.wire import Limits, LineSplitter
 from ..monitor import Monitor
+from ..monitor.details import Exit
 from ..monitor.note import NoteKind
 from ..monitor.record import Record, note_record
 from ..system import forward_signals, start_thread, wait_for_input, write_all
 from ..system.child import Child
 from ..system.streams import claim_standard_streams
 from .checker import likeness
-from .recorder import record_of
+from .recorder import record_of, unexpected_exit
 
 _LIMITS = Limits(nesting=512)
 _READ_BYTES = 64 * 1024
@@ -91,9 +92,10 @@ class _Tap:
             thread.join()
         self._lock.acquire()  # For good: the input's thread must not be left halfway in a record.
         if not was_expected:
-            for line in self._stderr_tail.decode(errors="replace").splitlines():
-                self._record(note_record(NoteKind.STDERR, line))
-            self._record(note_record(NoteKind.EXITED, "", exit_code=status))
+            for record in unexpected_exit(self._stderr_tail.decode(errors="replace"), status):
+                self._record(record)
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with code {status}"
+        self._record(Record("exit", SERVER, detail=Exit(how=how, failed=status != 0)))
         return status
 
     def _relay(self, sender: Side, source: int, sink: int) -> None:

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from mcpfsm import Side
+from mcpfsm.monitor.details import Exit
 from mcpfsm.trace import Record, read, recorder
 from mcpfsm.trace.tap import LiveJudge
 from tests.aio.support import posix_only, python
@@ -37,6 +38,7 @@ def test_bytes_and_status_pass_unchanged(tmp_path):
     assert (records[0].kind, records[1].message) == ("open", request(1, "ping"))
     assert [record.sender for record in records if record.kind == "eof"] == ["client", "server"]
     assert notes_in(records) == [("stderr", "aside", None), ("exited", "", 9)]
+    assert records[-1].detail == Exit(how="exited with code 9", failed=True)
 
 
 def test_an_earlier_recording_is_kept(tmp_path):
@@ -134,7 +136,14 @@ def test_a_fifo_gets_messages_that_are_larger_than_it(tmp_path):
             assert process.stdout.readline() == big  # The traffic has not waited for the reader.
             process.stdin.close()
             recorded = list(read(fifo))
-    assert [record.kind for record in recorded] == ["open", "message", "message", "eof", "eof"]
+    assert [record.kind for record in recorded] == [
+        "open",
+        "message",
+        "message",
+        "eof",
+        "eof",
+        "exit",
+    ]
 
 
 @posix_only

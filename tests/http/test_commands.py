@@ -59,7 +59,7 @@ async def test_a_trace_of_http_keeps_sessions_apart_and_their_ids_out(tmp_path):
         httpx2.post(worker.url, json=request("tools/list"))
     assert findings_in(trace) == ["initialize-first"]
     assert session_id not in trace.read_text()
-    labels = {json.loads(line)["session"] for line in trace.read_text().splitlines()}
+    labels = {json.loads(line).get("session", "") for line in trace.read_text().splitlines()}
     assert sum(label.startswith("session") for label in labels) == 3
 
 
@@ -70,7 +70,8 @@ async def test_a_trace_of_stdio(tmp_path, version):
     await exercise([sys.executable, "-m", "mcpfsm", "serve", "--trace", str(trace)], version)
     records = [json.loads(line) for line in trace.read_text().splitlines()]
     assert findings_in(trace) == []
-    assert (records[0]["open"], records[-1]["eof"]) == (True, True)
+    assert (records[0]["open"], records[-2]["eof"]) == (True, True)
+    assert records[-1]["exit"] == {"how": "stopped"}
     assert "Hello, Ada!" in trace.read_text()
 
 

@@ -223,7 +223,7 @@ async def test_a_trace_has_the_refusals_and_none_of_their_secrets(tmp_path):
         await web.modern(call("read"), {"mcp-name": "other"})
         await web.post(initialize(), {"origin": "http://example.com"})
     text = (tmp_path / "trace").read_text()
-    refusals = [json.loads(line)["refusal"] for line in text.splitlines()]
+    refusals = [json.loads(line)["refusal"] for line in text.splitlines() if '"refusal"' in line]
     assert "secret" not in text
     assert [each["status"] for each in refusals] == [404, 400, 403]
     assert refusals[1]["headers"]["mcp-name"] == "other"

@@ -10,7 +10,7 @@ from mcpfsm.core.vocabulary import META_CAPABILITIES, META_SUBSCRIPTION, META_VE
 from mcpfsm.monitor import Monitor
 from mcpfsm.monitor.acts import Act
 from mcpfsm.monitor.details import Awaited
-from mcpfsm.monitor.record import VERIFIER_KINDS, Record, TraceError
+from mcpfsm.monitor.record import DETAIL_KINDS, Record, TraceError
 
 OTHER = {"client": "server", "server": "client"}
 VERSION = "2025-11-25"
@@ -158,7 +158,7 @@ def test_any_mixture_of_records_can_be_judged():
     others = [
         *(waits(side, awaited) for side in OTHER for awaited in Awaited),
         *({kind: True, "exchange": 2} for kind in ("hang-up", "kill", "stall", "forget")),
-        *({kind: True} for kind in VERIFIER_KINDS if VERIFIER_KINDS[kind] is None),
+        *({kind: True} for kind in DETAIL_KINDS if DETAIL_KINDS[kind] is None),
         *({"from": side, "eof": True} for side in OTHER),
         *({"from": side, "raw": "text"} for side in OTHER),
         *({"from": side, "message": []} for side in OTHER),

@@ -14,7 +14,7 @@ from ...http.server.access import AccessDenied
 from ...http.server.endpoint import Endpoint
 from ..driver import logger
 from ..server.base import PRINCIPAL, BaseServer
-from ..tracing import Tracer, open_recorder
+from ..tracing import Tracer, open_recorder, recording_exit
 from . import asgi
 from .asgi import Receive, Scope, Send
 from .endpoint_runner import EndpointRunner
@@ -175,6 +175,8 @@ class HttpApp:
             if self._running is not None and self._runner is not None:
                 return self._runner
             server, store, recorder = self._server, self._new_store(), self._recorder
+            if recorder is not None:
+                stack.enter_context(recording_exit(recorder))
             if store is not None:
                 await store.check()
             await stack.enter_async_context(server.running())

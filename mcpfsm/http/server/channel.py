@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextvars import Context
-from typing import Any, Protocol
+from typing import Any
 
 from attrs import Factory, define
 
@@ -14,27 +14,16 @@ from ...core.events import Cancelled, Closed, Event, Ready, Request
 from ...core.message import Message
 from ...core.replica import Replica
 from ...core.server import ServerDispatcher
-from ...core.vocabulary import CLIENT, SERVER, Json, Side
+from ...core.vocabulary import CLIENT, SERVER, Json
 from ...core.wire import encode
 from .. import rules
 from .budget import MemoryBudget
 from .exchange import Exchange
 from .refusal import Refusal
 from .scheduler import Scheduler, Signal, Timer
+from .tracing import Tracer
 
 _TRANSITIONS = (Ready, Closed)
-
-
-class Tracer(Protocol):
-    """Records one connection."""
-
-    def open(self) -> None: ...
-
-    def message(self, sender: Side, data: bytes, exchange: int | None, modern: bool) -> None: ...
-
-    def eof(self, sender: Side) -> None: ...
-
-    def refusal(self, refusal: Json, exchange: int) -> None: ...
 
 
 @define(eq=False)

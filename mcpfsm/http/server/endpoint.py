@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import count
 
 from ...core.config import ServerConfig
@@ -14,7 +15,7 @@ from .. import rules
 from ..headers import SESSION_ID, VERSION, Headers
 from .access import AccessDenied, refusal_for
 from .budget import SMALL_BODY_BYTES, MemoryBudget
-from .channel import Channel, Delivery, EndpointState, Tracer
+from .channel import Channel, Delivery, EndpointState
 from .data_losses import DataUse
 from .exchange import Exchange
 from .live_session import LiveSession
@@ -25,6 +26,7 @@ from .refusal import Refusal, error_body
 from .scheduler import Scheduler, Steps, logger
 from .sessions import Sessions
 from .store import StoreCall
+from .tracing import TracedExchange, Tracer
 
 #: How long a body may stall, even before its first byte. Until then it counts against the budget.
 BODY_TIMEOUT_SECONDS = 60.0
@@ -81,6 +83,7 @@ class Endpoint:
         self._verbs = ("POST", "GET", "DELETE") if self._session_versions else ("POST",)
         self._opening_bytes = max(_OPENING_BODY_BYTES, 8 * max_session_bytes)
         self._numbers = count(1)
+        self._new_exchange = partial(TracedExchange, tracer_for(None)) if tracer_for else Exchange
         #: Opened since the last tick. Most have their whole body by the next, and need no timer.
         self._just_opened: list[Exchange] = []
 
@@ -94,7 +97,7 @@ class Endpoint:
     ) -> Exchange:
         """Begin an exchange. If its headers rule it out, it is `finished`, and wants no body."""
         headers = headers if type(headers) is Headers else Headers(headers)
-        exchange = Exchange(next(self._numbers), verb, headers, self._scheduler)
+        exchange = self._new_exchange(next(self._numbers), verb, headers, self._scheduler)
         exchange.principal = principal
         if self.config._watchers:
             exchange.receipts, exchange.opened_at = [], self._scheduler.clock()

@@ -30,7 +30,7 @@ from ...core.snapshot import SnapshotError
 from ...core.vocabulary import INTERNAL_ERROR, Json
 from .. import rules
 from .budget import MemoryBudget
-from .channel import Channel, EndpointState, Tracer
+from .channel import Channel, EndpointState
 from .data_losses import DataLosses, DataUse
 from .exchange import Exchange
 from .refusal import Refusal
@@ -49,6 +49,7 @@ from .session_table import (
     Effect,
     Input,
 )
+from .tracing import Tracer
 
 #: How long a request waits for the `notifications/initialized` that it may have overtaken.
 OVERTAKING_SECONDS = 1.0

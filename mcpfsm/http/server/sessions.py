@@ -12,7 +12,7 @@ from ...core.replica import ABOUT_A_REQUEST, Replica
 from ...core.vocabulary import is_id
 from ...core.wire import encode_received
 from .. import rules
-from .channel import EndpointState, Tracer
+from .channel import EndpointState
 from .exchange import Exchange
 from .live_session import LiveSession, no_such_session
 from .refusal import Refusal
@@ -29,6 +29,7 @@ from .session_table import (
     Input,
 )
 from .store import MemoryStore, Operation, StoreCall
+from .tracing import Tracer
 
 _OPEN = (ConnectionState.INITIALIZING, ConnectionState.READY)
 _RETRY_WHEN_FULL_SECONDS = 30

@@ -23,6 +23,8 @@ def _is_record(stored: Any) -> bool:
         return False
     if stored.get("open") is True or stored.get("eof") is True:
         return True
+    if (stored.get("of") == "server" and "exit" in stored) or stored.keys() >= {"head", "exchange"}:
+        return True  # An HTTP server's trace begins with one of these.
     if "from" in stored:
         return stored["from"] in ("client", "server") or bool(stored.keys() & {"message", "raw"})
     return isinstance(stored.get("message"), dict | list) or "note" in stored
