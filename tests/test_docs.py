@@ -125,6 +125,21 @@ def test_the_socket_server():
     assert [next(iter(answer["result"])) for answer in answers] == ["protocolVersion", "content"]
 
 
+def test_the_websocket_server():
+    testclient = pytest.importorskip("starlette.testclient")
+    from starlette.websockets import WebSocketDisconnect
+
+    from examples.websocket_server import app
+
+    with testclient.TestClient(app) as client:
+        with client.websocket_connect("/mcp") as link:
+            link.send_json(request(1, "ping"))
+            assert link.receive_json()["result"] == {}
+        foreign = client.websocket_connect("/mcp", headers={"Origin": "https://other.example"})
+        with pytest.raises(WebSocketDisconnect), foreign:
+            pass
+
+
 def test_the_demo():
     shown = subprocess.check_output([sys.executable, ROOT / "examples/walkthrough.py"], text=True)
     states = ["DISCONNECTED", "INITIALIZING", "READY", "READY", "CLOSED"]
