@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import textwrap
+from functools import cache
 from graphlib import TopologicalSorter
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -49,10 +50,17 @@ def module_of(path):
     return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
+@cache
+def nodes_in(path):
+    """The imports, comparisons and calls."""
+    kinds = ast.Import | ast.ImportFrom | ast.Compare | ast.Call
+    return [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, kinds)]
+
+
 def imports_in(path):
     """Every import, wherever it stands: in a function, or under `TYPE_CHECKING`."""
     package = ".".join(path.relative_to(ROOT).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in nodes_in(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -82,7 +90,7 @@ def test_no_code_compares_with_the_id_of_a_rule():
     compared = [
         f"{path.name}: {ast.unparse(node)}"
         for path in ROOT.glob("mcpfsm/**/*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
+        for node in nodes_in(path)
         if isinstance(node, ast.Compare)
         and any(isinstance(part, ast.Constant) and part.value in ids for part in ast.walk(node))
     ]
@@ -91,7 +99,7 @@ def test_no_code_compares_with_the_id_of_a_rule():
 
 def calls_in(path):
     """The last name in each call: `violation` for `rule.violation(...)`."""
-    calls = (node.func for node in ast.walk(ast.parse(path.read_text())) if type(node) is ast.Call)
+    calls = (node.func for node in nodes_in(path) if type(node) is ast.Call)
     return {getattr(called, "attr", None) or getattr(called, "id", None) for called in calls}
 
 

@@ -18,9 +18,15 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), ROOT / 
 ENV = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
+#: An example that searches for a fault starts many processes, or simulates many runs.
+SEARCH = re.compile(r"^\$ mcpfsm verify|^from mcpfsm.verify import", re.M)
+
+
 def blocks(language, pages=PAGES):
     return [
-        pytest.param(text, id=f"{page.name}-{number}")
+        pytest.param(
+            text, id=f"{page.name}-{number}", marks=[pytest.mark.slow] * bool(SEARCH.search(text))
+        )
         for page in pages
         for number, text in enumerate(
             re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)

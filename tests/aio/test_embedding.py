@@ -537,6 +537,7 @@ def test_a_principal_is_only_for_a_server_in_memory():
         Client(["server"], principal="ada")
 
 
+@pytest.mark.slow
 def test_the_example():
     shown = subprocess.check_output(
         [sys.executable, ROOT / "examples/embedding.py", "--check"], text=True

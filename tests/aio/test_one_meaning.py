@@ -6,7 +6,6 @@ Two callers run each program at once, in six settings. The yardstick is stdio in
 import asyncio
 from collections import defaultdict
 
-import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -14,6 +13,7 @@ from mcpfsm import Lifecycle
 from mcpfsm.aio import Client, ConnectionClosed, RpcError, Server
 from mcpfsm.aio.http import HttpApp
 from mcpfsm.verify.simulator.simulation import Simulation
+from tests.searches import briefly_and_in_full
 from tests.simulator.support import needs_lupa
 from tests.wire import FORM, R4, R5
 
@@ -210,7 +210,7 @@ PURCHASE = {
 
 
 @needs_lupa
-@pytest.mark.parametrize("examples", [12, pytest.param(100, marks=pytest.mark.slow)])
+@briefly_and_in_full(8)
 def test_a_program_means_the_same_everywhere(examples):
     check = example(PURCHASE, 0)(given(programs, st.integers(0, 1000))(compare_settings))
     settings(max_examples=examples)(check)()

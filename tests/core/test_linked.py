@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -20,6 +21,7 @@ from mcpfsm import (
     Violation,
 )
 from tests.core.transcript import skip_unless_validated, validate
+from tests.searches import briefly_and_in_full
 from tests.wire import FORM, R5, Clock, parsed
 
 SIDES = st.sampled_from(["client", "server"])
@@ -160,6 +162,7 @@ class Linked(RuleBasedStateMachine):
         assert all(self.outcomes[side, made] for side in PEER for made in self.made[side])
 
 
-def test_linked():
-    run_state_machine_as_test(Linked)
+@briefly_and_in_full(30)
+def test_linked(examples):
+    run_state_machine_as_test(Linked, settings=settings(max_examples=examples))
     skip_unless_validated()

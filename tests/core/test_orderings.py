@@ -258,6 +258,14 @@ class EmbeddedOrderings(Orderings):
             assert self.entered[-2:] == ["SHUTDOWN", "CLOSED"]
 
 
+@pytest.mark.parametrize("machine", [Orderings, EmbeddedOrderings])
+def test_a_few_orderings(machine):
+    machine.reached = set()
+    run_state_machine_as_test(machine, settings=settings(max_examples=20))
+    skip_unless_validated()
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_orderings_with_guards_and_callbacks(caplog):
     EmbeddedOrderings.reached = set()
@@ -271,6 +279,7 @@ def test_orderings_with_guards_and_callbacks(caplog):
     skip_unless_validated()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_orderings():
     Orderings.reached = set()

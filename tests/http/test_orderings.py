@@ -15,6 +15,7 @@ from hypothesis.stateful import (
     multiple,
     precondition,
     rule,
+    run_state_machine_as_test,
 )
 
 from tests.http import harness
@@ -29,6 +30,7 @@ from tests.http.harness import (
     request,
 )
 from tests.http.in_memory_redis import redis_in_memory
+from tests.searches import briefly_and_in_full
 from tests.simulator.support import needs_lupa
 
 IDLE, CAPACITY = 1000, 3
@@ -283,5 +285,8 @@ class Exchanges(RuleBasedStateMachine):
         return held.reply.messages[0] if held.reply.messages else {}
 
 
-TestExchanges = needs_lupa(Exchanges.TestCase)
-TestExchanges.settings = settings(stateful_step_count=40)
+@needs_lupa
+@briefly_and_in_full(20)
+def test_orderings(examples):
+    search = settings(max_examples=examples, stateful_step_count=40)
+    run_state_machine_as_test(Exchanges, settings=search)

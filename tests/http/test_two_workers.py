@@ -9,13 +9,21 @@ from dataclasses import dataclass
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from mcpfsm import Closed, Lifecycle, Ready, Response, ServerConfig
 from tests.http import harness
 from tests.http.bare import CAPABILITIES, Clock, Reply, Worker
 from tests.http.harness import INITIALIZED, call, cancel, request
 from tests.http.in_memory_redis import SteppedStore
+from tests.searches import briefly_and_in_full
 from tests.simulator.support import needs_lupa
 
 IDLE = 100
@@ -263,5 +271,8 @@ def _pick(items, index):
     return items[index % len(items)]
 
 
-TestTwoWorkers = needs_lupa(TwoWorkers.TestCase)
-TestTwoWorkers.settings = settings(stateful_step_count=30)
+@needs_lupa
+@briefly_and_in_full(25)
+def test_two_workers(examples):
+    search = settings(max_examples=examples, stateful_step_count=30)
+    run_state_machine_as_test(TwoWorkers, settings=search)

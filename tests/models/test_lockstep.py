@@ -24,6 +24,10 @@ SIZES = {
     "requests-server": (459, 8_591),
     "requests-server-tolerant": (459, 8_591),
 }
+QUICK = ("handshake-client", "handshake-server", "requests-client", "requests-server")
+each_graph = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in GRAPHS]
+)
 
 
 def test_the_graphs_have_their_known_sizes():
@@ -34,7 +38,7 @@ def test_the_graphs_have_their_known_sizes():
     assert sizes == SIZES
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+@each_graph
 def test_the_runs_take_every_edge(name):
     states, taken = GRAPHS[name].states, set()
     for run in lockstep.runs(GRAPHS[name]):
@@ -45,7 +49,7 @@ def test_the_runs_take_every_edge(name):
     assert len(taken) == SIZES[name][1]
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+@each_graph
 def test_model_and_code_agree(name):
     if disagreement := lockstep.walk(GRAPHS[name]):
         pytest.fail(str(disagreement), pytrace=False)

@@ -126,6 +126,7 @@ def act_at_random(pair, script, workers, random):
     return action, bool(pair.run(script, *script.heads[worker], action, *arguments))
 
 
+@pytest.mark.slow
 @redis_server.needs_redis
 def test_the_stand_in_answers_as_redis_does(tmp_path):
     stores = [RedisStore(URL, "test", IDLE, 3) for _ in range(3)]

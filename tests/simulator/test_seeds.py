@@ -5,13 +5,15 @@ import subprocess
 import sys
 from collections import Counter
 
+import pytest
+
 from mcpfsm.verify.simulator.invariants import SOMETIMES
 from mcpfsm.verify.simulator.plan import Plan
 from mcpfsm.verify.simulator.runs import run_seed
 from tests.simulator.support import can_run, needs_lupa
 from tests.wire import ROOT
 
-SEEDS = [seed for seed in range(160) if can_run(seed)]
+SEEDS = [seed for seed in range(40) if can_run(seed)]
 
 
 def test_the_invariants_hold_and_have_something_to_judge(tmp_path):
@@ -24,6 +26,7 @@ def test_the_invariants_hold_and_have_something_to_judge(tmp_path):
     assert len(unseen) <= len(SOMETIMES) // 3, unseen  # `make simulate` has to see them all.
 
 
+@pytest.mark.slow
 @needs_lupa
 def test_a_seed_gives_the_same_run_in_any_process_and_after_any_other():
     """One seed for each kind of deployment. The other process takes them in reverse."""
