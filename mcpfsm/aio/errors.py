@@ -8,8 +8,6 @@ from ..core.vocabulary import INTERNAL_ERROR
 _BAD_FORM = (405, 406, 411, 413, 414, 415, 431)
 #: As for a `Retry-After` header.
 _LONGEST_WAIT_SECONDS = 86_400
-#: As httpx, requests and aiohttp name them.
-_TIMEOUTS_BEFORE_SENDING = ("ConnectTimeout", "PoolTimeout", "ConnectionTimeoutError")
 
 
 class RequestError(Exception):
@@ -95,30 +93,6 @@ def retry_after(error: Exception | None) -> float | None:
         seconds = error.data.get("retryAfter")  # From a proxy, which was asked to wait.
         return min(seconds, _LONGEST_WAIT_SECONDS) if isinstance(seconds, int | float) else None
     return error.retry_after if isinstance(error, ConnectionClosed) else None
-
-
-def may_have_been_served(error: BaseException) -> bool:
-    """Whether `error` comes of giving up on a request, which its server may still have acted on.
-
-    Frameworks wrap what a tool raises, so the errors behind `error` count too. Each HTTP and
-    database library has timeouts of its own, with no common base, so those are known by name.
-    """
-    errors = [error]
-    for each in errors:  # The list grows as it is walked.
-        name, behind = type(each).__name__, [each.__cause__ or each.__context__]
-        if isinstance(each, ConnectionClosed | RequestTimeout):
-            is_possible, behind = each.may_have_run, []
-        elif isinstance(each, RpcError) and isinstance(each.data, dict) and "outcome" in each.data:
-            is_possible, behind = each.data["outcome"] == "unknown", []  # As a proxy says it.
-        elif name in _TIMEOUTS_BEFORE_SENDING:
-            is_possible, behind = False, []
-        else:
-            is_possible = isinstance(each, TimeoutError) or "Timeout" in name
-        if is_possible:
-            return True
-        behind += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
-        errors += [cause for cause in behind if cause is not None and cause not in errors]
-    return False
 
 
 def is_lasting(error: Exception) -> bool:

@@ -47,7 +47,7 @@ def current_call() -> Call:
 
 
 def note_tool_error(error: Exception) -> None:
-    """A workflow has to know whether its tool failed, or timed out and so may have acted."""
+    """A workflow has to know whether its tool failed, or got no answer and may have acted."""
     if (channel := call_channel.get()) is not None:
         channel.call._tool_raised = error
 

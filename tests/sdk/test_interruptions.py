@@ -1,6 +1,7 @@
-"""A tool that timed out may have acted, whatever its SDK makes of the exception."""
+"""A tool that got no answer may have acted, whatever its SDK makes of the exception."""
 
 import asyncio
+import sqlite3
 from contextlib import suppress
 
 import pytest
@@ -9,11 +10,13 @@ from tests.sdk import support  # isort: skip
 
 import httpx2
 from mcp.server.mcpserver import Context, MCPServer
+from mcp.shared.exceptions import MCPError
+from mcp.types import CONNECTION_CLOSED
 from pydantic import BaseModel
 
 from mcpfsm import Workflow
 from mcpfsm.aio import Client, RequestTimeout, RpcError, Server
-from mcpfsm.sdk import wrap
+from mcpfsm.sdk import current_call, wrap
 from tests.simulator.support import simulated
 from tests.wire import R4, R5
 
@@ -48,6 +51,11 @@ def shop(kind, pay, **tool_options):
     return wrap(mcp, workflows=paying_once())
 
 
+def while_handling(earlier, error):
+    error.__context__ = earlier
+    return error
+
+
 async def runs_of_two_calls(kind, work, version=R5, **tool_options):
     runs = []
 
@@ -71,6 +79,15 @@ async def runs_of_two_calls(kind, work, version=R5, **tool_options):
         (lambda: RequestTimeout(), 1),
         (lambda: TimeoutError(), 1),
         (lambda: ExceptionGroup("", [httpx2.ReadTimeout("")]), 1),
+        (lambda: ConnectionResetError(), 1),
+        (lambda: httpx2.ReadError(""), 1),
+        (lambda: httpx2.RemoteProtocolError(""), 1),
+        (lambda: type("OperationalError", (Exception,), {})(), 1),
+        (lambda: MCPError(CONNECTION_CLOSED, "Connection closed"), 1),
+        (lambda: while_handling(ConnectionRefusedError(), httpx2.ReadError("")), 1),
+        (lambda: ConnectionError(OSError(ConnectionRefusedError())), 2),
+        (lambda: httpx2.ConnectError(""), 2),
+        (lambda: sqlite3.OperationalError(), 2),
         (lambda: RequestTimeout(may_have_run=False), 2),
         (lambda: httpx2.ConnectTimeout(""), 2),
         (lambda: ValueError(), 2),
@@ -98,3 +115,28 @@ async def test_a_question_that_is_never_answered(sim, kind, version, caplog):
 async def test_the_timeout_of_a_fastmcp_tool(sim, caplog):
     with caplog.at_level("CRITICAL", "fastmcp"):
         assert await runs_of_two_calls("fastmcp", lambda ctx: asyncio.sleep(9), timeout=1) == 1
+
+
+@pytest.mark.parametrize("version", [R4, R5])
+@simulated
+async def test_an_opening_tool_may_return_a_bare_dict(sim, version):
+    mcp = MCPServer("shop", log_level=None)
+
+    @mcp.tool()
+    async def create_order() -> dict:
+        return {"order_id": current_call().workflow.id}
+
+    @mcp.tool()
+    async def pay(order_id: str) -> str:
+        return "Paid."
+
+    shape = {
+        "states": ["open", "paid"],
+        "initial": "open",
+        "transitions": [["pay", "open", "paid"]],
+    }
+    orders = Workflow("order", opened_by="create_order", handle="order_id", **shape)
+    async with Client(wrap(mcp, workflows=[orders]), versions=[version]) as client:
+        handle = (await support.call(client, "create_order"))["structuredContent"]
+        assert support.text_of(await support.call(client, "pay", **handle)) == "Paid."
+        assert "this order is paid" in support.text_of(await support.call(client, "pay", **handle))

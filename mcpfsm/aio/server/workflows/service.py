@@ -1,21 +1,25 @@
 """All that a server with workflows gains: a layer between its middleware and its tools."""
 
 import asyncio
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol, TypeAlias
 
 from ....core.config import ServerConfig
 from ....core.tasks.status import TaskStatus, created_task
 from ....core.vocabulary import INTERNAL_ERROR, META_WORKFLOW, Json
+from ....core.wire import encode
 from ....core.workflows.turn import TurnInput
 from ....core.workflows.workflow import Workflow
 from ...driver import CANCEL_GRACE, logger
-from ...errors import RpcError, may_have_been_served
+from ...errors import RpcError
 from ..call import Call, Handler
 from ..tasks.job import Jobs
 from ..tasks.keeper import despite_outage, wait_for_change
 from ..tasks.options import TaskOptions
+from .doubt import may_have_acted
 from .keeper import InstanceKeeper
 from .steps import OUTAGE_SECONDS, OpeningStep, Refused, TurnStep, WorkflowStep
 
@@ -118,6 +122,8 @@ class WorkflowService:
             self._begin_foreign_task(call, task, steps)
             return result
         outcome = _outcome_of(result)
+        if outcome is TurnInput.succeeded and _opens_instance(steps):
+            result = _with_structured_content(result)
         if outcome is TurnInput.failed and call._tool_raised and _is_in_doubt(call._tool_raised):
             outcome = TurnInput.interrupted
         await _wait_until_stored(outcome, _end_soon(steps, outcome, result))
@@ -169,7 +175,7 @@ class WorkflowService:
         if task := self._in_foreign_tasks.get(key):
             result = reply if call.method == "tasks/result" else reply.get("result")
             # In 2025-11-25 a status comes with no result, and a new instance needs its handle.
-            needs_result = any(isinstance(step, OpeningStep) for step in task.steps)
+            needs_result = _opens_instance(task.steps)
             outcome = _OUTCOME_OF_STATUS.get(str(reply.get("status")))
             if isinstance(result, dict):
                 outcome = _outcome_of(result)
@@ -221,6 +227,21 @@ async def _wait_until_stored(outcome: TurnInput, endings: _Endings) -> None:
             raise failure
 
 
+def _opens_instance(steps: list[WorkflowStep]) -> bool:
+    return any(isinstance(step, OpeningStep) for step in steps)
+
+
+def _with_structured_content(result: Json) -> Json:
+    """An SDK gives the `dict` of a tool that has no output schema only as JSON text."""
+    if result.get("structuredContent") is None:
+        with suppress(KeyError, TypeError, ValueError, RecursionError):
+            [block] = result["content"]
+            if isinstance(content := json.loads(block["text"]), dict):
+                encode(content)  # `json` reads NaN, which cannot be sent.
+                return {**result, "structuredContent": content}
+    return result
+
+
 def _outcome_of(result: Json) -> TurnInput:
     if not isinstance(result, dict):
         return TurnInput.interrupted  # The tool has run, and we cannot tell how that went.
@@ -231,7 +252,7 @@ def _outcome_of(result: Json) -> TurnInput:
 
 def _is_in_doubt(error: BaseException) -> bool:
     """Whether the tool was stopped, or gave up on a request that may still have been served."""
-    return not isinstance(error, Exception) or _is_cancelling() or may_have_been_served(error)
+    return not isinstance(error, Exception) or _is_cancelling() or may_have_acted(error)
 
 
 def _is_cancelling() -> bool:
