@@ -219,6 +219,27 @@ async def test_a_call_whose_worker_has_gone_is_not_run_anew(sim, how):
 
 @needs_lupa
 @simulated
+async def test_a_call_outlasts_the_worker_that_only_carries_its_retry(sim):
+    shop = await Shop(sim).open(2)
+
+    async def accept(params):
+        shop.site.workers = shop.workers[1:]
+        return YES
+
+    shop.site.workers = shop.workers[:1]
+    async with Client(shop.site.url, handlers={"elicitation/create": accept}) as client:
+        params = {"name": "buy", "arguments": {"items": ["tea"], "seconds": 20}}
+        buying = asyncio.create_task(client.request("tools/call", params))
+        await asyncio.sleep(2)
+        shop.workers[1].terminate()
+        await shop.workers[1].exited.wait()
+        shop.site.workers = shop.workers[:1]
+        assert (await buying)["bought"] == ["tea"]
+    assert "cancelled" not in shop.story
+
+
+@needs_lupa
+@simulated
 async def test_an_outage_loses_neither_an_answer_nor_a_result(sim):
     shop = await Shop(sim).open(2)
     params = await shop.ask("tea", seconds=5)

@@ -19,7 +19,9 @@ def new_key(name: str, used: set[str]) -> str:
 
 
 def input_required(questions: Json, state: str) -> Json:
-    return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
+    """With no questions, it only tells the client to come back."""
+    asked = {"inputRequests": questions} if questions else {}
+    return {"resultType": "input_required", **asked, "requestState": state}
 
 
 def answers_in(params: Json) -> dict[str, Json]:
@@ -49,4 +51,5 @@ def digest(value: object) -> str:
 
 def asking_failed(cause: object) -> RpcError:
     """The client's own error code would read as if it were about the client's request."""
-    return RpcError(INTERNAL_ERROR, f"Asking the client for input failed: {cause}")
+    words = cause.message if isinstance(cause, RpcError) else cause
+    return RpcError(INTERNAL_ERROR, f"Asking the client for input failed: {words}")

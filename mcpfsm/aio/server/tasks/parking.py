@@ -14,6 +14,9 @@ where it is, and its call is stored as a task which the client does not see:
 The `requestState` is a ticket: the call's id and a number. The first retry that brings a ticket
 spends it. A repeat of that retry, with the same answers, changes nothing and gets the same reply,
 so a lost reply loses nothing. A retry reaches no guard, middleware or handler.
+
+A worker that is stopping does not keep a retry whose handler runs elsewhere. It answers with the
+next ticket and no question, so the client comes back for the outcome on another worker.
 """
 
 import asyncio
@@ -21,6 +24,7 @@ import re
 import secrets
 from functools import partial
 
+from ....core.connection import ConnectionState
 from ....core.methods import PROGRESS
 from ....core.tasks.requests import Reply
 from ....core.tasks.status import TaskStatus
@@ -30,7 +34,14 @@ from ...errors import RpcError
 from ..call import Call
 from ..questions import answers_in, digest, input_required, request_digest
 from .job import result_or_raise
-from .keeper import TaskKeeper, despite_outage, keep_for, seconds_left, wait_for_change
+from .keeper import (
+    POLL_SECONDS,
+    TaskKeeper,
+    despite_outage,
+    keep_for,
+    seconds_left,
+    wait_for_change,
+)
 from .parked_job import note_wanted_notifications, ticket_for
 
 _TICKET = re.compile(r"([0-9a-f]{32})\.(0|[1-9][0-9]{0,8})")
@@ -71,10 +82,10 @@ class Retry:
                     if unsent := parked.notifications if parked.retry == self._name else []:
                         await self._send(unsent)
                         self._notifications_sent = parked.notifications_sent + len(unsent)
-                    elif parked.status is TaskStatus.working:
-                        await wait_for_change(parked, changed, at_most=self._lifetime / 4)
-                    else:
+                    elif parked.status is not TaskStatus.working or self._must_move():
                         return self._reply(parked)
+                    else:
+                        await wait_for_change(parked, changed, at_most=self._longest_wait())
                     collect = partial(keeper.change, self._task_id, self._collect)
                     parked = await despite_outage(collect, seconds_left(parked))
         except asyncio.CancelledError:
@@ -82,6 +93,15 @@ class Retry:
             keeper.in_background(despite_outage(cancel, self._lifetime))
             raise
         raise RpcError(INTERNAL_ERROR, _OUTAGE)
+
+    def _must_move(self) -> bool:
+        is_stopping = self._call.session.state is ConnectionState.SHUTDOWN
+        return is_stopping and self._task_id not in self._keeper.leased
+
+    def _longest_wait(self) -> float:
+        """Short enough to renew the call before it expires, and to move before a drain ends."""
+        drain_timeout = self._call._driver.dispatcher.config.drain_timeout
+        return min(self._lifetime / 4, max(drain_timeout / 2, POLL_SECONDS))
 
     def _spend_ticket(self, parked: Task | None) -> ParkedCall:
         call, answers_digest = self._call, digest(self._answers)
@@ -138,7 +158,7 @@ class Retry:
             await peer.wait_for_room()
 
     def _reply(self, parked: ParkedCall) -> Json:
-        if parked.status is TaskStatus.input_required:
+        if not parked.has_ended:
             return input_required(parked.questions, ticket_for(parked, self._prefix))
         if parked.status is TaskStatus.cancelled:
             raise RpcError(INVALID_PARAMS, _GONE)
