@@ -241,12 +241,8 @@ def _report_stored(receipt: Receipt, task: Task | None) -> None:
 
 async def _report_at_end(keeper: TaskKeeper, receipt: Receipt, task_id: str) -> None:
     """Any process may end a task that was handed over, so the one with the receipt watches it."""
-    changed, read = asyncio.Event(), partial(keeper.read, task_id)
     try:
-        with keeper.watching(task_id, changed):
-            while (task := await despite_outage(read, keeper.options.ttl)) and not task.has_ended:
-                await wait_for_change(task, changed)
-        _report_stored(receipt, task)
+        _report_stored(receipt, await keeper.wait_for_end(task_id, keeper.options.ttl))
     finally:
         # This worker is stopping. A shared task lives on, and all that is known is the hand-over.
         receipt.end("result" if keeper.store.is_shared else "cancelled")

@@ -18,16 +18,18 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ....core.tasks.lifecycle import TaskLifecycle
 from ....core.tasks.status import TaskStatus
 from ....core.tasks.task import ParkedCall, Task, dump, load
 from .options import TaskOptions
 from .shares import Owner
-from .store import Change, MemoryTaskStore, NewTask, SharedTaskStore, TaskStore
+from .store import Change, MemoryTaskStore, NewTask, SharedTaskStore, Stored, TaskStore
 
 T = TypeVar("T")
+#: Makes a change, and says whether it was made: it is not if another write came first.
+Write: TypeAlias = Callable[[], Awaitable[bool | None]]
 
 #: How soon a worker notices what another has done to a task that it runs or waits for.
 POLL_SECONDS = 0.2
@@ -49,7 +51,7 @@ def is_task_id(value: object) -> bool:
     return isinstance(value, str) and _ID.fullmatch(value) is not None
 
 
-class Keeper:
+class StoreKeeper:
     """A store, with this worker's leases in it and its waits for changes.
 
     A call that cannot reach the store raises `ConnectionError`. `redis` gives the URL in which a
@@ -109,6 +111,23 @@ class Keeper:
 
         return RedisTaskStore(url, self._server_name, self.options)
 
+    async def _change(
+        self, key: str, revise: Callable[[Stored | None], tuple[T, Write | None]]
+    ) -> T:
+        """`revise` gives an outcome for what is stored, and the write that it rests on, if any."""
+        while True:
+            stored = await self.store.load(key)
+            if stored is not None and key in self.leased:  # This worker knows that it is alive.
+                stored = stored._replace(is_orphan=False)
+            outcome, write = revise(stored)
+            if write is None or await write():
+                return outcome
+
+    async def _swap(self, change: Change) -> bool:
+        if is_made := await self.store.swap(change):
+            self._wake(change.task_id)
+        return is_made
+
     def _wake(self, task_id: str) -> None:
         for changed in self._watchers.get(task_id, ()):
             changed.set()
@@ -130,7 +149,7 @@ class Keeper:
                         self._wake(task_id)
 
 
-class TaskKeeper(Keeper):
+class TaskKeeper(StoreKeeper):
     @property
     def lifecycle(self) -> TaskLifecycle:
         return self.options.lifecycle or _STOCK
@@ -147,19 +166,19 @@ class TaskKeeper(Keeper):
         self, task_id: str, apply: Callable[[Task | None], T], *, keeps_lease: bool = True
     ) -> T:
         """Store what `apply` makes of the task, and return what it returns. It may run twice."""
-        while True:
-            stored = await self.store.load(task_id)
+
+        def revise(stored: Stored | None) -> tuple[T, Write | None]:
             if stored is None:
-                return apply(None)
+                return apply(None), None
             task = load(stored.text)
             ttl_before = task.ttl
-            if stored.is_orphan and task_id not in self.leased:
+            if stored.is_orphan:
                 self.abandon(task, "The worker that ran the task has died.")
             outcome = apply(task)
             text = self._within_limit(task)
             if text == stored.text and keeps_lease:
                 self._lifecycle_of(task)._run_due(task)
-                return outcome
+                return outcome, None
             change = Change(
                 task_id,
                 stored.revision,
@@ -167,11 +186,20 @@ class TaskKeeper(Keeper):
                 name=secrets.token_hex(6),
                 keeps_lease=keeps_lease and not task.has_ended,
                 ttl=None if task.ttl == ttl_before else seconds_left(task),
-                is_spare=_is_spare(task),
+                is_evictable=_is_evictable(task),
             )
             # Shielded, so that a change that is stored has its callbacks run.
-            if await asyncio.shield(self._swap_or_settle_later(task, change)):
-                return outcome
+            return outcome, lambda: asyncio.shield(self._swap_or_settle_later(task, change))
+
+        return await self._change(task_id, revise)
+
+    async def wait_for_end(self, task_id: str, longest_outage: float) -> Task | None:
+        """The task once it has ended. `None` if it expires first, or the outage lasts too long."""
+        changed, read = asyncio.Event(), partial(self.read, task_id)
+        with self.watching(task_id, changed):
+            while (task := await despite_outage(read, longest_outage)) and not task.has_ended:
+                await wait_for_change(task, changed)
+        return task
 
     def fire(self, trigger: str, task: Task | None, argument: object) -> bool:
         """For use inside `change`. Whether the machine took an edge."""
@@ -193,7 +221,7 @@ class TaskKeeper(Keeper):
         return text
 
     async def _swap_or_settle_later(self, task: Task, change: Change) -> bool:
-        swap = partial(self._swap, task, change)
+        swap = partial(self._swap_and_run_callbacks, task, change)
         try:
             return await swap()
         except ConnectionError:
@@ -203,15 +231,13 @@ class TaskKeeper(Keeper):
                 self.in_background(despite_outage(swap, seconds_left(task)))
             raise
 
-    async def _swap(self, task: Task, change: Change) -> bool:
-        if not await self.store.swap(change):
-            return False
-        self._wake(task.id)
-        self._lifecycle_of(task)._run_due(task)
-        return True
+    async def _swap_and_run_callbacks(self, task: Task, change: Change) -> bool:
+        if is_made := await self._swap(change):
+            self._lifecycle_of(task)._run_due(task)
+        return is_made
 
 
-def _is_spare(task: Task) -> bool:
+def _is_evictable(task: Task) -> bool:
     is_cancelled = task.status is TaskStatus.cancelled
     return isinstance(task, ParkedCall) and (task.is_delivered or is_cancelled)
 

@@ -45,9 +45,13 @@ class Change(NamedTuple):
     #: A new time to live, from now.
     ttl: float | None = None
     #: Nobody needs the task any more, so it may be deleted early to make room for a new one.
-    is_spare: bool = False
+    is_evictable: bool = False
     #: A new lease begins, for the worker that makes this change.
     takes_lease: bool = False
+
+    @property
+    def is_spare(self) -> bool:
+        return self.is_evictable
 
 
 class SharedTaskStore(Protocol):
@@ -100,9 +104,9 @@ class MemoryTaskStore:
         self._options = options
         self._entries: dict[str, _Entry] = {}
         self._shares = Shares(options)
-        #: Ids, oldest first: each owner's, and the spare ones of each owner and each pool.
+        #: Ids, oldest first: each owner's, and the evictable ones of each owner and each pool.
         self._owned: dict[object, OrderedDict[str, None]] = {}
-        self._spare: dict[object, OrderedDict[str, None]] = {}
+        self._evictable: dict[object, OrderedDict[str, None]] = {}
         self._remembered: OrderedDict[str, None] = OrderedDict()
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -117,9 +121,9 @@ class MemoryTaskStore:
             self._delete(new.id)
         for holder, has_room in (owner, shares.owner_has_room), (owner.pool, shares.pool_has_room):
             while new.replaces is None and not has_room(owner):
-                if holder not in self._spare:
+                if holder not in self._evictable:
                     return False
-                self._delete(next(iter(self._spare[holder])))
+                self._delete(next(iter(self._evictable[holder])))
         entry = self._entries[new.id] = _Entry(new.text, owner, new.params_bytes)
         self._owned.setdefault(owner, OrderedDict())[new.id] = None
         shares.add(owner, 1, entry.size)
@@ -145,8 +149,8 @@ class MemoryTaskStore:
         self._shares.add(entry.owner, 0, entry.size - size_before)
         if change.ttl is not None:
             self._expire_in(change.ttl, change.task_id)
-        for holder in (entry.owner, entry.owner.pool) if change.is_spare else ():
-            self._spare.setdefault(holder, OrderedDict())[change.task_id] = None
+        for holder in (entry.owner, entry.owner.pool) if change.is_evictable else ():
+            self._evictable.setdefault(holder, OrderedDict())[change.task_id] = None
         return True
 
     async def ids_of(self, owner: Owner) -> Collection[str]:
@@ -186,7 +190,8 @@ class MemoryTaskStore:
         if entry.timer is not None:
             entry.timer.cancel()
         self._shares.add(owner, -1, -entry.size)
-        for index, holder in (self._owned, owner), (self._spare, owner), (self._spare, owner.pool):
+        evictable = self._evictable
+        for index, holder in (self._owned, owner), (evictable, owner), (evictable, owner.pool):
             if task_id in index.get(holder, ()):
                 del index[holder][task_id]
                 if not index[holder]:

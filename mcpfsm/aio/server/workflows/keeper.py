@@ -15,10 +15,10 @@ from attrs import evolve
 from ....core.workflows.instance import StoredInstance
 from ....core.workflows.turn import TURN, TurnInput, TurnState
 from ....core.workflows.workflow import Workflow
-from ..tasks.keeper import Keeper, despite_outage
+from ..tasks.keeper import StoreKeeper, Write, despite_outage
 from ..tasks.options import TaskOptions
 from ..tasks.shares import Owner
-from ..tasks.store import Change, NewTask
+from ..tasks.store import Change, NewTask, Stored
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def key_of(principal: str | None, handle: str | None) -> str:
     return hashlib.sha256(ascii([principal, handle]).encode()).hexdigest()[:32]
 
 
-class InstanceKeeper(Keeper):
+class InstanceKeeper(StoreKeeper):
     def __init__(
         self,
         workflow: Workflow,
@@ -67,13 +67,16 @@ class InstanceKeeper(Keeper):
         A write whose reply is lost is sent again for `resend_for` seconds. The store knows it by
         its name, and so can say that it was made even when others have written since.
         """
-        while stored := await self.store.load(key):
+
+        def revise(stored: Stored | None) -> tuple[T | None, Write | None]:
+            if stored is None:
+                return None, None
             instance = StoredInstance.load(stored.text)
-            if stored.is_orphan and key not in self.leased:
+            if stored.is_orphan:
                 instance.turn = TURN.step(instance.turn, TurnInput.interrupted)[1]
             outcome = apply(instance)
             if (text := instance.dump()) == stored.text:
-                return outcome
+                return outcome, None
             # Only the call that takes a turn ever writes an instance whose turn is taken.
             is_taken, ttl = instance.turn is TurnState.taken, instance.expires_at - time.time()
             change = Change(
@@ -84,13 +87,12 @@ class InstanceKeeper(Keeper):
                 keeps_lease=is_taken,
                 takes_lease=is_taken,
                 ttl=max(ttl, _MOMENT) + is_taken * LONGEST_TURN_SECONDS,
-                is_spare=not is_taken and (ttl <= 0 or self._is_finished(instance)),
+                is_evictable=not is_taken and (ttl <= 0 or self._is_finished(instance)),
             )
-            swap = partial(self.store.swap, change)
-            if await (despite_outage(swap, resend_for) if resend_for else swap()):
-                self._wake(key)
-                return outcome
-        return None
+            swap = partial(self._swap, change)
+            return outcome, partial(despite_outage, swap, resend_for) if resend_for else swap
+
+        return await self._change(key, revise)
 
     @asynccontextmanager
     async def first_in_line(self, key: str) -> AsyncIterator[None]:

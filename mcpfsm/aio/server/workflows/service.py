@@ -17,7 +17,6 @@ from ...driver import CANCEL_GRACE, logger
 from ...errors import RpcError
 from ..call import Call, Handler
 from ..tasks.job import Jobs
-from ..tasks.keeper import despite_outage, wait_for_change
 from ..tasks.options import TaskOptions
 from .doubt import may_have_acted
 from .keeper import InstanceKeeper
@@ -148,13 +147,9 @@ class WorkflowService:
 
     async def _end_with_task(self, steps: list[WorkflowStep], task_id: str) -> None:
         """The handler has handed its task over, so the turn lasts until that task ends."""
-        keeper, changed = self._server.jobs.keeper, asyncio.Event()
         outcome, result = TurnInput.interrupted, None
         try:
-            with keeper.watching(task_id, changed):
-                read = partial(keeper.read, task_id)
-                while (task := await despite_outage(read, OUTAGE_SECONDS)) and not task.has_ended:
-                    await wait_for_change(task, changed)
+            task = await self._server.jobs.keeper.wait_for_end(task_id, OUTAGE_SECONDS)
             if task is not None and task.status is not TaskStatus.cancelled:
                 result = task.result
                 outcome = TurnInput.failed if result is None else _outcome_of(result)

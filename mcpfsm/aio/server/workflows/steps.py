@@ -6,6 +6,7 @@ what came of it. `core/workflows/turn.py` explains turns.
 
 import asyncio
 import inspect
+import json
 import secrets
 import time
 from contextlib import AsyncExitStack, suppress
@@ -62,13 +63,12 @@ class WorkflowStep:
 
     def _stored(self, instance: WorkflowInstance) -> StoredInstance:
         """Raises `RpcError` if the data is not JSON."""
-        state, expires_at = self.workflow.get_state(instance.state), time.time() + self.workflow.ttl
-        stored = StoredInstance(id=instance.id, state=state.name, expires_at=expires_at)
         try:
-            stored.data = {**instance.data}
-            return StoredInstance.load(stored.dump())  # A copy, which the tool cannot alter later.
+            data = json.loads(encode({**instance.data}))  # A copy, which the tool cannot alter.
         except (TypeError, ValueError, RecursionError) as error:
             raise self._unstored(f"Its data is not JSON: {error}") from None
+        state, expires_at = self.workflow.get_state(instance.state), time.time() + self.workflow.ttl
+        return StoredInstance(id=instance.id, state=state.name, data=data, expires_at=expires_at)
 
     async def _create_blank(self, key: str, expires_in: float) -> None:
         blank = self.workflow._new_instance(new_task_id(), self._call.principal)
@@ -89,10 +89,10 @@ class OpeningStep(WorkflowStep):
     def __init__(self, keeper: InstanceKeeper, call: Call) -> None:
         super().__init__(keeper, call)
         self.instance = self.workflow._new_instance(new_task_id(), call.principal)
-        self._room = new_task_id()
+        self._reservation = new_task_id()
 
     async def begin(self) -> None:
-        await self._create_blank(self._room, LONGEST_TURN_SECONDS)
+        await self._create_blank(self._reservation, LONGEST_TURN_SECONDS)
 
     async def end(self, outcome: TurnInput, result: Json) -> None:
         is_stored = False
@@ -102,14 +102,14 @@ class OpeningStep(WorkflowStep):
                 is_stored = True
         finally:
             if not is_stored:
-                give_back = partial(self.keeper.change, self._room, _expire)
+                give_back = partial(self.keeper.change, self._reservation, _expire)
                 await despite_outage(give_back, OUTAGE_SECONDS)
 
     async def _store(self, handle: str | None) -> None:
         if handle is None:
             raise self._unstored(f"Its result has no structuredContent.{self.workflow.handle}.")
         key, stored = key_of(self._call.principal, handle), self._stored(self.instance)
-        create = partial(self.keeper.create, key, stored, self._owner, replaces=self._room)
+        create = partial(self.keeper.create, key, stored, self._owner, replaces=self._reservation)
         if not await despite_outage(create, OUTAGE_SECONDS):
             raise self._unstored("The store cannot be reached.")
 
@@ -161,7 +161,7 @@ class TurnStep(WorkflowStep):
                 await self._end_turn(TurnInput.interrupted if self._is_settling else outcome)
 
     def _take_turn(self, stored: StoredInstance) -> TurnEffect | Refused:
-        """It changes `stored` only if the call is to run or to settle."""
+        """Change `stored` only if the call is to run its tool, or to settle an earlier call."""
         workflow, self._name = self.workflow, None
         if stored.state not in workflow.states:
             text = f"This {workflow.name} is {stored.state}, a state that the server no longer has."
@@ -183,11 +183,11 @@ class TurnStep(WorkflowStep):
     def _choose_edge(self, stored: StoredInstance) -> Transition | Refused:
         workflow, tool = self.workflow, self._tool
         allowed, cause = workflow._tools_in(stored.state), ""
-        if len(encode(stored.data)) > workflow.max_data_bytes:
+        if len(data := encode(stored.data)) > workflow.max_data_bytes:
             text = f"This {workflow.name} holds more than {workflow.max_data_bytes} bytes."
             return Refused(text, state=stored.state, allowed=[])
         if tool in allowed:
-            self._begin_firing(stored, tool, self._call.params)
+            self._begin_firing(stored, data, tool, self._call.params)
             if isinstance(choice := workflow._choose(self._event), Transition):
                 return choice
             allowed.remove(tool)
@@ -210,13 +210,14 @@ class TurnStep(WorkflowStep):
             return self._unsettled
         # Arguments may hold secrets, so they are never stored.
         arguments = {workflow.handle: self._handle} if workflow.handle else {}
-        self._begin_firing(stored, stored.tool, {"name": stored.tool, "arguments": arguments})
+        params = {"name": stored.tool, "arguments": arguments}
+        self._begin_firing(stored, encode(stored.data), stored.tool, params)
         return edge
 
-    def _begin_firing(self, stored: StoredInstance, tool: str, params: Json) -> None:
+    def _begin_firing(self, stored: StoredInstance, data: bytes, tool: str, params: Json) -> None:
+        """The instance gets its own copy of the `data`, since `stored` must not follow changes."""
         state = self.workflow.get_state(stored.state).value
-        data = StoredInstance.load(stored.dump()).data  # The stored data must not follow changes.
-        self.instance = WorkflowInstance(stored.id, self._call.principal, state, data)
+        self.instance = WorkflowInstance(stored.id, self._call.principal, state, json.loads(data))
         message = evolve(self._call._request._pending.message, body=params)
         self._event, self._firing_tool = self.workflow._event(self.instance, tool, message), tool
 
