@@ -146,6 +146,19 @@ def test_the_websocket_server():
             pass
 
 
+def test_the_blocking_client():
+    pytest.importorskip("httpx2")
+    from examples.blocking_client import list_tools
+
+    command = [sys.executable, "-m", "mcpfsm", "serve", "--http", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            answer = list_tools(server.stderr.readline().split()[-1])
+        finally:
+            server.terminate()
+    assert "echo" in [tool["name"] for tool in answer.result["tools"]]
+
+
 def test_the_demo():
     shown = subprocess.check_output([sys.executable, ROOT / "examples/walkthrough.py"], text=True)
     states = ["DISCONNECTED", "INITIALIZING", "READY", "READY", "CLOSED"]
