@@ -16,7 +16,7 @@ server = Server(
     logging=True,
     list_changed=["tools"],
     subscribe=True,
-    drain_timeout=float(os.environ.get("DRAIN", "5")),
+    drain_timeout=float(os.environ.get("DRAIN", "60")),
 )
 ROOTS = {"method": "roots/list"}
 NAME = {"method": "elicitation/create", "params": {"message": "?", "requestedSchema": {}}}

@@ -43,12 +43,12 @@ def is_running(pid):
     return state.strip()[:1] not in (b"", b"Z")
 
 
-async def until(condition):
+async def until(condition, pause=0.01):
     give_up = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < give_up, "it never happened"
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(pause)
 
 
 async def all_end(pids):
-    await until(lambda: not any(map(is_running, pids)))
+    await until(lambda: not any(map(is_running, pids)), pause=0.1)  # Each look starts `ps`.

@@ -159,4 +159,4 @@ async def test_a_process_that_was_left_behind_is_noticed(how):
     await process.exited.wait()
     assert process.has_descendants == (how == "leaves a child")
     await process.stop(0.1)
-    assert not process.has_descendants
+    await until(lambda: not process.has_descendants)  # A kill takes a moment.

@@ -11,6 +11,12 @@ from tests.aio.support import BUSY, awkward, both_eras, posix_only, python, run
 from tests.wire import R3, R4, R5
 
 
+@pytest.fixture(autouse=True)
+def wait_for_the_exit_status(monkeypatch):
+    """On a busy machine, a server's exit can be seen long after its output has ended."""
+    monkeypatch.setattr("mcpfsm.aio.process._SETTLE_SECONDS", 60)
+
+
 @both_eras
 @run
 async def test_one_handler_and_one_callback_serve_both_eras(version):
@@ -103,8 +109,8 @@ async def test_a_mistake_in_a_callback_is_named():
 @pytest.mark.parametrize("how", ["refuses", "empty", "silent", "exits", "banner"])
 @run
 async def test_falling_back(how):
-    mistakes = []
-    async with Client(awkward(how), probe_timeout=0.2, on_violation=mistakes.append) as client:
+    mistakes, patience = [], 0.2 if how == "silent" else 600
+    async with Client(awkward(how), probe_timeout=patience, on_violation=mistakes.append) as client:
         assert client.agreement.version == R3
         assert await client.request("tools/list")
     assert [mistake.rule for mistake in mistakes] == ["stdio-lines"] * (how == "banner")

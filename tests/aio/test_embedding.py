@@ -9,7 +9,8 @@ import pytest
 
 from mcpfsm import Lifecycle, LocalProtocolError, Method
 from mcpfsm.aio import Client, ConnectionClosed, RpcError, Server
-from tests.aio.support import both_eras, run, until
+from tests.aio.support import both_eras, until
+from tests.simulator.support import simulated
 from tests.wire import FORM, R4, R5, ROOT
 
 UPDATED = "notifications/resources/updated"
@@ -36,7 +37,7 @@ def call(client, name="t"):
 
 
 @both_eras
-@run
+@simulated
 async def test_a_call_knows_its_id_headers_and_session(version):
     seen = []
 
@@ -57,7 +58,7 @@ async def test_a_call_knows_its_id_headers_and_session(version):
 
 
 @both_eras
-@run
+@simulated
 async def test_hooks_run_once_and_in_order(version):
     story = []
 
@@ -86,8 +87,8 @@ async def test_hooks_run_once_and_in_order(version):
     assert story == ["startup", *ready, "call", "close CLOSED", "shutdown"]
 
 
-@run
-async def test_a_hook_that_fails_or_hangs_stops_no_other(caplog):
+@simulated
+async def test_a_hook_that_fails_or_hangs_stops_no_other(sim, caplog):
     server, ran = serving(drain_timeout=0), []
     for register in (server.on_ready, server.on_close):
         register(lambda session: 1 / 0)
@@ -99,9 +100,10 @@ async def test_a_hook_that_fails_or_hangs_stops_no_other(caplog):
     assert ran == ["READY", "CLOSED"]
     assert caplog.text.count("hook failed") == 4
     assert "on_close hook was cancelled" in caplog.text
+    sim.errors.clear()
 
 
-@run
+@simulated
 async def test_on_close_runs_after_the_handlers_have_ended():
     story = []
 
@@ -123,7 +125,7 @@ async def test_on_close_runs_after_the_handlers_have_ended():
     assert story == ["started", "cleaned up", "closed"]
 
 
-@run
+@simulated
 async def test_clients_that_connect_together_wait_for_one_start_up():
     server, started = serving(), []
 
@@ -143,7 +145,7 @@ async def test_clients_that_connect_together_wait_for_one_start_up():
 
 
 @both_eras
-@run
+@simulated
 async def test_a_guard_refuses_before_any_middleware(version):
     lifecycle, passed = Lifecycle(), []
 
@@ -166,7 +168,7 @@ async def test_a_guard_refuses_before_any_middleware(version):
 
 
 @both_eras
-@run
+@simulated
 async def test_a_clients_guard_refuses_a_question_in_either_era(version):
     lifecycle, asked = Lifecycle(), []
 
@@ -188,7 +190,7 @@ async def test_a_clients_guard_refuses_a_question_in_either_era(version):
     assert asked == []
 
 
-@run
+@simulated
 async def test_both_sides_callbacks_get_their_own_session():
     theirs, ours, entered = Lifecycle(), Lifecycle(), []
     theirs.on_enter_READY(lambda event: entered.append(event.model.principal))
@@ -200,7 +202,7 @@ async def test_both_sides_callbacks_get_their_own_session():
 
 
 @both_eras
-@run
+@simulated
 async def test_middleware_nests_and_may_change_or_replace_a_call(version):
     async def echo(call):
         return {"path": [call.params["name"]]}
@@ -266,7 +268,7 @@ def notes(refused_by):
 
 @pytest.mark.parametrize("refused_by", ["handler", "middleware", "guard"])
 @both_eras
-@run
+@simulated
 async def test_a_refused_subscription_is_not_had_in_any_era_nor_through_a_parent(
     version, refused_by
 ):
@@ -282,7 +284,7 @@ async def test_a_refused_subscription_is_not_had_in_any_era_nor_through_a_parent
     assert [event.params["uri"] for event in heard] == ["notes://all/mine"]
 
 
-@run
+@simulated
 async def test_a_listen_gets_the_part_that_was_granted(caplog):
     server, heard = notes("handler"), []
     uris = "notes://all/theirs", "notes://all/mine"
@@ -294,7 +296,7 @@ async def test_a_listen_gets_the_part_that_was_granted(caplog):
     assert "did not grant a subscription to notes://all/theirs" in caplog.text
 
 
-@run
+@simulated
 async def test_a_subscribe_handler_that_asks_a_question_grants_nothing_to_a_listen():
     server = serving(subscribe=True)
 
@@ -308,7 +310,7 @@ async def test_a_subscribe_handler_that_asks_a_question_grants_nothing_to_a_list
 
 
 @both_eras
-@run
+@simulated
 async def test_an_announcement_for_a_principal_reaches_no_other(version):
     server, heard = notes(None), {"ada": [], "bob": [], None: []}
     clients = [
@@ -335,7 +337,7 @@ async def test_an_announcement_for_a_principal_reaches_no_other(version):
 
 
 @both_eras
-@run
+@simulated
 async def test_leaving_one_subscription_keeps_another_to_the_same_uri(version):
     server, heard = notes(None), []
     client = Client(server, versions=[version], on_notification=heard.append)
@@ -369,7 +371,7 @@ async def gathering_exceptions(*questions):
     "together", [in_a_task_group, in_nested_task_groups, asyncio.gather, gathering_exceptions]
 )
 @both_eras
-@run
+@simulated
 async def test_tasks_can_ask_side_by_side(version, together):
     runs = []
 
@@ -389,7 +391,7 @@ async def test_tasks_can_ask_side_by_side(version, together):
 
 @both_eras
 @pytest.mark.parametrize("has_middleware", [False, True])
-@run
+@simulated
 async def test_changing_the_params_does_not_spoil_a_question(version, has_middleware):
     async def ask_twice(call):
         await call.ask({"first": ROOTS})
@@ -412,7 +414,7 @@ async def test_changing_the_params_does_not_spoil_a_question(version, has_middle
 
 
 @both_eras
-@run
+@simulated
 async def test_middleware_that_rewrites_a_uri_does_not_move_the_subscription(version):
     server, heard = notes(None), []
 
@@ -430,7 +432,7 @@ async def test_middleware_that_rewrites_a_uri_does_not_move_the_subscription(ver
 
 
 @both_eras
-@run
+@simulated
 async def test_a_handler_that_takes_the_uri_out_does_not_lose_the_subscription(version):
     server, heard = serving(subscribe=True), []
 
@@ -446,7 +448,7 @@ async def test_a_handler_that_takes_the_uri_out_does_not_lose_the_subscription(v
     assert [event.params["uri"] for event in heard] == ["notes://all"]
 
 
-@run
+@simulated
 async def test_headers_in_memory_ignore_case_as_they_do_over_http():
     async def read(call):
         return {"tenant": call.headers["X-TENANT"]}
@@ -456,8 +458,8 @@ async def test_headers_in_memory_ignore_case_as_they_do_over_http():
 
 
 @both_eras
-@run
-async def test_an_error_in_a_task_group_is_still_answered(version, caplog):
+@simulated
+async def test_an_error_in_a_task_group_is_still_answered(sim, version, caplog):
     async def fail(error):
         raise error
 
@@ -477,10 +479,11 @@ async def test_an_error_in_a_task_group_is_still_answered(version, caplog):
             with pytest.raises(RpcError, match="Internal error"):
                 await call(client, name)
     assert [record.levelno for record in caplog.records] == [logging.ERROR] * 2
+    sim.errors.clear()
 
 
 @both_eras
-@run
+@simulated
 async def test_middleware_can_ask_too(version):
     async def ask(call):
         return await call.ask({"roots": ROOTS})
@@ -504,7 +507,7 @@ async def test_middleware_can_ask_too(version):
 
 
 @both_eras
-@run
+@simulated
 async def test_a_server_keeps_the_capabilities_and_methods_that_it_is_given(version):
     unserved = Method("acme/other", ("experimental", "other"))
     given = {"prompts": {}, "experimental": {"acme": {"level": 2}}, "tools": {"listChanged": True}}
@@ -520,7 +523,7 @@ async def test_a_server_keeps_the_capabilities_and_methods_that_it_is_given(vers
             await client.request("acme/other")
 
 
-@run
+@simulated
 async def test_a_clients_handler_for_its_own_method_declares_the_capability():
     confirm = Method("acme/confirm", ("experimental", "acme"), sender=None)
     options = {"methods": [confirm], "capabilities": {"experimental": {"other": {}}}}

@@ -116,8 +116,7 @@ async def test_no_watchdog_or_descriptor_is_left_by_a_close_or_a_failed_start():
         pass
     with pytest.raises(ConnectionClosed):
         await Client(["/no/such/program"]).open()
-    assert held()[0] <= children
-    assert held()[1] <= descriptors
+    await until(lambda: held()[0] <= children and held()[1] <= descriptors)
 
 
 @posix_only
@@ -135,7 +134,7 @@ async def test_a_client_that_adopts_its_servers_orphans_reaps_them():
     """PR_SET_CHILD_SUBREAPER, which is 36, makes a process adopt orphans as PID 1 does."""
     then = "import ctypes; ctypes.CDLL(None).prctl(36, 1); loop.run_until_complete(client.close())"
     with owner_of(awkward("leaves a child"), then=f"{then}; pids = [os.getpid()]") as (owner, _):
-        await until(lambda: not children_of(owner.pid))
+        await until(lambda: not children_of(owner.pid), pause=0.1)
 
 
 @linux_only

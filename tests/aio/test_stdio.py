@@ -30,7 +30,7 @@ def serve(*messages, command=COMMAND):
 
 
 @contextmanager
-def running(first, drain=5):
+def running(first, drain=60):
     """A server that is known to be working on `first`."""
     with subprocess.Popen(COMMAND, env={**os.environ, "DRAIN": str(drain)}, **PIPES) as process:
         try:

@@ -7,9 +7,9 @@ import pytest
 
 from mcpfsm import TaskLifecycle
 from mcpfsm.aio import Client, RpcError, Server
-from tests.aio.support import HERE
+from tests.aio.support import HERE, run
 from tests.aio.task_server import make_server, said
-from tests.aio.test_tasks import both_forms, connected, error_of, on_a_loop, start, text_of
+from tests.aio.test_tasks import both_forms, connected, error_of, start, text_of
 from tests.http.redis_server import Redis, needs_redis
 from tests.simulator.support import needs_lupa, simulated
 from tests.wire import IO, MCPFSM, R4, R5
@@ -28,7 +28,7 @@ def url(request):
     return request.getfixturevalue("redis").url if request.param == "redis" else None
 
 
-@on_a_loop
+@run
 async def test_a_large_result_is_kept(url):
     async with connected(make_server(redis=url), R5) as client:
         assert (
@@ -36,7 +36,7 @@ async def test_a_large_result_is_kept(url):
         )
 
 
-@on_a_loop
+@run
 async def test_one_callers_bytes_stop_only_that_callers_next_task(url):
     server = make_server(redis=url, max_bytes=50_000, max_bytes_per_principal=20_000)
     async with (
@@ -53,7 +53,7 @@ async def test_one_callers_bytes_stop_only_that_callers_next_task(url):
         assert await (await start(ann, "big")).result()
 
 
-@on_a_loop
+@run
 async def test_params_count_until_the_handler_has_ended(url):
     server = make_server(redis=url, max_bytes_per_principal=20_000)
     async with connected(server, R4) as client:
@@ -64,7 +64,7 @@ async def test_params_count_until_the_handler_has_ended(url):
         assert await start(client, "echo")
 
 
-@on_a_loop
+@run
 async def test_anonymous_sessions_cannot_shut_out_a_named_caller(url):
     server = make_server(redis=url, max_tasks=2, max_tasks_per_principal=1)
     async with connected(server, R4, principal="ann") as ann:
@@ -76,20 +76,26 @@ async def test_anonymous_sessions_cannot_shut_out_a_named_caller(url):
         assert await start(ann, "echo")
 
 
-@on_a_loop
+async def outcome_of(request):
+    try:
+        return await request
+    except RpcError as error:
+        return error
+
+
+@run
 async def test_room_comes_back_when_tasks_expire(url):
     server = make_server(redis=url, ttl=1, max_bytes=20_000, max_bytes_per_principal=20_000)
     async with connected(server, R4) as client:
         for _ in range(2):
-            task = await start(client, "big", size=30_000)
-            while not isinstance(
-                (await asyncio.gather(task.poll(), return_exceptions=True))[0], RpcError
-            ):
+            while isinstance(task := await outcome_of(start(client, "big", size=30_000)), RpcError):
+                assert task.data == LIMIT  # The store's clock may be a moment behind the server's.
+            while not isinstance(await outcome_of(task.poll()), RpcError):
                 await asyncio.sleep(0.05)
         assert not await server.finish_task(task.id, said("late"))
 
 
-@on_a_loop
+@run
 async def test_finish_task_says_when_it_looks_in_the_wrong_store(url):
     async with connected(make_server(), R5) as client:
         task = await start(client, "hand_over")
@@ -100,7 +106,7 @@ async def test_finish_task_says_when_it_looks_in_the_wrong_store(url):
 
 
 @needs_redis
-@on_a_loop
+@run
 async def test_a_full_redis_refuses_new_tasks_and_takes_the_results_of_old_ones(redis):
     server = make_server(redis=redis.url)
     async with connected(server, R4) as client:
@@ -112,7 +118,7 @@ async def test_a_full_redis_refuses_new_tasks_and_takes_the_results_of_old_ones(
 
 
 @needs_redis
-@on_a_loop
+@run
 async def test_one_caller_cannot_fill_a_small_redis(redis):
     redis.ask("CONFIG", "SET", "maxmemory", "20mb")
     server = make_server(redis=redis.url)
@@ -127,7 +133,7 @@ async def test_one_caller_cannot_fill_a_small_redis(redis):
 
 
 @needs_redis
-@on_a_loop
+@run
 async def test_a_demoted_primary_does_not_deny_a_task(redis):
     async with connected(make_server(redis=redis.url), R5) as client:
         redis.ask("REPLICAOF", "127.0.0.1", redis.port)  # Of itself, so it never has a primary.
@@ -156,7 +162,7 @@ async def test_a_cancel_whose_reply_was_lost_runs_its_callback_once(sim):
 
 
 @both_forms
-@on_a_loop
+@run
 async def test_a_tasks_logs_name_it_and_its_error_has_its_revisions_code(version):
     server, notes = Server("s", "1", logging=True), []
 
@@ -176,7 +182,7 @@ async def test_a_tasks_logs_name_it_and_its_error_has_its_revisions_code(version
     assert logs == ([{f"{IO}related-task": {"taskId": task.id}}] if version == R4 else [])
 
 
-@on_a_loop
+@run
 async def test_the_one_client_of_a_server_on_stdio_may_list_its_tasks():
     async with Client([*MCPFSM, "serve", str(HERE / "task_server.py")], versions=[R4]) as client:
         task = await start(client, "echo")

@@ -8,10 +8,11 @@ from mcpfsm import TaskLifecycle
 from mcpfsm.aio.http import HttpApp
 from mcpfsm.aio.server.tasks.shares import Owner
 from mcpfsm.aio.server.tasks.store import Change, NewTask
+from tests.aio.support import until
 from tests.aio.task_server import make_server, said
-from tests.aio.test_tasks import both_forms, connected, error_of, start, text_of
+from tests.aio.test_tasks import both_forms, connected, error_of, reaches, start, text_of
 from tests.simulator.support import needs_lupa, simulated
-from tests.wire import R4
+from tests.wire import R4, R5
 
 both_stores = pytest.mark.parametrize("is_shared", [False, pytest.param(True, marks=needs_lupa)])
 
@@ -113,3 +114,67 @@ async def test_a_wait_for_the_result_ends_when_the_task_expires(sim, is_shared):
         task = await start(client, "wait")
         waiting = client.request("tasks/result", {"taskId": task.id}, timeout=10)
         assert (await error_of(waiting)).code == -32602
+
+
+@needs_lupa
+@simulated
+async def test_caps_expiry_and_the_list_are_shared(sim):
+    first, second = two_workers(sim, max_tasks=3, max_tasks_per_principal=2, ttl=5)
+    async with (
+        connected(first, R4, principal="ann") as ann,
+        connected(second, R4, principal="ann") as ann_too,
+        connected(second, R4, principal="bob") as bob,
+    ):
+        tasks = [await start(ann, "wait"), await start(ann_too, "echo")]
+        assert (await error_of(start(ann, "echo"))).data == {"rule": "task-limit"}
+        await start(bob, "echo")
+        assert (await error_of(start(bob, "echo"))).data == {"rule": "task-limit"}
+        listed = (await ann_too.request("tasks/list"))["tasks"]
+        assert {task["taskId"] for task in listed} == {task.id for task in tasks}
+        await asyncio.sleep(10)
+        assert first.log == ["cancelled"]
+        assert sim.redis.execute("KEYS", "*") == [b"mcpfsm:tasks:tasks-created"]
+        assert (await error_of(tasks[0].poll())).code == -32602
+
+
+@needs_lupa
+@simulated
+async def test_an_outcome_waits_for_redis_and_a_lost_reply_does_no_harm(sim):
+    server, lost = make_server(redis=sim.redis.url, lease=3), []
+
+    def lose_the_first_reply_to_a_cancel(commands):
+        if lost or "cancelled" not in str(commands):
+            return False
+        lost.append(commands)
+        return True
+
+    async with connected(server, R4) as client:
+        task, other = await start(client, "wait"), await start(client, "hand_over")
+        await until(lambda: len(server.jobs._running) == 1)
+        sim.redis.stop()
+        assert "Try again" in (await error_of(task.poll())).message
+        assert "Try again" in (await error_of(start(client, "echo"))).message
+        server.go.set()
+        await asyncio.sleep(5)
+        sim.redis.start()
+        await reaches(task, "completed")
+        await until(lambda: not server.jobs._running)
+
+        sim.redis.loses_reply = lose_the_first_reply_to_a_cancel
+        assert (await client.request("tasks/cancel", {"taskId": other.id}))["status"] == "cancelled"
+        assert lost
+
+
+@needs_lupa
+@pytest.mark.parametrize("has_read_before", [True, False])
+@simulated
+async def test_an_outage_longer_than_the_lease_fails_no_healthy_task(sim, has_read_before):
+    running, reading = two_workers(sim, lease=3)
+    async with connected(running, R5) as here, connected(reading, R5) as there:
+        task = await start(here, "wait")
+        if has_read_before:
+            await there.find_task(task.id)
+        sim.redis.stop()
+        await asyncio.sleep(5)
+        sim.redis.start()  # The reader is back first, since the other waits to try again.
+        assert (await there.find_task(task.id)).status == "working"

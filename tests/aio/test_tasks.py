@@ -1,7 +1,6 @@
 """A real server and a real client, in both wire forms. Neither may find fault with the other."""
 
 import asyncio
-import functools
 import time
 from contextlib import asynccontextmanager
 from itertools import pairwise
@@ -10,19 +9,13 @@ import pytest
 
 from mcpfsm import LocalProtocolError, TaskLifecycle
 from mcpfsm.aio import Client, RequestTimeout, RpcError, Server
+from tests.aio.support import until
 from tests.aio.task_server import ROOTS, make_server, said
+from tests.simulator.support import simulated
 from tests.wire import IO, R3, R4, R5, TASKS_EXTENSION, needs_shared, schema
 
 both_forms = pytest.mark.parametrize("version", [R4, R5])
 NO_ROOTS = {"roots": []}
-
-
-def on_a_loop(test):
-    @functools.wraps(test)
-    def run(*arguments, **named):
-        asyncio.run(asyncio.wait_for(test(*arguments, **named), 30))
-
-    return run
 
 
 async def no_roots(params):
@@ -42,11 +35,6 @@ async def start(client, name, **arguments):
     return await client.start_task({"name": name, "arguments": arguments})
 
 
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.005)
-
-
 async def reaches(task, status):
     while await task.poll() != status:
         await asyncio.sleep(0.005)
@@ -63,7 +51,7 @@ def text_of(result):
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_one_handler_serves_a_task_and_a_plain_call(version):
     async with connected(make_server(), version) as client:
         task = await start(client, "echo")
@@ -78,7 +66,7 @@ async def test_one_handler_serves_a_task_and_a_plain_call(version):
 
 
 @pytest.mark.parametrize(("version", "code"), [(R3, -32601), (R4, -32601), (R5, -32021)])
-@on_a_loop
+@simulated
 async def test_a_required_task_is_not_served_plainly(version, code):
     async with connected(make_server(), version) as client:
         error = await error_of(client.request("tools/call", {"name": "big"}, follow=False))
@@ -86,7 +74,7 @@ async def test_a_required_task_is_not_served_plainly(version, code):
     assert error.data.get("requiredCapabilities") == (TASKS_EXTENSION if version == R5 else None)
 
 
-@on_a_loop
+@simulated
 async def test_2025_lists_each_tools_support_and_keeps_to_it():
     async with connected(make_server(), R4) as client:
         listed = {
@@ -99,8 +87,8 @@ async def test_2025_lists_each_tools_support_and_keeps_to_it():
 
 
 @both_forms
-@on_a_loop
-async def test_each_way_to_end(version, caplog):
+@simulated
+async def test_each_way_to_end(sim, version, caplog):
     async with connected(make_server(max_task_bytes=5000), version) as client:
         for name, code in [("refuse", 7), ("crash", -32603), ("unsendable", -32603)]:
             task = await start(client, name)
@@ -114,10 +102,11 @@ async def test_each_way_to_end(version, caplog):
         task = await start(client, "big", size=5000)
         assert (await error_of(task.result())).data == {"rule": "task-limit"}
     assert "a secret" in caplog.text
+    sim.errors.clear()
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_questions_are_asked_once_each(version):
     asked = []
 
@@ -139,7 +128,7 @@ async def test_questions_are_asked_once_each(version):
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_a_withdrawn_question_stops_its_answer(version):
     server, log = make_server(), []
 
@@ -160,7 +149,7 @@ async def test_a_withdrawn_question_stops_its_answer(version):
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_an_answer_that_fails_ends_the_task(version):
     ended = []
     lifecycle = TaskLifecycle(on_final=lambda event: ended.append(event.model.status))
@@ -175,7 +164,7 @@ async def test_an_answer_that_fails_ends_the_task(version):
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_a_cancel_stops_the_handler_and_stands(version):
     server = make_server()
     async with connected(server, version) as client:
@@ -191,7 +180,7 @@ async def test_a_cancel_stops_the_handler_and_stands(version):
 
 @both_forms
 @pytest.mark.parametrize("how", ["timeout", "cancel"])
-@on_a_loop
+@simulated
 async def test_a_caller_that_gives_up_cancels_the_task(version, how):
     ended = []
     server = make_server(lifecycle=TaskLifecycle(on_final=lambda event: ended.append(event.model)))
@@ -216,7 +205,7 @@ async def test_a_caller_that_gives_up_cancels_the_task(version, how):
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_progress_after_the_creation(version):
     server, reports, notes = make_server(), [], []
     async with connected(server, version, on_notification=notes.append) as client:
@@ -231,7 +220,7 @@ async def test_progress_after_the_creation(version):
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_the_client_keeps_the_poll_interval(version):
     server, times = make_server(poll_interval=0.1), []
 
@@ -250,7 +239,7 @@ async def test_the_client_keeps_the_poll_interval(version):
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_a_task_outlives_its_connection_and_belongs_to_its_principal(version):
     server = make_server()
     async with server.running():
@@ -270,7 +259,7 @@ async def test_a_task_outlives_its_connection_and_belongs_to_its_principal(versi
     assert text_of(result) == str({"a": NO_ROOTS, "b": NO_ROOTS})
 
 
-@on_a_loop
+@simulated
 async def test_the_list_comes_in_pages_and_is_only_for_callers_with_a_name():
     server = make_server()
     async with (
@@ -289,7 +278,7 @@ async def test_the_list_comes_in_pages_and_is_only_for_callers_with_a_name():
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_tasks_are_capped_and_expire(version):
     server = make_server(max_tasks=3, max_tasks_per_principal=2, ttl=1)
     async with (
@@ -313,7 +302,7 @@ async def test_tasks_are_capped_and_expire(version):
 @pytest.mark.parametrize(
     ("wanted", "given"), [(5000, 5000), (10**400, 60_000), (-1, 60_000), ("long", 60_000)]
 )
-@on_a_loop
+@simulated
 async def test_a_client_may_ask_for_less_time_but_not_for_more(wanted, given):
     async with connected(make_server(ttl=60), R4) as client:
         created = await client.request("tools/call", {"name": "echo", "task": {"ttl": wanted}})
@@ -321,7 +310,7 @@ async def test_a_client_may_ask_for_less_time_but_not_for_more(wanted, given):
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_a_server_that_stops_fails_its_tasks_but_not_those_handed_over(version):
     server = make_server()
     server.on_shutdown(lambda: server.log.append("down"))
@@ -339,7 +328,7 @@ async def test_a_server_that_stops_fails_its_tasks_but_not_those_handed_over(ver
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_middleware_surrounds_the_whole_task_and_can_prevent_one(version):
     server = make_server()
 
@@ -363,7 +352,7 @@ async def test_middleware_surrounds_the_whole_task_and_can_prevent_one(version):
 
 
 @needs_shared
-@on_a_loop
+@simulated
 async def test_2025_messages_fit_the_official_schema():
     notes = []
     async with connected(make_server(), R4, on_notification=notes.append, principal="a") as client:
@@ -377,7 +366,7 @@ async def test_2025_messages_fit_the_official_schema():
     schema(R4, "TaskStatusNotificationParams").validate(notes[0].params)
 
 
-@on_a_loop
+@simulated
 async def test_a_server_with_task_handlers_of_its_own():
     server, notes = Server("own", "1"), []
 
@@ -416,8 +405,8 @@ def test_mistakes_in_asking_for_tasks_are_named():
 
 @both_forms
 @pytest.mark.parametrize("error", [RpcError(-1, 404), RpcError("code", "No.")])
-@on_a_loop
-async def test_an_error_that_could_not_be_sent_fails_the_task(version, error):
+@simulated
+async def test_an_error_that_could_not_be_sent_fails_the_task(sim, version, error):
     server = make_server()
 
     @server.middleware
@@ -432,10 +421,11 @@ async def test_an_error_that_could_not_be_sent_fails_the_task(version, error):
         assert (await error_of(task.result())).message == "Internal error."
         with pytest.raises(TypeError, match="integer code"):
             await server.finish_task(task.id, error)
+    assert "integer code" in sim.errors.pop()
 
 
 @pytest.mark.parametrize(("version", "method"), [(R4, "tasks/result"), (R5, "tasks/update")])
-@on_a_loop
+@simulated
 async def test_a_task_is_followed_through_a_short_outage(version, method):
     server, outages = make_server(), [RpcError(-32603, "The store is down.")] * 4
 
@@ -450,7 +440,7 @@ async def test_a_task_is_followed_through_a_short_outage(version, method):
 
 
 @both_forms
-@on_a_loop
+@simulated
 async def test_a_question_waits_for_a_user_past_the_request_timeout(version):
     async def slowly(params):
         await asyncio.sleep(0.1)

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -5,6 +6,7 @@ import sys
 
 import pytest
 
+from mcpfsm.cli import main
 from tests.aio.support import python
 from tests.wire import INITIALIZED, MCPFSM, R3, R5, ROOT, agreed, initialize, lines, log, request
 
@@ -20,9 +22,25 @@ def mcpfsm(*words, stdin=b"", **options):
     return done.returncode, done.stdout.decode(), done.stderr.decode()
 
 
+@pytest.fixture
+def in_process(tmp_path, monkeypatch, capfd):
+    """As `mcpfsm`, in `tmp_path`, for the commands that leave their process as they found it."""
+
+    def run(*words, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        try:
+            status = main(list(map(str, words)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capfd.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
 @pytest.mark.parametrize("command", ["serve", "inspect", "tap", "check", "diagram", "verify"])
-def test_help_has_an_example(command):
-    status, out, _ = mcpfsm(command, "--help")
+def test_help_has_an_example(command, in_process):
+    status, out, _ = in_process(command, "--help")
     assert status == 0
     assert f"mcpfsm {command}" in out.partition("examples:")[2]
 
@@ -47,9 +65,9 @@ def test_help_has_an_example(command):
     ],
     ids=lambda value: value if isinstance(value, str) else value[0],
 )
-def test_a_users_mistake_is_explained(words, cause, tmp_path):
+def test_a_users_mistake_is_explained(words, cause, tmp_path, in_process):
     (tmp_path / "broken.py").write_text("\n1 / 0\n")
-    status, _, err = mcpfsm(*words, cwd=tmp_path)
+    status, _, err = (mcpfsm if words[0] == "serve" else in_process)(*words)
     assert status == 2
     assert cause in err
 
@@ -73,28 +91,29 @@ def test_serve_can_be_tolerant_and_verbose():
     ],
     ids=range(5),
 )
-def test_checks_exit_status(words, stdin, status):
-    assert mcpfsm("check", *words, "-", stdin=stdin)[0] == status
+def test_checks_exit_status(words, stdin, status, in_process):
+    assert in_process("check", *words, "-", stdin=stdin)[0] == status
 
 
-def test_check_reads_like_a_compiler_and_goes_on_past_a_bad_file(tmp_path):
+def test_check_reads_like_a_compiler_and_goes_on_past_a_bad_file(tmp_path, in_process):
     (tmp_path / "a.jsonl").write_bytes(FAULTY)
     status, out, _ = mcpfsm("check", "missing", "a.jsonl", cwd=tmp_path)
     assert status == 2
     assert out.splitlines()[1].startswith("a.jsonl:4: must [declare-capability] server: ")
     assert "server/utilities/logging#capabilities" in out
-    [finding] = json.loads(mcpfsm("check", "--json", "a.jsonl", cwd=tmp_path)[1])["findings"]
+    [finding] = json.loads(in_process("check", "--json", "a.jsonl")[1])["findings"]
     expected = {"rule": "declare-capability", "level": "must", "by": "server", "line": 4}
     assert finding.items() >= expected.items()
 
 
-def test_diagram_draws_states_or_traffic(tmp_path):
-    assert mcpfsm("diagram")[1].startswith("stateDiagram-v2")
+def test_diagram_draws_states_or_traffic(tmp_path, in_process, monkeypatch):
+    assert in_process("diagram")[1].startswith("stateDiagram-v2")
     assert mcpfsm("diagram", "-", stdin=FAULTY)[1].startswith("sequenceDiagram")
-    mcpfsm("diagram", "-o", tmp_path / "a.dot")
+    in_process("diagram", "-o", tmp_path / "a.dot")
     assert (tmp_path / "a.dot").read_text().startswith("digraph")
-    assert mcpfsm("diagram", "--format", "svg", env={"PATH": ""})[1].startswith("<svg")
-    assert "graphviz" in mcpfsm("diagram", "--format", "png", env={"PATH": ""})[2]
+    monkeypatch.setenv("PATH", "")
+    assert in_process("diagram", "--format", "svg")[1].startswith("<svg")
+    assert "graphviz" in in_process("diagram", "--format", "png")[2]
 
 
 @pytest.mark.parametrize(("words", "version"), [([], R5), (["--revision", R3], R3)])

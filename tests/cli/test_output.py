@@ -22,6 +22,9 @@ for line in sys.stdin:
               "serverInfo": {{"name": "oven", "version": "1"}}}}
     if asked.get("method") == "initialize":
         print(json.dumps({{"jsonrpc": "2.0", "id": asked["id"], "result": answer}}), flush=True)
+    elif "id" in asked:
+        refusal = {{"code": -32601, "message": "No."}}
+        print(json.dumps({{"jsonrpc": "2.0", "id": asked["id"], "error": refusal}}), flush=True)
 """
 FAILING = f"""
 from mcpfsm.aio import Server
@@ -67,6 +70,8 @@ def test_verify_is_masked(flags, tmp_path):
     words = [
         "verify",
         *flags,
+        "--timeout",
+        "60",
         "--replay",
         "t",
         "--junit",

@@ -2,12 +2,13 @@
 
 import os
 import re
+import secrets
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -57,8 +58,14 @@ def mcpfsm(*arguments, **options):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """One that the system gives to no other test meanwhile, since it is below the ephemeral ones.
+
+    So is the port 10,000 higher, which a Redis in cluster mode takes too.
+    """
+    while True:
+        port = 12_000 + secrets.randbelow(10_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def is_listening(port):
@@ -67,7 +74,7 @@ def is_listening(port):
 
 
 def until(condition):
-    give_up = time.monotonic() + 30
+    give_up = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < give_up, "It never happened."
         time.sleep(0.02)

@@ -23,9 +23,9 @@ def url_of(port):
 class Redis:
     """It keeps its data in `folder`, and `stack` stops it. `url` has only the documented rights."""
 
-    def __init__(self, folder, stack, *options, port=None):
+    def __init__(self, folder, stack, *options):
         self._folder, self._stack, self._options = folder, stack, options
-        self.port = port or free_port()
+        self.port = free_port()
         self.url = url_of(self.port)
         self.start()
 

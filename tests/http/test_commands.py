@@ -15,6 +15,7 @@ from mcpfsm.aio import Client
 from tests.aio.support import posix_only
 from tests.http.harness import LEGACY, MODERN, call, in_modern_form, real, request, with_progress
 from tests.http.processes import ROOT, mcpfsm, serve
+from tests.released.support import output_of
 
 
 async def name_please(params):
@@ -40,9 +41,9 @@ async def exercise(server, version):
 
 
 def findings_in(trace):
-    done = mcpfsm("check", "--json", trace)
+    report = json.loads(output_of("check", "--json", trace))
     # A cancel can cross progress, which is advice.
-    return [f["rule"] for f in json.loads(done.stdout)["findings"] if f["rule"] != "cancel-silence"]
+    return [f["rule"] for f in report["findings"] if f["rule"] != "cancel-silence"]
 
 
 @real

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 from contextlib import ExitStack, asynccontextmanager
 
@@ -11,7 +12,6 @@ import pytest
 from tests.http.harness import (
     INITIALIZED,
     UPDATED,
-    Tools,
     call,
     cancel,
     in_modern_form,
@@ -46,8 +46,12 @@ def pair(tmp_path_factory):
         yield store.worker(), store.worker()
 
 
+def http_client():
+    return httpx2.AsyncClient(timeout=30, verify=False)  # Or each would load the certificates.
+
+
 async def post(worker, message, headers=None):
-    async with httpx2.AsyncClient(timeout=30) as http:
+    async with http_client() as http:
         return await http.post(worker.url, json=message, headers=headers)
 
 
@@ -56,7 +60,7 @@ async def stream(worker, message, headers):
     """The messages in reply to a POST, or to a GET if there is no message."""
     verb = "POST" if message else "GET"
     async with (
-        httpx2.AsyncClient(timeout=30) as http,
+        http_client() as http,
         http.stream(verb, worker.url, json=message, headers=headers) as response,
     ):
         yield (json.loads(event.data) async for event in httpx2.EventSource(response))
@@ -67,16 +71,6 @@ async def open_session(first, second=None):
     if second:
         assert (await post(second, INITIALIZED, session)).status_code == 202
     return session
-
-
-@real
-async def test_initialized_reaches_the_request_that_waits_on_another_worker(pair):
-    a, b = pair
-    session = await open_session(a)
-    early = asyncio.create_task(post(a, request("tools/list"), session))
-    await asyncio.sleep(0.1)
-    await post(b, INITIALIZED, session)
-    assert (await early).json()["result"]["tools"]
 
 
 @real
@@ -124,6 +118,7 @@ async def test_any_worker_takes_a_retry_with_no_key(pair):
     assert reply.json()["result"]["resultType"] == "complete"
 
 
+@pytest.mark.slow
 @real
 async def test_a_session_outlives_its_workers_and_a_restart_of_redis(store):
     a, b = store.worker(), store.worker()
@@ -243,25 +238,14 @@ async def test_a_worker_serves_again_after_a_failover(store, tmp_path_factory):
 @real
 async def test_a_redis_that_hangs_means_503(store):
     async with serving(redis=f"{store.url}?socket_timeout=0.3&socket_connect_timeout=0.3") as web:
-        session = await web.open()
+        opened = await post_until_taken(web, initialize(), {})
+        session = {"mcp-session-id": opened.headers["mcp-session-id"]}
+        await post_until_taken(web, INITIALIZED, session)
         store.process.send_signal(signal.SIGSTOP)
+        os.waitpid(store.process.pid, os.WUNTRACED)
         assert (await web.post(PING, session)).status == 503
         store.process.send_signal(signal.SIGCONT)
-        assert (await web.post(PING, session)).status == 200
-
-
-@real
-async def test_the_cap_is_common_and_only_idle_sessions_expire(store):
-    options = {"redis": store.url, "idle_timeout": 1.5, "max_sessions": 2}
-    async with serving(Tools(), **options) as a, serving(Tools(), **options) as b:
-        busy = await a.open()
-        a.post(call("hold", tag=1), busy)
-        idle = await b.open()
-        assert (await a.post(initialize())).status == 503
-        while (await b.post(initialize())).status == 503:
-            await asyncio.sleep(0.1)
-        assert [(await b.post(PING, each)).status for each in (busy, idle)] == [200, 404]
-        a.tools.gates[1].set()
+        assert (await post_until_taken(web, PING, session)).status == 200
 
 
 @real

@@ -9,7 +9,7 @@ import pytest
 
 from mcpfsm.aio.http.redis import RedisStore
 from tests.http.harness import UPDATED, initialize, real, serving
-from tests.http.processes import free_port, until
+from tests.http.processes import until
 from tests.http.redis_server import Redis, Relay, needs_redis
 
 pytestmark = needs_redis
@@ -218,9 +218,10 @@ async def test_announcements_outlast_a_restart_or_are_reported_as_lost(
             await eventually(lambda: a.heard.losses)
 
 
+@pytest.mark.slow
 @real
 async def test_one_worker_gets_each_expired_session_and_a_held_one_stays(worker, redis):
-    options = {"idle_timeout": 1, "capacity": 1000}
+    options = {"idle_timeout": 4, "capacity": 1000}
     async with worker(**options) as a, worker(**options) as b:
         await hold(a, key="held")
         idle = [(f"k{n:03}", f"snapshot {n}") for n in range(250)]
@@ -236,11 +237,13 @@ async def test_one_worker_gets_each_expired_session_and_a_held_one_stays(worker,
 
 @real
 async def test_a_last_snapshot_is_not_lost_with_the_reply_that_carried_it(worker, redis):
-    async with Relay(redis.port).serving() as relay, worker(relay.url, idle_timeout=1) as a:
+    async with Relay(redis.port).serving() as relay, worker(relay.url) as a:
         await a.create("deleted", "its snapshot")
         relay.drop_reply_with = b"its snapshot"
         assert await a.delete("deleted") == "its snapshot"
         assert relay.drop_reply_with is None
+
+    async with Relay(redis.port).serving() as relay, worker(relay.url, idle_timeout=1) as a:
         await a.create("expired", "its snapshot")
         relay.drop_reply_with = b"its snapshot"
         await eventually(lambda: a.heard.expired)
@@ -291,11 +294,8 @@ async def test_it_leaves_a_primary_that_was_demoted(worker, own_redis, redis):
 def cluster(tmp_path_factory):
     """Of one shard, on which every command with one key works."""
     with ExitStack() as stack:
-        # The port for other nodes is 10,000 higher, and Redis 6 cannot be given another.
-        while (port := free_port()) > 55_000:
-            pass
         folder = tmp_path_factory.mktemp("cluster")
-        node = Redis(folder, stack, "--cluster-enabled", "yes", port=port)
+        node = Redis(folder, stack, "--cluster-enabled", "yes")
         node.ask("CLUSTER ADDSLOTS", *range(16384), db=0)
         until(lambda: "ok" in str(node.ask("CLUSTER INFO", db=0))[:30])
         yield node

@@ -1,6 +1,7 @@
 """What a server gains by being wrapped."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -9,7 +10,7 @@ from tests.sdk import support  # isort: skip
 from mcp.server.mcpserver import MCPServer
 
 from mcpfsm import Lifecycle, Workflow
-from mcpfsm.aio import Client, RpcError
+from mcpfsm.aio import Client, RequestTimeout, RpcError
 from mcpfsm.aio.http import HttpApp
 from mcpfsm.sdk import current_call, wrap
 from mcpfsm.verify import verify
@@ -77,6 +78,12 @@ async def test_cancelling_a_task_cancels_its_tool(version):
         await diary.until("cleaned up")
 
 
+async def list_tools_with_no_time_to_retry(client):
+    while True:
+        with suppress(RequestTimeout):  # A busy machine can take longer than this to refuse.
+            return await client.request("tools/list", timeout=0.5)
+
+
 @both_eras
 @in_loop
 async def test_a_shutdown_lets_calls_finish_and_then_ends_the_lifespan(version):
@@ -96,7 +103,7 @@ async def test_a_shutdown_lets_calls_finish_and_then_ends_the_lifespan(version):
         await diary.until("began")
         draining = asyncio.create_task(app.drain())
         with pytest.raises((ConnectionError, RpcError)):
-            await client.request("tools/list", timeout=0.5)
+            await list_tools_with_no_time_to_retry(client)
         assert not draining.done()
         may_finish.set()
         assert text_of(await calling) == "done"

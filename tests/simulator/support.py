@@ -15,14 +15,19 @@ def can_run(seed):
 
 
 def simulated(test):
-    """Run `async def test(sim, ...)` in a simulation, which has to end with no stray exception."""
+    """Run an async test in a simulation, which has to end with no stray exception.
+
+    A test whose first parameter is `sim` is given the simulation.
+    """
+    signature = inspect.signature(test)
+    wants_sim = "sim" in signature.parameters
 
     @functools.wraps(test)
     def run(*args, **kwargs):
         with Simulation() as sim:
-            sim.run(test(sim, *args, **kwargs))
+            sim.run(test(*[sim] * wants_sim, *args, **kwargs))
         assert not sim.errors, sim.errors[0]
 
-    signature = inspect.signature(test)  # So that pytest looks for no fixture named `sim`.
-    run.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+    fixtures = [each for each in signature.parameters.values() if each.name != "sim"]
+    run.__signature__ = signature.replace(parameters=fixtures)
     return run
