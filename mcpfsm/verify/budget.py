@@ -1,4 +1,4 @@
-"""The wall time of a run."""
+"""The wall time of a run. `Budget.elapsed` is the clock that the whole search reads."""
 
 import math
 import threading

@@ -11,8 +11,10 @@ import pytest
 
 from mcpfsm.aio import Client, ConnectionClosed, RpcError
 from mcpfsm.aio.process import ServerProcess
+from mcpfsm.verify import verify, verify_client
 from tests.aio.support import BUSY, HERE, ON_WINDOWS, all_end, awkward, python, run
 from tests.http.processes import python_worker, serve
+from tests.verify.clients import UNTIMED
 from tests.wire import MCPFSM, R4, R5, ROOT, lines, modern, parsed
 
 pytestmark = pytest.mark.skipif(not ON_WINDOWS, reason="`make test-wine` runs these")
@@ -112,7 +114,7 @@ def test_inspect_needs_no_console_and_serve_takes_a_path_with_a_drive():
 
 
 def must_findings(command, *target, cwd):
-    options = ["--json", "--no-fixed-pass", "--budget", "12", "--timeout", "60"]
+    options = ["--json", "--no-fixed-pass", "--budget", "0", "--timeout", "60"]
     done = subprocess.run(
         [*MCPFSM, command, *options, *target], input=b"", capture_output=True, cwd=cwd
     )
@@ -127,13 +129,15 @@ def test_verify_finds_text_on_a_servers_stdout(tmp_path):
 def test_verify_finds_nothing_wrong_with_serve_on_http(tmp_path):
     with serve() as worker:
         assert must_findings("verify", "--url", worker.url, cwd=tmp_path) == []
+        assert verify(worker.url, orderings=2, **UNTIMED).failing(strict=True) == []
 
 
 @pytest.mark.parametrize("server", ["{server}", "{url}"])
 def test_verify_client_finds_nothing_wrong_with_a_sound_client(server, tmp_path, monkeypatch):
-    monkeypatch.setenv("CLIENT_TIMEOUT", "30")
+    monkeypatch.setenv("CLIENT_TIMEOUT", "600")
     client = [sys.executable, "-S", str(ROOT / "tests/verify/faulty_client.py"), server]
     assert must_findings("verify-client", "--", *client, cwd=tmp_path) == []
+    assert verify_client(client, orderings=2, **UNTIMED).failing(strict=True) == []
 
 
 @run

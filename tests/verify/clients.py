@@ -7,6 +7,9 @@ from mcpfsm.monitor.acts import Act
 
 FAULTY_CLIENT = str(Path(__file__).with_name("faulty_client.py"))
 STDIO, HTTP = "{server}", "{url}"
+#: For a random search that ends by its count. No test lasts this long, and the search draws a
+#: silence only while twice the timeout is left of the budget.
+UNTIMED = {"timeout": 1000, "budget": 1500, "seed": 1, "fixed_pass": False}
 
 
 def faulty(target, *faults):
@@ -123,7 +126,7 @@ HTTP_FAULTS = {
     "no-new-session": ("http-new-session", does(Act.EXPIRES)),
     "resumes-at-once": ("http-retry-delay", does(Act.SUSPENDS_STREAM)),
 }
-#: To see these takes a wait for the timeout, the client's or the verifier's.
+#: To see these takes a wait for the verifier's timeout.
 SLOW_FAULTS = {
     (STDIO, "id-zero"): ("client-replies", ping(0)),
     (STDIO, "ignores-unknown"): ("client-replies", says("tools/call", id=7, method="x/y")),
@@ -133,12 +136,15 @@ SLOW_FAULTS = {
     (STDIO, "patient ignores-eof"): ("client-gives-up", does(Act.EXITS)),
     (HTTP, "patient ignores-eof"): ("client-gives-up", does(Act.BREAKS_STREAM)),
     (STDIO, "waits-for-ever"): ("bounded-shutdown", does(Act.LINGERS)),
+    (HTTP, "listens one-event-id"): ("http-resume-id", *TWO_STREAMS),
+}
+#: To see these takes a wait for the client's.
+TIMEOUT_FAULTS = {
     (STDIO, "no-cancel"): ("timeout-cancels", SILENCE),
     (STDIO, "late-answer"): ("client-fails", does(Act.ANSWERS_LATE), SILENCE),
-    (HTTP, "listens one-event-id"): ("http-resume-id", *TWO_STREAMS),
     (STDIO, "modern silence-is-fatal"): ("era-fallback", SILENT_PROBE),
     (STDIO, "cancels-opening"): ("cancel-not-initialize", does(Act.STAYS_SILENT, "initialize")),
 }
 QUICK_FAULTS = {(STDIO, words): case for words, case in STDIO_FAULTS.items()}
 QUICK_FAULTS |= {(HTTP, words): case for words, case in HTTP_FAULTS.items()}
-FAULTS = QUICK_FAULTS | SLOW_FAULTS
+FAULTS = QUICK_FAULTS | SLOW_FAULTS | TIMEOUT_FAULTS

@@ -4,10 +4,11 @@ python faulty_client.py SERVER_OR_URL [FAULT ...]
 
 "modern" is no fault: it opens with server/discover. "patient" has no timeout and no grace period.
 "progress" lets progress extend a timeout to twice its length. "listens" opens a GET stream.
+
+CLIENT_TIMEOUT gives its timeout in seconds. Once the file CLIENT_TIMEOUT_FILE exists, that does.
 """
 
 import contextlib
-import http.client
 import itertools
 import json
 import os
@@ -19,11 +20,13 @@ import time
 from urllib.parse import urlsplit
 
 TARGET, *FAULTS = sys.argv[1:]
-TIMEOUT = 600 if "patient" in FAULTS else float(os.environ.get("CLIENT_TIMEOUT", 2))
+USUAL_TIMEOUT = float(os.environ.get("CLIENT_TIMEOUT", 2))
 MODERN, VERSIONS = "2026-07-28", ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 INFO = {"name": "faulty", "version": "1"}
 CAPABILITIES = {"roots": {}}
 inbox = queue.Queue()
+if "://" in TARGET:
+    import http.client  # Which takes as long as the rest of a run.
 
 
 class Failure(Exception):
@@ -38,6 +41,13 @@ class Refused(Failure):
     pass
 
 
+def timeout():
+    name = os.environ.get("CLIENT_TIMEOUT_FILE", "")
+    with contextlib.suppress(OSError, ValueError), open(name) as file:
+        return float(file.read())
+    return 600 if "patient" in FAULTS else USUAL_TIMEOUT
+
+
 def in_thread(work, *arguments):
     threading.Thread(target=work, args=arguments, daemon=True).start()
 
@@ -48,6 +58,7 @@ class Stdio:
         self.process = subprocess.Popen(
             [TARGET], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, bufsize=0
         )
+        self.unsent, self.is_corked = b"", False
         in_thread(self.read)
 
     def read(self):
@@ -64,8 +75,12 @@ class Stdio:
             inbox.put(None if "none-at-eof" in FAULTS else Failure("the server is gone"))
 
     def send(self, message, version):
+        self.unsent += json.dumps(message).encode() + b"\n"
+        if self.is_corked:
+            return
+        data, self.unsent = self.unsent, b""
         try:
-            self.process.stdin.write(json.dumps(message).encode() + b"\n")
+            self.process.stdin.write(data)
         except OSError:
             raise Failure("the server is gone") from None
 
@@ -78,7 +93,7 @@ class Stdio:
             return
         for stop in (self.process.terminate, self.process.kill):
             try:
-                self.process.wait(600 if "waits-for-ever" in FAULTS else min(TIMEOUT, 2) / 4)
+                self.process.wait(600 if "waits-for-ever" in FAULTS else USUAL_TIMEOUT / 4)
             except subprocess.TimeoutExpired:
                 stop()
         self.process.wait()
@@ -222,18 +237,21 @@ class Client:
 
     def wait(self, request_id, method):
         is_endless = method == "server/discover" and "endless-probe" in FAULTS
-        deadline = time.monotonic() + (600 if is_endless else TIMEOUT)
-        maximum = deadline + (600 if "no-maximum" in FAULTS else TIMEOUT)
+        began = reported = time.monotonic()
         while request_id not in self.answers:
-            try:
-                message = inbox.get(timeout=max(0, deadline - time.monotonic()))
-            except queue.Empty:
+            now, seconds = time.monotonic(), 600 if is_endless else timeout()
+            is_at_maximum = now - began > 2 * seconds and "no-maximum" not in FAULTS
+            if now - reported > seconds or is_at_maximum:
                 self.give_up(request_id, method)
-                raise TimeoutError(f"{method} timed out") from None
+                raise TimeoutError(f"{method} timed out")
+            try:
+                message = inbox.get(timeout=0.02)
+            except queue.Empty:
+                continue
             if isinstance(message, Failure):
                 raise message
             if isinstance(message, dict) and message.get("method") == "notifications/progress":
-                deadline = min(time.monotonic() + TIMEOUT, maximum)
+                reported = time.monotonic()
             self.receive(message, request_id)
         answer = self.answers.pop(request_id)
         if "error" in answer and "assumes-result" not in FAULTS:
@@ -310,7 +328,12 @@ class Client:
                 pass
         kinds = [kind for kind in ("resources", "prompts") if self.offers(kind)]
         try:
-            for kind, request_id in [(kind, self.start(f"{kind}/list")) for kind in kinds]:
+            ids = []
+            for kind in kinds:
+                # On stdio they share a write, so a server that defers one has the other in time.
+                self.link.is_corked = kind != kinds[-1]
+                ids.append(self.start(f"{kind}/list"))
+            for kind, request_id in zip(kinds, ids, strict=True):
                 print(self.wait(request_id, kind)[kind])
         except Expired:
             if "no-new-session" not in FAULTS:

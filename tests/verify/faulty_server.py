@@ -1,7 +1,6 @@
 """A stdio MCP server for all five revisions, correct until a fault is switched on.
 
     python -S faulty_server.py [FAULT ...]
-    python -S faulty_server.py --list
 
 It shares no code with the verifier that it tests, and has one thread so that runs repeat.
 """
@@ -70,6 +69,8 @@ URI = "test://note"
 CACHE = {"ttlMs": 0, "cacheScope": "public"}
 TICKS = 4  # progress reports in one sleep
 DRAIN = 0.3  # seconds that running calls get after the end of input
+READ_BYTES = 65536
+NEVER = float("inf")
 CAPABILITIES = {
     "tools": {"listChanged": True},
     "resources": {"subscribe": True},
@@ -115,14 +116,6 @@ def text(value):
     return {"content": [{"type": "text", "text": value}]}
 
 
-def write(message):
-    print(json.dumps(message), flush=True)
-
-
-def notify(method, **params):
-    write({"jsonrpc": "2.0", "method": f"notifications/{method}", "params": params})
-
-
 class Request:
     def __init__(self, message, batch):
         self.id = self.reply_id = message["id"]
@@ -142,9 +135,11 @@ class Request:
 
 
 class Server:
-    def __init__(self, faults):
-        self.faults = faults
-        self.now = time.monotonic()
+    """It does no I/O but through `print_line`, so that tests can also run it on virtual time."""
+
+    def __init__(self, faults, print_line):
+        self.faults, self.print = faults, print_line
+        self.now, self.deadline, self.buffer = 0, NEVER, b""
         self.version = self.level = None
         self.client = {}
         self.ready = self.hung = False
@@ -157,6 +152,8 @@ class Server:
         self.cancelled_call = False
         self.cancelled_listen = self.backlog = None
         self.next_announcement = self.write_seconds = 0
+        if "stdout-text" in faults:
+            self.print("Server listening on stdio")
 
     def after(self, fault, *events):
         """Whether the fault is on and the events have happened in this order, adjacent or not."""
@@ -169,43 +166,38 @@ class Server:
     def listens(self):
         return [r for r in self.pending.values() if r.filter is not None]
 
-    def run(self):
-        if "stdout-text" in self.faults:
-            print("Server listening on stdio", flush=True)
-        if "leaves-child" in self.faults:
-            quiet = [(os.POSIX_SPAWN_CLOSE, descriptor) for descriptor in range(3)]
-            os.posix_spawnp("sleep", ["sleep", "60"], os.environ, file_actions=quiet)
-        buffer, deadline = b"", float("inf")
-        inputs = [0]
-        while True:
-            sleeper = min((r for r in self.calls() if r.due), key=lambda r: r.due[0], default=None)
-            due = sleeper.due[0] if sleeper and not self.hung else float("inf")
-            if not inputs and due > deadline:
-                break
-            wait = min(max(due - time.monotonic(), 0), 60)
-            if select.select(inputs, [], [], wait)[0]:
-                chunk = os.read(0, 65536)
-                self.now = time.monotonic()
-                if not chunk:
-                    inputs, deadline = [], self.now + DRAIN
-                if "split-character" in self.faults:
-                    chunk = chunk.decode(errors="replace").encode()
-                *lines, buffer = (buffer + chunk).split(b"\n")
-                self.check_read(lines)
-                for line in filter(bytes.strip, lines):
-                    self.on_line(line)
-                    self.flush_batches()
-            elif due <= time.monotonic():
-                self.tick(sleeper)
-                self.flush_batches()
+    def write(self, message):
+        self.print(json.dumps(message))
+
+    def notify(self, method, **params):
+        self.write({"jsonrpc": "2.0", "method": f"notifications/{method}", "params": params})
+
+    def on_read(self, chunk, now):
+        self.now = now
+        if not chunk:
+            self.deadline = now + DRAIN
+        if "split-character" in self.faults:
+            chunk = chunk.decode(errors="replace").encode()
+        *lines, self.buffer = (self.buffer + chunk).split(b"\n")
+        self.check_read(lines)
+        for line in filter(bytes.strip, lines):
+            self.on_line(line)
+            self.flush_batches()
+
+    def due(self):
+        """When `tick` has to be called next."""
+        return min((r.due[0] for r in self.calls() if r.due and not self.hung), default=NEVER)
+
+    def is_done(self):
+        return self.due() > self.deadline
+
+    def stop(self):
         if not self.hung:
             for request in self.listens():
                 self.succeed(request, {"_meta": {IO + "subscriptionId": request.id}})
             for request in self.calls():
                 self.reply(request, error={"code": -32603, "message": "Shutting down"})
             self.flush_batches()
-        if "outlives-eof" in self.faults:
-            time.sleep(60)  # bounded, so that a failed test leaves no lasting orphan
 
     def check_read(self, lines):
         if "long-line" in self.faults and any(len(line) > 65536 for line in lines):
@@ -226,11 +218,11 @@ class Server:
         try:
             message = json.loads(line.decode())
         except (ValueError, RecursionError):
-            write(self.rejection(None, -32700, "Parse error"))
+            self.write(self.rejection(None, -32700, "Parse error"))
             return
         takes_batches = self.version == "2025-03-26" and "refuses-batch" not in self.faults
         if "refuses-long-line" in self.faults and len(line) > 65536:
-            write(self.rejection(None, -32600, "Too long"))
+            self.write(self.rejection(None, -32600, "Too long"))
         elif not (isinstance(message, list) and message and takes_batches):
             self.on_message(message, None)
         elif not self.after("probe-between-batches", "batch", "server/discover"):
@@ -249,7 +241,7 @@ class Server:
         return reply
 
     def on_message(self, message, batch):
-        send = write if batch is None else batch.append
+        send = self.write if batch is None else batch.append
         message = as_object(message)
         id, method = message.get("id"), message.get("method")
         if "params-array" in self.faults:
@@ -266,7 +258,7 @@ class Server:
             if method == "notifications/initialized":
                 self.ready = self.version is not None
                 if "blocks-on-roots" in self.faults and "roots" in self.client:
-                    write({"jsonrpc": "2.0", "id": "roots", "method": "roots/list"})
+                    self.write({"jsonrpc": "2.0", "id": "roots", "method": "roots/list"})
                     self.backlog = []
             elif method == "notifications/cancelled":
                 self.on_cancel(as_object(message.get("params")).get("requestId"))
@@ -284,7 +276,7 @@ class Server:
     def on_cancel(self, id):
         request = self.pending.get(id) if is_id(id) else None
         if request is None and is_id(id) and "answers-idle-cancel" in self.faults:
-            write(self.rejection(id, -32602, "No such request"))
+            self.write(self.rejection(id, -32602, "No such request"))
         if request is None or (id == 0 and "ignores-cancel-0" in self.faults):
             return
         if request.filter is not None:
@@ -334,7 +326,7 @@ class Server:
             id = int(id)
         if "answers-twice" in self.faults and request.method == "tools/list":
             request.copies = 2
-        send = write if request.batch is None else request.batch.append
+        send = self.write if request.batch is None else request.batch.append
         if "drops-when-full" in self.faults and self.write_seconds > 0.1:
             request.copies = 0
         began = time.monotonic()
@@ -348,19 +340,21 @@ class Server:
             if any(request.batch is batch for request in self.pending.values()):
                 waiting.append(batch)
             elif batch:
-                write(batch)
+                self.write(batch)
         self.batches = waiting
 
     def progress(self, request, value):
         if request.token is not None:
-            notify("progress", progressToken=request.token, progress=value)
+            self.notify("progress", progressToken=request.token, progress=value)
 
-    def tick(self, request):
+    def tick(self):
+        request = min((r for r in self.calls() if r.due), key=lambda r: r.due[0])
         request.due.pop(0)
         if request.due:
             self.progress(request, TICKS + 1 - len(request.due))
         else:
             self.succeed(request, text("slept"))
+        self.flush_batches()
 
     def serve(self, request):
         """Return the result, or None if it comes later."""
@@ -451,7 +445,7 @@ class Server:
             request.filter["resourceSubscriptions"] = [URI]
         stale = "relisten" in self.faults and self.cancelled_listen is not None
         tag = {IO + "subscriptionId": self.cancelled_listen if stale else request.id}
-        notify("subscriptions/acknowledged", _meta=tag, notifications=request.filter)
+        self.notify("subscriptions/acknowledged", _meta=tag, notifications=request.filter)
 
     def call(self, request):
         name, arguments = request.params.get("name"), as_object(request.params.get("arguments"))
@@ -467,12 +461,12 @@ class Server:
             pings = (call.ping_id for call in self.calls() if call.ping_id is not None)
             request.reply_id = next(pings, request.id)
         if self.after("level-set-again", "logging/setLevel", "tools/call", "logging/setLevel"):
-            print(f"INFO calling {name}", flush=True)
+            self.print(f"INFO calling {name}")
         level = request.meta.get(IO + "logLevel") if request.modern else self.level
         if level in ("debug", "info"):
             listens = self.listens() if "logs-on-listen" in self.faults else []
             tag = {"_meta": {IO + "subscriptionId": listens[0].id}} if listens else {}
-            notify("message", level="info", data=f"calling {name}", **tag)
+            self.notify("message", level="info", data=f"calling {name}", **tag)
         return getattr(self, name)(request, arguments)
 
     def echo(self, request, arguments):
@@ -509,7 +503,7 @@ class Server:
             return {"resultType": "input_required", "inputRequests": {"question": question}}
         if not self.ready and "asks-early" not in self.faults:
             return text("cannot ask before notifications/initialized")
-        write({"jsonrpc": "2.0", "id": len(self.questions)} | question)
+        self.write({"jsonrpc": "2.0", "id": len(self.questions)} | question)
         self.questions.append(request)
         return None
 
@@ -518,31 +512,44 @@ class Server:
         if self.ready:
             is_throttled = "throttles-changes" in self.faults and self.now < self.next_announcement
             if not (is_throttled or self.after("unsubscribe-mutes", ("unsubscribed", URI))):
-                notify("tools/list_changed")
+                self.notify("tools/list_changed")
                 self.next_announcement = self.now + 1
             if URI in self.subscribed:
-                notify("resources/updated", uri=URI)
+                self.notify("resources/updated", uri=URI)
         for listen in self.listens():
             sources = self.listens() if "shared-filter" in self.faults else [listen]
             wanted = {key for source in sources for key in source.filter}
             tag = {IO + "subscriptionId": listen.id}
             if "toolsListChanged" in wanted:
-                notify("tools/list_changed", _meta=tag)
+                self.notify("tools/list_changed", _meta=tag)
             if "resourceSubscriptions" in wanted:
-                notify("resources/updated", _meta=tag, uri=URI)
+                self.notify("resources/updated", _meta=tag, uri=URI)
         return text("touched")
 
 
+def serve_stdio(faults):
+    server = Server(faults, lambda line: print(line, flush=True))
+    if "leaves-child" in faults:
+        quiet = [(os.POSIX_SPAWN_CLOSE, descriptor) for descriptor in range(3)]
+        os.posix_spawnp("sleep", ["sleep", "60"], os.environ, file_actions=quiet)
+    while not server.is_done():
+        inputs = [0] if server.deadline == NEVER else []
+        if select.select(inputs, [], [], min(max(server.due() - time.monotonic(), 0), 60))[0]:
+            server.on_read(os.read(0, READ_BYTES), time.monotonic())
+        elif server.due() <= time.monotonic():
+            server.tick()
+    server.stop()
+    if "outlives-eof" in faults:
+        time.sleep(60)  # bounded, so that a failed test leaves no lasting orphan
+
+
 def main(arguments):
-    if arguments == ["--list"]:
-        write({name: {"kind": kind, "description": what} for name, (kind, what) in FAULTS.items()})
-    elif unknown := set(arguments) - set(FAULTS):
-        sys.exit(f"unknown faults: {', '.join(sorted(unknown))} (see --list)")
-    else:
-        try:
-            Server(set(arguments)).run()
-        except BrokenPipeError:
-            os._exit(0)  # the client has gone, and a normal exit would flush and fail again
+    if unknown := set(arguments) - set(FAULTS):
+        sys.exit(f"unknown faults: {', '.join(sorted(unknown))} (see FAULTS in this file)")
+    try:
+        serve_stdio(set(arguments))
+    except BrokenPipeError:
+        os._exit(0)  # the client has gone, and a normal exit would flush and fail again
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import json
-import threading
 from collections import defaultdict
 
 CALLS = [{"name": name, "arguments": {}} for name in ("touch", "sleep")]
@@ -192,6 +191,7 @@ class Server:
                 asked = {"messages": [], "maxTokens": 1}
                 stream = [*self.sessions.values()][-1].gets[-1]
                 stream.send(id=next(self.numbers), method="sampling/createMessage", params=asked)
+                await asyncio.sleep(0.01)  # So that the question comes before the answer.
         elif method == "logging/setLevel" and not self.has("declares-logging"):
             state["level"] = params.get("level")
         elif method in ("resources/subscribe", "resources/unsubscribe"):
@@ -204,18 +204,3 @@ class Server:
 
 def head(status, more):
     return f"HTTP/1.1 {status} -\r\nConnection: close\r\n{more}\r\n\r\n".encode()
-
-
-@contextlib.contextmanager
-def serving(*faults):
-    """Gives its URL."""
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        listener = runner.run(asyncio.start_server(Server(*faults).serve, "127.0.0.1", 0))
-        loop = runner.get_loop()
-        (thread := threading.Thread(target=loop.run_forever)).start()
-        try:
-            yield f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/mcp"
-        finally:
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()
-            listener.close()

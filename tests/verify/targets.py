@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from mcpfsm import trace
@@ -103,6 +104,27 @@ def missed_by_check(report):
 def agreed_by_check(report):
     assert missed_by_check(report) == []
     return report
+
+
+class Handler:
+    """An HTTP server whose `do_POST`, `do_GET` and `do_DELETE` each `send` a reply at once."""
+
+    async def serve(self, reader, writer):
+        with contextlib.suppress(OSError, EOFError), contextlib.closing(writer):
+            first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+            fields = (line.split(": ", 1) for line in lines)
+            headers = defaultdict(lambda: None, ((name.lower(), value) for name, value in fields))
+            body = await reader.readexactly(int(headers["content-length"] or 0))
+            self.headers, self.body, self._writer = headers, body, writer
+            getattr(self, f"do_{first.split()[0]}")()
+
+    def do_GET(self):
+        self.send(405, {}, b"")
+
+    def send(self, status, headers, body):
+        fields = {**headers, "Connection": "close"}.items()
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields if value)
+        self._writer.write(f"HTTP/1.1 {status} -\r\n{head}\r\n".encode() + body)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
 """`verify-client` on a client with one planted fault, and on the same client without it."""
 
 import json
+import math
 import shlex
-import subprocess
 import sys
 
 import pytest
@@ -10,8 +10,9 @@ from hypothesis.stateful import precondition, rule
 
 from mcpfsm.monitor.acts import EVENT_SETTINGS, Act
 from mcpfsm.verify import ServerMachine, VerifyError, replay_client, verify_client
+from mcpfsm.verify.play.as_server import connection, http
 from tests.verify import clients
-from tests.verify.clients import HTTP, STDIO, does, faulty, trace
+from tests.verify.clients import HTTP, STDIO, UNTIMED, does, faulty, trace
 from tests.verify.targets import above_advice, agreed_by_check
 
 PLAIN = {"budget": 0, "fixed_pass": False, "timeout": 60}
@@ -19,7 +20,23 @@ PLAIN = {"budget": 0, "fixed_pass": False, "timeout": 60}
 
 @pytest.fixture(autouse=True)
 def no_timeout_in_the_client(monkeypatch):
-    monkeypatch.setenv("CLIENT_TIMEOUT", "60")
+    monkeypatch.setenv("CLIENT_TIMEOUT", "600")
+    # A stall of the verifier's own excuses the client.
+    monkeypatch.setattr(connection, "_LONGEST_STALL", math.inf)
+
+
+@pytest.fixture
+def timeout_in_silence(monkeypatch, tmp_path):
+    """The client's timeout is short only once we keep silent, so no other request can time out."""
+    file, keep_silent = tmp_path / "timeout", connection.ServerConnection._keep_silent
+
+    def keep_silent_until_timeout(self, request):
+        file.write_text(str(3 * self.profile.short_wait))
+        keep_silent(self, request)
+        file.unlink()
+
+    monkeypatch.setenv("CLIENT_TIMEOUT_FILE", str(file))
+    monkeypatch.setattr(connection.ServerConnection, "_keep_silent", keep_silent_until_timeout)
 
 
 def rules_broken(target, words, *steps, timeout=60):
@@ -29,17 +46,25 @@ def rules_broken(target, words, *steps, timeout=60):
 
 
 @pytest.mark.parametrize("fault", clients.QUICK_FAULTS, ids=" ".join)
-def test_a_fault_breaks_its_rule(fault):
+def test_a_fault_breaks_its_rule(fault, monkeypatch):
+    monkeypatch.setattr(http, "_RETRY_SECONDS", 60)  # However slow the client, it resumes too soon.
     expected, *steps = clients.QUICK_FAULTS[fault]
     assert expected in rules_broken(*fault, *steps)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", clients.SLOW_FAULTS, ids=" ".join)
-def test_a_fault_that_takes_a_wait_breaks_its_rule(fault, monkeypatch):
-    monkeypatch.setenv("CLIENT_TIMEOUT", "2")
+def test_a_fault_that_takes_a_wait_breaks_its_rule(fault):
     expected, *steps = clients.SLOW_FAULTS[fault]
     assert rules_broken(*fault, *steps, timeout=4) == [expected]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("timeout_in_silence")
+@pytest.mark.parametrize("fault", clients.TIMEOUT_FAULTS, ids=" ".join)
+def test_a_fault_at_the_clients_timeout_breaks_its_rule(fault):
+    expected, *steps = clients.TIMEOUT_FAULTS[fault]
+    assert rules_broken(*fault, *steps) == [expected]
 
 
 @pytest.mark.parametrize(
@@ -64,22 +89,20 @@ def test_a_sound_client_copes_or_leaves_without_blame(target, words, steps):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("words", "rules"), [([], []), (["no-maximum"], ["maximum-timeout"])])
-def test_progress_may_extend_a_timeout_but_not_for_ever(words, rules, monkeypatch):
-    monkeypatch.setenv("CLIENT_TIMEOUT", "1.5")
-    steps = trace(STDIO, does(Act.REPORTS_FOR_EVER))
-    report = replay_client(faulty(STDIO, "progress", *words), steps, repeat=1, timeout=5)
-    assert [finding.rule for finding in report.findings] == rules
-    assert "maximum-timeout" in report.judged
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("words", "rules"), [([], []), (["endless-probe"], ["probe-timeout"])])
-def test_a_silent_probe_is_given_up(words, rules, monkeypatch):
-    monkeypatch.setenv("CLIENT_TIMEOUT", "1.5")
-    steps = trace(STDIO, clients.SILENT_PROBE)
-    report = replay_client(faulty(STDIO, "modern", *words), steps, repeat=1, timeout=4)
-    assert [finding.rule for finding in agreed_by_check(report).findings] == rules
+@pytest.mark.parametrize(
+    ("words", "step", "rule"),
+    [
+        (["progress", "no-maximum"], does(Act.REPORTS_FOR_EVER), "maximum-timeout"),
+        (["modern", "endless-probe"], clients.SILENT_PROBE, "probe-timeout"),
+    ],
+)
+def test_progress_and_a_silent_probe_are_not_waited_out_for_ever(words, step, rule, request):
+    endless = replay_client(faulty(STDIO, *words), trace(STDIO, step), repeat=1, timeout=4)
+    assert [finding.rule for finding in agreed_by_check(endless).findings] == [rule]
+    request.getfixturevalue("timeout_in_silence")
+    sound = replay_client(faulty(STDIO, words[0]), trace(STDIO, step), repeat=1, timeout=60)
+    assert sound.findings == []
+    assert rule in sound.judged
 
 
 def test_a_client_that_outlasts_the_budget_is_told_to_exit():
@@ -112,8 +135,7 @@ def test_a_server_of_2026_07_28_sends_no_request_during_the_probe():
 
 
 def test_the_random_search_finds_a_fault_and_shrinks_it_to_one_step():
-    options = {"orderings": 3, "seed": 1, "fixed_pass": False, "timeout": 60, "budget": 150}
-    [finding] = above_advice(verify_client(faulty(STDIO, "refuses-ping"), **options))
+    [finding] = above_advice(verify_client(faulty(STDIO, "refuses-ping"), orderings=3, **UNTIMED))
     assert (finding.rule, finding.by) == ("ping-reply", "client")
     [step] = [record for record in finding.trace if "extra" in record]
     assert step["message"]["method"] == "ping"
@@ -127,8 +149,7 @@ def test_a_users_assertion_becomes_a_finding():
         def has_a_root(self):
             assert self.request("roots/list")["result"]["roots"], "No root."
 
-    options = {"orderings": 10, "seed": 1, "fixed_pass": False, "timeout": 60, "budget": 20}
-    report = verify_client(faulty(STDIO), machine=Mine, **options)
+    report = verify_client(faulty(STDIO), machine=Mine, orderings=10, **UNTIMED)
     assert [(each.rule, each.message) for each in above_advice(report)] == [
         ("has_a_root", "No root.")
     ]
@@ -162,11 +183,7 @@ def test_a_trace_is_replayed_only_on_its_own_transport():
         replay_client(faulty(HTTP), trace(STDIO, clients.ping()))
 
 
-def test_the_command_saves_replays_and_keeps_a_baseline(tmp_path):
-    def mcpfsm(*words):
-        command = [sys.executable, "-m", "mcpfsm", *words]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
+def test_the_command_saves_replays_and_keeps_a_baseline(mcpfsm, tmp_path):
     options = "[tool.mcpfsm.verify-client]\nbudget = 0\ntimeout = 60\nno-fixed-pass = true\n"
     result = 'result = {"tools/call" = {content = [], structuredContent = {answer = 42}}}\n'
     (tmp_path / "pyproject.toml").write_text(options + result)

@@ -18,21 +18,7 @@ MCPFSM = [sys.executable, "-m", "mcpfsm"]
 VERIFY = ["verify", "--budget", "0.001", "--timeout", "60", "--no-fixed-pass"]
 
 
-@pytest.fixture
-def here(tmp_path, monkeypatch):
-    """For a run in this process."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr("hypothesis.configuration.set_hypothesis_home_dir", lambda _: None)
-
-
-@pytest.fixture
-def mcpfsm(tmp_path):
-    return lambda *words: subprocess.run(
-        [*MCPFSM, *words], cwd=tmp_path, capture_output=True, text=True
-    )
-
-
+@pytest.mark.usefixtures("virtual_time")
 def test_a_finding_is_saved_replayed_checked_and_drawn(mcpfsm, tmp_path):
     done = mcpfsm(*VERIFY, "--", *faulty("answers-twice"))
     assert done.returncode == 1
@@ -66,6 +52,7 @@ def test_a_servers_text_stays_text(mcpfsm, tmp_path):
         (["--fail-on", "advice", "--ignore", "crash"], 0, []),
     ],
 )
+@pytest.mark.usefixtures("virtual_time")
 def test_json_and_the_exit_status(here, capsys, options, status, rules):
     assert main([*VERIFY, "--json", *options, "--", *faulty("exits-on-probe")]) == status
     report = json.loads(capsys.readouterr().out)
@@ -100,6 +87,7 @@ def test_a_mistake_is_explained(here, capsys, words, complaint):
     assert complaint in printed.err
 
 
+@pytest.mark.usefixtures("virtual_time")
 def test_a_clean_run_is_a_few_lines_and_can_be_drawn(here, capsys):
     assert main([*VERIFY, "--call", "echo", "--diagram", "it.mmd", "--", *faulty()]) == 0
     printed = capsys.readouterr().out
@@ -108,6 +96,7 @@ def test_a_clean_run_is_a_few_lines_and_can_be_drawn(here, capsys):
     assert "INITIALIZING --> READY" in Path("it.mmd").read_text("utf-8")
 
 
+@pytest.mark.usefixtures("virtual_time")
 def test_a_baseline_hides_only_what_it_lists(here, capsys):
     def run(*words, faults):
         status = main([*VERIFY, "--baseline", "known.json", *words, "--", *faulty(*faults)])
@@ -146,6 +135,7 @@ def test_a_mistake_in_the_file_is_explained(here, capsys, text, encoding, compla
     assert complaint in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("virtual_time")
 def test_options_come_from_a_file_and_the_command_line_wins(here, capsys):
     table = f"""\ufeff[tool.mcpfsm.verify]
         command = {json.dumps(faulty("exits-on-probe"))}
@@ -176,7 +166,8 @@ def test_an_interrupt_writes_the_report_and_leaves_no_process(tmp_path, number):
         "text": True,
     }
     files = ["--junit", "r.xml", "--baseline", "known.json", "--update-baseline"]
-    with subprocess.Popen([*MCPFSM, "verify", *files, "--", *stubborn], **options) as process:
+    command = [*MCPFSM, "verify", *files, "--timeout", "600", "--", *stubborn]
+    with subprocess.Popen(command, **options) as process:
         server = int((tmp_path / "pid").read_text())
         process.send_signal(number)
         printed = process.stdout.read()

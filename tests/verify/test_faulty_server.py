@@ -5,12 +5,12 @@ The server handles lines in order, so a script written at once acts like a clien
 
 import json
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-COMMAND = [sys.executable, "-S", str(Path(__file__).with_name("faulty_server.py"))]
+from tests.verify.faulty_server import FAULTS, Server
+from tests.verify.targets import faulty
+
 IO = "io.modelcontextprotocol/"
 URI = "test://note"
 
@@ -61,14 +61,19 @@ def set_level(id):
 
 
 class Run:
-    def __init__(self, script, *faults, timeout=10):
-        lines = "".join(json.dumps(message) + "\n" for message in script)
-        done = subprocess.run(
-            [*COMMAND, *faults], input=lines, capture_output=True, text=True, timeout=timeout
-        )
-        self.status, self.stdout = done.returncode, done.stdout
+    def __init__(self, script, *faults):
+        self.status, self.lines = 0, []
+        server = Server(faults, self.lines.append)
+        try:
+            server.on_read("".join(json.dumps(message) + "\n" for message in script).encode(), 0)
+            server.on_read(b"", 0)
+            while not server.is_done():
+                server.tick()
+            server.stop()
+        except (RuntimeError, SystemExit):
+            self.status = 1
         self.messages, self.text = [], []
-        for line in done.stdout.splitlines():
+        for line in self.lines:
             try:
                 value = json.loads(line)
             except ValueError:
@@ -228,13 +233,8 @@ WITNESSES = {
 }
 
 
-@pytest.fixture(scope="module")
-def kinds():
-    listing = json.loads(subprocess.check_output([*COMMAND, "--list"]))
-    return {name: entry["kind"] for name, entry in listing.items() if entry["kind"] != "depth"}
-
-
-def test_every_fault_has_a_witness(kinds):
+def test_every_fault_has_a_witness():
+    kinds = {name: kind for name, (kind, _) in FAULTS.items() if kind != "depth"}
     assert set(kinds) == {*WITNESSES, "outlives-eof"}
     assert sorted(kinds.values()) == ["ordering"] * 12 + ["plain"] * 10
     for fault, (_, steps, *_) in WITNESSES.items():
@@ -243,9 +243,9 @@ def test_every_fault_has_a_witness(kinds):
 
 @pytest.mark.parametrize("fault", WITNESSES)
 def test_witness_shows_the_fault(fault):
-    opening, steps, look, correct, faulty = WITNESSES[fault]
+    opening, steps, look, correct, wrong = WITNESSES[fault]
     assert look(Run(opening + steps)) == correct
-    assert look(Run(opening + steps, fault)) == faulty
+    assert look(Run(opening + steps, fault)) == wrong
 
 
 @pytest.mark.parametrize("fault", WITNESSES)
@@ -253,15 +253,15 @@ def test_witness_needs_every_step(fault):
     opening, steps, *_ = WITNESSES[fault]
     for index in range(len(steps)):
         script = opening + steps[:index] + steps[index + 1 :]
-        correct, faulty = Run(script), Run(script, fault)
-        assert (faulty.status, faulty.stdout) == (0, correct.stdout)
+        correct, wrong = Run(script), Run(script, fault)
+        assert (wrong.status, wrong.lines) == (0, correct.lines)
 
 
 def test_outlives_eof():
-    assert Run([]).status == 0
+    assert subprocess.run(faulty(), input=b"").returncode == 0
     with pytest.raises(subprocess.TimeoutExpired):
-        Run([], "outlives-eof", timeout=1)
+        subprocess.run(faulty("outlives-eof"), input=b"", timeout=0.5)
 
 
 def test_unknown_fault_is_refused():
-    assert Run([], "no-such-fault").status == 1
+    assert subprocess.run(faulty("no-such-fault"), input=b"").returncode == 1

@@ -1,10 +1,7 @@
 """What fails a run and what does not, and which tools it calls."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -17,8 +14,10 @@ from mcpfsm.monitor.rules import ALL_RULES
 from mcpfsm.verify import ClientMachine, replay, verify
 from mcpfsm.verify.reports.junit import junit
 from mcpfsm.verify.reports.sdk_faults import sdks_with
-from tests.verify.targets import above_advice
+from tests.verify.targets import Handler, above_advice
 from tests.verify.test_in_process import loop, search
+
+pytestmark = pytest.mark.usefixtures("virtual_time")
 
 DOCS = Path(__file__).parents[2] / "docs"
 OLD = "2025-11-25"
@@ -79,6 +78,7 @@ def at_first(method, reaction):
         (lambda _, seen: seen[:1] == ["server/discover"] and -1, "initialize-served", "Python"),
     ],
 )
+@pytest.mark.usefixtures("no_load")
 def test_what_a_client_opens_with_excuses_no_harm(react, broken, who):
     [finding] = above_advice(search(plain(react), 0, fixed_pass=True))
     assert (finding.rule, finding.level) == (broken, "must")
@@ -86,6 +86,7 @@ def test_what_a_client_opens_with_excuses_no_harm(react, broken, who):
     assert [each.rule for each in replay(plain(react), finding.trace).failing()] == [broken]
 
 
+@pytest.mark.usefixtures("no_load")
 def test_a_hang_at_an_early_ping_hides_no_other():
     def react(message, seen):
         is_early = message["method"] == "ping" and "initialize" not in seen
@@ -106,6 +107,7 @@ def test_refusing_the_newest_revision_takes_a_counter_offer():
     assert above_advice(search(plain(version="2024-11-05"), 0)) == []
 
 
+@pytest.mark.usefixtures("no_load")
 def test_a_fault_of_the_sdks_fails_only_a_strict_run():
     report = search(plain(version="2025-03-26"), 0, fixed_pass=True)
     [finding] = above_advice(report)
@@ -148,12 +150,9 @@ def test_an_unknown_version_that_is_served_at_once_is_no_fault_of_an_sdk():
 
 
 @pytest.fixture
-def slow_to_start(monkeypatch):
-    clock = [0.0]
-    monkeypatch.setattr("mcpfsm.verify.budget.time", SimpleNamespace(monotonic=lambda: clock[0]))
-
+def slow_to_start(virtual_time):
     def connect():
-        clock[0] += 20
+        virtual_time.clock.now += 20
         return plain()()
 
     return connect
@@ -169,6 +168,7 @@ def test_a_run_that_is_cut_short_does_not_pass(slow_to_start):
     )
 
 
+@pytest.mark.usefixtures("no_load")
 def test_with_no_budget_the_fixed_pass_is_finished(slow_to_start):
     report = verify(slow_to_start)
     assert report.seconds > 100
@@ -224,6 +224,7 @@ def test_read_only_tools_are_called_with_arguments_that_fit_and_lead_nowhere():
 
 
 @pytest.mark.parametrize("allowed", [["open", "add", "pay", "ship"], ["open", "add"]])
+@pytest.mark.usefixtures("no_load")
 def test_a_workflow_is_walked_with_the_tools_that_are_allowed(allowed):
     has_items = lambda event: bool(event.model.data)  # noqa: E731
     edges = [
@@ -271,38 +272,22 @@ def test_an_assertion_that_takes_four_calls_shrinks_to_four():
 
 
 @pytest.mark.parametrize("fatal", ["DELETE", "POST"])
-def test_a_server_that_is_gone_from_its_url_has_crashed(fatal):
-    class Handler(BaseHTTPRequestHandler):
+def test_a_server_that_is_gone_from_its_url_has_crashed(virtual_time, fatal):
+    class Mortal(Handler):
         def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            web.is_dead = fatal == "POST" and b"mcpfsm/unknown" in body
-            if not web.is_dead:
-                self.reply(plain()()(body + b"\n"))
+            if fatal == "POST" and b"mcpfsm/unknown" in self.body:
+                virtual_time.on_connect = None
+            else:
+                self.reply(plain()()(self.body + b"\n"))
 
         def do_DELETE(self):
-            web.is_dead = fatal == "DELETE"
+            if fatal == "DELETE":
+                virtual_time.on_connect = None
             self.reply(b"")
 
         def reply(self, body):
-            self.send_response(200 if body else 202)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Mcp-Session-Id", "a")
-            self.end_headers()
-            self.wfile.write(body)
+            headers = {"Content-Type": "application/json", "Mcp-Session-Id": "a"}
+            self.send(200 if body else 202, headers, body)
 
-        def log_message(self, *args):
-            pass
-
-    def serve():
-        with web:
-            while not web.is_dead:
-                web.handle_request()
-
-    web = HTTPServer(("127.0.0.1", 0), Handler)
-    web.is_dead, web.timeout = False, 0.05
-    threading.Thread(target=serve).start()
-    try:
-        report = search(f"http://127.0.0.1:{web.server_port}/mcp", 0, fixed_pass=True, timeout=60)
-    finally:
-        web.is_dead = True
+    report = search(virtual_time.serve(Mortal().serve), 0, fixed_pass=True)
     assert [each.level for each in report.findings if each.rule == "crash"] == ["must"]

@@ -2,16 +2,15 @@
 
 import json
 import math
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from mcpfsm.monitor.messages import UNKNOWN_VERSION
+from mcpfsm.monitor.rules import ALL_RULES
 from mcpfsm.verify import VerifyError, replay, verify
 from mcpfsm.verify.evidence.unjudged import STATUS_RULES
-from tests.verify.targets import DEMO, DEMO_CALLS, above_advice, listening
+from tests.verify.targets import DEMO, DEMO_CALLS, Handler, above_advice, listening
 
 HTTP_RULES = {rule.id for rule in STATUS_RULES}
 
@@ -20,17 +19,20 @@ def search(url, orderings=0, **options):
     return verify(url, budget=math.inf, orderings=orderings, seed=1, timeout=60, **options)
 
 
-class Careless(BaseHTTPRequestHandler):
+class Careless(Handler):
     """Wants a token, and gets every status wrong."""
 
+    def __init__(self):
+        self.sessions = set()
+
     def do_POST(self):
-        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        message = json.loads(self.body)
         method, params = message.get("method"), message.get("params", {})
-        session = self.headers["Mcp-Session-Id"]
-        if self.headers["Authorization"] != "Bearer token":
+        session = self.headers["mcp-session-id"]
+        if self.headers["authorization"] != "Bearer token":
             self.reply(401)
         elif method == "initialize":
-            self.server.sessions.add(session := f"id {uuid.uuid4()}")
+            self.sessions.add(session := f"id {uuid.uuid4()}")
             agreed = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {}}
             self.reply(200, {"id": message["id"], "result": agreed}, session)
         elif method == "server/discover":
@@ -49,52 +51,35 @@ class Careless(BaseHTTPRequestHandler):
         self.reply(200)
 
     def do_DELETE(self):
-        self.server.sessions.discard(self.headers["Mcp-Session-Id"])
+        self.sessions.discard(self.headers["mcp-session-id"])
         self.reply(200)
 
     def reply(self, status, message=None, session=None):
         body = json.dumps({"jsonrpc": "2.0", **message}).encode() if message else b""
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        if session:
-            self.send_header("Mcp-Session-Id", session)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *args):
-        pass
+        self.send(status, {"Content-Type": "application/json", "Mcp-Session-Id": session}, body)
 
 
-@pytest.fixture
-def careless():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Careless) as server:
-        server.sessions, server.url = set(), f"http://127.0.0.1:{server.server_port}/mcp"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
-def test_each_http_rule_can_fail_and_no_session_is_left(careless):
-    headers = {"Authorization": "Bearer token"}
-    others = ("result-type", "cache-hints", "server-info", "request-meta", "version-reject")
-    report = search(careless.url, headers=headers, ignore=others)
+@pytest.mark.usefixtures("no_load")
+def test_each_http_rule_can_fail_and_no_session_is_left(virtual_time):
+    careless, headers = Careless(), {"Authorization": "Bearer token"}
+    url = virtual_time.serve(careless.serve)
+    report = search(url, headers=headers, ignore=ALL_RULES.keys() - HTTP_RULES)
     found = [each for finding in report.findings for each in (finding, *finding.related)]
     assert {each.rule for each in found if each.level != "advice"} >= HTTP_RULES
     assert "Bearer" not in json.dumps(report.to_json())
     origin = next(each for each in found if each.rule == "http-origin")
-    again = replay(careless.url, origin.trace, headers=headers)
+    again = replay(url, origin.trace, headers=headers)
     assert "http-origin" in {finding.rule for finding in again.findings}
     assert careless.sessions == set()
 
 
 class Says404(Careless):
-    """Answers 404 where `server.rule` wants another status, and may have lost the session there."""
+    """Answers 404 where `rule` wants another status, and may have lost the session there."""
 
     def do_POST(self):
-        session, is_foreign = self.headers["Mcp-Session-Id"], "Origin" in self.headers
-        is_unsupported = self.headers["MCP-Protocol-Version"] == UNKNOWN_VERSION
-        if session not in (None, *self.server.sessions):
+        session, is_foreign = self.headers["mcp-session-id"], self.headers["origin"]
+        is_unsupported = self.headers["mcp-protocol-version"] == UNKNOWN_VERSION
+        if session not in (None, *self.sessions):
             self.reply(404)
         elif is_foreign:
             self.refuse("http-origin", 403)
@@ -107,21 +92,23 @@ class Says404(Careless):
         self.refuse("http-get", 405)
 
     def refuse(self, rule, status):
-        session = self.headers["Mcp-Session-Id"]
-        if rule == self.server.rule and session:
+        session = self.headers["mcp-session-id"]
+        if rule == self.rule and session:
             status = 404
-            if self.server.loses_session:
-                self.server.sessions.discard(session)
+            if self.loses_session:
+                self.sessions.discard(session)
         self.reply(status)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_load")
 @pytest.mark.parametrize("loses_session", [False, True])
 @pytest.mark.parametrize("rule", ["http-origin", "http-version-header", "http-get"])
-def test_a_404_is_a_wrong_status_only_while_the_session_lives(careless, rule, loses_session):
-    careless.RequestHandlerClass = Says404
-    careless.rule, careless.loses_session = rule, loses_session
-    report = search(careless.url, headers={"Authorization": "Bearer token"})
+def test_a_404_is_a_wrong_status_only_while_the_session_lives(virtual_time, rule, loses_session):
+    server = Says404()
+    server.rule, server.loses_session = rule, loses_session
+    url, others = virtual_time.serve(server.serve), ALL_RULES.keys() - {rule}
+    report = search(url, headers={"Authorization": "Bearer token"}, ignore=others)
     found = {each.rule for finding in report.findings for each in (finding, *finding.related)}
     assert (rule in found) is not loses_session
 
@@ -131,21 +118,17 @@ class OnlySse(Careless):
         self.reply(405)
 
     def do_GET(self):
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.end_headers()
-        self.wfile.write(b"event: endpoint\ndata: /messages\n\n")
+        self.send(200, {"Content-Type": "text/event-stream"}, b"event: endpoint\ndata: /post\n\n")
 
 
-def test_the_old_transport_is_named(careless):
-    careless.RequestHandlerClass = OnlySse
+def test_the_old_transport_is_named(virtual_time):
     with pytest.raises(VerifyError, match=r"only HTTP\+SSE"):
-        search(careless.url)
+        search(virtual_time.serve(OnlySse().serve))
 
 
-def test_missing_credentials_are_named(careless):
+def test_missing_credentials_are_named(virtual_time):
     with pytest.raises(VerifyError, match=r"401.*--header"):
-        search(careless.url)
+        search(virtual_time.serve(Careless().serve))
 
 
 @pytest.mark.slow

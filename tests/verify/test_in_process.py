@@ -6,7 +6,6 @@ import itertools
 import json
 import math
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import strategies as st
@@ -16,6 +15,8 @@ from mcpfsm import LocalProtocolError, Method, Ready, Request, ServerConfig, Ser
 from mcpfsm.aio import Server
 from mcpfsm.verify import ClientMachine, VerifyError, replay, strategies, verify
 from tests.verify.targets import above_advice, agreed_by_check, client_messages
+
+pytestmark = pytest.mark.usefixtures("virtual_time")
 
 CONFIG = ServerConfig("loop", "1", {"tools": {}, "prompts": {}}, methods=[Method("acme/add")])
 
@@ -51,7 +52,7 @@ def test_a_sound_loop_passes_and_has_no_tool_called():
     methods = set()
     report = search(
         loop(lambda d, request: (methods.add(request.method), serve(d, request))),
-        4,
+        2,
         fixed_pass=True,
     )
     report.check("advice")
@@ -66,7 +67,7 @@ def test_a_seed_repeats_a_run():
         log = []
         search(
             loop(lambda d, r: (log.append((r.id, r.method)), serve(d, r))),
-            3,
+            2,
             seed,
             fixed_pass=False,
         )
@@ -96,17 +97,17 @@ def test_a_fault_that_does_not_repeat_is_intermittent():
     count = itertools.count()
 
     def handle(dispatcher, request):
-        if next(count) == 20:
+        if next(count) == 4:
             raise RuntimeError("once")
         serve(dispatcher, request)
 
-    [finding] = search(loop(handle)).findings
+    [finding] = search(loop(handle), 2).findings
     assert (finding.rule, finding.intermittent) == ("crash", True)
 
 
 def test_one_lost_answer_may_be_a_stall_and_is_only_advice():
     count = itertools.count()
-    [finding] = search(loop(lambda d, r: next(count) == 1 or serve(d, r))).findings
+    [finding] = search(loop(lambda d, r: next(count) == 1 or serve(d, r)), 1).findings
     assert (finding.rule, finding.level, finding.intermittent) == ("hang", "advice", True)
 
 
@@ -211,6 +212,7 @@ def test_bad_arguments(target, options, error):
         search(target, **options)
 
 
+@pytest.mark.usefixtures("no_load")
 def test_a_server_that_takes_each_write_for_a_message_hangs():
     def connect():
         dispatcher = ServerDispatcher(ServerConfig("chunky", "1"))
@@ -288,12 +290,9 @@ def test_a_server_that_wears_out_is_one_finding():
     assert client_messages(finding) > 60
 
 
-def test_the_budget_ends_a_survey_that_does_not_fit(monkeypatch):
-    clock = [0.0]
-    monkeypatch.setattr("mcpfsm.verify.budget.time", SimpleNamespace(monotonic=lambda: clock[0]))
-
+def test_the_budget_ends_a_survey_that_does_not_fit(virtual_time):
     def connect():
-        clock[0] += 4  # It takes this long to start.
+        virtual_time.clock.now += 4  # It takes this long to start.
         return loop()()
 
     report = verify(connect, budget=10)
@@ -347,6 +346,7 @@ def test_an_unusable_server_is_diagnosed(feed, diagnosis):
         search(lambda: feed)
 
 
+@pytest.mark.usefixtures("no_load")
 def test_a_server_that_blocks_on_its_own_question():
     def connect():
         dispatcher, held = ServerDispatcher(ServerConfig("blocking", "1")), []
@@ -440,12 +440,14 @@ def accusations(has_changed):
     return [(each.rule, each.level) for each in above_advice(report)]
 
 
+@pytest.mark.usefixtures("no_load")
 def test_a_notification_that_an_unsubscribe_stops():
     assert accusations(lambda calls, unsubscribes: not unsubscribes) == [
         ("change-notified", "should")
     ]
 
 
+@pytest.mark.usefixtures("no_load")
 def test_a_tool_that_runs_out_of_changes_just_after_an_unsubscribe_is_not_accused():
     before = []
 

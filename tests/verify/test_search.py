@@ -34,6 +34,7 @@ def sizes(report):
     return {f.rule: client_messages(f) for f in report.findings if not f.intermittent}
 
 
+@pytest.mark.usefixtures("virtual_time", "no_load")
 def test_the_fixed_pass_finds_many_faults_in_one_run():
     faults = PLAIN_FAULTS.keys() - {"exits-on-probe", "outlives-eof", "ignores-cancel-0"}
     report = search(faulty(*faults), 0, calls=QUICK_CALLS)
@@ -43,9 +44,10 @@ def test_the_fixed_pass_finds_many_faults_in_one_run():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("virtual_time")
 def test_the_fixed_pass_varies_size_framing_and_what_is_switched_on():
     faults = DEPTH_FAULTS.keys() - {"worn-out", "blocks-on-roots", "burst-race", "leaves-child"}
-    report = search(faulty(*faults), 0, calls=QUICK_CALLS, timeout=60)
+    report = search(faulty(*faults), 0, calls=QUICK_CALLS)
     found = sorted(finding.rule for finding in report.findings)
     assert found == sorted(rule for fault in faults for rule in DEPTH_FAULTS[fault])
     crashes = {f.stderr.splitlines()[-1].split(":")[0]: f for f in report.findings if f.stderr}
@@ -60,9 +62,9 @@ def test_the_fixed_pass_varies_size_framing_and_what_is_switched_on():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", SEPARATE_FAULTS)
+@pytest.mark.usefixtures("virtual_time")
 def test_the_fixed_pass_reports_a_fault_once(fault):
-    is_timed = fault in ("cancel-drops-batch", "throttles-changes")
-    report = search(faulty(fault), 0, calls=QUICK_CALLS, timeout=3 if is_timed else 60)
+    report = search(faulty(fault), 0, calls=QUICK_CALLS)
     [finding] = [each for each in report.findings if each.rule != "unanswered"]
     assert {finding.rule} == SEPARATE_FAULTS[fault]
     assert (finding.level == "advice") == (finding.rule == "long-message")
@@ -84,7 +86,7 @@ def test_a_child_that_is_left_behind():
 
 
 def test_exiting_on_the_probe_is_a_must_that_says_who_cannot_connect():
-    [crash] = search(faulty("exits-on-probe"), 0, fixed_pass=False).findings
+    [crash] = search(faulty("exits-on-probe"), 0, fixed_pass=False, timeout=60).findings
     assert (crash.rule, crash.level, client_messages(crash)) == ("crash", "must", 1)
     assert "official Python" in crash.message
     assert "status 1" in crash.message
@@ -92,13 +94,15 @@ def test_exiting_on_the_probe_is_a_must_that_says_who_cannot_connect():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("virtual_time")
 def test_outliving_the_input_is_should_only_in_the_revision_that_says_so():
-    [finding] = above_advice(search(faulty("outlives-eof"), 0, timeout=1))
+    [finding] = above_advice(search(faulty("outlives-eof"), 0))
     assert (finding.rule, finding.level) == ("exit-on-eof", "should")
     assert "2026-07-28" in finding.section
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("virtual_time")
 def test_the_random_search_finds_and_shrinks_orderings():
     faults = ("resubscribe", "level-set-again", "delayed-retry")
     report = search(faulty(*faults), 15, calls=QUICK_CALLS, fixed_pass=False)
@@ -110,16 +114,24 @@ def test_the_random_search_finds_and_shrinks_orderings():
         assert above_advice(replay(faulty(), finding.trace)) == []
 
 
+@pytest.mark.usefixtures("virtual_time")
 @pytest.mark.parametrize(
-    ("target", "calls", "jobs"),
-    [pytest.param(faulty(), FAULTY_CALLS, 2, marks=pytest.mark.slow), (demo.server, DEMO_CALLS, 1)],
+    ("target", "calls"),
+    [pytest.param(faulty(), FAULTY_CALLS, marks=pytest.mark.slow), (demo.server, DEMO_CALLS)],
     ids=["faultless", "demo"],
 )
-def test_a_sound_server_is_not_accused(target, calls, jobs):
-    report = search(target, 2, calls=calls, jobs=jobs, timeout=60)
+def test_a_sound_server_is_not_accused(target, calls):
+    report = search(target, 2, calls=calls)
     assert above_advice(report) == []
     assert len(report.versions) == 5
     assert {"hang", "batch-receive", "cancel-stop", "progress-stops"} <= set(report.judged)
+
+
+@pytest.mark.slow
+def test_a_sound_process_is_not_accused_by_two_jobs():
+    report = search(faulty(), 4, calls=FAULTY_CALLS, jobs=2, timeout=60)
+    assert above_advice(report) == []
+    assert len(report.versions) == 5
 
 
 def test_shrinking_goes_straight_to_the_steps_with_lookalike_ids():

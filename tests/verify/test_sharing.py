@@ -15,22 +15,21 @@ from mcpfsm.verify.play.as_client.player import ClientPlayer
 from mcpfsm.verify.play.as_client.profile import ServerProfile
 from mcpfsm.verify.play.as_client.role import ClientRole
 from mcpfsm.verify.transports.http import HttpTransport
-from tests.verify.shared_server import CALLS, RESULTS, VERSION, serving
+from tests.verify.shared_server import CALLS, RESULTS, VERSION, Server
 
 ORDERINGS = {each.__name__.lstrip("_"): each for each in fixed_pass.STREAMS + fixed_pass.SHARING}
 
 
 def role_at(url):
     known = Known(versions=[VERSION], seconds={work_of("tools/call", CALLS[1]): 0.18})
-    profile = ServerProfile(20, calls=CALLS, known=known)
+    profile = ServerProfile(5, calls=CALLS, known=known)
     profile.lists["resources/list"] = RESULTS["resources/list"]["resources"]
     remote = Remote.parse(url, {})
-    return ClientRole(lambda: HttpTransport(remote, 20, lambda _: {}), profile, is_http=True)
+    return ClientRole(lambda: HttpTransport(remote, 5, lambda _: {}), profile, is_http=True)
 
 
-def play(role, ordering, expected=None):
-    """What is expected to go missing gets a short wait."""
-    with role.connect(Budget(math.inf), lambda rule: rule.id != expected) as connection:
+def play(role, ordering):
+    with role.connect(Budget(math.inf), lambda _: True) as connection:
         player = ClientPlayer(connection)
         player.open()
         ORDERINGS[ordering](player)
@@ -47,9 +46,9 @@ def play(role, ordering, expected=None):
         *((each, ("no-ids",)) for each in ("come_and_go", "drop_requests")),
     ],
 )
-def test_a_sound_server_is_clean(ordering, habits):
-    with serving(*habits) as url:
-        assert [each.breach.violation for each in play(role_at(url), ordering).values()] == []
+def test_a_sound_server_is_clean(virtual_time, ordering, habits):
+    role = role_at(virtual_time.serve(Server(*habits).serve))
+    assert [each.breach.violation for each in play(role, ordering).values()] == []
 
 
 @pytest.mark.parametrize(
@@ -80,13 +79,12 @@ def test_a_sound_server_is_clean(ordering, habits):
         ("get-end-mutes", "disrupt_gets", "change-notified"),
     ],
 )
-def test_a_fault_shows_and_its_recording_says_so(fault, ordering, rule):
-    with serving(fault) as url:
-        role = role_at(url)
-        evidence = play(role, ordering, rule)[rule]
-        # That fault outlasts a session, and so would spoil the second run.
-        if evidence.relation is not None and fault != "shared-state":
-            assert role.bears_out(evidence, lambda: role.connect(Budget(math.inf), lambda _: True))
+def test_a_fault_shows_and_its_recording_says_so(virtual_time, fault, ordering, rule):
+    role = role_at(virtual_time.serve(Server(fault).serve))
+    evidence = play(role, ordering)[rule]
+    # That fault outlasts a session, and so would spoil the second run.
+    if evidence.relation is not None and fault != "shared-state":
+        assert role.bears_out(evidence, lambda: role.connect(Budget(math.inf), lambda _: True))
     monitor, records = Monitor(), [Record.from_json(each) for each in evidence.trace]
     breaches = [breach for record in records for breach in monitor.examine(record)[0]]
     assert evidence.breach.violation in [breach.violation for breach in breaches]

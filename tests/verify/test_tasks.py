@@ -11,6 +11,8 @@ from tests.aio.task_server import make_server
 from tests.verify.targets import above_advice, client_messages
 from tests.wire import IO, R4, R5, TASK, TASKS, TASKS_EXTENSION
 
+pytestmark = pytest.mark.usefixtures("virtual_time", "no_load")
+
 OF_TASKS = {"created", "fields", "states", "outcome", "cancel", "meta", "keys", "extension", "id"}
 
 

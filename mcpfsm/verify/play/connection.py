@@ -4,7 +4,6 @@ A search cannot afford the full timeout at each silence, and a report cannot do 
 are two kinds of wait: a short one, scaled to how fast the peer has been, and a full one.
 """
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeAlias
@@ -38,7 +37,7 @@ class PlayedConnection(ABC):
         self.avoiding: list[Pattern] = []
         #: The names of the machine's moves so far.
         self.moves: list[str] = []
-        self._start = time.monotonic()
+        self._start = budget.elapsed
 
     def __enter__(self) -> Self:
         return self
@@ -77,7 +76,7 @@ class PlayedConnection(ABC):
 
     @property
     def now(self) -> float:
-        return time.monotonic() - self._start
+        return self.budget.elapsed - self._start
 
     def wait_until(self, condition: Callable[[], object], seconds: float) -> bool:
         """Receive until the condition holds, and say whether it does."""

@@ -2,7 +2,7 @@
 
 Left alone, Hypothesis switches a random share of the rules off in each example, and picks evenly
 among the rest. That suits thousands of cheap examples. Here each costs a process, and a run may
-have only twenty, so each has to try much that is new. docs/verify.md has the two measured.
+have only twenty, so each has to try much that is new.
 
 A fault that needs an ordering needs a few moves in that order, either back to back or with anything
 at all in between. So a move is worth more the less often it has followed the last one, and the more

@@ -1,8 +1,7 @@
 """Making a script short and plain, in few runs.
 
 Hypothesis's shrinker expects hundreds of cheap, repeatable runs. Here each costs a process and may
-go differently, so this works on the script itself and tries its best guesses first. docs/verify.md
-has the two measured side by side.
+go differently, so this works on the script itself and tries its best guesses first.
 """
 
 from collections import Counter

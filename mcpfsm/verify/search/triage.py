@@ -1,7 +1,6 @@
 """From evidence to a case that stands: is it new, how small can it get, and does it repeat?"""
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, suppress
@@ -133,7 +132,7 @@ class Triage:
         share = min(self._budget.left_to_share / max(shares, 2), _LONGEST_SHARE)
         if first.breach.after_short_wait:  # It is worth nothing without a full wait.
             share = min(share, (self._budget.left - self._full_wait) / 2)
-        start = time.monotonic()
+        start = self._budget.elapsed
         self._shrink(case, start + 0.7 * share, tries=1)
         if self._duplicate_of(case) is not None or (
             first.breach.after_short_wait and not case.has_repeated
@@ -183,14 +182,14 @@ class Triage:
         return max(standing, key=lambda evidence: evidence.level.rank, default=None)
 
     def _shrink(self, case: Case, until: float, *, tries: int) -> None:
-        trials, overtime = 0, until - time.monotonic()
+        trials, overtime = 0, until - self._budget.elapsed
 
         def trial(script: Script) -> Script | None:
             nonlocal trials
             for _ in range(tries):
                 # Nobody can read a long script, and the search cannot avoid it.
                 is_long = len(case.best.chosen) > LONGEST_PATTERN
-                if trials and time.monotonic() > until + overtime * is_long:
+                if trials and self._budget.elapsed > until + overtime * is_long:
                     raise _ShareSpent
                 trials += 1
                 if found := self._reproduce(script, case.best):
@@ -207,7 +206,7 @@ class Triage:
 
     def _count_hits(self, case: Case, until: float) -> None:
         while case.replays < (_MOST_REPLAYS if case.is_intermittent else _LEAST_REPLAYS):
-            if time.monotonic() > until and (case.replays or case.has_repeated):
+            if self._budget.elapsed > until and (case.replays or case.has_repeated):
                 return
             is_hit = self._reproduce(case.best.chosen_script, case.best) is not None
             case.replays, case.hits = case.replays + 1, case.hits + is_hit
