@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import json
+import math
 import os
 import subprocess
 import sys
@@ -11,10 +12,9 @@ import pytest
 
 from mcpfsm.aio import Client, ConnectionClosed, RpcError
 from mcpfsm.aio.process import ServerProcess
-from mcpfsm.verify import verify, verify_client
+from mcpfsm.verify import verify
 from tests.aio.support import BUSY, HERE, ON_WINDOWS, all_end, awkward, python, run
 from tests.http.processes import python_worker, serve
-from tests.verify.clients import UNTIMED
 from tests.wire import MCPFSM, R4, R5, ROOT, lines, modern, parsed
 
 pytestmark = pytest.mark.skipif(not ON_WINDOWS, reason="`make test-wine` runs these")
@@ -129,7 +129,8 @@ def test_verify_finds_text_on_a_servers_stdout(tmp_path):
 def test_verify_finds_nothing_wrong_with_serve_on_http(tmp_path):
     with serve() as worker:
         assert must_findings("verify", "--url", worker.url, cwd=tmp_path) == []
-        assert verify(worker.url, orderings=2, **UNTIMED).failing(strict=True) == []
+        counted = {"budget": math.inf, "orderings": 2, "seed": 1, "fixed_pass": False}
+        assert verify(worker.url, timeout=60, **counted).failing(strict=True) == []
 
 
 @pytest.mark.parametrize("server", ["{server}", "{url}"])
@@ -137,7 +138,6 @@ def test_verify_client_finds_nothing_wrong_with_a_sound_client(server, tmp_path,
     monkeypatch.setenv("CLIENT_TIMEOUT", "600")
     client = [sys.executable, "-S", str(ROOT / "tests/verify/faulty_client.py"), server]
     assert must_findings("verify-client", "--", *client, cwd=tmp_path) == []
-    assert verify_client(client, orderings=2, **UNTIMED).failing(strict=True) == []
 
 
 @run

@@ -137,8 +137,8 @@ class Request:
 class Server:
     """It does no I/O but through `print_line`, so that tests can also run it on virtual time."""
 
-    def __init__(self, faults, print_line):
-        self.faults, self.print = faults, print_line
+    def __init__(self, faults, print_line, clock=lambda: 0):
+        self.faults, self.print, self.clock = faults, print_line, clock
         self.now, self.deadline, self.buffer = 0, NEVER, b""
         self.version = self.level = None
         self.client = {}
@@ -172,10 +172,10 @@ class Server:
     def notify(self, method, **params):
         self.write({"jsonrpc": "2.0", "method": f"notifications/{method}", "params": params})
 
-    def on_read(self, chunk, now):
-        self.now = now
+    def on_read(self, chunk):
+        self.now = self.clock()
         if not chunk:
-            self.deadline = now + DRAIN
+            self.deadline = self.now + DRAIN
         if "split-character" in self.faults:
             chunk = chunk.decode(errors="replace").encode()
         *lines, self.buffer = (self.buffer + chunk).split(b"\n")
@@ -329,10 +329,10 @@ class Server:
         send = self.write if request.batch is None else request.batch.append
         if "drops-when-full" in self.faults and self.write_seconds > 0.1:
             request.copies = 0
-        began = time.monotonic()
+        began = self.clock()
         for _ in range(request.copies):
             send({"jsonrpc": "2.0", "id": id} | outcome)
-        self.write_seconds = time.monotonic() - began
+        self.write_seconds = self.clock() - began
 
     def flush_batches(self):
         waiting = []
@@ -528,14 +528,14 @@ class Server:
 
 
 def serve_stdio(faults):
-    server = Server(faults, lambda line: print(line, flush=True))
+    server = Server(faults, lambda line: print(line, flush=True), time.monotonic)
     if "leaves-child" in faults:
         quiet = [(os.POSIX_SPAWN_CLOSE, descriptor) for descriptor in range(3)]
         os.posix_spawnp("sleep", ["sleep", "60"], os.environ, file_actions=quiet)
     while not server.is_done():
         inputs = [0] if server.deadline == NEVER else []
         if select.select(inputs, [], [], min(max(server.due() - time.monotonic(), 0), 60))[0]:
-            server.on_read(os.read(0, READ_BYTES), time.monotonic())
+            server.on_read(os.read(0, READ_BYTES))
         elif server.due() <= time.monotonic():
             server.tick()
     server.stop()

@@ -65,8 +65,8 @@ class Run:
         self.status, self.lines = 0, []
         server = Server(faults, self.lines.append)
         try:
-            server.on_read("".join(json.dumps(message) + "\n" for message in script).encode(), 0)
-            server.on_read(b"", 0)
+            server.on_read("".join(json.dumps(message) + "\n" for message in script).encode())
+            server.on_read(b"")
             while not server.is_done():
                 server.tick()
             server.stop()

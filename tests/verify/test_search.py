@@ -72,11 +72,12 @@ def test_the_fixed_pass_reports_a_fault_once(fault):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("virtual_time")
 def test_an_answer_that_only_a_slow_reader_loses():
-    [finding] = above_advice(search(faulty("drops-when-full"), 0, timeout=1))
+    [finding] = above_advice(search(faulty("drops-when-full"), 0))
     assert finding.rule == "hang"
     assert any(record.get("delays_reading") for record in finding.trace)
-    assert "hang" in sizes(replay(faulty("drops-when-full"), finding.trace, timeout=1))
+    assert "hang" in sizes(replay(faulty("drops-when-full"), finding.trace))
 
 
 @pytest.mark.slow

@@ -6,19 +6,21 @@ or fail by which of them the machine happened to outlast.
 
 import asyncio
 import contextlib
+import math
 import selectors
 import socket
 import traceback
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from mcpfsm.verify.transports.process import exit_with
+from mcpfsm.verify.transports.process import _UNREAD_SECONDS, exit_with
 from mcpfsm.verify.transports.stream import StreamTransport
 from tests.verify import faulty_server
 
 URL = "http://127.0.0.1:1/mcp"
 #: Each turn of the loop takes this long, or a wait for what rounding has left would never end.
 _TURN_SECONDS = 1e-6
+_PIPE_BYTES = 65536
 
 
 class _Clock(selectors.DefaultSelector):
@@ -77,8 +79,18 @@ class FaultyServerTransport(StreamTransport):
     def __init__(self, command):
         super().__init__()
         faults = command[command.index(faulty_server.__file__) + 1 :]
-        self._server = faulty_server.Server(faults, lambda line: self._read(f"{line}\n".encode()))
-        self._has_exited, self._timer = False, None
+        self._server = faulty_server.Server(faults, self._print, self._loop.time)
+        self._has_exited, self._timer, self._room = False, None, math.inf
+
+    def send(self, step, exchange):
+        self._room = _PIPE_BYTES if step.delays_reading else math.inf
+        super().send(step, exchange)
+
+    def _print(self, line):
+        self._room -= len(line) + 1
+        if self._room < 0:  # The write blocks until the verifier reads on.
+            self._loop.clock.now, self._room = self._loop.clock.now + _UNREAD_SECONDS, math.inf
+        self._read(f"{line}\n".encode())
 
     def close(self):
         self._has_exited = True
@@ -86,10 +98,10 @@ class FaultyServerTransport(StreamTransport):
     def _write(self, data):
         for start in range(0, len(data), faulty_server.READ_BYTES):
             chunk = data[start : start + faulty_server.READ_BYTES]
-            self._run(self._server.on_read, chunk, self._loop.time())
+            self._run(self._server.on_read, chunk)
 
     def _end_output(self):
-        self._run(self._server.on_read, b"", self._loop.time())
+        self._run(self._server.on_read, b"")
 
     def _run(self, action, *arguments):
         server = self._server
