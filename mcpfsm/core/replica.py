@@ -24,7 +24,7 @@ from .message import Kind, Message
 from .rules.handshake import send_initialized
 from .server import ServerDispatcher
 from .session_data import NOT_JSON, KeptData, as_texts, undo_what_is_not_json, updated
-from .vocabulary import CLIENT, Side
+from .vocabulary import CLIENT, Json, Side
 from .wire import encode_received
 
 _INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
@@ -35,6 +35,7 @@ _CLAIMANT = "claimant"
 #: The member that names the worker which changed the data. Without it, a worker could take
 #: another's equal change for its own.
 _WRITER = "writer"
+_TOLD_UNTIL = "toldUntil"
 _CONFLICT = "Another worker changed session.data at the same time, and its change was kept instead."
 
 
@@ -47,6 +48,7 @@ class _Shared(NamedTuple):
     elicitations: tuple[str, ...]
     #: Each value as JSON text, so that it can be compared, and no handler can alter it.
     data: dict[str, str]
+    told_until: int = 0
 
 
 class Replica(ServerDispatcher):
@@ -58,6 +60,8 @@ class Replica(ServerDispatcher):
     #: The snapshot that this replica last saw in the store.
     stored: str | None = None
     claimant: str | None = None
+    #: The position in the log of changes up to which the client has been told. It only grows.
+    told_until = 0
     #: This worker's name, if it shares the store.
     worker: str | None = None
     #: How many requests need this worker to stay the `claimant`.
@@ -142,6 +146,7 @@ class Replica(ServerDispatcher):
             or conn.log_level != base.log_level
             or conn.subscriptions != base.subscriptions
             or self._next_claimant != self.claimant
+            or self.told_until != base.told_until
             or self.has_unsaved_elicitations
             or self.has_unsaved_data
         )
@@ -163,7 +168,8 @@ class Replica(ServerDispatcher):
         texts = self._storable_data(self._base.data)
         data = {key: json.loads(text) for key, text in texts.items()}
         writer = self.worker if texts != self._base.data else None
-        marks = {_CLAIMANT: self._next_claimant, _WRITER: writer}
+        marks: Json = {_CLAIMANT: self._next_claimant, _WRITER: writer}
+        marks[_TOLD_UNTIL] = self.told_until or None
         self._offered = snapshot.dump(conn, data, principal=self._session.principal, marks=marks)
         return self._offered
 
@@ -182,6 +188,10 @@ class Replica(ServerDispatcher):
     @property
     def is_listening(self) -> bool:
         return bool(self._conn.ledgers[CLIENT].listens)
+
+    @property
+    def subscribed_uris(self) -> list[str]:
+        return sorted(self._conn.subscriptions)
 
     def is_early(self, message: Message) -> bool:
         """Whether `message` would be refused only for want of `notifications/initialized`."""
@@ -204,7 +214,12 @@ class Replica(ServerDispatcher):
         data = as_texts(loaded.data)[0]
         self.stored, self._offered, self.claimant = text, None, loaded.marks.get(_CLAIMANT)
         subscriptions = frozenset(conn.subscriptions)
-        self._base = _Shared(conn.state, conn.log_level, subscriptions, conn.elicitations, data)
+        mark = loaded.marks.get(_TOLD_UNTIL)
+        told_until = mark if type(mark) is int else 0
+        self.told_until = max(self.told_until, told_until)
+        self._base = _Shared(
+            conn.state, conn.log_level, subscriptions, conn.elicitations, data, told_until
+        )
 
     def _storable_data(self, base: dict[str, str]) -> dict[str, str]:
         """A key whose value is not JSON keeps what it had in `base`, and the others are stored."""

@@ -235,4 +235,4 @@ async def test_the_client_reports_a_change_that_was_announced_while_it_had_no_st
         await asyncio.sleep(0.5)
         await shop.announce(0, "notes://a")
         await asyncio.sleep(5)
-    assert shop.heard == ["notes://a"]
+    assert shop.heard == ["notes://a"] * 2  # The client reports the gap, and the server the change.

@@ -47,6 +47,7 @@ class Session:
     stream: Reply | None = None
     stream_worker: Web | None = None
     heard: list = field(default_factory=list)
+    has_missed_changes: bool = False
 
 
 @dataclass(eq=False)
@@ -73,6 +74,7 @@ class Exchanges(RuleBasedStateMachine):
         self.redis = self.stack.enter_context(redis_in_memory(self.runner.get_loop().time))
         # The model has no turns, which can hold a tool's first call back for a moment.
         self.stack.enter_context(patch("mcpfsm.http.server.post._TOOLS_REMEMBERED", 0))
+        self.stack.enter_context(patch("mcpfsm.http.server.live_session._HANDOVER_SECONDS", 0.0005))
         # Hours pass here, and most of the test's time would go to polling.
         for pause in (
             "reader.BLOCK_SECONDS",
@@ -170,7 +172,9 @@ class Exchanges(RuleBasedStateMachine):
         stream = self._in(session, worker, "GET", b"", 200)
         assert session.stream is None or session.stream.complete
         if session.alive:
-            session.stream, session.stream_worker, session.heard = stream, self._on(worker), []
+            session.stream, session.stream_worker = stream, self._on(worker)
+            session.heard = sorted(session.uris) if session.has_missed_changes else []
+            session.has_missed_changes = False
 
     @rule(session=sessions)
     def close_stream(self, session):
@@ -184,6 +188,7 @@ class Exchanges(RuleBasedStateMachine):
             self._do(lambda uri=uri: self._on(worker).tools.server.announce(UPDATED, {"uri": uri}))
             for session in self.known:
                 session.heard += [uri] if uri in session.uris else []
+                session.has_missed_changes |= session.stream is None
 
     @rule(session=sessions, worker=WORKERS, user=st.sampled_from(["ada", "bob"]))
     def delete(self, session, worker, user):
@@ -235,7 +240,8 @@ class Exchanges(RuleBasedStateMachine):
     def a_stream_hears_each_change_that_it_asked_for_once(self):
         for session in self.known:
             if session.stream:
-                assert [each["params"]["uri"] for each in session.stream.messages] == session.heard
+                updates = [each for each in session.stream.messages if each["method"] == UPDATED]
+                assert [each["params"]["uri"] for each in updates] == session.heard
                 assert not session.stream.complete
 
     @invariant()

@@ -32,6 +32,9 @@ class Heard:
     def on_own_announcement(self, method, params, principal):
         pass
 
+    def on_position(self, position):
+        pass
+
     def on_announcements_lost(self):
         self.losses += 1
 

@@ -9,7 +9,7 @@ from contextvars import Context, copy_context
 from typing import Any
 
 from ...core.events import Cancelled, Closed, Notification, Ready, Request
-from ...core.methods import RESOURCE_UPDATED
+from ...core.methods import LISTEN_FILTERS
 from ...core.vocabulary import Json
 from ...http.server.channel import Channel, Delivery
 from ...http.server.data_losses import current_use
@@ -111,12 +111,11 @@ class EndpointRunner:
         return request
 
     def announce(self, method: str, params: Json | None, principal: str | None) -> None:
-        """A session may just have subscribed through another worker, and this one not know yet.
+        """With a shared store, sessions are told of a change when it comes back from the store.
 
-        So sessions are told of a resource's update when it comes back from the store, which puts
-        it behind the news of that subscription.
+        It then has its position, and is behind the news of any subscription on another worker.
         """
-        if self._store is not None and method == RESOURCE_UPDATED:
+        if self._store is not None and method in LISTEN_FILTERS:
             self.endpoint.announce_to_listens(method, params, principal)
             self.tick_soon()
         else:
@@ -181,9 +180,12 @@ class EndpointRunner:
         self.tick_soon()
 
     def on_own_announcement(self, method: str, params: Json | None, principal: str | None) -> None:
-        if method == RESOURCE_UPDATED:
+        if method in LISTEN_FILTERS:
             self.endpoint.announce_to_sessions(method, params, principal)
             self.tick_soon()
+
+    def on_position(self, position: int) -> None:
+        self.endpoint.on_position(position)
 
     def on_announcements_lost(self) -> None:
         self.endpoint.on_announcements_lost()

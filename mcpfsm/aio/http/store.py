@@ -14,6 +14,9 @@ class Listener(Protocol):
     def on_changed(self, key: str) -> None:
         """Another worker has swapped or deleted a session that this one uses, or may have."""
 
+    def on_position(self, position: int) -> None:
+        """Where the announcements or the loss that come next lie, in an order that all share."""
+
     def on_announcement(self, method: str, params: Json | None, principal: str | None) -> None: ...
 
     def on_own_announcement(self, method: str, params: Json | None, principal: str | None) -> None:

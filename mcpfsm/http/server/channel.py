@@ -18,6 +18,7 @@ from ...core.vocabulary import CLIENT, SERVER, Json
 from ...core.wire import encode
 from .. import rules
 from .budget import MemoryBudget
+from .change_log import ChangeLog
 from .exchange import Exchange
 from .refusal import Refusal
 from .scheduler import Scheduler, Signal, Timer
@@ -41,6 +42,7 @@ class EndpointState:
     is_draining: bool = False
     #: The application has been seen to use `session.data`.
     uses_session_data: bool = False
+    changes: ChangeLog = Factory(ChangeLog)
     #: What the next tick returns.
     deliveries: list[Delivery] = Factory(list)
     #: What the last tick returned.
@@ -187,7 +189,10 @@ class Channel:
                 exchange.set_answer(data)
             elif not final:
                 exchange = exchange if exchange and exchange.can_stream else self.stream
-                if exchange is None or not exchange.can_stream:
+                if exchange is None:
+                    continue
+                if not exchange.can_stream:
+                    exchange.has_lost_output = True
                     continue
                 exchange.put(data)
             if self.tracer and data and exchange is not None:

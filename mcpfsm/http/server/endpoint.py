@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 
 from ...core.config import ServerConfig
+from ...core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
 from ...core.receipts import Outcome
 from ...core.subscriptions import check_announcement
 from ...core.vocabulary import INTERNAL_ERROR, Json, RequestId, is_id
@@ -15,6 +16,7 @@ from .. import rules
 from ..headers import SESSION_ID, VERSION, Headers
 from .access import AccessDenied, refusal_for
 from .budget import SMALL_BODY_BYTES, MemoryBudget
+from .change_log import Change
 from .channel import Channel, Delivery, EndpointState
 from .data_losses import DataUse
 from .exchange import Exchange
@@ -77,6 +79,8 @@ class Endpoint:
             config, self._scheduler, self._budget, tracer_for, reports_closed
         )
         self._sessions = Sessions(self._state, idle_timeout, max_sessions, worker_name)
+        if worker_name is None:
+            self._state.changes.advance(0)
         self._posts = Posts(self._state, self._sessions, max_session_bytes)
         self._receipts = ExchangeReceipts(config, clock)
         self._session_versions = config.handshake_versions
@@ -145,10 +149,11 @@ class Endpoint:
     def announce(
         self, method: str, params: Json | None = None, *, principal: str | None = None
     ) -> None:
-        """Tell the clients that have a stream open and asked to hear it, or only `principal`."""
+        """Tell the clients that asked to hear it, or only `principal`.
+
+        A session with no stream open is told of a change when it opens one.
+        """
         check_announcement(self.config, method, params)
-        if method == "notifications/tools/list_changed":
-            self._posts.catalog.forget()
         self.announce_to_listens(method, params, principal)
         self.announce_to_sessions(method, params, principal)
 
@@ -214,10 +219,18 @@ class Endpoint:
         return [*self._posts.sessionless, *self._posts.catalog.channels, *sessions]
 
     def announce_to_listens(self, method: str, params: Json | None, principal: str | None) -> None:
+        if method == "notifications/tools/list_changed":
+            self._posts.catalog.forget()
         for channel, exchange in self._posts.sessionless.items():
             channel.announce(method, params, principal, exchange)
 
     def announce_to_sessions(self, method: str, params: Json | None, principal: str | None) -> None:
+        if method in LISTEN_FILTERS:
+            log = self._state.changes
+            if not self._sessions.is_shared:
+                log.advance(log.position + 1)
+            uri = params["uri"] if params and method == RESOURCE_UPDATED else None
+            log.add(Change(method, uri, principal))
         for session in self._sessions.live.values():
             if session.stream is not None:
                 session.announce(method, params, principal, session.stream)
@@ -271,14 +284,18 @@ class Endpoint:
     def on_expired(self, key: str, snapshot: str) -> None:
         self._sessions.end(key, snapshot, "the session expired")
 
+    def on_position(self, position: int) -> None:
+        self._state.changes.advance(position)
+
     def on_announcements_lost(self) -> None:
         """End every stream and listen, so that clients know that they may have missed some."""
         self._posts.catalog.forget()
+        self._state.changes.note_loss()
         for channel in list(self._posts.sessionless):
             if channel.dispatcher.is_listening:
                 self._posts.stop(channel, "announcements were lost")
         for session in self._sessions.live.values():
-            session.end_stream()
+            session.end_stream_with_loss()
 
     # The steps of an exchange.
 

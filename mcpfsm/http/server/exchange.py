@@ -58,6 +58,8 @@ class Exchange(Carrier):
     session: Session | None = None
     #: The last message, once it is known. Empty if there is none.
     answer: bytes | None = None
+    #: Something that was meant for this stream will never be written to it.
+    has_lost_output = False
     #: What a disconnect means, if anything.
     on_drop: Callable[[], None] | None = None
     #: Waits for more of the body, or for the next keep-alive.
@@ -193,7 +195,7 @@ class Exchange(Carrier):
 
     def drop(self) -> None:
         on_drop, self.dropped = self.on_drop, True
-        self.data_to_send()
+        self.has_lost_output |= bool(self.data_to_send())
         self._end()
         if on_drop is not None:
             # Later, since this can be reached from the middle of the dispatcher's output.

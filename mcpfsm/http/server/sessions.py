@@ -74,6 +74,7 @@ class Sessions:
         return session_id, session
 
     def add_to_store(self, session: LiveSession) -> Steps[None]:
+        session.dispatcher.told_until = self._state.changes.position
         snapshot = session.dispatcher.unsaved()
         assert snapshot is not None
         self._expire()
@@ -181,11 +182,7 @@ class Sessions:
         """A message goes on one stream only, so a new stream replaces the old, on any worker."""
         if self.is_shared:
             yield from self._call_store("send", session.key, _STREAM, None)
-        session.end_stream()
-        session.stream = exchange
-        exchange.begin_stream()
-        if session.is_closed or self._state.is_draining:
-            session.end_stream()
+        session.begin_stream(exchange)
 
     def receive_note(self, key: str, note: bytes) -> None:
         session, tag, body = self.live.get(key), note[:1], note[1:]

@@ -23,6 +23,8 @@ from .connection import RETRY_SECONDS, Argument, RedisConnection, logger
 #: A read waits this long for an entry. Between reads, a write shows that Redis is still primary.
 BLOCK_SECONDS = 2
 _ENTRIES_PER_READ = 256
+#: More than Redis can add, so that an entry's id can be made one number.
+_ENTRIES_PER_MILLISECOND = 1000
 
 #: The id of a stream's entry: Redis's time in milliseconds, and a count within that millisecond.
 _EntryId: TypeAlias = tuple[int, int]
@@ -52,6 +54,11 @@ class Reader:
         self._newest: _EntryId = (0, 0)
         self._epoch: bytes | None = None
 
+    def start_after(self, epoch: bytes, last: bytes) -> None:
+        self._epoch = epoch
+        self._position = self._newest = _entry_id(last)
+        self._report_position(max(self._position, _start_of(epoch)))
+
     async def run(self) -> None:
         was_cut_off = False
         while True:
@@ -72,8 +79,11 @@ class Reader:
             # Clients may have been listening since we started, even if Redis was out of reach.
             elapsed = asyncio.get_running_loop().time() - self._started
             self._position = (now - int(elapsed * 1000) - 1, 0)
+            self._report_position(min(self._position, max(newest, _start_of(epoch))))
         elif has_lost_data:
             self._position = newest
+            lost_until = _start_of(epoch) if epoch != self._epoch else (now - 1, 0)
+            self._report_position(max(newest, lost_until))
             tell(self._listener.on_announcements_lost)
         self._epoch, self._newest = epoch, newest
         if missed_changes or was_cut_off or has_lost_data:
@@ -108,12 +118,17 @@ class Reader:
         was_trimmed = _entry_id(previous) > self._position
         self._position = _entry_id(entry_id)
         self._newest = max(self._newest, self._position)
+        self._report_position(self._position)
         if was_trimmed or batch == LOST:
             tell(listener.on_announcements_lost)
         if batch != LOST:
             take = listener.on_own_announcement if is_ours else listener.on_announcement
             for line in batch.split(b"\n"):
                 tell(take, *json.loads(line))
+
+    def _report_position(self, entry_id: _EntryId) -> None:
+        milliseconds, count = entry_id
+        tell(self._listener.on_position, milliseconds * _ENTRIES_PER_MILLISECOND + count)
 
 
 def tell(callback: Callable[..., None], *arguments: object) -> None:
@@ -122,6 +137,12 @@ def tell(callback: Callable[..., None], *arguments: object) -> None:
         callback(*arguments)
     except Exception:
         logger.exception("Could not act on news from the session store.")
+
+
+def _start_of(epoch: bytes) -> _EntryId:
+    """An id that lies just before every entry of `epoch`."""
+    seconds, _, microseconds = epoch.partition(b".")
+    return int(seconds) * 1000 + int(microseconds) // 1000 - 1, 0
 
 
 def _entry_id(text: bytes) -> _EntryId:

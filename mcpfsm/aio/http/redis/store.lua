@@ -105,7 +105,12 @@ end
 
 local actions = {}
 
-function actions.check() end
+-- Returns the epoch, and the id of the last announcement.
+function actions.check()
+    keep_announcements()
+    local state = call('HMGET', announcements_state, 'epoch', 'last')
+    return {state[1], state[2] or '0-0'}
+end
 
 function actions.create(key, snapshot, capacity)
     if not snapshot_of(key) then
@@ -214,9 +219,7 @@ function actions.acknowledge(...)
     call('SET', presence_of(worker), 1, 'PX', idle_ms)
     local missed_changes = call('HDEL', state_of(worker), 'missed')
     if call('XLEN', inbox_of(worker)) == 0 then call('DEL', state_of(worker)) end
-    keep_announcements()
-    local state = call('HMGET', announcements_state, 'epoch', 'last')
-    return {now, missed_changes, state[1], state[2] or '0-0'}
+    return {now, missed_changes, unpack(actions.check())}
 end
 
 local result = actions[action](unpack(ARGV, 5))

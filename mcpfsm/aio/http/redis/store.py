@@ -58,12 +58,14 @@ class RedisStore:
         self._released: dict[str, None] = {}
         self._release_timer: asyncio.TimerHandle | None = None
         self._probe: asyncio.Future[tuple[object]] | None = None
+        #: The epoch and the last announcement's id as this worker started, if Redis was up.
+        self._start: list[bytes] | None = None
         self._deletions, self._collections = count(1), count(1)
 
     async def check(self) -> None:
         """A cluster cannot read a worker's inbox and the announcements together."""
         with suppress(ConnectionError):
-            await self._commands.run("check")
+            self._start = await self._commands.run("check")
         await self._commands.close()  # Nothing else would, if the start then fails.
         if self._commands.has_met_cluster:
             raise ConnectionError(
@@ -112,6 +114,8 @@ class RedisStore:
 
     async def run(self, listener: Listener) -> None:
         reader = Reader(self._reads, self._prefix, self.worker, self._leased, listener)
+        if self._start is not None:
+            reader.start_after(*self._start)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(reader.run())
