@@ -226,6 +226,34 @@ async def test_a_read_that_is_refused_is_not_tried_again(sim, error):
     sim.errors.clear()  # The handler's exception is logged.
 
 
+@in_both_eras
+@pytest.mark.parametrize("stop", ["terminate", "crash"])
+@simulated
+async def test_a_subscriber_learns_of_an_update_whose_worker_stopped_in_an_outage(
+    sim, version, stop
+):
+    shop = await Shop(sim).open()
+    async with shop.client(version) as client, client.subscription("notes://a"):
+        shop.stop_redis_for(20)
+        await shop.announce(1, "notes://a")
+        getattr(shop.site.workers[1], stop)()
+        await asyncio.sleep(100)
+    assert set(shop.heard) == {"notes://a"}
+
+
+@in_both_eras
+@simulated
+async def test_neither_a_long_outage_nor_a_clean_stop_is_taken_for_a_loss(sim, version):
+    shop = await Shop(sim).open()
+    async with shop.client(version) as client, client.subscription("notes://a"):
+        shop.stop_redis_for(70)
+        await asyncio.sleep(80)
+        await shop.announce(1, "notes://b")
+        shop.site.workers[1].terminate()
+        await asyncio.sleep(100)
+    assert shop.heard == []
+
+
 @simulated
 async def test_the_client_reports_a_change_that_was_announced_while_it_had_no_stream(sim):
     shop = await Shop(sim).open()

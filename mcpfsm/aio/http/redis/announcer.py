@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import OrderedDict
+from contextlib import suppress
 
 from ....core.methods import LISTEN_FILTERS
 from ....core.vocabulary import Json
 from ....core.wire import encode
 from .connection import RETRY_SECONDS, RedisConnection, logger
 
-#: A batch is one announcement a line. This one says instead that some were dropped.
+#: A batch is one announcement a line. This one, which `store.lua` also sends, reports a loss.
 LOST = b"lost"
 _QUEUE_BYTES = 8 * 1024 * 1024
 _BATCH_BYTES = 256 * 1024
@@ -39,13 +40,14 @@ class Announcer:
             self._sender = asyncio.create_task(self._send_queue())
 
     async def close(self, seconds: float) -> None:
-        """Give what is queued `seconds` to reach Redis."""
-        if self._sender is not None:
-            try:
-                await asyncio.wait_for(self._sender, seconds)
-            except TimeoutError:
-                logger.warning("Stopped with announcements that did not reach Redis.")
-            self._sender = None
+        """Give what is queued `seconds` to reach Redis. If it does not, the others will notice."""
+        with suppress(TimeoutError, ConnectionError):
+            async with asyncio.timeout(seconds):
+                if self._sender is not None:
+                    await self._sender
+                await self._connection.run("sign_off")
+        if self._sender is not None and self._sender.cancelled():
+            logger.warning("Stopped with announcements that did not reach Redis.")
 
     async def _send_queue(self) -> None:
         while batch := self._next_batch():

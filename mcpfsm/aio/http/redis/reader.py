@@ -1,7 +1,7 @@
 """Reads what the other workers have left for this one: its inbox, and their announcements.
 
 A worker that has missed an announcement has to end its clients' streams, so it has to notice. There
-are four ways to miss one.
+are five ways to miss one.
 
 - Redis dropped it as too old before we read it. Each entry names the one before it, and that one
   then lies past `_position`, which is the last that we read.
@@ -9,6 +9,7 @@ are four ways to miss one.
 - Redis lost its latest writes, in a crash or a failover. Its newest entry is then older than
   `_newest`, which is the newest that we know it once had.
 - Its sender had no room to queue it, and sent `LOST` in its place.
+- Its sender stopped before it could reach Redis. Redis then adds `LOST`, a minute later.
 """
 
 import asyncio

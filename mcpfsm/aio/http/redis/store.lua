@@ -10,6 +10,7 @@
 --   inbox:WORKER:state how many bytes those are, and whether a notice of a change did not fit
 --   announcements      a stream that every worker reads. Each entry names the one before it
 --   announcements:state
+--   announcers         the workers that may have announcements to send, by when each was last seen
 --   receipt:...        what an action that ended sessions returned
 --
 -- A worker that loses its connection cannot tell whether its last action ran, and sends it again.
@@ -20,10 +21,15 @@
 -- shard would store notes that no worker can read.
 local index, announcements, announcements_state = KEYS[1], KEYS[2], KEYS[3]
 local prefix, worker, idle_ms, action = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
+local announcers = prefix .. 'announcers'
 
 -- How long an expired session's snapshot waits for a worker to collect it.
 local GRACE_MS = 60 * 60 * 1000
 local RECEIPT_MS = 60 * 1000
+-- A worker that has been silent for this long, and has not signed off, is taken for dead.
+local SILENCE_MS = 60 * 1000
+-- With no word from any worker for this long, it is Redis that was out of reach.
+local OUTAGE_MS = 10 * 1000
 local INBOX_BYTES = 64 * 1024 * 1024
 local ANNOUNCEMENT_BYTES = 16 * 1024 * 1024
 -- What an entry of a stream counts for, besides its data.
@@ -207,6 +213,25 @@ function actions.announce(batch)
     keep_announcements()
 end
 
+-- This worker stops, and all its announcements are in the stream.
+function actions.sign_off()
+    call('ZREM', announcers, worker)
+end
+
+-- A dead worker may have had announcements waiting, so every other is told that some were lost.
+local function report_dead_workers()
+    local times = call('HMGET', announcements_state, 'reached', 'reachable_since')
+    local has_been_reachable = times[2] and now - times[1] <= OUTAGE_MS
+    local since = has_been_reachable and tonumber(times[2]) or now
+    call('HSET', announcements_state, 'reached', now, 'reachable_since', since)
+    call('ZADD', announcers, now, worker)
+    call('PEXPIRE', announcers, GRACE_MS)
+    local silent_since = now - SILENCE_MS
+    if since <= silent_since and call('ZREMRANGEBYSCORE', announcers, '-inf', silent_since) > 0 then
+        actions.announce('lost')
+    end
+end
+
 -- Delete the notes that this worker has acted on, given as an id and a size for each, and
 -- return what it needs in order to tell whether it has missed anything.
 function actions.acknowledge(...)
@@ -219,6 +244,7 @@ function actions.acknowledge(...)
     call('SET', presence_of(worker), 1, 'PX', idle_ms)
     local missed_changes = call('HDEL', state_of(worker), 'missed')
     if call('XLEN', inbox_of(worker)) == 0 then call('DEL', state_of(worker)) end
+    report_dead_workers()
     return {now, missed_changes, unpack(actions.check())}
 end
 
