@@ -87,6 +87,10 @@ class ClientDriver(Driver[ClientDispatcher]):
         """Whether the transport is finding out if the connection has expired."""
         return False
 
+    async def may_have_expired(self) -> bool:
+        """Wait for the transport's check, if one is under way. One that fails proves nothing."""
+        return False
+
     @property
     def server_has_tasks(self) -> bool:
         """Whether it can make tasks of calls, and this client has no own methods for them."""

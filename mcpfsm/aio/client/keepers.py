@@ -11,7 +11,7 @@ from ...core.backoff import Backoff
 from ...core.methods import LISTEN_FILTERS, METHODS, RESOURCE_UPDATED, declares
 from ...core.subscription import SUBSCRIPTION, Effect, Input, State
 from ...core.violation import LocalProtocolError
-from ...core.vocabulary import INTERNAL_ERROR, UNSUPPORTED_VERSION, Json, member
+from ...core.vocabulary import INTERNAL_ERROR, Json, member
 from ..driver import first_of, logger
 from ..errors import (
     ConnectionClosed,
@@ -118,7 +118,8 @@ class Keeper:
         try:
             await self._start()
         except (RequestError, LocalProtocolError) as error:
-            self._take_failure(error)
+            is_refusal = is_lasting(error) and not await self._driver.may_have_expired()
+            self._take_failure(error, is_refusal)
 
     async def _stop(self, attempt: "asyncio.Task[None]") -> None:
         try:
@@ -132,23 +133,18 @@ class Keeper:
         self._backoff.note_success(asyncio.get_running_loop().time())
         self.step(Input.GRANT)
 
-    def _take_failure(self, error: Exception) -> None:
+    def _take_failure(self, error: Exception, is_refusal: bool) -> None:
         if self.state not in (*_ATTEMPTING, State.LIVE):
             return  # The subscription is being stopped, so its failure no longer matters.
         self.error = error
         if self.state is State.LIVE:
             self.step(Input.END)
-        elif is_lasting(error) and not self._may_be_other_era(error):
+        elif is_refusal:
             self.step(Input.REFUSE)
         else:
             if self.state is State.RESTARTING and not self._driver.closed.done():
                 logger.warning("A subscription cannot hear of changes for now: %s", error)
             self.step(Input.FAIL)
-
-    def _may_be_other_era(self, error: Exception) -> bool:
-        """The transport is checking the era. If that fails, the next attempt checks again."""
-        is_about_version = isinstance(error, RpcError) and error.code == UNSUPPORTED_VERSION
-        return is_about_version and self._driver.is_in_doubt
 
     def _report_error(self) -> None:
         if self.error is not None:

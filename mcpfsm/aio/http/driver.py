@@ -40,6 +40,12 @@ class HttpDriver(ClientDriver):
     def is_in_doubt(self) -> bool:
         return self._endpoint.is_in_doubt
 
+    async def may_have_expired(self) -> bool:
+        if not self.is_in_doubt:
+            return self.expired
+        await self._until(lambda: not self.is_in_doubt or self._is_disconnected)
+        return self.expired or not self._endpoint._has_passed_check
+
     async def connect(self) -> None:
         """There is nothing to set up before the first POST."""
 

@@ -81,6 +81,8 @@ class ClientEndpoint:
         self._asking: set[ClientExchange] = set()
         self._output: list[Event | ClientExchange | Abort] = []
         self._check: Transfer | None = None
+        #: The latest check has shown that the connection is still good.
+        self._has_passed_check = False
         self._check_numbers, self._stream_numbers = count(1), count(1)
         self._is_deleting = False
         self._close_at: float | None = None
@@ -170,6 +172,7 @@ class ClientEndpoint:
         self.receive_keep_alive(exchange)
         if transfer.purpose is Purpose.CHECK:
             self.expired |= status in (*statuses.SESSION_GONE, statuses.SESSION_IN_DOUBT)
+            self._has_passed_check = statuses.is_success(status)
             self._schedule.lift_barrier(transfer)
         elif transfer.purpose is Purpose.STREAM:
             self._receive_stream_head(exchange)
@@ -404,6 +407,8 @@ class ClientEndpoint:
             self._fail_request(transfer, reason, **known)
         elif transfer.purpose is Purpose.CHECK:
             self._check = None
+            if not (self._has_passed_check or self.expired):
+                self._stream.retry_if_refused()
         elif transfer.purpose is Purpose.DELETE:
             self.is_closed = True
         elif failure is not None:
@@ -454,6 +459,7 @@ class ClientEndpoint:
         """
         if self._check is None and not self._is_deleting:
             self._check = self._session.check(next(self._check_numbers))
+            self._has_passed_check = False
             self._schedule.start_in(0, self._check)
             self._schedule.raise_barrier(self._check)
             self._schedule.give_up_in(_CHECK_SECONDS, self._check)

@@ -69,6 +69,13 @@ class SessionStream:
         else:
             self._step(Input.REFUSE, exchange)
 
+    def retry_if_refused(self) -> None:
+        """The refusal may have been that of an expired connection, and a check could not tell."""
+        if self.state is State.REFUSED:
+            self.refusal = None
+            self._step(Input.WANT)
+            self._schedule.start_in(self._backoff.next_pause(self._clock()), self._transfer)
+
     def close(self) -> None:
         if self.state is not State.CLOSED:
             self._step(Input.CLOSE)
