@@ -1,6 +1,6 @@
 """What is expected of an answer, by the request that it answers and whichever side made that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -184,7 +184,7 @@ def _is_sparse(request: SeenRequest, session: SeenSession) -> bool:
         and META_CAPABILITIES in request.meta
         and META_CLIENT_INFO not in request.meta
     )
-    if not lacks or session.run.tested is not SERVER or names_unknown_version(request.message):
+    if not lacks or names_unknown_version(request.message):
         return False
     work = work_of(request.method, {"arguments": {}, **params} if is_call else params)
     return session.run.known.serves(work, is_modern=request.is_modern)
@@ -426,8 +426,9 @@ ROWS: tuple[Expect[SeenRequest], ...] = (
            when=_lawful_in_one_era(_is_lawful),
            then=_refused_with(METHOD_NOT_FOUND, "a request for a method that does not exist")),
     Expect(rules.OPTIONAL_MEMBERS, methods=("tools/call", DISCOVER, *LIST_KEYS),
-           when=_owed(_is_sparse), then=_served_sparse),
-    Expect(rules.STATELESS, when=_lawful(is_served_elsewhere), then=_served_here_too),
+           when=_owed(_is_sparse), then=_served_sparse, needs_known=True),
+    Expect(rules.STATELESS, when=_lawful(is_served_elsewhere), then=_served_here_too,
+           needs_known=True),
     Expect(rules.PAGINATION, methods=LIST_KEYS,
            when=_lawful_in_one_era(_has_unknown_cursor),
            then=_refused_with(INVALID_PARAMS, "{method} with a cursor that it never gave out")),
@@ -445,14 +446,17 @@ ROWS: tuple[Expect[SeenRequest], ...] = (
     Expect(rules.BATCH_REPLY,
            when=lambda request, _: request.in_batch and request.is_owed, then=_answered_as_batch),
 
-    Expect(request_meta, when=_owed(_lacks_capabilities),
+    Expect(request_meta, is_modern_only=True, when=_owed(_lacks_capabilities),
            then=_refused_with(INVALID_PARAMS, "a request that names no client capabilities")),
-    Expect(version_reject, when=_owed(_is_refused_version), then=_names_supported),
+    Expect(version_reject, is_modern_only=True,
+           when=_owed(_is_refused_version), then=_names_supported),
 
     Expect(task_created, methods=("tasks/get",),
            when=_about_task(_names_lost_task), then=_task_lost),
-    Expect(task_created, methods=("tools/call",), when=_owed(_asked_for_task), then=_begins_task),
-    Expect(TASK_SUPPORT, methods=("tools/call",), when=_owed(_omits_task), then=_insists_on_task),
+    Expect(task_created, methods=("tools/call",), needs_known=True,
+           when=_owed(_asked_for_task), then=_begins_task),
+    Expect(TASK_SUPPORT, methods=("tools/call",), needs_known=True,
+           when=_owed(_omits_task), then=_insists_on_task),
     Expect(task_extension, methods=_TASK_METHODS,
            when=_owed(_omits_extension), then=_asks_for_extension),
     Expect(TASK_ID, methods=_TASK_METHODS,
@@ -469,18 +473,19 @@ ROWS_AFTER_CANCEL: tuple[Expect[SeenRequest], ...] = (
 
 
 @lru_cache(maxsize=256)
-def _rows_for(method: str) -> tuple[Expect[SeenRequest], ...]:
-    return tuple(row for row in ROWS if row.methods is None or method in row.methods)
+def _rows_for(method: str, is_modern: bool, is_known: bool) -> Sequence[Expect[SeenRequest]]:
+    rows = (row for row in ROWS if row.methods is None or method in row.methods)
+    rows = (row for row in rows if is_modern or not row.is_modern_only)
+    return [row for row in rows if is_known or not row.needs_known]
 
 
 def judge_answer(request: SeenRequest, session: SeenSession) -> None:
-    """For an answer that the table has no objection to."""
-    is_certain = not request.is_ambiguous and (request.answer or {}).get("id") == request.id
+    """For an answer that the table has no objection to, and that is certain to be `request`'s."""
     # Once its input has ended, a peer may well refuse what it would have served.
-    if not is_certain or request.sender in session.ended or request.sent_as.header_mistake:
+    if request.sender in session.ended or request.sent_as.header_mistake:
         return
     if request.cancel_step is None:
-        rows = _rows_for(request.method[:100])
+        rows = _rows_for(request.method[:100], request.is_modern, session.run.tested is SERVER)
     elif request.duration and not (may_begin_task(request.message) or request.sent_as.disruption):
         session.run.peer_actions.add("answer after cancel")
         rows = () if request.in_batch else ROWS_AFTER_CANCEL

@@ -11,7 +11,7 @@ from ..core.rules.handshake import server_waits
 from ..core.table import RULES
 from ..core.violation import Level, Violation
 from ..core.vocabulary import Json
-from .messages import LOG, is_modern, members_of, params_of
+from .messages import LOG, is_modern, members_of
 from .rules import CRASH, ERA_FALLBACK, EXIT_ON_EOF, HANG, INITIALIZE_SERVED, rules_named
 from .steps import JsonLayout, Step
 
@@ -33,6 +33,8 @@ REUSE = "reuse of an id or a token that may be in use"
 HARMLESS_MISTAKES = _ids(
     *("request-meta", "client-info", "task-extension", "cancel-race", "cancel-stop", "unanswered")
 )
+#: A request with only these mistakes has to be answered all the same.
+STILL_OWED_AFTER = HARMLESS_MISTAKES | {PROBE}
 #: 2026-07-28 lets a client ask for anything, and learn from the error.
 _LEGAL_IF_MODERN = _ids("negotiated-only", "method-known")
 #: A server that is legal but awkward meets these: it has a method or a version of its own, it is
@@ -107,9 +109,9 @@ def mistakes_of_form(step: Step) -> Iterator[str]:
 
 
 def mistake_in_params(message: Json) -> str | None:
-    if not isinstance(message.get("params", {}), dict):
+    if not isinstance(params := message.get("params", {}), dict):
         return "params that are no object"
     required = _REQUIRED_PARAM.get(str(message.get("method")))
-    if required is not None and not isinstance(params_of(message).get(required), (str, dict)):
+    if required is not None and not isinstance(params.get(required), (str, dict)):
         return "a request that lacks a required parameter"
     return None

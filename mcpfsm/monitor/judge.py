@@ -3,11 +3,12 @@
 `server.py` and `client.py` add what only a verifier's recording can show.
 """
 
-from attrs import Factory, define
+from attrs import define
 
-from ..core.message import Kind
+from ..core.message import ABSENT, Kind
 from ..core.methods import ACKNOWLEDGED, LIST_KEYS
 from ..core.observer import Observation, Observer
+from ..core.parse import is_modern
 from ..core.violation import Level, Violation
 from ..core.vocabulary import (
     CLIENT,
@@ -29,7 +30,6 @@ from .messages import (
     CANCELLED,
     OPENING_METHODS,
     PLAIN_REQUESTS,
-    is_modern,
     meta_of,
     names_unknown_version,
     params_of,
@@ -37,10 +37,12 @@ from .messages import (
 from .owed import judge_wait
 from .record import Record
 from .requests import SeenRequest
-from .session import SeenSession, Stage
+from .session import SeenSession
 from .steps import Step
 
 _NO_STEP = Step(None)
+_MISTAKES_OF = {CLIENT: excuses.mistakes_of_client, SERVER: excuses.mistakes_of_server}
+_MODERN_REQUEST = Kind.MODERN_REQUEST  # Python 3.11 is slow to look up a member on its enum.
 
 
 def observe_record(record: Record, observer: Observer) -> list[Violation]:
@@ -67,18 +69,19 @@ class SeenRecord:
     sender: Side
     #: How many such records the sender had sent before it.
     step: int
-    #: How far the handshake had come before it.
-    stage: Stage
+    #: It is a batch that was sent before the handshake was over.
+    is_early_batch: bool
     #: What the table says against it.
     violations: list[Violation]
     #: What about it the other side need not put up with.
     mistakes: list[str]
-    requests: list[SeenRequest] = Factory(list)
-    answered: list[SeenRequest] = Factory(list)
+    #: The requests that it makes, and those that it answers.
+    requests: list[SeenRequest]
+    answered: list[SeenRequest]
 
     @property
     def is_faulty(self) -> bool:
-        return any(each.level is not Level.ADVICE for each in self.violations)
+        return bool(self.violations) and any(v.level is not Level.ADVICE for v in self.violations)
 
 
 class Judge:
@@ -102,12 +105,12 @@ class Judge:
             self._on_detail(record)
             return None
         session, sender = self.session, record.sender
-        step, stage = self._steps[sender], session.stage
-        self._steps[sender] += 1
+        step = self._steps[sender]
+        self._steps[sender] = step + 1
+        is_early_batch = isinstance(record.message, list) and not session.is_ready
         violations, observations = self._observe(record)
-        mistakes_of = excuses.mistakes_of_client if sender is CLIENT else excuses.mistakes_of_server
-        mistakes = mistakes_of(record.message, violations) if violations else []
-        seen = SeenRecord(record, sender, step, stage, violations, mistakes)
+        mistakes = _MISTAKES_OF[sender](record.message, violations) if violations else []
+        seen = SeenRecord(record, sender, step, is_early_batch, violations, mistakes, [], [])
         self._begin(seen)
         for each in observations:
             if isinstance(each.value, dict):
@@ -140,22 +143,19 @@ class Judge:
                 self._on_answer(seen, request, message)
             else:
                 self._on_stray(seen, message)
-        elif is_id(message.get("id")):
+            return
+        if is_id(message.get("id")):
             self._on_request(seen, self._request_in(seen, observation))
         else:
             self._on_notification(seen, message)
-        if "method" in message and self._is_readable(seen):
-            is_modern_request = observation.message.kind is Kind.MODERN_REQUEST
-            revision = MODERN if is_modern_request else self._revision_of(message)
-            judge_params(message, seen.sender, revision, self.session)
+        # The shape of a faulty message is not judged, since one fault is not to count twice.
+        if self.run.tested in (None, seen.sender) and not (seen.record.partial or seen.is_faulty):
+            judge_params(message, seen.sender, self._revision_of(observation), self.session)
 
-    def _is_readable(self, seen: SeenRecord) -> bool:
-        """Whether its shape is to be judged. One fault is not to count twice."""
-        is_tested = self.run.tested in (None, seen.sender)
-        return is_tested and not (seen.record.partial or (seen.violations and seen.is_faulty))
-
-    def _revision_of(self, message: Json) -> str | None:
-        if message["method"] == "initialize":
+    def _revision_of(self, observation: Observation) -> str | None:
+        if observation.message.kind is _MODERN_REQUEST:
+            return MODERN
+        if observation.value["method"] == "initialize":
             return HANDSHAKE_VERSIONS[-1]
         return self.session.observer.version
 
@@ -163,14 +163,16 @@ class Judge:
 
     def _request_in(self, seen: SeenRecord, observation: Observation) -> SeenRequest:
         record, message = seen.record, observation.value
+        method, params = message["method"], member(message, "params")
+        meta = member(params, "_meta") if "_meta" in params else ABSENT
         return SeenRequest(
             seen.sender,
             message,
             message["id"],
-            str(message["method"]),
-            params_of(message),
-            meta_of(message),
-            observation.message.kind is Kind.MODERN_REQUEST or is_modern(message),
+            str(method),
+            params,
+            meta,
+            observation.message.kind is _MODERN_REQUEST or is_modern(method, meta),
             seen.step,
             record.step or _NO_STEP,
             self.run.now,
@@ -184,7 +186,7 @@ class Judge:
         if seen.sender is SERVER:
             request.is_owed = request.is_legal = not seen.mistakes
         else:
-            if not self._is_in_era(request, seen.stage):
+            if not self._is_in_era(request, seen):
                 is_first = session.offer is None and not request.in_batch
                 request.is_probe = is_first and request.method in PLAIN_REQUESTS
                 seen.mistakes.append(
@@ -192,26 +194,30 @@ class Judge:
                 )
             if mistake := excuses.mistake_in_params(request.message):
                 seen.mistakes.append(mistake)
-            excusing = set(seen.mistakes) - excuses.HARMLESS_MISTAKES - {excuses.PROBE}
-            is_owed = not (excusing or sent_as.header_mistake)
+            is_owed = excuses.STILL_OWED_AFTER.issuperset(seen.mistakes)
+            is_owed = is_owed and not sent_as.header_mistake
             # A server may have a limit of size, and refuse what is past it.
             may_be_refused = seen.violations or sent_as.padding or request.is_probe
-            may_be_refused = may_be_refused or names_unknown_version(request.message)
+            if request.is_modern and names_unknown_version(request.message):
+                may_be_refused = True
             request.is_owed, request.is_legal = is_owed, is_owed and not may_be_refused
-            session.eras.add(request.is_modern)
+            if session.began_modern is None:
+                session.began_modern = request.is_modern
+            elif session.began_modern is not request.is_modern:
+                session.has_mixed_eras = True
             if request.method == "initialize":
                 session.offer = request.params
         request.questions_before = session.requests[PEER[seen.sender]].count
         session.requests[seen.sender].enter(request)
         seen.requests.append(request)
 
-    def _is_in_era(self, request: SeenRequest, stage: Stage) -> bool:
+    def _is_in_era(self, request: SeenRequest, seen: SeenRecord) -> bool:
         """Whether a client's request may come now, in the cases that the table lets pass."""
         if request.is_modern:  # That revision has no batches, whatever a handshake agreed.
             return self.session.speaks_modern and not request.in_batch
-        # Whether a ping may come before initialize is undecided.
-        is_open = stage == "ready" or (stage == "agreed" and not request.in_batch)
-        return is_open or request.method != "ping"
+        if request.method == "ping":  # Whether one may come before initialize is undecided.
+            return not seen.is_early_batch if request.in_batch else self.session.stage != "unopened"
+        return True
 
     # Responses.
 
@@ -231,10 +237,10 @@ class Judge:
             session.declared = member(request.result, "capabilities")
             session.agreement = session.agreement if request.is_modern else request.result
         self._note_answer(request)
-        if self.run.tested is not request.sender and not seen.is_faulty:
+        is_certain = answer.get("id") == request.id and not request.is_ambiguous
+        if is_certain and self.run.tested is not request.sender and not seen.is_faulty:
             judge_answer(request, session)
-            is_certain = answer.get("id") == request.id and not request.is_ambiguous
-            if is_certain and "result" in answer and not request.is_partial:
+            if "result" in answer and not request.is_partial:
                 judge_result(request, seen.sender, session)
 
     def _note_answer(self, request: SeenRequest) -> None:

@@ -30,6 +30,8 @@ DETAIL_KINDS: dict[str, type | None] = {
     "stall": None,  # The verifier itself was held up.
     "forget": None,  # All that it has sent so far was to learn what the server speaks.
 }
+_LABEL_KEYS = frozenset({"session", "exchange", "partial", "modern"})
+_NUMBERS = (int, float)
 
 
 class TraceError(ValueError):
@@ -100,39 +102,47 @@ class Record:
     @classmethod
     def from_json(cls, stored: Json, line: int | None = None) -> "Record":
         """Unknown keys are ignored, so that traces of later releases still open."""
-        if stored.get("open") is True:
-            record = cls("open", detail=_detail_in(stored, "setup", details.Setup))
-        elif "from" not in stored and stored.get("note") in tuple(NoteKind):
-            code = stored.get("code") if type(stored.get("code")) is int else None
-            record = note_record(
-                NoteKind(stored["note"]), str(stored.get("text", "")), exit_code=code
-            )
-        elif "from" not in stored and (kinds := stored.keys() & DETAIL_KINDS.keys()):
-            kind, side = min(kinds), stored.get("of")
-            sender = Side(side) if side in ("client", "server") else None
-            detail = _detail_in(stored, kind, DETAIL_KINDS[kind])
-            record = cls(cast(RecordKind, kind), sender, detail=detail)
-        elif stored.get("from") not in ("client", "server"):
-            raise TraceError('a record needs "from": "client" or "server"')
-        elif isinstance(stored.get("refusal"), dict):
-            record = cls("refusal", SERVER, http=_refusal_in(stored["refusal"]))
-        elif stored.get("eof") is True:
-            record = cls("eof", Side(stored["from"]))
-        elif "message" in stored or isinstance(stored.get("raw"), str):
-            message = stored["message"] if "message" in stored else stored["raw"]
-            record = cls("message", CLIENT if stored["from"] == "client" else SERVER, message)
+        side = stored.get("from")
+        sender = CLIENT if side == "client" else SERVER if side == "server" else None
+        if sender is not None and "message" in stored:
+            record = cls("message", sender, stored["message"])
         else:
-            raise TraceError('a record needs "message", "raw", "eof" or "open"')
-        time, session, exchange = stored.get("t"), stored.get("session"), stored.get("exchange")
-        record.time = time if isinstance(time, int | float) and abs(time) < 1e18 else None
-        record.session = str(session) if session is not None and is_id(session) else None
-        record.exchange = exchange if exchange is not None and is_id(exchange) else None
-        record.partial = stored.get("partial") is True
-        record.modern = stored.get("modern") is True or None
+            record = _other_record_in(stored, sender)
         record.line = line
-        if record.kind in ("message", "eof") and not HINT_KEYS.isdisjoint(stored):
+        if isinstance(time := stored.get("t"), _NUMBERS) and abs(time) < 1e18:
+            record.time = time
+        if not _LABEL_KEYS.isdisjoint(stored):
+            session, exchange = stored.get("session"), stored.get("exchange")
+            record.session = str(session) if is_id(session) else None
+            record.exchange = exchange if is_id(exchange) else None
+            record.partial = stored.get("partial") is True
+            record.modern = stored.get("modern") is True or None
+        if not HINT_KEYS.isdisjoint(stored) and record.kind in ("message", "eof"):
             record.step = step_in(stored)
         return record
+
+
+def _other_record_in(stored: Json, sender: Side | None) -> Record:
+    """Any record but a message in JSON."""
+    if stored.get("open") is True:
+        return Record("open", detail=_detail_in(stored, "setup", details.Setup))
+    if "from" not in stored and stored.get("note") in tuple(NoteKind):
+        code = stored.get("code") if type(stored.get("code")) is int else None
+        return note_record(NoteKind(stored["note"]), str(stored.get("text", "")), exit_code=code)
+    if "from" not in stored and (kinds := stored.keys() & DETAIL_KINDS.keys()):
+        kind, side = min(kinds), stored.get("of")
+        detail = _detail_in(stored, kind, DETAIL_KINDS[kind])
+        subject = Side(side) if side in ("client", "server") else None
+        return Record(cast(RecordKind, kind), subject, detail=detail)
+    if sender is None:
+        raise TraceError('a record needs "from": "client" or "server"')
+    if isinstance(stored.get("refusal"), dict):
+        return Record("refusal", SERVER, http=_refusal_in(stored["refusal"]))
+    if stored.get("eof") is True:
+        return Record("eof", sender)
+    if isinstance(stored.get("raw"), str):
+        return Record("message", sender, stored["raw"])
+    raise TraceError('a record needs "message", "raw", "eof" or "open"')
 
 
 def _detail_in(stored: Json, key: str, kind: type | None) -> Detail | None:

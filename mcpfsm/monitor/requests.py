@@ -12,6 +12,7 @@ from typing import Any
 
 from attrs import Factory, define
 
+from ..core.message import ABSENT
 from ..core.vocabulary import MODERN, Json, RequestId, Side, is_id, member
 from .messages import LISTEN, work_of
 from .steps import Step
@@ -50,6 +51,11 @@ class SeenRequest:
     is_ambiguous: bool = False
 
     answer: Json | None = None
+    #: The parts of its answer, which are empty where the answer has none.
+    result: Json = ABSENT
+    error: Json = ABSENT
+    #: That of its error.
+    code: Any = None
     answered_at: float = math.inf
     is_answered_in_batch: bool = False
     #: Its sender has hung up on its stream, in order to resume that.
@@ -88,19 +94,6 @@ class SeenRequest:
     @property
     def work(self) -> str:
         return work_of(self.method, self.params)
-
-    @property
-    def result(self) -> Json:
-        return member(self.answer or {}, "result")
-
-    @property
-    def error(self) -> Json:
-        return member(self.answer or {}, "error")
-
-    @property
-    def code(self) -> Any:
-        """That of its error, if it got one."""
-        return self.error.get("code")
 
 
 def _spelling(request_id: object) -> str:
@@ -181,8 +174,13 @@ class SeenRequests:
 
     def answer(self, request: SeenRequest, answer: Json, now: float) -> None:
         request.answer, request.answered_at = answer, now
+        request.result = member(answer, "result")
+        if "error" in answer:
+            request.error = member(answer, "error")
+            request.code = request.error.get("code")
         self.close(request)
-        self.last_answered_step = max(self.last_answered_step, request.step)
+        if request.step > self.last_answered_step:
+            self.last_answered_step = request.step
         is_echoed = answer.get("id") == request.id and not request.is_ambiguous
         if is_echoed and str(request.id).isdigit():
             self._echoed_types.add(type(answer["id"]))
@@ -197,6 +195,6 @@ class SeenRequests:
         request.is_done = True
         del self.open[request]
         spelling = _spelling(request.id)
-        self._by_spelling[spelling].remove(request)
-        if not self._by_spelling[spelling]:
-            del self._by_spelling[spelling]
+        alike = self._by_spelling.pop(spelling)
+        if len(alike) > 1:
+            self._by_spelling[spelling] = [each for each in alike if each is not request]

@@ -28,6 +28,10 @@ class Expect(Generic[_Subject]):
     then: Callable[[_Subject, SeenSession], Complaint | None]
     #: It is asked about these methods alone, or about every request if this is `None`.
     methods: Collection[str] | None = None
+    #: It is asked only about a request of 2026-07-28.
+    is_modern_only: bool = False
+    #: It is asked only where a verifier knows the server from other connections.
+    needs_known: bool = False
 
 
 @frozen(eq=False)

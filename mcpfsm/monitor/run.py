@@ -1,6 +1,6 @@
 """What a whole recording has shown so far, and the breaches in its latest record."""
 
-from attrs import Factory, define, evolve, frozen
+from attrs import Factory, define, evolve, field, frozen
 
 from ..core.rules.base import Rule
 from ..core.violation import Level, Violation
@@ -83,6 +83,7 @@ class SeenRun:
     now: float = 0.0
     line: int | None = None
     breaches: list[Breach] = Factory(list)
+    tested: Side | None = field(init=False)
 
     # The rest is kept for a verifier's recording alone.
     #: The rules that were put to the test.
@@ -105,8 +106,8 @@ class SeenRun:
     #: Something has happened that would explain a client's failure, which is then no new fault.
     is_explained: bool = False
 
-    @property
-    def tested(self) -> Side | None:
+    @tested.default
+    def _tested_in_setup(self) -> Side | None:
         return self.setup.tested if self.setup else None
 
     @property

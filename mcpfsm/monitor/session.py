@@ -45,8 +45,10 @@ class SeenSession:
     agreement: Json | None = None
     #: The server's capabilities, once it has declared them in either era.
     declared: Json | None = None
-    #: For each era that the client has made a request in, whether it is 2026-07-28.
-    eras: set[bool] = Factory(set)
+    #: Whether the client's first request was of 2026-07-28.
+    began_modern: bool | None = None
+    #: The client has made requests in both eras, which a server need not allow.
+    has_mixed_eras: bool = False
     pages: Pages = Factory(Pages)
     output_schemas: OutputSchemas = Factory(OutputSchemas)
     #: The sides that have closed their output.
@@ -101,11 +103,6 @@ class SeenSession:
             return self.run.known.speaks_modern
         return self.observer.version in MODERN_VERSIONS
 
-    @property
-    def has_mixed_eras(self) -> bool:
-        """Both were used on this connection, which a server need not allow."""
-        return len(self.eras) > 1
-
     def judge(
         self,
         rule: Rule,
@@ -116,6 +113,9 @@ class SeenSession:
         after_short_wait: bool = False,
     ) -> None:
         """As `SeenRun.judge`, in the revision in force. `about` is a request or a step."""
+        if complaint is None:
+            self.run.judged.add(rule)
+            return
         revision = self.observer.version
         if isinstance(about, SeenRequest) and about.revision:
             revision = about.revision

@@ -110,7 +110,7 @@ class Observed:
         if len(history.spoke) != 1 or (self.server is None and self.ended - history.spoke):
             return False
         if SERVER in history.spoke:
-            return self.server is not None and not history.pending[CLIENT]
+            return self.server is not None and not history.pending
         return history.is_confirmed or (self.server is not None and history.has_sent_more)
 
 
@@ -215,7 +215,7 @@ def _follow(earlier: Observed | None, record: Record) -> Observed:
 
 
 def _observe(connection: Observed, record: Record) -> Judged:
-    observer, sender = connection.observer, record.sender
+    observer, sender = connection.monitor.observer, record.sender
     assert sender is not None
     if record.kind == "eof":
         connection.ended.add(sender)
@@ -223,7 +223,8 @@ def _observe(connection: Observed, record: Record) -> Judged:
         connection.messages += 1
         connection.last_time = record.time
         connection.has_guesses |= record.guessed
-        _follow_opening(connection, record)
+        if connection.opening_problem or (sender is CLIENT and connection.opening_id is None):
+            _follow_opening(connection, record)
     violations = connection.monitor.feed(record)
     if violations and (connection.follows_unended or connection.has_guesses):
         broken = {violation.rule for violation in violations}
@@ -232,9 +233,10 @@ def _observe(connection: Observed, record: Record) -> Judged:
     if violations and record.server is not None and connection.history.is_reply(record):
         # An error with no id, in reply to a request's own POST, answers no notification.
         violations = _without(_ids(requests.notification_one_way), violations, observer)
+    state = observer.state
     if record.kind == "message":
-        connection.history.follow_message(record, observer, violations)
-    return Judged(connection, record, violations, observer.state)
+        connection.history.follow_message(record, state, observer.version, violations)
+    return Judged(connection, record, violations, state)
 
 
 def _without(
@@ -268,9 +270,8 @@ def _release(step: Judged) -> list[Judged]:
 def _follow_opening(connection: Observed, record: Record) -> None:
     message = record.message
     if (opening_id := _opening_id(record)) is not None:
-        if connection.opening_id is None or connection.opening_problem:
-            connection.opening_id = opening_id
-            connection.opening_problem = record.line, "initialize was not answered"
+        connection.opening_id = opening_id
+        connection.opening_problem = record.line, "initialize was not answered"
     elif connection.opening_problem and record.sender is SERVER and isinstance(message, dict):
         if "error" in message and message.get("id") == connection.opening_id:
             code, text = (quote(member(message, "error").get(key)) for key in ("code", "message"))

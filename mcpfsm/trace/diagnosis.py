@@ -109,7 +109,7 @@ class _Cause:
 def diagnose(history: History, server: str | None, *, is_one_sided: bool) -> Outcome:
     """`is_one_sided` says that the file leaves out one side, so that its silence means nothing."""
     if is_one_sided:
-        history = evolve(history, pending={CLIENT: {}, SERVER: {}})
+        history = evolve(history, pending={})
         if history.is_confirmed:
             history = evolve(history, reached=ConnectionState.READY, has_opened=True)
     # An old server may answer a probe by exiting, and the client then starts it again.

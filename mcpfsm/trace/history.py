@@ -11,11 +11,9 @@ from typing import Any
 from attrs import Factory, define, frozen
 
 from ..core.connection import ConnectionState
-from ..core.observer import Observer
 from ..core.violation import Level, Violation
 from ..core.vocabulary import (
     CLIENT,
-    PEER,
     SERVER,
     Json,
     Side,
@@ -41,9 +39,10 @@ _AFTER_HANDSHAKE = re.compile(r"(?i)tools/(list|call)|(list|fetch|get)\w{0,4} (t
 #: A client is meant to go on from these: by another URL, a sign-in, or the older transport.
 _PASSING_STATUSES = (301, 302, 307, 308, 401, 405)
 _MOST_ERRORS = 4
+_READY = ConnectionState.READY  # Python 3.11 is slow to look up a member on its enum.
 
 
-@frozen
+@define
 class Asked:
     """A request, and where the log has it."""
 
@@ -95,7 +94,8 @@ class History:
     #: The client sent something after its opening request.
     has_sent_more: bool = False
     is_confirmed: bool = False
-    pending: dict[Side, dict[Any, Asked]] = Factory(lambda: {CLIENT: {}, SERVER: {}})
+    #: The client's requests that have no answer yet, by id.
+    pending: dict[Any, Asked] = Factory(dict)
     #: The client's last call, if that was a request and has no answer yet.
     last_asked: Asked | None = None
     last_exchange: int | str | None = None
@@ -127,7 +127,7 @@ class History:
     @property
     def unanswered(self) -> Asked | None:
         """The client's oldest request that should have an answer."""
-        requests = self.pending[CLIENT].values()
+        requests = self.pending.values()
         return next((r for r in requests if r.method not in (_PROBE, "subscriptions/listen")), None)
 
     def follow(self, record: Record) -> list[Violation]:
@@ -142,13 +142,17 @@ class History:
         return []
 
     def follow_message(
-        self, record: Record, observer: Observer, violations: list[Violation]
+        self,
+        record: Record,
+        state: ConnectionState | None,
+        version: str | None,
+        violations: list[Violation],
     ) -> None:
-        """Take in a message that has been judged."""
+        """Take in a message that has been judged, and the state and revision that it led to."""
         sender = record.sender
         assert sender is not None
         self._stamp(record)
-        self.has_content, self.version = True, observer.version or self.version
+        self.has_content, self.version = True, version or self.version
         if sender is self.ended_by and isinstance(record.message, dict):
             self._forget_end()  # It is still talking, so the end was an earlier process's.
         for message in record.message if isinstance(record.message, list) else [record.message]:
@@ -156,15 +160,17 @@ class History:
                 continue
             self.spoke.add(sender)
             if "method" in message:
-                self._follow_call(sender, message, record, violations)
+                if sender is CLIENT:
+                    self._follow_call(message, record, violations)
             elif is_id(message.get("id")):
-                self._follow_response(sender, message, record.line)
+                if sender is SERVER:
+                    self._follow_response(message, record.line)
             elif "error" in message and self._may_be_refusal(sender, violations):
                 self._follow_refusal(sender, message, record.line)
-        if record.message is None:  # It may have been any response.
-            self.pending[PEER[sender]].clear()
-        if observer.state is ConnectionState.READY:
-            self.reached, self.has_opened = ConnectionState.READY, True
+        if record.message is None and sender is SERVER:  # It may have been any response.
+            self.pending.clear()
+        if state is _READY:
+            self.reached, self.has_opened = _READY, True
 
     def is_reply(self, record: Record) -> bool:
         """Whether it came in the HTTP response to the client's last request."""
@@ -178,10 +184,9 @@ class History:
 
     def _follow_refusal(self, sender: Side, message: Json, line: int | None) -> None:
         """An error with no id is the answer to a request that was not taken in."""
-        pending = self.pending[PEER[sender]]
-        asked = pending.popitem()[1] if len(pending) == 1 else None
         self.last_asked = None
-        if sender is SERVER and (asked or pending or not self.has_opened):
+        if sender is SERVER and (self.pending or not self.has_opened):
+            asked = self.pending.popitem()[1] if len(self.pending) == 1 else None
             evidence = Evidence(line, _error_in(message))
             self._add(Trouble(Reason.ERROR_ANSWER, evidence, asked, has_null_id=True))
 
@@ -197,29 +202,26 @@ class History:
             self.last_time = record.time
             self.first_time = record.time if self.first_time is None else self.first_time
 
-    def _follow_call(
-        self, sender: Side, message: Json, record: Record, violations: list[Violation]
-    ) -> None:
-        method, params = str(message["method"])[:80], member(message, "params")
-        if is_id(message.get("id")):
-            asked = Asked(method, message["id"], record.line, record.time, *violations[:1])
-            self.pending[sender][asked.id] = asked
-        if sender is SERVER:
-            return
-        self.last_asked = asked if is_id(message.get("id")) else None
-        self.last_exchange = record.exchange
+    def _follow_call(self, message: Json, record: Record, violations: list[Violation]) -> None:
+        """A request or a notification of the client's."""
+        method, asked = str(message["method"])[:80], None
+        if is_id(request_id := message.get("id")):
+            violation = violations[0] if violations else None
+            asked = Asked(method, request_id, record.line, record.time, violation)
+            self.pending[request_id] = asked
+        self.last_asked, self.last_exchange = asked, record.exchange
         self.only_probed = method == _PROBE and (self.only_probed or not self.has_sent_more)
-        if method == "initialize" and is_id(message.get("id")):
-            self.opening, self.offered = asked, params.get("protocolVersion")
+        if method == "initialize" and asked:
+            self.opening, self.offered = asked, member(message, "params").get("protocolVersion")
             self.reached = self.reached if self.has_opened else ConnectionState.INITIALIZING
         elif method == "notifications/cancelled":
-            self._follow_cancel(params, record)
+            self._follow_cancel(member(message, "params"), record)
         elif method != _PROBE:
             self.has_sent_more = True
             self.is_confirmed |= method == "notifications/initialized"
 
     def _follow_cancel(self, params: Json, record: Record) -> None:
-        target, pending = params.get("requestId"), self.pending[CLIENT]
+        target, pending = params.get("requestId"), self.pending
         if target is None and record.partial and self.unanswered:
             target = self.unanswered.id
         asked = pending.pop(target, None) if is_id(target) else None
@@ -232,13 +234,12 @@ class History:
             evidence = Evidence(record.line, f"notifications/cancelled {said}")
             self._add(Trouble(Reason.TIMEOUT, evidence, asked, waited))
 
-    def _follow_response(self, sender: Side, message: Json, line: int | None) -> None:
-        asked = self.pending[PEER[sender]].pop(message["id"], None)
+    def _follow_response(self, message: Json, line: int | None) -> None:
+        """A response of the server's."""
+        asked = self.pending.pop(message["id"], None)
         self.last_asked = None if asked is self.last_asked else self.last_asked
-        if sender is CLIENT:
-            return
         if "error" not in message:
-            self._follow_result(asked, member(message, "result"), line)
+            self._follow_result(asked, message, line)
         elif asked and asked.method == "ping":
             return
         elif self.has_opened:
@@ -246,12 +247,12 @@ class History:
         elif asked and (asked is self.opening or asked.violation):
             self._add(Trouble(Reason.ERROR_ANSWER, Evidence(line, _error_in(message)), asked))
 
-    def _follow_result(self, asked: Asked | None, result: Json, line: int | None) -> None:
+    def _follow_result(self, asked: Asked | None, response: Json, line: int | None) -> None:
         if asked is None and self.opening and not self.has_opened and not self.agreed:
             # Its id is wrong, or it comes after a cancel. The observer says which.
-            self.pending[CLIENT].pop(self.opening.id, None)
+            self.pending.pop(self.opening.id, None)
         elif asked and asked.method == "initialize":
-            version = result.get("protocolVersion")
+            version = member(response, "result").get("protocolVersion")
             self.agreed = Evidence(line, version[:80] if isinstance(version, str) else "")
             self.troubles.clear()
         elif self.has_opened or not (asked and asked.method == "ping"):
@@ -317,11 +318,12 @@ class History:
         self.troubles.setdefault(trouble.reason, trouble)
 
     def _works(self) -> None:
-        self.survived = self.troubles.get(Reason.TIMEOUT, self.survived)
+        if self.troubles:
+            self.survived = self.troubles.get(Reason.TIMEOUT, self.survived)
+            self.troubles.clear()
         self.recent_violation = None
         if self.stderr.has_lines:
             self.stderr = Stderr()
-        self.troubles.clear()
         self.errors.clear()
         self.notes.clear()
 

@@ -3,7 +3,8 @@
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO, TextIO
 
@@ -35,24 +36,28 @@ def read(
         raise TraceError(f"there is no format {format!r}. The formats are {', '.join(FORMATS)}")
     raw: Any = open(source, "rb") if isinstance(source, str | os.PathLike) else source  # noqa: SIM115
     binary = io.BufferedReader(raw)
-    says_something = False
     with io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)[:4]), "replace") as text:
         lines = _lines_of(text)
-        for record in FORMATS[format].read(lines) if format else _read_any_form(lines):
-            says_something |= _says_something(record)
-            yield record
+        records = FORMATS[format].read(lines) if format else _read_any_form(lines)
+        says_something = yield from _noting_content(records)
     if not says_something and format:
         raise NothingToJudge(f"nothing of the format {format} was found. Is it another format?")
     if not says_something:
         raise NothingToJudge(_NO_TRAFFIC)
 
 
-def _says_something(record: Record) -> bool:
-    return record.kind in ("message", "note", "refusal") or isinstance(record.detail, Setup)
+def _noting_content(records: Iterator[Record]) -> Generator[Record, None, bool]:
+    """Pass `records` on, and return whether any said more than that something began or ended."""
+    for record in records:
+        yield record
+        if record.kind in ("message", "note", "refusal") or isinstance(record.detail, Setup):
+            yield from records
+            return True
+    return False
 
 
 def _lines_of(text: TextIO) -> Iterator[Line]:
-    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+    for number, line in enumerate(iter(partial(text.readline, _LONGEST_LINE), ""), 1):
         if len(line) == _LONGEST_LINE:
             raise TraceError(f"line {number}: a line has at most {_LONGEST_LINE} characters")
         yield number, line
@@ -60,13 +65,13 @@ def _lines_of(text: TextIO) -> Iterator[Line]:
 
 def _read_any_form(lines: Iterator[Line]) -> Iterator[Record]:
     """Read it as any text, up to the first sample that shows a known form."""
-    samples = blocks(lines, lambda line: len(line[1]))
     form: Format | None = None
     start: list[Line] = []
 
     def unknown_lines() -> Iterator[Line]:
         nonlocal form, start
-        for sample in samples:  # The sample before is kept, in case an entry began in it.
+        # The sample before is kept, in case an entry began in it.
+        for sample in blocks(lines, lambda line: len(line[1])):
             if form := guess(start[-10:] + sample):
                 start += sample
                 return
@@ -77,9 +82,6 @@ def _read_any_form(lines: Iterator[Line]) -> Iterator[Record]:
     yield from FORMATS["text"].read(unknown_lines())
     if form is None:
         return
-    says_something = False
-    for record in form.read(chain(start, chain.from_iterable(samples))):
-        says_something |= _says_something(record)
-        yield record
+    says_something = yield from _noting_content(form.read(chain(start, lines)))
     if not says_something:  # One line looked like a host's, but its reader made nothing of it.
         yield from FORMATS["text"].read(iter(start))

@@ -8,11 +8,19 @@ from ...monitor.record import Record, TraceError
 from .lines import Format, Line, bare
 
 _NOT_JSON = object()
+_decode_start = json.JSONDecoder().raw_decode
 
 
 def _decoded(text: str) -> Any:
+    """A line is decoded as it was written, or else without what a paste has put around it."""
     try:
-        return json.loads(text if text.startswith("{") and text.endswith("}\n") else bare(text))
+        value, end = _decode_start(text)
+        if type(value) is dict and text[end:] == "\n":
+            return value
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return json.loads(bare(text))
     except (ValueError, RecursionError):
         return _NOT_JSON
 
