@@ -18,7 +18,7 @@ The core's table judges each message. The monitor adds what no one message shows
     Relation  a fault only if a second run goes better  relations.py
 
 The rows read a `SeenSession`, which a judge keeps up to date: `judge.py` for any recording, and
-`server.py` and `client.py` for a verifier's. What does not fit a row stays a function in those two.
+`server/` and `client.py` for a verifier's. What does not fit a row stays a function in those two.
 `excuses.py` says what is not held against a peer.
 """
 

@@ -1,6 +1,6 @@
 """Following any recording: the table's verdict on each message, and the rows' on each answer.
 
-`server.py` and `client.py` add what only a verifier's recording can show.
+`server/` and `client.py` add what only a verifier's recording can show.
 """
 
 from attrs import define

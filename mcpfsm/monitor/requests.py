@@ -111,6 +111,9 @@ class SeenRequests:
     open: dict[SeenRequest, None] = Factory(dict)
     #: The latest step that was answered. The peer has read all that came before it.
     last_answered_step: int = -1
+    #: The latest request, and the latest that was answered.
+    latest: SeenRequest | None = None
+    latest_answered: SeenRequest | None = None
     has_had_ambiguous: bool = False
     _by_spelling: dict[str, list[SeenRequest]] = Factory(dict)
     #: The types in which an id of digits has come back unchanged.
@@ -157,7 +160,7 @@ class SeenRequests:
 
     def enter(self, request: SeenRequest) -> None:
         request.number, self.count = self.count, self.count + 1
-        self.open[request] = None
+        self.open[request], self.latest = None, request
         alike = self._by_spelling.setdefault(_spelling(request.id), [])
         if alike:
             self.has_had_ambiguous = alike[-1].is_ambiguous = request.is_ambiguous = True
@@ -179,8 +182,8 @@ class SeenRequests:
             request.error = member(answer, "error")
             request.code = request.error.get("code")
         self.close(request)
-        if request.step > self.last_answered_step:
-            self.last_answered_step = request.step
+        if request.step >= self.last_answered_step:
+            self.last_answered_step, self.latest_answered = request.step, request
         is_echoed = answer.get("id") == request.id and not request.is_ambiguous
         if is_echoed and str(request.id).isdigit():
             self._echoed_types.add(type(answer["id"]))

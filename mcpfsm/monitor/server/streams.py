@@ -4,14 +4,14 @@ A stream that is resumed keeps the name of the exchange that began it, so "the r
 means the same before and after a break.
 """
 
-from ..core.vocabulary import CLIENT, MODERN_VERSIONS, SERVER, Json
-from . import rules
-from .exchanges import SeenExchange
-from .messages import SWITCHES, digest, params_of
-from .requests import SeenRequest
-from .run import Complaint, unless
-from .session import SeenSession
-from .tasks import may_begin_task
+from ...core.vocabulary import CLIENT, MODERN_VERSIONS, SERVER, Json
+from .. import rules
+from ..exchanges import SeenExchange
+from ..messages import SWITCHES, digest, params_of
+from ..requests import SeenRequest
+from ..run import Complaint, unless
+from ..session import SeenSession
+from ..tasks import may_begin_task
 
 #: Seconds after which whatever a call has caused is taken to have arrived.
 _QUIET_SECONDS = 1.0
