@@ -24,11 +24,11 @@ from ..errors import ConnectionClosed, RpcError
 from ..server.base import BaseServer
 from ..server.foreign import SdkServer, wrap_if_sdk_server
 from .driver import Callbacks, ClientDriver, InputHandler, RequestHandler
-from .keepers import Holder
 from .link import Link
 from .memory import MemoryDriver
 from .requests import Requests
 from .stdio import Command, StdioDriver
+from .subscription import Holder
 
 if TYPE_CHECKING:  # Only a client that meets tasks, or a URL, pays for importing them.
     import httpx2

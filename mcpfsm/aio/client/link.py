@@ -23,8 +23,8 @@ _CLOSED_BY_CALLER = "the client was closed"
 class Link:
     """`connect` makes the driver of a new connection.
 
-    An opening runs in the task that asked for it, as a closing does, since a `Server` in memory
-    starts and stops with them, and its hooks may need one task for both. A renewal has no caller.
+    Opening and closing run in the caller's task: a `Server` in memory starts and stops with them,
+    and its hooks may need one task for both. A renewal has no caller, so it gets its own task.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Link:
         self._backoff = Backoff()
         self._pause: asyncio.TimerHandle | None = None
         #: The tasks that `close` waits for, and for each whether `close` cancels it first.
-        self._background: dict[asyncio.Task[None], bool] = {}
+        self._background: dict[asyncio.Task[object], bool] = {}
 
     @property
     def driver(self) -> ClientDriver:
@@ -102,7 +102,7 @@ class Link:
             except TimeoutError:
                 reason = f"{method}: not sent, for lack of a connection: {self._failure.reason}"
                 raise RequestTimeout(reason, may_have_run=False) from None
-            # The caller may have begun to open it yet again, before this request has woken.
+            # The client may be opening once more by now, so a new driver need not be ready.
             is_replaced = self._driver is not old and self.driver.dispatcher.agreement is not None
             if is_replaced or (self.is_open and not self.driver.expired):
                 return self.driver
@@ -115,8 +115,8 @@ class Link:
             self.driver.run_callback(lambda: on_open(agreement))
 
     def start_task(
-        self, work: Coroutine[Any, Any, None], *, cancel_on_close: bool = False
-    ) -> "asyncio.Task[None]":
+        self, work: Coroutine[Any, Any, object], *, cancel_on_close: bool = False
+    ) -> "asyncio.Task[object]":
         """Run `work` for no longer than the client is open, whichever connection it then has."""
         task = asyncio.create_task(work)
         self._background[task] = cancel_on_close
@@ -148,12 +148,9 @@ class Link:
     def _begin_attempt(self, config: ClientConfig) -> None:
         self._candidate = self._connect(config)
         if self._state is State.RENEWING:
-            self.start_task(self._renew(self._candidate))
+            self.start_task(self._attempt(self._candidate))
         else:
             self._driver = self._candidate
-
-    async def _renew(self, driver: ClientDriver) -> None:
-        await self._attempt(driver)
 
     async def _attempt(self, driver: ClientDriver) -> bool:
         """Open `driver`, and give the machine the outcome. False if the client closed meanwhile."""

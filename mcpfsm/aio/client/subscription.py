@@ -44,7 +44,7 @@ class Holder:
     on_lost: Callable[[Exception], object] | None
     #: Until its block is entered, an error is raised to the caller and not reported.
     is_inside: bool = False
-    keepers: "list[Keeper]" = Factory(list)
+    subscriptions: "list[Subscription]" = Factory(list)
 
     def report_loss(self, driver: ClientDriver, error: Exception) -> None:
         if self.is_inside:
@@ -53,13 +53,13 @@ class Holder:
                 driver.run_callback(lambda: on_lost(error))
 
 
-class Keeper:
-    """One subscription machine on one connection. A subclass says how to start and to stop."""
+class Subscription:
+    """Runs the table for one connection. A subclass says how to start and to stop."""
 
     def __init__(
         self,
         driver: ClientDriver,
-        on_gap: "Callable[[Keeper], None]",
+        on_gap: "Callable[[Subscription], None]",
         on_unwanted: Callable[[], object],
     ) -> None:
         self._driver, self._on_gap, self._on_unwanted = driver, on_gap, on_unwanted
@@ -108,7 +108,7 @@ class Keeper:
             self._on_unwanted()
 
     def _start(self) -> Coroutine[Any, Any, None]:
-        """Make one attempt, and give the machine its success. Raise its failure."""
+        """Make one attempt: call `_take_grant` if it succeeds, and raise if it fails or ends."""
         raise NotImplementedError
 
     def _undo(self, attempt: "asyncio.Task[None]") -> Coroutine[Any, Any, None]:
@@ -152,11 +152,10 @@ class Keeper:
                 holder.report_loss(self._driver, self.error)
 
 
-class UriKeeper(Keeper):
-    """A session has one subscription to a URI, however many holders want it.
+class UriSubscription(Subscription):
+    """A session's one subscription to a URI, however many holders want it.
 
-    No stream closes to end it, so the server holds it until it has taken an unsubscribe. That goes
-    for a subscribe whose answer was lost, too.
+    The server holds it until it gets an unsubscribe, even if the subscribe's answer was lost.
     """
 
     def __init__(self, uri: str, slots: asyncio.Semaphore, *common: Any) -> None:
@@ -171,7 +170,7 @@ class UriKeeper(Keeper):
             self._may_be_held |= error.may_have_run
             raise
         except RpcError:
-            with suppress(RequestError):  # `refused` means that the server holds nothing.
+            with suppress(RequestError):  # An earlier attempt may have been granted.
                 await self._unsubscribe()
             raise
         self._may_be_held = True
@@ -202,7 +201,7 @@ class UriKeeper(Keeper):
             await self._driver.request(method, {"uri": self.uris[0]})
 
 
-class ListenKeeper(Keeper):
+class ListenSubscription(Subscription):
     """Each holder has a listen of its own."""
 
     def __init__(self, holder: Holder, *common: Any) -> None:
