@@ -27,10 +27,10 @@ def app_of(version):
 @simulated
 async def test_a_subscription_outlasts_a_change_of_era(sim, old, new, failed_checks):
     def intercept(exchange):
-        if exchange.subject in ("server/discover", "ping") and outages:
-            return outages.pop()
         if exchange.subject == "subscriptions/listen" and new == LEGACY:
             refuse_as_a_foreign_server(exchange)
+        is_check = exchange.subject in ("server/discover", "ping")
+        return outages.pop() if is_check and outages else None
 
     site, heard, lost, outages = sim.site(), [], [], [503] * failed_checks
     first = await site.start(app_of(old))

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context
 from functools import partial
-from typing import NoReturn, overload
+from typing import TYPE_CHECKING, NoReturn, overload
 
 from ...http.headers import Headers
 from ...http.server.access import AccessDenied
@@ -18,7 +18,9 @@ from ..tracing import Tracer, open_recorder, recording_exit
 from . import asgi
 from .asgi import Receive, Scope, Send
 from .endpoint_runner import EndpointRunner
-from .store import Store
+
+if TYPE_CHECKING:
+    from .redis import RedisStore
 
 
 class HttpApp:
@@ -60,18 +62,18 @@ class HttpApp:
             max_session_bytes=max_session_bytes,
             max_bytes_in_flight=max_bytes_in_flight,
         )
-        self._new_store: Callable[[], Store | None] = lambda: None
-        # Each start makes its own of both. Making them here too reports a bad option at once.
+        self._new_store: Callable[[], RedisStore | None] = lambda: None
+        # Each start makes an endpoint and a store. These two only report a bad option at once.
         self._new_endpoint(server.config)
         if redis is not None:
-            from .redis import RedisStore
+            from .redis import store
 
             name = server.config.name
-            self._new_store = partial(RedisStore, redis, name, idle_timeout, max_sessions)
+            self._new_store = partial(store.RedisStore, redis, name, idle_timeout, max_sessions)
             self._new_store()
             server.redis_url = redis
         self._recorder = None if trace is None else open_recorder(trace)
-        #: That of the latest start. Once stopped, it answers 503.
+        #: The runner of the latest start. Once stopped, it answers 503.
         self._runner: EndpointRunner | None = None
         self._running: AsyncExitStack | None = None
         self._starting = asyncio.Lock()

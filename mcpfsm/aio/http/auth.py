@@ -9,7 +9,7 @@ from attrs import define
 
 @define(eq=False)
 class WatchedAuth(httpx2.Auth):
-    """For one exchange. A token may take a person's time, so it is got inside `waiting`."""
+    """For one exchange. A sign-in may be slow, so `auth` runs inside `waiting`, untimed."""
 
     auth: httpx2.Auth
     waiting: Callable[[], AbstractContextManager[None]]

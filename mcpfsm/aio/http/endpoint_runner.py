@@ -6,7 +6,7 @@ import asyncio
 import math
 from collections.abc import Callable, Coroutine, Mapping
 from contextvars import Context, copy_context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...core.events import Cancelled, Closed, Notification, Ready, Request
 from ...core.methods import LISTEN_FILTERS
@@ -22,7 +22,9 @@ from ..errors import RpcError
 from ..server.base import BaseServer
 from ..server.driver import ServerDriver
 from ..server.peer import Peer
-from .store import Store
+
+if TYPE_CHECKING:
+    from .redis import RedisStore
 
 _POLL_SECONDS = 0.01
 _STORE_RETRY_SECONDS = 1.0
@@ -33,14 +35,14 @@ _CLOSING_SECONDS = 20.0
 
 
 class EndpointRunner:
-    """What the endpoint calls its host, on asyncio. `HttpApp` makes one each time that it starts.
+    """The endpoint's host on asyncio. `HttpApp` makes one each time that it starts.
 
     It ticks the endpoint after anything has happened and at its deadline, gives each channel a
     driver that runs the server's handlers, and makes the endpoint's calls to a shared store. It is
     also that store's `Listener`. It moves no bytes, which is the job of `asgi`.
     """
 
-    def __init__(self, server: BaseServer, endpoint: Endpoint, store: Store | None) -> None:
+    def __init__(self, server: BaseServer, endpoint: Endpoint, store: RedisStore | None) -> None:
         self.server, self.endpoint, self._store = server, endpoint, store
         self.loop = asyncio.get_running_loop()
         #: The context for ticks. A tick works for every request, so it has no caller's variables.
@@ -226,7 +228,7 @@ class EndpointRunner:
         delivery.hold()
         task.add_done_callback(release)
 
-    def _call_store(self, call: StoreCall, store: Store) -> None:
+    def _call_store(self, call: StoreCall, store: RedisStore) -> None:
         async def make() -> None:
             try:
                 call.succeed(await getattr(store, call.operation)(*call.arguments))

@@ -15,7 +15,6 @@ from attrs import define, field, frozen
 from ...core.wire import quote
 from ...http.client import statuses
 from ...http.client.exchange import ClientExchange
-from ...http.client.exchange import Cursor as Cursor
 from ...http.headers import EVENT_STREAM, TOKEN
 
 _CONNECT_SECONDS = 10
@@ -177,15 +176,6 @@ def _origin(request: httpx2.Request) -> tuple[str, bytes]:
 
 def is_stream(response: httpx2.Response) -> bool:
     return statuses.is_stream(response.status_code, response.headers.get("content-type"))
-
-
-async def stream_of(response: httpx2.Response, cursor: Cursor, limit: int) -> AsyncIterator[bytes]:
-    """The messages that any client would find in an event stream: those that are terminated."""
-    async for event, terminated in events_of(response, limit):
-        if terminated:
-            cursor.record_event(event.id, event.retry)
-            if event.event == "message" and event.data.strip():
-                yield event.data.encode()
 
 
 async def events_of(

@@ -36,8 +36,8 @@ from .stream import SessionStream
 
 logger = logging.getLogger("mcpfsm")
 
-#: For what we can do without and a server may never do: end a reply that has been answered, give
-#: the id of a task that is no longer wanted, or take our last messages.
+#: How long we wait for what a server may never do: end a reply that has been answered, give the id
+#: of a task that is no longer wanted, or take our last messages.
 _OPTIONAL_WAIT_SECONDS = 1.0
 _DELETE_SECONDS = 2.0
 _CHECK_SECONDS = 5.0
@@ -369,13 +369,13 @@ class ClientEndpoint:
     # The end of a transfer.
 
     def _is_unanswered(self, transfer: Transfer) -> bool:
-        return transfer.request_id is not None and transfer.request_id in self._unanswered
+        return transfer.request_id in self._unanswered
 
     def _stop_awaiting(self, request: Transfer, has_answer: bool) -> None:
-        """A reply that the server ends by itself leaves its connection fit for the next POST.
+        """Give the server a moment to end the reply, so that its connection can be used again.
 
-        One that has not begun is not waited for, since the request's body may still be unsent.
-        The exception is a call that may have become a task, which only its id can cancel.
+        A reply that has not begun is aborted, since the request's body may still be unsent. The
+        exception is a call that may have become a task: its reply has the id to cancel it by.
         """
         assert request.request_id is not None
         del self._unanswered[request.request_id]
@@ -439,7 +439,7 @@ class ClientEndpoint:
     # Whether the connection has expired.
 
     def _receive_stream_head(self, exchange: ClientExchange) -> None:
-        """To a server's first GET, 404 may only mean that it has no such route."""
+        """Before any GET has succeeded, 404 may only mean that the server has no such route."""
         status, has_streamed = exchange.status, self._stream.grants > 0
         self._stream.note_head(exchange)
         if has_streamed and statuses.says_session_is_gone(exchange):
@@ -480,5 +480,5 @@ def _is_worth_resending(message: Transfer, exchange: ClientExchange, unsent: boo
 
 
 def _is_open_ended(transfer: Transfer, config: ClientConfig) -> bool:
-    """No request's timeout covers these."""
+    """A GET stream or a listen, which no request's timeout covers."""
     return transfer.purpose is Purpose.STREAM or transfer.method in config.role.open_ended

@@ -37,7 +37,7 @@ class Cursor:
 
 @define(eq=False)
 class Transfer:
-    """What one purpose needs remembered, over all the exchanges that it takes."""
+    """One message or stream. It takes several exchanges if it is resumed or sent again."""
 
     purpose: Purpose
     body: bytes = field(default=b"", repr=False)

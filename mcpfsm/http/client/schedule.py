@@ -62,7 +62,7 @@ class Schedule:
         return True
 
     def start_in(self, seconds: float, transfer: Transfer) -> None:
-        """Send it then, whatever is queued."""
+        """Send `transfer` after `seconds`, ahead of any queue or barrier."""
         self._start_at[transfer] = self._clock() + seconds
 
     def give_up_in(self, seconds: float, transfer: Transfer) -> None:

@@ -12,12 +12,12 @@ from .schedule import Schedule
 
 logger = logging.getLogger("mcpfsm")
 
-#: What the server announces before the stream is open is lost, so requests wait this long for it.
+#: Most servers drop what they announce before the stream is open, so requests wait this long.
 _FIRST_WAIT_SECONDS = 1.0
 
 
 class SessionStream:
-    """Its one holder is the session, which never leaves: the stream ends with the connection."""
+    """The stream is wanted for as long as the session lasts, so it is never stopped."""
 
     def __init__(self, schedule: Schedule, clock: Callable[[], float], address: str) -> None:
         self._schedule, self._clock, self._address = schedule, clock, address

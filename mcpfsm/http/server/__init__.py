@@ -5,7 +5,7 @@ takes through its steps. A message ends up in a `channel`: one dispatcher, whose
 the exchanges that asked for it. A 2026-07-28 request has a channel to itself. The requests of a
 session share one, which is built from a snapshot in the `store` and dropped when the work is done.
 
-Three things say when that is, since no one place sees the end of all the work.
+No one place sees the end of all the work, so references are counted.
 
 - A channel counts references, by `retain` and `release`. There is one for each exchange that it is
   serving, each delivery, each background load or save, and each running task, and one while the

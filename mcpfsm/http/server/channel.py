@@ -36,8 +36,8 @@ class EndpointState:
     budget: MemoryBudget
     #: Makes the tracer for a label, if the traffic is recorded.
     tracer_for: Callable[[str | None], Tracer] | None
-    #: Whether the host acts on `Closed`, given whether it is that of a request outside any session.
-    #: Ending a session takes time that is otherwise saved.
+    #: Whether the host wants `Closed` for a sessionless request (True) or a session (False). If
+    #: not, the work of closing is skipped.
     reports_closed: Callable[[bool], bool]
     is_draining: bool = False
     #: The application has been seen to use `session.data`.
@@ -76,7 +76,7 @@ class Delivery:
             exchange.retain()
         self._handled: Signal | None = None
         if isinstance(event, _TRANSITIONS):
-            # Its own, since a session can close while the host still works on its `Ready`.
+            # A signal each, since a session can close while the host still works on its `Ready`.
             self._handled = channel.transition_handled = Signal()
 
     @property
@@ -115,7 +115,7 @@ class Delivery:
 
 
 class Channel:
-    """It lasts until each `retain` has had its `release`, and then `on_unused` is called."""
+    """A channel lasts until each `retain` has had its `release`. It then calls `on_unused`."""
 
     #: A session's GET stream, which carries what belongs to no request.
     stream: Exchange | None = None

@@ -246,11 +246,11 @@ class Endpoint:
 
     def end_session_by_id(self, session_id: str, reason: str) -> None:
         """`session_id` is a `Session.id`. The session may be idle."""
-        self._scheduler.start(self._sessions.revoke_by_key(session_id, reason))
+        self._scheduler.start(self._sessions.revoke(session_id, reason))
 
     def end_session(self, channel: Channel, reason: str) -> None:
         if isinstance(channel, LiveSession):
-            self._scheduler.start(self._sessions.revoke(channel, reason))
+            self.end_session_by_id(channel.key, reason)
         else:
             channel.end(reason)
 

@@ -53,7 +53,7 @@ class Exchange(Carrier):
     body = b""
     body_bytes = 0
     request_id: RequestId | None = None
-    #: For its receipts, and so only while it has a list of those: what it carried, and to where.
+    #: The request's message and session. They are kept only while there are `receipts` to fill.
     message: Message | None = None
     session: Session | None = None
     #: The last message, once it is known. Empty if there is none.
@@ -134,7 +134,7 @@ class Exchange(Carrier):
             budget.spent += cost
 
     def retain(self) -> None:
-        """Keep its cost counted until `release`. It starts with one reference."""
+        """Keep the cost counted until `release`. An exchange starts with one reference."""
         self._references += 1
 
     def release(self) -> None:

@@ -122,14 +122,15 @@ class LiveSession(Channel):
         super().flush()
         if self.dispatcher.state is _READY:
             self._initialized.set()
-        # Our own request can outlast the exchange that it went out on, and its answer needs us.
+        # A question can outlast its exchange, and keeps the session live meanwhile.
         awaits_client = self.references > 0 and self.dispatcher.deadline is not None
         if awaits_client and not self._awaits_client:
             self.retain()
         elif self._awaits_client and not awaits_client:
             self.endpoint_state.scheduler.call_later(0, self.release)
         self._awaits_client = awaits_client
-        # An elicitation can end before its call does, and another worker may have the stream.
+        # Another worker may have the stream on which an elicitation is reported as complete. So
+        # its id is stored before the call ends, by the release.
         if self.dispatcher.has_unsaved_elicitations and self.references:
             self.retain()
             self.release()
@@ -143,7 +144,7 @@ class LiveSession(Channel):
         is_in_hooks = self.transition_handled is not None and not self.transition_handled.is_set
         if not (self._is_saving_later or is_in_hooks) and self.has_unsaved_changes:
             self._is_saving_later = True
-            self.endpoint_state.scheduler.start(self._save_later())  # It releases in our place.
+            self.endpoint_state.scheduler.start(self._save_later())  # It calls `release` again.
         else:
             super().release()
 
@@ -164,7 +165,7 @@ class LiveSession(Channel):
         )
 
     def pause(self) -> None:
-        """Whoever has kept the `Session` must not write to a copy that nothing stores for now."""
+        """Refuse writes to `session.data` while idle, since nothing would store them."""
         self.dispatcher.pause()
         self.discard()
 
@@ -217,13 +218,13 @@ class LiveSession(Channel):
                 stored = yield from self._call_store("swap", self.key, replica.stored, snapshot)
                 if stored == snapshot:
                     replica.mark_stored(snapshot)
-                    return  # What has changed since is for whoever changed it to store.
+                    return  # A later change is stored by the request that made it.
                 self.adopt(stored)
 
         return self._serialized(swap())
 
     def delete(self) -> Steps[str | None]:
-        """Take it out of the store. Only one of those who try at once gets the last snapshot."""
+        """Take the session out of the store. Only one worker gets its last snapshot."""
         return self._serialized(self._call_store("delete", self.key))
 
     def forget(self) -> None:
@@ -482,7 +483,7 @@ class Claim:
             session.release()  # The release stores the end of the turn, and the turn's changes.
 
     def give_back_soon(self, answered: Signal) -> None:
-        """Keep it for the first moments of a handler that is about to start."""
+        """Keep the claim for the first moments of a handler that is about to start."""
         if answered.is_set:
             self.give_back()
         else:

@@ -67,9 +67,9 @@ class Posts:
         self._reader = ServerDispatcher(state.config)
         #: The channels that serve one exchange each, with no session, and their exchanges.
         self.sessionless: dict[Channel, Exchange] = {}
-        #: Those whose reply is complete while the host still works on their message.
+        #: The channels whose reply is complete while the host still works on their message.
         self._outlasting_reply: set[Channel] = set()
-        #: The tools that have been called here in a turn.
+        #: The hashes of the names of the tools that have run here under a claim.
         self._tools_seen: set[int] = set()
 
     def serve(self, exchange: Exchange) -> Steps[None]:
@@ -235,7 +235,8 @@ class Posts:
 
     def _serve_in(self, session: LiveSession, exchange: Exchange, message: Message) -> Steps[None]:
         parts, claim = _parts_of(message), None
-        starts_work = message.kind not in ABOUT_A_REQUEST  # The rest may let work in flight finish.
+        # An answer, a cancel or progress is taken even when busy, since it lets work finish.
+        starts_work = message.kind not in ABOUT_A_REQUEST
         if starts_work:
             self._state.require_running()
             self._charge_budgets(exchange, session)
@@ -247,7 +248,7 @@ class Posts:
         growth = sum(_stored_size(p.get("uri")) for m, p in parts if m == "resources/subscribe")
         session.reserved_bytes += growth
         try:
-            if starts_work:
+            if starts_work:  # Either may have changed during the waits above.
                 session.require_known()
                 self._state.require_running()
             if growth:
@@ -279,13 +280,13 @@ class Posts:
             _finish(exchange, message)
 
     def _needs_claim(self, session: LiveSession, parts: list[tuple[Any, Json]]) -> bool:
-        """A turn costs two more calls to the store, so only those who use the data pay for it."""
+        """A claim costs two more calls to the store, so it is taken only where data may change."""
         if session.dispatcher.state is ConnectionState.INITIALIZING:
             return any(method == "notifications/initialized" for method, _ in parts)
         uses_data = self._state.uses_session_data or session.dispatcher.session._data
         if uses_data:
             return any(method != "ping" for method, _ in parts)
-        # A tool that has not run here may be the first to use it.
+        # A tool that has not run here may be the first to use `session.data`.
         has_room = len(self._tools_seen) < _TOOLS_REMEMBERED
         return has_room and not self._tools_seen.issuperset(_tools_in(parts))
 

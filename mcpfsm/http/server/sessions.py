@@ -166,7 +166,7 @@ class Sessions:
     # Notes between workers.
 
     def forward(self, session: LiveSession, message: Message, body: bytes) -> Steps[bool]:
-        """Pass on what names a request of another worker's. Returns whether that was all of it."""
+        """Pass on what is about another worker's request. Returns whether nothing is left."""
         if not self.is_shared:
             return False
         parts = [(message, body)]
@@ -208,32 +208,23 @@ class Sessions:
         if ended is not None and ended.transition_handled is not None:
             yield ended.transition_handled
 
-    def revoke(self, session: LiveSession, reason: str) -> Steps[None]:
-        """End a session from our side. Its client's next request gets 404."""
-        if self.live.get(session.key) is not session:
-            return
-        session.retain()
-        try:
-            if (snapshot := (yield from session.delete())) is not None:
-                self.end(session.key, snapshot, reason)
-        except Refusal as refusal:
-            logger.warning("Could not end the session %s: %s", session.key, refusal.cause)
-        session.release()
-
-    def revoke_by_key(self, key: str, reason: str) -> Steps[None]:
+    def revoke(self, key: str, reason: str) -> Steps[None]:
+        """End a session from our side, even an idle one. Its client's next request gets 404."""
         if session := self.live.get(key):
-            yield from self.revoke(session, reason)
-            return
+            session.retain()
         try:
-            if (snapshot := (yield from self._call_store("delete", key))) is not None:
+            snapshot = yield from session.delete() if session else self._call_store("delete", key)
+            if snapshot is not None:
                 self.end(key, snapshot, reason)
         except Refusal as refusal:
             logger.warning("Could not end the session %s: %s", key, refusal.cause)
+        if session:
+            session.release()
 
     def end(
         self, key: str, snapshot: str, reason: str, exchange: Exchange | None = None
     ) -> LiveSession | None:
-        """End a session that the store has given up, in the live copy if that is fit for it."""
+        """End a session that the store has given up, in its live copy if that is still open."""
         self._evict(key)
         session = self.live.get(key)
         if session is None or session.state is ENDED or session.dispatcher.state not in _OPEN:

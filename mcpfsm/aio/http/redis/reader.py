@@ -15,9 +15,9 @@ are five ways to miss one.
 import asyncio
 import json
 from collections.abc import Callable, Collection
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
-from ..store import Listener
+from ....core.vocabulary import Json
 from .announcer import LOST
 from .connection import RETRY_SECONDS, Argument, RedisConnection, logger
 
@@ -29,6 +29,29 @@ _ENTRIES_PER_MILLISECOND = 1000
 
 #: The id of a stream's entry: Redis's time in milliseconds, and a count within that millisecond.
 _EntryId: TypeAlias = tuple[int, int]
+
+
+class Listener(Protocol):
+    """What the store tells its worker. None of these may block."""
+
+    def on_note(self, key: str, note: bytes) -> None:
+        """Another worker's `send`. It comes at least once."""
+
+    def on_changed(self, key: str) -> None:
+        """Another worker has swapped or deleted a session that this one uses, or may have."""
+
+    def on_position(self, position: int) -> None:
+        """Where the announcements or the loss that come next lie, in an order that all share."""
+
+    def on_announcement(self, method: str, params: Json | None, principal: str | None) -> None: ...
+
+    def on_own_announcement(self, method: str, params: Json | None, principal: str | None) -> None:
+        """This worker's announcement, back from the store behind every earlier `on_changed`."""
+
+    def on_announcements_lost(self) -> None: ...
+
+    def on_expired(self, key: str, snapshot: str) -> None:
+        """Exactly one worker hears this."""
 
 
 class Reader:

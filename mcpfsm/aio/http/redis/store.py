@@ -1,4 +1,4 @@
-"""The session store of workers that share a Redis."""
+"""The session store of workers that share a Redis. `http/server/store.py` explains each call."""
 
 import asyncio
 import math
@@ -9,10 +9,9 @@ from functools import partial
 from itertools import count
 
 from ....core.vocabulary import Json
-from ..store import Listener
 from .announcer import Announcer
 from .connection import Argument, Health, RedisConnection
-from .reader import BLOCK_SECONDS, Reader, tell
+from .reader import BLOCK_SECONDS, Listener, Reader, tell
 
 #: A client's requests come in runs, and a lease is kept through the pauses of one.
 _RELEASE_DELAY_SECONDS = 0.05
@@ -38,6 +37,7 @@ class RedisStore:
     """
 
     def __init__(self, url: str, name: str, idle_timeout: float, capacity: int) -> None:
+        #: This worker's name. It has no hyphen, since it begins the ids of our requests.
         self.worker = secrets.token_hex(_NAME_BYTES)
         self._prefix = prefix = f"mcpfsm:{name}:"
         self._idle_timeout, self._capacity = idle_timeout, capacity
@@ -63,7 +63,7 @@ class RedisStore:
         self._deletions, self._collections = count(1), count(1)
 
     async def check(self) -> None:
-        """A cluster cannot read a worker's inbox and the announcements together."""
+        """Raise for a cluster, which can never work. A Redis that is only down for now passes."""
         with suppress(ConnectionError):
             self._start = await self._commands.run("check")
         await self._commands.close()  # Nothing else would, if the start then fails.
@@ -113,6 +113,7 @@ class RedisStore:
         self._announcer.add(method, params, principal)
 
     async def run(self, listener: Listener) -> None:
+        """Listen, and keep the sessions in use alive, until cancelled."""
         reader = Reader(self._reads, self._prefix, self.worker, self._leased, listener)
         if self._start is not None:
             reader.start_after(*self._start)
@@ -133,7 +134,7 @@ class RedisStore:
             await self._commands.retire()
 
     def _send_releases(self) -> asyncio.Future[list[object]]:
-        """One that fails is not sent again: the lease runs out by itself."""
+        """A release that fails is not sent again: the lease runs out by itself."""
         if self._release_timer is not None:
             self._release_timer.cancel()
         keys, self._released, self._release_timer = self._released, {}, None

@@ -59,7 +59,7 @@ class RedisTaskStore:
         task = change.task_id, change.revision, change.text, change.name, int(change.keeps_lease)
         ttl = "" if change.ttl is None else _milliseconds(change.ttl)
         return bool(
-            await self._run("swap", *task, ttl, int(change.is_spare), int(change.takes_lease))
+            await self._run("swap", *task, ttl, int(change.is_evictable), int(change.takes_lease))
         )
 
     async def ids_of(self, owner: Owner) -> Collection[str]:

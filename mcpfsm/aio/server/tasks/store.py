@@ -49,10 +49,6 @@ class Change(NamedTuple):
     #: A new lease begins, for the worker that makes this change.
     takes_lease: bool = False
 
-    @property
-    def is_spare(self) -> bool:
-        return self.is_evictable
-
 
 class SharedTaskStore(Protocol):
     """A store that other workers change too, and they may die.
