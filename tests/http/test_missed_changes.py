@@ -109,6 +109,16 @@ async def test_a_later_stream_gets_only_what_no_earlier_one_carried(count):
         ]
 
 
+@virtual
+async def test_a_change_that_comes_before_the_missed_ones_are_sent_is_not_sent_twice():
+    async with site_of(2) as site:
+        await site.announce("a:1", "a:2")
+        opening = asyncio.create_task(site.get())
+        await asyncio.sleep(0.5)
+        await site.announce("a:2")
+        assert heard(await opening) == ["a:2", "a:1"]
+
+
 @on_one_worker_and_two
 @virtual
 async def test_an_update_whose_check_outlasts_its_stream_goes_on_the_next(count):
