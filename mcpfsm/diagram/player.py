@@ -59,11 +59,11 @@ class Exhibit:
 def trace_page(records: Iterable[Record], *, title: str = "Trace", limit: int = MOST_STEPS) -> str:
     """A page that steps through the first `limit` records, beside the machine."""
     player = _Player(masked)
-    return player.page(title, "", [player.run(records, limit)])
+    return player.page(title, [player.run(records, limit)])
 
 
 def report_page(
-    title: str, summary: str, exhibits: Iterable[Exhibit], mask: Callable[[str], str]
+    title: str, headline: str, summary: str, exhibits: Iterable[Exhibit], mask: Callable[[str], str]
 ) -> str:
     player, runs = _Player(mask), []
     for exhibit in exhibits:
@@ -77,7 +77,7 @@ def report_page(
             step["findings"] = [finding, *(f for f in step["findings"] if f["id"] != finding["id"])]
             run["start"] = steps.index(step)
         runs.append(run | {"finding": finding})
-    return player.page(title, summary, runs)
+    return player.page(title, runs, headline, summary)
 
 
 class _Player:
@@ -85,8 +85,8 @@ class _Player:
         self._mask = lru_cache(4096)(mask)
         self._graphs: dict[str, Graph] = {}
 
-    def page(self, title: str, summary: str, runs: list[Json]) -> str:
-        data = {"summary": self._mask(summary), "runs": runs}
+    def page(self, title: str, runs: list[Json], headline: str = "", summary: str = "") -> str:
+        data = {"headline": self._mask(headline), "summary": self._mask(summary), "runs": runs}
         return page(printable(self._mask(title)), self._graphs, data)
 
     def run(self, records: Iterable[Record], limit: int) -> Json:

@@ -41,7 +41,7 @@ class WithoutSwitches(Relation):
 
 @frozen
 class Undisturbed(Relation):
-    """A server may end a session at any time. So see if it does that without these steps."""
+    """A server may end or refuse a session at any time. So try it without these steps."""
 
     #: Those of other clients, and those that dropped a connection.
     switches: frozenset[int]
@@ -50,9 +50,8 @@ class Undisturbed(Relation):
     rule: Rule | None = None
 
     def holds(self, session: SeenSession) -> bool:
-        return (
-            session.is_ready and session.exit is None and self.rule not in session.broken_unprompted
-        )
+        is_served = session.agreement is not None and session.exit is None
+        return is_served and self.rule not in session.broken_unprompted
 
 
 @frozen

@@ -59,7 +59,7 @@ class Server:
     def __init__(self, *faults):
         self.has, self.numbers = faults.__contains__, itertools.count(1)
         self.sessions, self.calls, self.state, self.by_id = {}, {}, {}, {}
-        self.tasks = set()
+        self.tasks, self.is_down = set(), False
 
     async def serve(self, reader, writer):
         with contextlib.suppress(OSError, EOFError), contextlib.closing(writer):
@@ -78,6 +78,11 @@ class Server:
             return 403
         if not isinstance(message, dict) or headers["mcp-protocol-version"] not in ("", VERSION):
             return 400
+        self.is_down |= self.has("outage") and not name and bool(self.sessions)
+        if self.is_down:
+            error = {"code": -32603, "message": "No store"}
+            body = json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "error": error})
+            return writer.write(head(503, "Content-Type: application/json") + body.encode())
         if message.get("method") == "initialize" and not name:
             if self.has("one-at-a-time") and self.sessions:
                 return 409

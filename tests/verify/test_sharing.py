@@ -1,6 +1,7 @@
 """Several clients, and connections that break: each fault against the ordering that is for it."""
 
 import math
+import re
 
 import pytest
 
@@ -9,6 +10,7 @@ from mcpfsm.monitor import Monitor
 from mcpfsm.monitor.details import Known
 from mcpfsm.monitor.messages import work_of
 from mcpfsm.monitor.record import Record
+from mcpfsm.verify import verify
 from mcpfsm.verify.budget import Budget
 from mcpfsm.verify.play.as_client import fixed_pass
 from mcpfsm.verify.play.as_client.player import ClientPlayer
@@ -16,6 +18,7 @@ from mcpfsm.verify.play.as_client.profile import ServerProfile
 from mcpfsm.verify.play.as_client.role import ClientRole
 from mcpfsm.verify.transports.http import HttpTransport
 from tests.verify.shared_server import CALLS, RESULTS, VERSION, Server
+from tests.verify.targets import above_advice, agreed_by_check
 
 ORDERINGS = {each.__name__.lstrip("_"): each for each in fixed_pass.STREAMS + fixed_pass.SHARING}
 
@@ -90,3 +93,22 @@ def test_a_fault_shows_and_its_recording_says_so(virtual_time, fault, ordering, 
     assert evidence.breach.violation in [breach.violation for breach in breaches]
     steps = [each.step for each in records if each.step and each.step.client]
     assert len(steps) == sum(bool(step.client) for step in evidence.script)
+
+
+@pytest.mark.parametrize("budget", [0, 600])
+def test_an_outage_cuts_the_run_short_and_is_no_breach(virtual_time, budget):
+    url, calls = virtual_time.serve(Server("outage").serve), {"touch": {}, "sleep": {}}
+    report = agreed_by_check(verify(url, calls=calls, budget=budget))
+    assert above_advice(report) == []
+    assert "http-isolation" not in {each.rule for each in report.findings}
+    assert report.cut_short.endswith('answered 503 to initialize ("No store")')
+    assert "want of time" not in report.summary(verbose=True)
+    assert re.search(r'"headline": ?"Cut short: [^"]+ answered 503', report.to_html())
+
+
+def test_a_server_that_refuses_only_a_second_client_is_reported(virtual_time, monkeypatch):
+    for name in ("MAIN", "STREAMS", "BURSTS", "LOAD", "MISTAKES"):
+        monkeypatch.setattr(fixed_pass, name, [])
+    url = virtual_time.serve(Server("one-at-a-time").serve)
+    [finding] = agreed_by_check(verify(url, budget=0)).failing()
+    assert finding.rule == "http-isolation"

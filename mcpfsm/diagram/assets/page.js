@@ -226,7 +226,7 @@ function playRuns() {
 
 if (data.summary) {
   const summary = byId("summary");
-  summary.firstChild.textContent = data.summary.split("\n").at(-1);
+  summary.firstChild.textContent = data.headline;
   summary.lastChild.textContent = data.summary;
   summary.hidden = false;
   summary.open = !data.runs.length;

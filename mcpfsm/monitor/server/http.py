@@ -15,8 +15,9 @@ from ..exchanges import REPLY_ROWS, SeenExchange, judge_exchange
 from ..lists import Lists
 from ..messages import is_modern
 from ..record import Record
+from ..relations import Undisturbed
 from ..requests import SeenRequest
-from ..run import Complaint, unless
+from ..run import Complaint
 from ..session import SeenSession
 from ..steps import (
     REOPENINGS,
@@ -124,9 +125,12 @@ class Exchanges:
             # A 5xx with no response breaks another rule.
             is_served = request.result or (exchange.status >= 500 and request.answer is None)
             cause = "Refused the initialize of another client while a session was open."
-            self._run.judge(
-                rules.ISOLATION, unless(is_served, cause), SERVER, offered, request.step
-            )
+            # A server whose store is down refuses this client even when it comes alone.
+            steps = enumerate(self._run.steps)
+            switches = frozenset(index for index, step in steps if step.client != session.number)
+            refusal = Complaint(cause, relation=Undisturbed(switches, session.number))
+            complaint = None if is_served else refusal
+            self._run.judge(rules.ISOLATION, complaint, SERVER, offered, request.step)
 
     def _on_reply(self, exchange: SeenExchange, reply: HttpReply) -> None:
         exchange.reply, unanswered = reply, self._close(exchange)

@@ -8,7 +8,7 @@ from attrs import evolve
 from ...core.rules.base import Rule
 from ...core.table import Edge
 from ...core.violation import Level
-from ...core.vocabulary import PEER, Json
+from ...core.vocabulary import PEER, Json, member
 from ...monitor import Monitor
 from ...monitor.details import Known, Setup
 from ...monitor.judge import SeenRecord
@@ -69,6 +69,10 @@ class Transcript:
         seen = self.add(record)
         assert seen is not None
         return seen
+
+    @property
+    def has_met_503(self) -> bool:
+        return any(member(record, "reply").get("status") == 503 for record in self.trace)
 
     def forget(self) -> None:
         """What was sent to find out what the server speaks turns out to have been no mistake."""

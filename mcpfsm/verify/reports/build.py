@@ -18,7 +18,7 @@ from .finding import Finding
 from .report import Report
 from .sdk_faults import sdks_with
 
-_INTERRUPTED = "as the run was interrupted"
+_CUT_SHORT = "as the run was cut short"
 
 
 @frozen
@@ -77,8 +77,8 @@ class Reporter:
         )
         reasons = described.unjudged | dict.fromkeys(each.rule for each in everything)
         reasons = {rule: why for rule, why in reasons.items() if rule not in search.ignore}
-        if search.budget.is_interrupted:
-            reasons |= {rule: _INTERRUPTED for rule, why in reasons.items() if why == NO_TIME}
+        if not search.is_out_of_time:
+            reasons |= {rule: _CUT_SHORT for rule, why in reasons.items() if why == NO_TIME}
         return Report(
             findings=sorted(new, key=lambda each: (_gravest_first(each), each.rule)),
             known=list(filter(self._is_known, everything)),

@@ -78,7 +78,8 @@ class Report:
     def to_html(self, *, mask: Callable[[str], str] = masked) -> str:
         """One page that plays each finding's trace. All its text has been through `mask`."""
         title = f"Verification of {self.server or f'the {self.tested}'}"
-        return report_page(title, self.summary(verbose=True), map(exhibit_of, self.findings), mask)
+        headline, exhibits = printable(" ".join(self._verdict())), map(exhibit_of, self.findings)
+        return report_page(title, headline, self.summary(verbose=True), exhibits, mask)
 
     def _repr_html_(self) -> str:
         return framed(self.to_html())
@@ -124,17 +125,21 @@ class Report:
 
     def _tally(self) -> str:
         """The lines that end every report: what was left out, and what was found."""
-        counts = Counter(finding.level for finding in self.findings)
-        found = ", ".join(f"{counts[level]} {level}" for level in reversed(Level) if counts[level])
         lines = [
             *(f"In the baseline: {each.fingerprint}, {each._headline}" for each in self.known),
             self.not_seen and f"In the baseline, but not seen: {', '.join(self.not_seen)}.",
             self.ignored and f"Ignored: {', '.join(self.ignored)}.",
             *(f"Warning: {warning}" for warning in self.warnings),
-            self.cut_short and f"Cut short: {self.cut_short}.",
-            f"Findings: {found or 'none'}{' so far' * bool(self.cut_short)}.",
+            *self._verdict(),
         ]
         return "\n".join(_wrapped(str(line)) for line in lines if line)
+
+    def _verdict(self) -> list[str]:
+        counts = Counter(finding.level for finding in self.findings)
+        found = ", ".join(f"{counts[level]} {level}" for level in reversed(Level) if counts[level])
+        if self.cut_short:
+            return [f"Cut short: {self.cut_short}.", f"Findings: {found or 'none'} so far."]
+        return [f"Findings: {found or 'none'}."]
 
     def __str__(self) -> str:
         return "\n\n".join([*map(str, self.findings), self.summary(verbose=True)])

@@ -17,6 +17,8 @@ class Case:
     first: BreachEvidence
     #: The shortest that has been seen since.
     best: BreachEvidence = Factory(lambda self: self.first, takes_self=True)
+    #: The server answered 503 on the first evidence's connection, so an outage may be the cause.
+    has_met_503: bool = False
     #: How often the best script was played on a new connection, and how often the fault showed.
     replays: int = 0
     hits: int = 0
@@ -57,7 +59,8 @@ class Case:
 
         Evidence that needs a second run is nothing until that has borne it out. A wrong message
         proves itself, so it stands even if it never comes again, unless its being wrong rests on
-        timing or on a second run. Then it has to repeat, or it is advice.
+        timing or on a second run, or the server was unavailable. Then it has to repeat, or it is
+        advice.
 
         A timed rule says that something did not happen, which a stall of the machine can mimic. It
         stands once a replay has waited out the whole timeout in vain. Without that, evidence from a
@@ -67,10 +70,9 @@ class Case:
         if self.first.relation is not None and not self.is_borne_out:
             return None
         if not is_timed(self.best.rule):
-            may_be_stall = (
-                self.best.breach.complaint.rests_on_timing or self.best.relation is not None
-            )
-            return self.best.as_advice() if may_be_stall and not self.has_repeated else self.best
+            best = self.best
+            must_repeat = best.breach.complaint.rests_on_timing or best.relation or self.has_met_503
+            return best.as_advice() if must_repeat and not self.has_repeated else best
         if self.outlasted_timeout:
             return self.best
         if self.first.breach.after_short_wait:

@@ -55,6 +55,7 @@ class Search:
         self.is_surveyed = False
         #: Why the search ended before it had done what it set out to do.
         self.cut_short: str | None = None
+        self.is_out_of_time = False
         #: The cases of the fixed pass that there was no time to confirm.
         self.unsettled: set[Case] = set()
         #: The latest connection on which the peer said anything.
@@ -93,7 +94,7 @@ class Search:
             try:
                 yield connection
             finally:
-                self.triage.add(connection.transcript.evidence.values())
+                self.triage.add(connection.transcript)
 
     def survey(self, *, with_fixed_pass: bool) -> None:
         try:
@@ -105,6 +106,7 @@ class Search:
             self.triage.work()
         except Stopped:
             if not (self.budget.is_interrupted or self.is_surveyed or self.cut_short):
+                self.is_out_of_time = True
                 is_fixed_pass = with_fixed_pass and self.role.is_usable
                 part = "fixed pass" if is_fixed_pass else "survey"
                 self.cut_short = f"the budget ended during the {part}. Raise --budget, or give none"
@@ -122,7 +124,7 @@ class Search:
         self.cut_short = str(error)
         if isinstance(error, Gone) and self.latest is not None:
             self.latest.note_peer_gone()
-            self.triage.add(self.latest.transcript.evidence.values())
+            self.triage.add(self.latest.transcript)
 
     def explore(self, machine: type[MoveMachine], seed: int, orderings: int | None) -> None:
         """Play connections until it is time to stop. Any number of threads may do so at once."""
@@ -167,7 +169,7 @@ class Search:
             connection: PlayedConnection, tried: TriedOrderings, error: Exception | None
         ) -> None:
             self._note_closed(connection)
-            self.triage.add(connection.transcript.evidence.values())
+            self.triage.add(connection.transcript)
             failures.note(connection, error)
             if not failures:  # Or the examples that shrink one would be offered other moves.
                 self._history = self._history.merged(tried)

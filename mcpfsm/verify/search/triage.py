@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, TypeAlias
@@ -15,6 +15,7 @@ from ..budget import Budget
 from ..errors import Unreachable
 from ..evidence.evidence import BreachEvidence
 from ..evidence.features import Pattern
+from ..evidence.transcript import Transcript
 from ..play.connection import PlayedConnection, WaitsInFull
 from ..play.role import PlayedRole
 from .case import LONGEST_PATTERN, Case
@@ -63,14 +64,15 @@ class Triage:
         fatal = (case for case in self.cases if is_fatal(case.best.rule))
         return [pattern for case in fatal for pattern in case.patterns if pattern]
 
-    def add(self, found: Iterable[BreachEvidence]) -> None:
+    def add(self, transcript: Transcript) -> None:
         with self._adding:
-            for evidence in found:
+            for evidence in transcript.evidence.values():
                 key = evidence.fingerprint, evidence.level
                 alike = sum((c.first.fingerprint, c.first.level) == key for c in self.pending)
                 is_wanted = alike < (_MOST_ATTEMPTS if is_fatal(evidence.rule) else 1)
                 if is_wanted and not self._is_known(evidence):
-                    self.pending = sorted([*self.pending, Case(evidence)], key=_urgency)
+                    case = Case(evidence, has_met_503=transcript.has_met_503)
+                    self.pending = sorted([*self.pending, case], key=_urgency)
 
     def work(self, least: Level = Level.ADVICE) -> None:
         """Look into the pending cases, gravest first. One thread does so for all."""

@@ -5,6 +5,7 @@ import ipaddress
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing, suppress
 from functools import cache
+from http import HTTPStatus
 from itertools import count
 from typing import Any
 
@@ -14,7 +15,7 @@ from attrs import Factory, define, evolve
 
 from ...aio.http.remote import Remote, body_of, events_of, is_stream
 from ...core.vocabulary import BATCHING_VERSION, HANDSHAKE_VERSIONS, Json, is_id, member
-from ...core.wire import decode
+from ...core.wire import decode, quote
 from ...http import mirror
 from ...http.client.exchange import Cursor
 from ...http.headers import EVENT_STREAM, JSON, LAST_EVENT_ID, METHOD, NAME, SESSION_ID, VERSION
@@ -53,7 +54,6 @@ _WRONG_HEADERS = {
     HeaderMistake.WRONG_METHOD: (METHOD, "tools/list"),
     HeaderMistake.WRONG_NAME: (NAME, "mcpfsm://another-resource"),
 }
-_TOO_MANY_REQUESTS = 429
 #: What a trace calls the exchanges that carry no step. The others have the number of theirs.
 _GET, _DELETE, _AFTER_DELETE, _FOREIGN = "get", "delete", "after-delete", "foreign"
 _SESSION_ENDED = Exit(how="ended the session", is_expiry=True)
@@ -252,6 +252,7 @@ class HttpTransport(Transport):
                 sent = _InPieces(body) if step.split else body
                 sized = headers | {"Content-Length": str(len(body))}
                 async with self._remote.exchange(self._http, "POST", sized, sent) as response:
+                    await self._stop_if_unavailable(response, step, exchange)
                     if not await self._take_head(response, step, headers):
                         return
                     await self._read(response, step, stream)
@@ -273,13 +274,27 @@ class HttpTransport(Transport):
             stream.reply = evolve(stream.reply, is_resumable=await self._resume(stream, step))
         self._record_reply(exchange, stream.reply)
 
+    async def _stop_if_unavailable(
+        self, response: httpx2.Response, step: Step, exchange: int
+    ) -> None:
+        """A server that limits our rate, or that can open no session, cannot be judged further."""
+        address, status = self._remote.address, response.status_code
+        if status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise Unreachable(f"{address} answered 429, too many requests")
+        if status == HTTPStatus.SERVICE_UNAVAILABLE and (exchange, step.method) == (
+            0,
+            "initialize",
+        ):
+            body = await body_of(response, LIMITS.message_bytes)
+            errors = (member(each, "error") for each in members_of(decode(body, LIMITS)))
+            said = next(errors, {}).get("message") or body.decode(errors="replace")
+            raise Unreachable(f"{address} answered 503 to initialize ({quote(said)})")
+
     async def _take_head(
         self, response: httpx2.Response, step: Step, headers: dict[str, str]
     ) -> bool:
         """False if it says that the session has ended."""
         self._was_reached, status = True, response.status_code
-        if status == _TOO_MANY_REQUESTS:
-            raise Unreachable(f"{self._remote.address} answered 429, too many requests")
         may_have_ended = status == 404 and headers.get(SESSION_ID) in self._sessions
         if may_have_ended and (step.header_mistake is None or await self._is_session_gone()):
             self._arrive(_SESSION_ENDED)
