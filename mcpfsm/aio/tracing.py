@@ -8,10 +8,11 @@ from pathlib import Path
 from attrs import frozen
 
 from ..core.masking import masked
-from ..core.vocabulary import CLIENT, SERVER, Json, Side
+from ..core.vocabulary import CLIENT, SERVER, Side
 from ..core.wire import Limits, LineSplitter
 from ..http.headers import EVENT_STREAM
 from ..http.server.exchange import Exchange
+from ..http.server.refusal import Refusal
 from ..monitor.details import Exit, HttpHead, HttpReply, recorded_headers
 from ..monitor.record import Record
 from ..trace.recorder import Recorder, record_of, unexpected_exit
@@ -77,16 +78,25 @@ class Tracer:
     def hang_up(self, exchange: Exchange) -> None:
         self.recorder.write(Record("hang-up", exchange=exchange.number))
 
-    def refusal(self, refusal: Json, exchange: int) -> None:
-        self.recorder.write(Record("refusal", SERVER, exchange=exchange, http=refusal))
+    def refusal(self, exchange: Exchange, refusal: Refusal) -> None:
+        stored = {
+            "verb": exchange.verb[:_HEADER_CHARACTERS],
+            "status": refusal.status,
+            "rule": refusal.rule.id,
+            "cause": refusal.cause,
+            "headers": _kept(exchange.headers),
+        }
+        self.recorder.write(Record("refusal", SERVER, exchange=exchange.number, http=stored))
 
     def eof(self, sender: Side) -> None:
         self.recorder.write(Record("eof", sender, session=self.label))
 
 
 def _kept(headers: Mapping[str, str]) -> dict[str, str]:
-    recorded = recorded_headers(headers).items()
-    return {name[:_HEADER_CHARACTERS]: value[:_HEADER_CHARACTERS] for name, value in recorded}
+    """A server also refuses requests for their host or their length, so those are kept too."""
+    kept = recorded_headers(headers)
+    kept |= {name: headers[name] for name in ("host", "content-length") if name in headers}
+    return {name[:_HEADER_CHARACTERS]: value[:_HEADER_CHARACTERS] for name, value in kept.items()}
 
 
 class StreamTracer:

@@ -1,10 +1,16 @@
 """Where a graph's boxes and arrows go: a layered layout, after Sugiyama.
 
-States stand in the even ranks. An arrow has a slot in every rank that it passes, and the slot next
-to its source is wide enough for its label. An arrow runs straight through a rank and bends only
-between ranks, so no line crosses a label or a state.
+The picture is a stack of rows, called ranks. States stand in the even ranks. An arrow reserves a
+slot in every rank that it passes, and the slot next to its source is wide enough for its label. An
+arrow runs straight through a rank and bends only between ranks, so no line crosses a label or a
+state. The steps are:
 
-The work is done for a graph that runs downwards. A wide one is turned at the end.
+1. `_ranks` puts each state in a rank.
+2. `_reduce_crossings` orders the slots within each rank.
+3. `_set_x` and `_bands` give the slots their coordinates.
+4. `_path` draws each arrow through its slots.
+
+The work is done for a graph that runs downwards. A wide graph is turned at the end.
 """
 
 import math
@@ -21,8 +27,10 @@ from .graph import Arrow, Graph, Node, Shape
 Point: TypeAlias = tuple[float, float]
 #: The dot from which the first arrow comes. No name has a control character.
 START = "\0"
-_SLOT_GAP, _RANK_GAP, _PORT_GAP, _LABEL_GAP, _LOOP, _GROUP_PADDING = 20, 16, 14, 7, 24, 22
-_SWEEPS, _PULLS = 24, 150
+# In pixels. A port is the point at which an arrow meets a state's border.
+_SLOT_GAP, _RANK_GAP, _PORT_GAP, _LABEL_GAP = 20, 16, 14, 7
+_LOOP_WIDTH, _GROUP_PADDING, _ARROWHEAD = 24, 22, 6
+_ORDERING_ROUNDS, _SPACING_ROUNDS, _STRAIGHTENING_ROUNDS = 24, 150, 8
 
 
 class Box(NamedTuple):
@@ -46,6 +54,8 @@ class Layout(NamedTuple):
 
 @define(eq=False)
 class _Slot:
+    """The room that a state, a label or a passing arrow takes in one rank."""
+
     rank: int
     #: How far it reaches on each side of `x`.
     left: float = 0
@@ -53,6 +63,7 @@ class _Slot:
     height: float = 0
     is_state: bool = False
     x: float = 0
+    #: The slots in the next ranks that an arrow links it to.
     above: list["_Slot"] = Factory(list)
     below: list["_Slot"] = Factory(list)
 
@@ -80,13 +91,13 @@ def lay_out(graph: Graph, measure: Callable[[Node | Arrow], Point]) -> Layout:
     loops = [arrow for arrow in graph.arrows if arrow not in ends]
     for loop in loops:
         slot, (width, height) = states[loop.source], size(loop)
-        slot.right, slot.height = slot.right + _LOOP + width, max(slot.height, height)
+        slot.right, slot.height = slot.right + _LOOP_WIDTH + width, max(slot.height, height)
     chains = {arrow: _chain(states[a], states[b], size(arrow)) for arrow, (a, b) in ends.items()}
     rows: list[list[_Slot]] = [[] for _ in range(2 * max(ranks.values()) + 1)]
     for slot in dict.fromkeys([*(s for chain in chains.values() for s in chain), *states.values()]):
         rows[slot.rank].append(slot)
-    _untangle(rows)
-    _align(rows)
+    _reduce_crossings(rows)
+    _set_x(rows)
     member_ranks = [states[name].rank for name in graph.members]
     bands = _bands(rows, {min(member_ranks), max(member_ranks) + 1} if member_ranks else set())
 
@@ -105,39 +116,45 @@ def lay_out(graph: Graph, measure: Callable[[Node | Arrow], Point]) -> Layout:
     for loop in loops:
         slot = states[loop.source]
         x, y = slot.x + slot.left, fmean(bands[slot.rank])
-        points = [(x, y - 8), (x + _LOOP + 2, y - 20), (x + _LOOP + 2, y + 20), (x, y + 8)]
-        routes[loop] = Route(points, centred(x + _LOOP, slot.rank, size(loop)))
+        points = [
+            (x, y - 8),
+            (x + _LOOP_WIDTH + 2, y - 20),
+            (x + _LOOP_WIDTH + 2, y + 20),
+            (x, y + 8),
+        ]
+        routes[loop] = Route(points, centred(x + _LOOP_WIDTH, slot.rank, size(loop)))
     if graph.members:
         _enclose(graph, boxes, routes, chains)
     return _turned(Layout(boxes, routes)) if graph.is_wide else Layout(boxes, routes)
 
 
 def _ranks(names: list[str], pairs: list[tuple[str, str]]) -> dict[str, int]:
-    """Each state stands below all that lead to it, except by an arrow that closes a cycle."""
-    onward: dict[str, list[str]] = {name: [] for name in names}
+    """Each state stands below the states that lead to it, but for arrows that close a cycle."""
+    successors: dict[str, list[str]] = {name: [] for name in names}
     for source, destination in pairs:
-        onward[source].append(destination)
-    before: dict[str, list[str]] = {name: [] for name in names}
+        successors[source].append(destination)
+    predecessors: dict[str, list[str]] = {name: [] for name in names}
     seen = set()
-    for root in names:
-        path = {} if root in seen else {root: iter(onward[root])}
+    for root in names:  # A depth-first search, in which an arrow back into `path` closes a cycle.
+        path = {} if root in seen else {root: iter(successors[root])}
         while path:
             seen.add(source := next(reversed(path)))
             if (following := next(path[source], None)) is None:
                 del path[source]
             elif following not in path:
-                before[following].append(source)
-                path |= {} if following in seen else {following: iter(onward[following])}
+                predecessors[following].append(source)
+                path |= {} if following in seen else {following: iter(successors[following])}
     ranks: dict[str, int] = {}
-    for name in TopologicalSorter(before).static_order():
-        ranks[name] = max((ranks[each] + 1 for each in before[name]), default=0)
-    for name in names:  # One that nothing leads to comes down to what it leads to.
-        if not before[name] and onward[name]:
-            ranks[name] = min(ranks[each] for each in onward[name]) - 1
+    for name in TopologicalSorter(predecessors).static_order():
+        ranks[name] = max((ranks[each] + 1 for each in predecessors[name]), default=0)
+    for name in names:  # A state that no arrow enters moves down, to just above its successors.
+        if not predecessors[name] and successors[name]:
+            ranks[name] = min(ranks[each] for each in successors[name]) - 1
     return ranks
 
 
 def _chain(source: _Slot, destination: _Slot, label: Point) -> list[_Slot]:
+    """The slots that an arrow passes, from its source to its destination."""
     step = 1 if source.rank < destination.rank else -1
     between = [_Slot(rank) for rank in range(source.rank + step, destination.rank, step)]
     between[0].right, between[0].height = _LABEL_GAP + label[0], label[1]
@@ -148,16 +165,16 @@ def _chain(source: _Slot, destination: _Slot, label: Point) -> list[_Slot]:
     return chain
 
 
-def _untangle(rows: list[list[_Slot]]) -> None:
+def _reduce_crossings(rows: list[list[_Slot]]) -> None:
     """Sort each rank by where its neighbours stand, and keep the order with fewest crossings."""
     place = {slot: index for row in rows for index, slot in enumerate(row)}
     tried = []
-    for sweep in range(_SWEEPS):
+    for sweep in range(_ORDERING_ROUNDS):
         for row in rows[:: -1 if sweep % 2 else 1]:
-            pull = {s: [place[n] for n in (s.below if sweep % 2 else s.above)] for s in row}
-            if sweep % 4 == 3:  # Ties fall the other way, which gets out of a dead end.
+            linked = {s: [place[n] for n in (s.below if sweep % 2 else s.above)] for s in row}
+            if sweep % 4 == 3:  # Break ties the other way, to get out of a local minimum.
                 row.reverse()
-            row.sort(key=lambda slot: fmean(pull[slot] or [place[slot]]))
+            row.sort(key=lambda slot: fmean(linked[slot] or [place[slot]]))
             place |= {slot: index for index, slot in enumerate(row)}
         links = [[(place[s], place[n]) for s in row for n in s.below] for row in rows]
         pairs = (pair for each in links for pair in combinations(each, 2))
@@ -168,8 +185,8 @@ def _untangle(rows: list[list[_Slot]]) -> None:
     rows[:] = min(tried, key=lambda each: each[0])[1]
 
 
-def _align(rows: list[list[_Slot]]) -> None:
-    """Draw each column towards what it is linked to, and push neighbours apart, in turns."""
+def _set_x(rows: list[list[_Slot]]) -> None:
+    """By turns, move each column towards the slots linked to it, and push neighbours apart."""
 
     def wanted(column: _Slot, others: list[_Slot]) -> float:
         return fmean([each.x for each in others if each is not column] or [column.x])
@@ -188,15 +205,16 @@ def _align(rows: list[list[_Slot]]) -> None:
         order.add(right, left)
     place = {column: index for index, column in enumerate(order.static_order())}
     gaps.sort(key=lambda gap: place[gap[0]])
-    for _ in range(_PULLS):
+    for _ in range(_SPACING_ROUNDS):
         for column, others in linked.items():
             column.x = wanted(column, others)
         for left, right, gap in (gaps + gaps[::-1]) * 3:
             overlap = max(0, left.x + gap - right.x)
             left.x, right.x = left.x - overlap / 2, right.x + overlap / 2
-    for left, right, gap in gaps:  # From left to right, which leaves no overlap.
+    for left, right, gap in gaps:  # One pass from left to right removes any overlap.
         right.x = max(right.x, left.x + gap)
-    for column, others in [*linked.items()][::-1] * 8:  # Whatever has room straightens its arrows.
+    # A column with room on either side moves to where its arrows are straightest.
+    for column, others in [*linked.items()][::-1] * _STRAIGHTENING_ROUNDS:
         low = max((a.x + gap for a, b, gap in gaps if b is column), default=-math.inf)
         high = min((b.x - gap for a, b, gap in gaps if a is column), default=math.inf)
         column.x = min(max(wanted(column, others), low), high)
@@ -205,7 +223,10 @@ def _align(rows: list[list[_Slot]]) -> None:
 
 
 def _columns(rows: list[list[_Slot]]) -> dict[_Slot, _Slot]:
-    """The top slot of each slot's column. An arrow leaves one only at its label or a crossing."""
+    """Maps each slot to the top slot of its column, which is a run of slots with the same `x`.
+
+    The slots of one arrow form a column, except at its label or where it crosses another arrow.
+    """
     column_of = {slot: slot for row in rows for slot in row}
     for upper, lower in pairwise(rows):
         rightmost = -1
@@ -216,7 +237,7 @@ def _columns(rows: list[list[_Slot]]) -> dict[_Slot, _Slot]:
     return column_of
 
 
-def _spread(wanted: Sequence[float], gaps: Sequence[float]) -> list[float]:
+def _spaced_out(wanted: Sequence[float], gaps: Sequence[float]) -> list[float]:
     """The places nearest to those `wanted` that keep their order and at least these gaps."""
     offsets = [math.fsum(gaps[:index]) for index in range(len(wanted))]
     blocks: list[list[float]] = []
@@ -228,12 +249,16 @@ def _spread(wanted: Sequence[float], gaps: Sequence[float]) -> list[float]:
     return [base + offset for base, offset in zip(bases, offsets, strict=True)]
 
 
-def _bands(rows: list[list[_Slot]], after_border: set[int]) -> list[Point]:
-    """The top and the bottom of each rank. Arrows that swerve far are given more room."""
+def _bands(rows: list[list[_Slot]], below_group_border: set[int]) -> list[Point]:
+    """The top and the bottom of each rank. An arrow that goes far sideways needs more room."""
     bands, y = [], 0.0
     for rank, row in enumerate(rows):
-        swerves = (abs(s.x - n.x) - (s.left + n.left) / 2 for s in row for n in s.above)
-        y += _RANK_GAP + min(max([0, *swerves]) / 3, 44) + _GROUP_PADDING * (rank in after_border)
+        shifts = (abs(s.x - n.x) - (s.left + n.left) / 2 for s in row for n in s.above)
+        y += (
+            _RANK_GAP
+            + min(max([0, *shifts]) / 3, 44)
+            + _GROUP_PADDING * (rank in below_group_border)
+        )
         bands.append((y, y := y + max(slot.height for slot in row)) if row else (y, y))
     return bands
 
@@ -245,9 +270,9 @@ def _path(chain: list[_Slot], bands: list[Point], box_of: dict[_Slot, Box]) -> l
     leaves, enters = _port(first, slots[0].below, slots[1]), _port(last, slots[-1].above, slots[-2])
     corners = [(leaves, first.y + first.height), (leaves, bands[slots[0].rank][1])]
     corners += [(slot.x, y) for slot in slots[1:-1] for y in bands[slot.rank]]
-    # The last stretch at each end is straight, for the arrow's head.
-    corners += [(enters, bands[slots[-1].rank][0] - 6 * is_down), (enters, last.y)]
-    corners[1] = leaves, corners[1][1] + 6 * (not is_down)
+    # The stretch next to the destination is straight, to leave room for the head.
+    corners += [(enters, bands[slots[-1].rank][0] - _ARROWHEAD * is_down), (enters, last.y)]
+    corners[1] = leaves, corners[1][1] + _ARROWHEAD * (not is_down)
     points = corners[:1]
     for (x1, y1), (x2, y2) in pairwise(corners):
         points += [(x1, (y1 + y2) / 2), (x2, (y1 + y2) / 2), (x2, y2)]
@@ -261,7 +286,7 @@ def _port(box: Box, neighbours: list[_Slot], toward: _Slot) -> float:
     low, high = box.x + inset, box.x + box.width - inset
     gap = min(_PORT_GAP, (high - low) / len(ordered))
     index, wanted = ordered.index(toward), [min(max(slot.x, low), high) for slot in ordered]
-    x = _spread(wanted, [gap] * len(ordered))[index]
+    x = _spaced_out(wanted, [gap] * len(ordered))[index]
     return min(max(x, low + gap * index), high - gap * (len(ordered) - 1 - index))
 
 
@@ -279,7 +304,7 @@ def _enclose(
     x, y, width, height = bounds(inner)
     pad = _GROUP_PADDING
     boxes[graph.group] = Box(x - pad, y - pad, width + 2 * pad, height + 2 * pad)
-    for arrow in leaving:
+    for arrow in leaving:  # Its first two curves lie inside the border.
         points = routes[arrow].points
         points[:6] = [(points[6][0], y + height + pad)] * 3
 

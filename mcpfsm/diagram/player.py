@@ -21,7 +21,7 @@ from ..trace.diagnosis import Outcome
 from .graph import Arrow, Graph
 from .lifecycle import GROUP, lifecycle_graph
 from .page import link, page
-from .steps import Conversation, Step, Stroke, follow, name_of
+from .steps import Conversation, ShownStep, Stroke, follow, name_of
 
 #: A browser can scroll only so far, and has to hold them all.
 MOST_STEPS = 100_000
@@ -177,7 +177,7 @@ class _Waiting:
         self._mask = mask
         self._requests: dict[tuple[Side, str], deque[Json]] = defaultdict(deque)
 
-    def follow(self, step: Step) -> list[Json]:
+    def follow(self, step: ShownStep) -> list[Json]:
         """The requests that `step` opens. Each is told later `until` which position it is open."""
         value, opened = step.record.message, []
         for message in value if isinstance(value, list) else [value]:
@@ -193,6 +193,6 @@ class _Waiting:
                 self._end(step.sender, member(message, "params").get("requestId"), step)
         return opened
 
-    def _end(self, sender: Side, request_id: object, step: Step) -> None:
+    def _end(self, sender: Side, request_id: object, step: ShownStep) -> None:
         if alike := self._requests.get((sender, quote(request_id))):
             alike.popleft()["until"] = step.position

@@ -15,7 +15,7 @@ from . import svg
 from .graph import COLOURS, FILL, Tone
 from .layout import Box
 from .notations import mermaid_text
-from .steps import Step, Stroke, Traffic, follow
+from .steps import ShownStep, Stroke, Traffic, follow
 
 _BANDS = {
     ConnectionState.DISCONNECTED: "rgb(238, 238, 238)",
@@ -41,7 +41,7 @@ _CLIENT_X, _SPAN = 130, 420
 class _Row(NamedTuple):
     """An arrow, the notes under it, or both."""
 
-    step: Step | None
+    step: ShownStep | None
     notes: list[str]
     is_finding: bool = False
     #: The label and the colour of the state that it lies in.

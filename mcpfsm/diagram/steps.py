@@ -32,7 +32,7 @@ class Stroke(StrEnum):
 
 
 @define
-class Step:
+class ShownStep:
     #: Among the records that were given.
     position: int
     record: Record
@@ -52,9 +52,9 @@ class Step:
 class Conversation:
     """One connection."""
 
-    steps: list[Step] = Factory(list)
+    steps: list[ShownStep] = Factory(list)
     #: What a log says in words that broke no rule.
-    notes: list[Step] = Factory(list)
+    notes: list[ShownStep] = Factory(list)
     name: str = ""
     revision: str | None = None
     outcome: Outcome | None = None
@@ -93,9 +93,9 @@ def follow(records: Iterable[Record], limit: int) -> Traffic:
                 noted += 1
                 notes[record.server, record.session].append(record)
 
-    def step_of(record: Record, stroke: Stroke, text: str) -> Step:
+    def step_of(record: Record, stroke: Stroke, text: str) -> ShownStep:
         position, _ = positions.pop(id(record), (record.line or 0, record))
-        return Step(position, record, stroke, printable(masked(text)))
+        return ShownStep(position, record, stroke, printable(masked(text)))
 
     for judged in observe_all(watched()):
         connection = judged.connection

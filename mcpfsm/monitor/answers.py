@@ -176,7 +176,7 @@ def _served_here_too(request: SeenRequest, session: SeenSession) -> Complaint | 
     return unless(code not in _LIFECYCLE_ERRORS, cause, is_advice=is_advice)
 
 
-def _is_sparse(request: SeenRequest, session: SeenSession) -> bool:
+def _omits_optional_member(request: SeenRequest, session: SeenSession) -> bool:
     """Whether it lacks an optional member, and a new connection serves it with that."""
     params, is_call = request.params, request.method == "tools/call"
     lacks = (is_call and "arguments" not in params) or (
@@ -190,7 +190,7 @@ def _is_sparse(request: SeenRequest, session: SeenSession) -> bool:
     return session.run.known.serves(work, is_modern=request.is_modern)
 
 
-def _served_sparse(request: SeenRequest, session: SeenSession) -> Complaint | None:
+def _served_without_it(request: SeenRequest, session: SeenSession) -> Complaint | None:
     cause = f"Refused {request.method} with {quote(request.code)} for want of an optional member."
     return unless(request.code not in (INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR), cause)
 
@@ -207,7 +207,7 @@ def _next_page(request: SeenRequest, session: SeenSession) -> Complaint | None:
     if request.code is None:
         # Only a verifier is known to have one reader of a list.
         if session.pages.leads_back(request) or (
-            session.run.setup and session.pages.walk_on(request)
+            session.run.setup and session.pages.note_walk(request)
         ):
             return Complaint(f"The pages of {request.method} go round in a circle.")
         if session.pages.seems_endless(request):
@@ -256,7 +256,7 @@ def _counters_with_latest(request: SeenRequest, session: SeenSession) -> Complai
 
 
 def _is_newest_offer(request: SeenRequest, session: SeenSession) -> object:
-    """It is what current hosts make. A server may refuse a version that it has never heard of."""
+    """Current hosts offer the newest version. A server may refuse one that does not exist."""
     is_newest = _versions(request)[0] == HANDSHAKE_VERSIONS[-1]
     is_other_era = session.has_mixed_eras and session.speaks_modern
     return is_newest and session.run.known.handshake_versions and not is_other_era
@@ -391,7 +391,7 @@ def _provoked(request: SeenRequest, session: SeenSession) -> Complaint:
     return Complaint(cause, is_advice=session.run.is_http, rests_on_timing=True)
 
 
-def _ran_on(request: SeenRequest, session: SeenSession) -> bool:
+def _ran_after_cancel(request: SeenRequest, session: SeenSession) -> bool:
     """Whether a call went on for long after the server had read its cancel."""
     read_at, duration = request.cancel_read_at, request.duration
     if read_at is None or _was_provoked(request, session):
@@ -426,7 +426,7 @@ ROWS: tuple[Expect[SeenRequest], ...] = (
            when=_lawful_in_one_era(_is_lawful),
            then=_refused_with(METHOD_NOT_FOUND, "a request for a method that does not exist")),
     Expect(rules.OPTIONAL_MEMBERS, methods=("tools/call", DISCOVER, *LIST_KEYS),
-           when=_owed(_is_sparse), then=_served_sparse, needs_known=True),
+           when=_owed(_omits_optional_member), then=_served_without_it, needs_known=True),
     Expect(rules.STATELESS, when=_lawful(is_served_elsewhere), then=_served_here_too,
            needs_known=True),
     Expect(rules.PAGINATION, methods=LIST_KEYS,
@@ -467,7 +467,7 @@ ROWS: tuple[Expect[SeenRequest], ...] = (
 )
 ROWS_AFTER_CANCEL: tuple[Expect[SeenRequest], ...] = (
     Expect(_CANCEL_STOP, when=_was_provoked, then=_provoked),
-    Expect(_CANCEL_STOP, when=_ran_on, then=_ignored_cancel),
+    Expect(_CANCEL_STOP, when=_ran_after_cancel, then=_ignored_cancel),
 )
 # fmt: on
 

@@ -62,11 +62,11 @@ class Changes:
     _caused: set[ChangeKind] = Factory(set)
     _switches: list[int] = Factory(list)
     _subscribed: set[str] = Factory(set)
-    #: How many may yet go missing, because they were written to a stream that had been dropped.
+    #: How many notifications may yet go missing, by being written to a dropped stream.
     _may_lose: int = 0
 
     def note_disturbance(self, step: int | None, dropped_streams: int = 0) -> None:
-        """With no `step`, it is a call of another client's, which may use up what there is."""
+        """A `step` of `None` is another client's call, which may leave nothing to change."""
         self.conclude_call()
         self._switches += [] if step is None else [step]
         self._may_lose += _LOST_WITH_STREAM * dropped_streams
@@ -110,7 +110,7 @@ class Changes:
         return any(self._expected())
 
     def missed(self) -> MissedChange | None:
-        """One that the latest call should have caused, and that has not come yet."""
+        """A notification that the latest call should have caused, and that has not come yet."""
         return next((each for each in self._expected() if each.change not in self._caused), None)
 
     def _expected(self) -> Iterator[MissedChange]:

@@ -48,11 +48,11 @@ class ClientJudge(VerifierJudge):
         self._latest_record_at: float | None = None
         self._has_long_gap = False
         #: The requests that the server chose not to answer, with the step and the time of that.
-        self._silenced: list[tuple[SeenRequest, SeenSession, int, float]] = []
+        self._left_unanswered: list[tuple[SeenRequest, SeenSession, int, float]] = []
         #: By session: the requests that were told that input is required, and have had no retry.
         self._wanting_input: dict[SeenSession, list[SeenRequest]] = {}
-        #: By session: all that its observer has been shown, but for logs, which change nothing.
-        self._shown: dict[SeenSession, list[Record]] = {}
+        #: By session: the records that its observer has judged, other than log messages.
+        self._observed: dict[SeenSession, list[Record]] = {}
         self._killed: set[SeenSession] = set()
 
         self._exchanges: dict[object, SeenExchange] = {}
@@ -72,9 +72,9 @@ class ClientJudge(VerifierJudge):
         return super().read(record)
 
     def would_be_mistake(self, record: Record) -> bool:
-        """Asks a new observer, since to show a message to the session's own is to send it."""
+        """Asks a new observer, since the session's own would take the message for sent."""
         observer = Observer(midway=False)
-        for earlier in self._shown.get(self.session_with(record.session), ()):
+        for earlier in self._observed.get(self.session_with(record.session), ()):
             observe_record(earlier, observer)
         own = [each for each in observe_record(record, observer) if each.by is SERVER]
         return bool(excuses.mistakes_of_server(record.message, own))
@@ -83,7 +83,7 @@ class ClientJudge(VerifierJudge):
         if record.partial and record.message is None:  # An act, such as a silence.
             return [], []
         if not any(message.get("method") == LOG for message in members_of(record.message)):
-            self._shown.setdefault(self.session, []).append(record)
+            self._observed.setdefault(self.session, []).append(record)
         return super()._observe(record)
 
     def _finish(self, seen: SeenRecord) -> None:
@@ -102,13 +102,13 @@ class ClientJudge(VerifierJudge):
         run, step = self.run, self.run.steps[-1]
         lacks_era = acts.obstacle_of(step) == acts.OLDER_ERA
         run.mistakes += [excuses.NULL_ID] if lacks_era and seen.mistakes else seen.mistakes
-        for request in seen.requests:  # Even one that is a mistake has to be refused.
+        for request in seen.requests:  # Even a request that is a mistake has to be refused.
             request.is_owed = True
         if (act := act_of(step)) is None:
             return
         run.acts[act] = seen.step
         if act in acts.SILENCES and (held := self._requests.get(acts.anchor_of(step))):
-            self._silenced.append((*held, seen.step, run.now))
+            self._left_unanswered.append((*held, seen.step, run.now))
         if act in acts.LOSES_ANSWER:
             self._drop_questions()
         if act in acts.ENDS_SERVER or act is Act.EXPIRES:
@@ -166,7 +166,7 @@ class ClientJudge(VerifierJudge):
     def _on_stray(self, seen: SeenRecord, response: Json) -> None:
         is_to_batch = any(each.in_batch for each in self.session.requests[SERVER].awaited)
         if seen.sender is CLIENT and seen.is_faulty and not is_to_batch:
-            self._drop_questions()  # It may be meant for any of them.
+            self._drop_questions()  # The response may be meant for any open question.
 
     # Waits and HTTP.
 
@@ -195,7 +195,7 @@ class ClientJudge(VerifierJudge):
         run = self.run
         is_busy = wait.awaited is Awaited.LAST_REQUEST and run.known.succeeds
         if is_busy and not run.is_explained and self._is_hindered() and self._judge_renewal():
-            return  # It keeps trying a session that has ended, which says more.
+            return  # The client keeps trying an ended session, which is the better finding.
         super()._on_detail(record)
         if wait.awaited is Awaited.ANSWER:
             self._drop_questions()
@@ -217,7 +217,7 @@ class ClientJudge(VerifierJudge):
         if exchange.verb == "GET":
             self._drop_questions(record.exchange)
         for request in exchange.requests if record.kind == "hang-up" else ():
-            if request.is_modern:  # That is how it cancels one.
+            if request.is_modern:  # In 2026-07-28, a hang-up is a cancel.
                 self.session.requests[CLIENT].cancel(request, self._steps[CLIENT])
 
     # The end of the run.
@@ -272,7 +272,7 @@ class ClientJudge(VerifierJudge):
         self.session.judge(rule, complaint, CLIENT)
 
     def _judge_silences(self, exit: Exit) -> None:
-        for request, session, step, since in self._silenced:
+        for request, session, step, since in self._left_unanswered:
             waited_until = since + self.run.known.usual_silence
             if request.method in OPENING_METHODS:
                 continue
@@ -326,11 +326,11 @@ class ClientJudge(VerifierJudge):
 
 
 def _fault_in_retry(retry: SeenRequest, first: SeenRequest) -> str | None:
-    told, params = first.result, retry.params
-    if params.get("requestState") != told.get("requestState"):
+    asked_for, params = first.result, retry.params
+    if params.get("requestState") != asked_for.get("requestState"):
         return "The retry does not carry the requestState exactly as it was given."
     if retry.id == first.id:
         return "The retry has the id of the first request."
-    if member(told, "inputRequests").keys() - member(params, "inputResponses").keys():
+    if member(asked_for, "inputRequests").keys() - member(params, "inputResponses").keys():
         return "The retry lacks an input that was asked for."
     return None

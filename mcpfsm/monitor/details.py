@@ -44,7 +44,7 @@ class Known:
     task_support: dict[str, str] = Factory(dict)
 
     # Of a client.
-    #: It has been seen to do its work and exit with 0. Until then, a failure proves nothing.
+    #: The client has been seen to do its work and exit with 0. If not, a failure shows nothing.
     succeeds: bool = False
     #: It sends `initialize` if its first request, of 2026-07-28, gets -32601.
     falls_back: bool = False
@@ -113,7 +113,7 @@ class Wait:
     """The recorder has stopped waiting for something."""
 
     awaited: Awaited
-    #: Which of the recorder's own messages it waited on, counted from 0.
+    #: Which of the recorder's own messages the wait was about, counted from 0.
     step: int | None = None
     seconds: float = 0.0
     #: It was shorter than the timeout: enough to suspect a fault, but not to report one.

@@ -68,7 +68,7 @@ class SeenExchange:
     has_head: bool = False
     has_event_id: bool = False
     is_resumed: bool = False
-    #: The stream on which the id of its latest event had come before it was resumed.
+    #: If the latest event's id had come before the resumption, the stream on which it came.
     replays: "SeenExchange | None" = None
     #: It is a GET, and the session has had another.
     is_further_get: bool = False
@@ -187,8 +187,8 @@ def _is_answered(exchange: SeenExchange) -> bool:
     return exchange.has_response or is_resumable
 
 
-def _is_blamed(exchange: SeenExchange, session: SeenSession) -> bool:
-    """Whether it was turned away for a request that is beyond reproach."""
+def _refuses_sound_request(exchange: SeenExchange, session: SeenSession) -> bool:
+    """Whether the status blames a request that has nothing wrong with it."""
     if exchange.status not in _BLAMING_STATUSES or session.has_mixed_eras:
         return False
     return len(exchange.requests) == 1 and all(
@@ -202,7 +202,9 @@ def _is_blamed(exchange: SeenExchange, session: SeenSession) -> bool:
 
 def _is_due_response(exchange: SeenExchange, session: SeenSession) -> bool:
     # Which status goes with which refusal is mostly left open.
-    is_no_refusal = exchange.is_success or exchange.status >= 500 or _is_blamed(exchange, session)
+    is_no_refusal = (
+        exchange.is_success or exchange.status >= 500 or _refuses_sound_request(exchange, session)
+    )
     is_due = _is_answered(exchange) or (exchange.is_owed and is_no_refusal)
     return _has_request(exchange) and is_due
 
@@ -244,22 +246,22 @@ def _refuses_origin(exchange: SeenExchange, session: SeenSession) -> Complaint |
     return unless(is_right, cause, is_advice=not is_local)
 
 
-def _has_unlike_headers(exchange: SeenExchange, session: SeenSession) -> object:
+def _has_mismatched_headers(exchange: SeenExchange, session: SeenSession) -> object:
     mistake = exchange.step and exchange.step.header_mistake
-    is_unlike = mistake not in (None, HeaderMistake.FOREIGN_ORIGIN)
-    return exchange.status and is_unlike and exchange.revision in MODERN_VERSIONS
+    is_mismatched = mistake not in (None, HeaderMistake.FOREIGN_ORIGIN)
+    return exchange.status and is_mismatched and exchange.revision in MODERN_VERSIONS
 
 
 def _refuses_mismatch(exchange: SeenExchange, session: SeenSession) -> Complaint | None:
     code, codes = exchange.reply.code, [HEADER_MISMATCH, None]  # A gateway may send no body.
     if exchange.step and exchange.step.header_mistake is HeaderMistake.UNKNOWN_VERSION:
-        codes.append(UNSUPPORTED_VERSION)  # It is both unequal and unsupported.
+        codes.append(UNSUPPORTED_VERSION)  # The version is both unequal and unsupported.
     error = "" if code is None else f" and the error {code}"
     cause = f"Answered {exchange.status}{error} to headers unlike the body."
     return unless(exchange.status == 400 and code in codes, cause)
 
 
-def _refuses_version_unread(exchange: SeenExchange, session: SeenSession) -> bool:
+def _refuses_version_by_status(exchange: SeenExchange, session: SeenSession) -> bool:
     """A refusal that is a response is judged with the other answers."""
     is_unknown = any(names_unknown_version(each.message) for each in exchange.requests)
     is_refusal = exchange.status == 400 and not exchange.has_response
@@ -291,11 +293,11 @@ REPLY_ROWS: tuple[Expect[SeenExchange], ...] = (
            _accepted_with_202),
     Expect(http.ANSWER, _posted(None, _is_due_response), _has_response),
     Expect(http.ERROR_STATUS, _posted(None, _has_error_with_status), _status_of_error),
-    Expect(version_reject, _posted(None, _refuses_version_unread), _names_version_error),
+    Expect(version_reject, _posted(None, _refuses_version_by_status), _names_version_error),
 
     Expect(http.ORIGIN, _posted(HeaderMistake.FOREIGN_ORIGIN), _refuses_origin),
     Expect(http.ORIGIN, lambda each, _: each.status and each.is_foreign, _refuses_origin),
-    Expect(http.HEADER_MATCH, _has_unlike_headers, _refuses_mismatch),
+    Expect(http.HEADER_MATCH, _has_mismatched_headers, _refuses_mismatch),
     Expect(http.VERSION_HEADER, _posted(HeaderMistake.UNKNOWN_VERSION, _has_version_header),
            _status(400, f"an unsupported {VERSION}")),
     Expect(http.SESSION_REQUIRED, _in_session(HeaderMistake.NO_SESSION),
@@ -378,7 +380,7 @@ def judge_exchange(
     by: Side,
     revision: str | None,
 ) -> None:
-    """With no `revision`, it is that of the session."""
+    """A `revision` of `None` stands for the session's."""
     for row in rows:
         if row.when(exchange, session):
             complaint = row.then(exchange, session)

@@ -21,15 +21,16 @@ def _ids(*ids: str) -> set[str]:
 
 
 BEFORE_HANDSHAKE = "a message before the handshake"
-#: Clients open with these, so a server may refuse one but has to answer it, and to go on.
+#: Real clients open with a probe. A server may refuse it, but has to answer it and to go on.
 PROBE = "server/discover or ping before initialize"
 #: The rules that a `PROBE` does not excuse.
 NOT_EXCUSED_BY_PROBE = {CRASH, HANG, INITIALIZE_SERVED, *rules_named("http-answer")}
-#: Older servers refuse `server/discover` so, and a client has to fall back all the same.
+#: Older servers refuse `server/discover` in this way, and a client has to fall back all the same.
 NULL_ID = "a refusal with a null id"
 REUSE = "reuse of an id or a token that may be in use"
 
-#: A client's that excuse nothing: the specification fixes the reaction, or two messages crossed.
+#: The client's mistakes that excuse no fault of the server's. Either the specification says how to
+#: react to them, or they come from two messages that crossed.
 HARMLESS_MISTAKES = _ids(
     *("request-meta", "client-info", "task-extension", "cancel-race", "cancel-stop", "unanswered")
 )
@@ -37,7 +38,7 @@ HARMLESS_MISTAKES = _ids(
 STILL_OWED_AFTER = HARMLESS_MISTAKES | {PROBE}
 #: 2026-07-28 lets a client ask for anything, and learn from the error.
 _LEGAL_IF_MODERN = _ids("negotiated-only", "method-known")
-#: A server that is legal but awkward meets these: it has a method or a version of its own, it is
+#: A lawful server can seem to break these rules: it has a method or a version of its own, it is
 #: older than 2026-07-28, its answer crosses a cancel, or it exits.
 _LEGAL_FOR_SERVER = _ids(
     *("method-known", "version-answer", "discover", "unanswered"),
@@ -60,10 +61,10 @@ _NEEDS_MISTAKE: dict[Rule, str] = {
 
 #: Over HTTP, a server seems to break these when two of its streams overtake each other.
 ONE_STREAM_ONLY = rules_named("cancel-target", "server-waits")
-#: Likewise, unless the message is known to have been sent after the client's last switch.
+#: So it does these, unless the message was sent after the client's last request in `SWITCHES`.
 SWITCHED_RULES = rules_named("log-threshold", "updated-subscribed")
 PROGRESS_RULES = rules_named("progress-live", "progress-stops", "progress-increases")
-#: Crossing explains these in a client. An answer that never comes is judged by waiting for it.
+#: A client seems to break these rules when messages cross. A missing answer is judged by a wait.
 CLIENT_CROSSINGS = rules_named(
     "cancel-race", "cancel-stop", "shutting-down", "after-close", "unanswered"
 )
@@ -80,8 +81,8 @@ _REQUIRED_PARAM = {
 
 
 def excusing_mistake(rule: Rule, mistakes: Iterable[str]) -> str | None:
-    void = PROBE if rule in NOT_EXCUSED_BY_PROBE else _NEEDS_MISTAKE.get(rule)
-    return next((mistake for mistake in mistakes if mistake != void), None)
+    no_excuse = PROBE if rule in NOT_EXCUSED_BY_PROBE else _NEEDS_MISTAKE.get(rule)
+    return next((mistake for mistake in mistakes if mistake != no_excuse), None)
 
 
 def mistakes_of_client(message: object, violations: list[Violation]) -> list[str]:

@@ -73,7 +73,7 @@ class SeenRecord:
     is_early_batch: bool
     #: What the table says against it.
     violations: list[Violation]
-    #: What about it the other side need not put up with.
+    #: Its faults that the other side need not put up with.
     mistakes: list[str]
     #: The requests that it makes, and those that it answers.
     requests: list[SeenRequest]
@@ -87,17 +87,17 @@ class SeenRecord:
 class Judge:
     def __init__(self, session: SeenSession) -> None:
         self.run = session.run
-        #: That of the latest record, and all by their labels.
+        #: The latest record's session, and every session by its label.
         self.session = session
         self.sessions: dict[str | None, SeenSession] = {None: session}
         self._steps = {CLIENT: 0, SERVER: 0}
 
     def session_with(self, label: str | None) -> SeenSession:
-        """Only a client under test has several."""
+        """Only a client under test has several sessions."""
         return self.session
 
     def judge_of(self, label: str | None) -> "Judge":
-        """Only a server under test has one for each of its clients."""
+        """Only a server under test has a judge for each of its clients."""
         return self
 
     def read(self, record: Record) -> SeenRecord | None:
@@ -213,7 +213,7 @@ class Judge:
 
     def _is_in_era(self, request: SeenRequest, seen: SeenRecord) -> bool:
         """Whether a client's request may come now, in the cases that the table lets pass."""
-        if request.is_modern:  # That revision has no batches, whatever a handshake agreed.
+        if request.is_modern:  # 2026-07-28 has no batches, whatever a handshake agreed.
             return self.session.speaks_modern and not request.in_batch
         if request.method == "ping":  # Whether one may come before initialize is undecided.
             return not seen.is_early_batch if request.in_batch else self.session.stage != "unopened"
@@ -244,7 +244,7 @@ class Judge:
                 judge_result(request, seen.sender, session)
 
     def _note_answer(self, request: SeenRequest) -> None:
-        """Before the rows look at it."""
+        """Called before the rows judge the answer."""
 
     def _on_stray(self, seen: SeenRecord, response: Json) -> None:
         """A response that answers no open request. The table has judged it."""
@@ -265,7 +265,7 @@ class Judge:
             self.session.output_schemas.by_tool.clear()
         elif message["method"] == ACKNOWLEDGED and seen.sender is SERVER:
             tagged = clients.find(meta_of(message).get(META_SUBSCRIPTION), seen.record.exchange)
-            # One that names no listen is a breach already, so that none is to hang for it as well.
+            # An acknowledgement that names no listen is one breach, and not a hang as well.
             for listen in [tagged] if tagged else clients.listens if self.run.setup else ():
                 listen.is_done = True
 

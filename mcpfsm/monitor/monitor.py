@@ -42,17 +42,17 @@ class Monitor:
             return []
         reruns, violations = self.run.setup.reruns if self.run.setup else {}, []
         for breach in breaches:
-            is_borne_out = reruns.get(breach.rule.id)
-            if is_borne_out is None and breach.needs_rerun:
+            is_confirmed = reruns.get(breach.rule.id)
+            if is_confirmed is None and breach.needs_rerun:
                 self.observer.not_judged.add(breach.rule.id)
-            elif is_borne_out is False:
+            elif is_confirmed is False:
                 violations.append(evolve(breach.violation, level=Level.ADVICE))
             else:
                 violations.append(breach.violation)
         return violations
 
     def examine(self, record: Record) -> tuple[list[Breach], SeenRecord | None]:
-        """As `feed`, for a player: with what it takes a rerun to prove, and the requests met."""
+        """As `feed`, for a player: with the breaches that need a rerun, and the record as read."""
         if record.kind == "open":
             self._begin(record.detail if isinstance(record.detail, Setup) else None, midway=False)
             return [], None
@@ -77,7 +77,7 @@ class Monitor:
 
     @property
     def observer(self) -> Observer:
-        """That of the latest record's session."""
+        """The observer of the latest record's session."""
         return self._judge.session.observer
 
     def would_be_mistake(self, record: Record) -> bool:

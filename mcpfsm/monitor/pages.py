@@ -14,9 +14,9 @@ _MOST_EMPTY_PAGES, MOST_PAGES = 30, 200
 
 @frozen
 class _Page:
-    #: The `number` of the request for it.
+    #: The `number` of the request for this page.
     number: int
-    #: That of the first page of its list, and how many pages lie between the two.
+    #: The `number` of the request for its list's first page, and how many pages came before it.
     first: int
     depth: int
     #: A digest of its items and its next cursor.
@@ -30,7 +30,7 @@ class _Page:
 class Pages:
     #: The page that first gave out each cursor, by method and cursor.
     cursors: dict[tuple[str, str], _Page] = Factory(dict)
-    #: The lists that have given out any.
+    #: The methods whose results have had a cursor.
     paged: set[str] = Factory(set)
     #: The method and the next cursor of the latest page, and the `content` of each that led to it.
     _next: tuple[str, str] | None = None
@@ -43,8 +43,8 @@ class Pages:
             if len(self.cursors) > _REMEMBERED_CURSORS:
                 del self.cursors[next(iter(self.cursors))]
 
-    def walk_on(self, request: SeenRequest) -> bool:
-        """Note a page. Whether following each `nextCursor` in turn has brought it a second time."""
+    def note_walk(self, request: SeenRequest) -> bool:
+        """Note a page, and return whether following each `nextCursor` has come to it twice."""
         if self._next != (request.method, request.params.get("cursor")):
             self._walked = []
         cursor, content = request.result.get("nextCursor"), self._page_of(request).content
@@ -54,13 +54,13 @@ class Pages:
 
     def source_of(self, request: SeenRequest) -> int | None:
         """The `number` of the request whose answer gave out the cursor that `request` has."""
-        page = self._giver_of(request, request.params.get("cursor"))
+        page = self._page_that_gave(request, request.params.get("cursor"))
         return page.number if page else None
 
     def leads_back(self, request: SeenRequest) -> bool:
         """Whether this page, with its next cursor, came earlier on the way from the first page."""
         page = self._page_of(request)
-        earlier = self._giver_of(request, request.result.get("nextCursor"))
+        earlier = self._page_that_gave(request, request.result.get("nextCursor"))
         if earlier is None or earlier.number == page.number:
             return False
         return (earlier.first, earlier.content) == (page.first, page.content) and (
@@ -73,15 +73,15 @@ class Pages:
         return is_long and isinstance(request.result.get("nextCursor"), str)
 
     def repeats_items(self, request: SeenRequest) -> bool:
-        before = self._giver_of(request, request.params.get("cursor"))
+        before = self._page_that_gave(request, request.params.get("cursor"))
         return before is not None and not before.items.isdisjoint(self._page_of(request).items)
 
-    def _giver_of(self, request: SeenRequest, cursor: object) -> _Page | None:
+    def _page_that_gave(self, request: SeenRequest, cursor: object) -> _Page | None:
         return self.cursors.get((request.method, cursor)) if isinstance(cursor, str) else None
 
     def _page_of(self, request: SeenRequest) -> _Page:
         content = [request.result.get(key) for key in (LIST_KEYS[request.method], "nextCursor")]
-        before = self._giver_of(request, request.params.get("cursor"))
+        before = self._page_that_gave(request, request.params.get("cursor"))
         first, depth = (before.first, before.depth + 1) if before else (request.number, 0)
         items = frozenset(hash(repr(item)) for item in members_of(content[0]))
         empty = 0 if items else 1 + (before.empty if before else 0)

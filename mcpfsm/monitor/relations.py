@@ -31,7 +31,7 @@ class WithoutSwitches(Relation):
 
     switches: frozenset[int]
     change: ChangeKind
-    #: How many had come in all. They are counted, since a late one would seem a later call's.
+    #: How many such notifications had come. A total is compared, since any one may come late.
     count: int
     client: int = 0
 
@@ -43,10 +43,10 @@ class WithoutSwitches(Relation):
 class Undisturbed(Relation):
     """A server may end or refuse a session at any time. So try it without these steps."""
 
-    #: Those of other clients, and those that dropped a connection.
+    #: The steps of other clients, and the steps that dropped a connection.
     switches: frozenset[int]
     client: int
-    #: Or else see if it breaks this rule, which alone would be only advice.
+    #: If given, the second run also has to keep this rule, whose breach alone is only advice.
     rule: Rule | None = None
 
     def holds(self, session: SeenSession) -> bool:

@@ -27,7 +27,7 @@ class SeenRequest:
     params: Json
     meta: Json
     is_modern: bool
-    #: How many records its sender had sent before it. Those of one batch have the same.
+    #: How many records its sender had sent before it. The members of a batch share this.
     step: int
     #: How a verifier sent it.
     sent_as: Step
@@ -36,29 +36,29 @@ class SeenRequest:
     in_batch: bool
     #: A log has cut it, or its answer.
     is_partial: bool
-    #: Silence would be a fault. To an illegal request, it is a fair reaction.
+    #: It has to be answered. Silence is a fair reaction to an illegal request.
     is_owed: bool = True
     #: There is no good reason to refuse it.
     is_legal: bool = True
-    #: It is a `PROBE`.
+    #: It is a `ping` or a `server/discover` before `initialize`.
     is_probe: bool = False
     #: How long it takes, if it is known to be a slow call.
     duration: float = 0.0
     #: How many requests its sender had made before it in this session, and how many the other side.
     number: int = 0
     questions_before: int = 0
-    #: Another open request has had the same id, but perhaps for its type.
+    #: Another open request has had the same id, or one that differs as 1 does from "1".
     is_ambiguous: bool = False
 
     answer: Json | None = None
-    #: The parts of its answer, which are empty where the answer has none.
+    #: The parts of `answer`. Each is empty if the answer lacks it.
     result: Json = ABSENT
     error: Json = ABSENT
-    #: That of its error.
+    #: The code in `error`.
     code: Any = None
     answered_at: float = math.inf
     is_answered_in_batch: bool = False
-    #: Its sender has hung up on its stream, in order to resume that.
+    #: Its sender has hung up on its stream, and means to resume the stream.
     is_dropped: bool = False
     #: Its progress, or a question that only it can have led to, has come on a GET stream.
     has_news_on_get: bool = False
@@ -68,9 +68,9 @@ class SeenRequest:
     is_done: bool = False
     #: The step that cancelled it.
     cancel_step: int | None = None
-    #: A later request had been answered by that cancel, so the peer had taken this one up.
+    #: By the time of the cancel a later request had its answer, so the peer had begun this one.
     was_under_way: bool = False
-    #: When a request sent after that cancel was answered, by when the peer had read the cancel.
+    #: By when the peer had read the cancel: the time of the first answer to a request after it.
     cancel_read_at: float | None = None
     has_progress_after_cancel: bool = False
 
@@ -84,7 +84,7 @@ class SeenRequest:
 
     @property
     def revision(self) -> str | None:
-        """That which it is judged by, unless it belongs to a session."""
+        """The revision that it is judged by, or `None` for that of its session."""
         return MODERN if self.is_modern else None
 
     @property
@@ -107,7 +107,7 @@ class SeenRequests:
     keeps_cancelled: bool
     is_http: bool
     count: int = 0
-    #: Those with no answer yet, oldest first, as an ordered set.
+    #: The requests with no answer yet, oldest first, as an ordered set.
     open: dict[SeenRequest, None] = Factory(dict)
     #: The latest step that was answered. The peer has read all that came before it.
     last_answered_step: int = -1
@@ -194,7 +194,7 @@ class SeenRequests:
                 cancelled.cancel_read_at = now
 
     def close(self, request: SeenRequest) -> None:
-        """Nothing more can come for it."""
+        """Nothing more can come for `request`."""
         request.is_done = True
         del self.open[request]
         spelling = _spelling(request.id)

@@ -26,22 +26,22 @@ class Expect(Generic[_Subject]):
     rule: Rule
     when: Callable[[_Subject, SeenSession], object]
     then: Callable[[_Subject, SeenSession], Complaint | None]
-    #: It is asked about these methods alone, or about every request if this is `None`.
+    #: The row is asked about these methods alone, or about every request if this is `None`.
     methods: Collection[str] | None = None
-    #: It is asked only about a request of 2026-07-28.
+    #: The row is asked only about a request of 2026-07-28.
     is_modern_only: bool = False
-    #: It is asked only where a verifier knows the server from other connections.
+    #: The row is asked only where a verifier knows the server from other connections.
     needs_known: bool = False
 
 
 @frozen(eq=False)
 class Owed:
-    """This has to come. That it never will shows only in a record of a wait that ran out."""
+    """Something that has to come. Only the record of a wait that ran out shows that it did not."""
 
     rule: Rule
     by: Side
     awaited: Awaited
-    #: Each request for which it is still owed, or one `None` if it is owed for no request.
+    #: Gives each request for which it is still owed, or one `None` if it belongs to no request.
     open: Callable[[SeenSession], Iterable[SeenRequest | None]]
     overdue: Callable[..., Complaint | None]
 

@@ -280,7 +280,7 @@ REOPEN = LiveRule(
     timed=True,
 )
 
-#: Those that take several clients, or several streams.
+#: The rules that take several clients, or several streams.
 STREAM_RULES: tuple[Rule, ...] = (
     *(ISOLATION, DISCONNECT, OWN_STREAM, RELATED_STREAM, SENT_ONCE, EVENT_ID),
     *(STREAM_ENDS, RESUME, REOPEN),
@@ -456,7 +456,7 @@ LIVE_CLIENT_RULES: tuple[Rule, ...] = (
     EMPTY_CURSOR,
 )
 
-#: Those of either list that a request and its answer can show, and so any log too.
+#: The rules of either list that a request and its answer can show broken, even in a log.
 ANSWER_RULES: tuple[Rule, ...] = (
     *(PING_REPLY, RESULT_MATCHES, SERVES_DECLARED, PAGINATION, EARLY_SERVICE, BATCH_REPLY),
     *CONTENT_RULES,

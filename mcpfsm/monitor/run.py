@@ -31,7 +31,7 @@ class Complaint:
     cause: str
     #: The specification leaves this case open, so it is advice whatever the rule's level.
     is_advice: bool = False
-    #: What tells it from another breach of the same rule, if the wording of `cause` does not.
+    #: What tells this breach from another of the same rule, if the wording of `cause` does not.
     signature: str = ""
     stderr: str = ""
     #: A stall of the machine could have caused it.
@@ -58,7 +58,7 @@ class Breach:
     rule: Rule
     violation: Violation
     complaint: Complaint
-    #: The verifier's step that it is about, such as the request that was never answered.
+    #: The verifier's step that the breach is about, such as the request that was never answered.
     subject: int | None = None
     #: The first mistake that the verifier had made on purpose by then.
     mistake: str | None = None
@@ -68,7 +68,7 @@ class Breach:
 
     @property
     def needs_rerun(self) -> bool:
-        """Whether this recording alone does not prove it."""
+        """Whether it takes another run to confirm the breach."""
         return self.after_short_wait or self.complaint.relation is not None
 
 
@@ -99,7 +99,7 @@ class SeenRun:
     #: it cannot be told whether they were.
     refused_steps: set[int] = Factory(set)
     unclear_steps: set[int] = Factory(set)
-    #: Where a server is under test. `mistakes` are then those of the latest record's client.
+    #: Several clients share the server under test. `mistakes` are then the latest client's.
     has_several_clients: bool = False
     #: Until when a call of any client's may yet cause a notification.
     busy_until: float = 0.0

@@ -30,7 +30,7 @@ def has_jsonschema() -> bool:
 
 @define
 class OutputSchemas:
-    """Those that the client has been shown since the list of tools last changed."""
+    """The schemas that the client has been given since the list of tools last changed."""
 
     by_tool: dict[str, Json] = Factory(dict)
 

@@ -32,7 +32,7 @@ class Pace(IntEnum):
     HURRIED = 1
     #: The answers to quick requests. Slow calls go on running.
     PROMPT = 2
-    #: Those, and for the newest slow call to be well under way.
+    #: The same answers, and for the newest slow call to be well under way.
     MIDWAY = 3
     #: Every answer that the peer owes.
     SETTLED = 4
@@ -173,7 +173,7 @@ Script: TypeAlias = list[Step]
 
 
 def step_in(stored: Json) -> Step | None:
-    """That of a stored record, or `None` if it was sent in a way that this release lacks."""
+    """A stored record's step, or `None` if it was sent in a way that this release lacks."""
     mistake, disruption = stored.get(HEADER_MISTAKE_KEY), stored.get("disruption")
     try:
         return Step(

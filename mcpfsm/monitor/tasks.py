@@ -76,7 +76,7 @@ class Tasks:
         if task is not None and request.method == "tasks/cancel":
             task.was_cancelled = True
         elif task is not None and request.method == "tasks/result" and not task.has_ended:
-            # It is answered when the task ends, and nothing says when that has to be.
+            # The answer comes when the task ends, and no rule says how soon a task ends.
             request.is_owed, request.duration = False, task.duration
 
     def note_answer(self, request: SeenRequest, steps_taken: int, known: Known) -> Iterator[str]:

@@ -97,13 +97,13 @@ class _Cause:
     evidence: list[Evidence]
     by: Side = SERVER
     #: The file shows that it failed, but not why.
-    is_missing: bool = False
+    lacks_reason: bool = False
     #: The broken rule that it comes down to, in place of `rule`.
     violation: Violation | None = None
     #: The evidence itself shows the side, as an exit code does and a timeout does not.
     shows_side: bool = False
     #: The file ends before the failure that it points to.
-    is_foreseen: bool = False
+    is_cut_short: bool = False
 
 
 def diagnose(history: History, server: str | None, *, is_one_sided: bool) -> Outcome:
@@ -123,7 +123,7 @@ def diagnose(history: History, server: str | None, *, is_one_sided: bool) -> Out
     if certainty is not Certainty.CERTAIN:
         evidence += (*history.errors,)  # The reader may see more in them than the patterns do.
     is_side_known = cause is None or cause.shows_side or certainty is Certainty.CERTAIN
-    if cause and cause.is_foreseen and certainty is Certainty.CERTAIN:
+    if cause and cause.is_cut_short and certainty is Certainty.CERTAIN:
         certainty = Certainty.LIKELY
     summary = outcome.summary
     if history.endpoint_event:
@@ -143,10 +143,10 @@ def _failed(history: History, cause: _Cause, server: str | None) -> Outcome:
     sentence, line = cause.sentence, cause.evidence[0].line
     failure = cause.rule.violation(cause.by, history.version, sentence, line)
     failure = cause.violation or evolve(failure, level=Level.MUST)
-    if cause.is_missing and (broken := history.recent_violation):
+    if cause.lacks_reason and (broken := history.recent_violation):
         sentence += f" Before that, the {broken.by} broke a rule: {broken.message}"
         failure = broken
-    elif cause.is_missing:
+    elif cause.lacks_reason:
         unless = ", unless it is the last line on stderr" if history.stderr.has_lines else ""
         sentence += f" The log does not hold the cause{unless}."
         is_trace = server is None
@@ -352,7 +352,7 @@ def _timed_out(history: History) -> _Cause | None:
     else:
         return None
     if history.recent_violation and history.recent_violation.by is SERVER:
-        return _Cause(rules.TIMEOUT, sentence, [evidence], is_missing=True)
+        return _Cause(rules.TIMEOUT, sentence, [evidence], lacks_reason=True)
     return _Cause(rules.TIMEOUT, sentence, [evidence, *history.stderr.evidence()])
 
 
@@ -403,7 +403,7 @@ def _exited(history: History) -> _Cause | None:
         return _Cause(rules.FAILED, f"The host reports: {_quoted(other)}", [other.evidence, sign])
     evidence = [sign, *stderr.evidence()]
     sentence = f"The server {how}{when}."
-    return _Cause(rules.SERVER_EXIT, sentence, evidence, is_missing=True, shows_side=bool(exited))
+    return _Cause(rules.SERVER_EXIT, sentence, evidence, lacks_reason=True, shows_side=bool(exited))
 
 
 def _given_up(history: History) -> _Cause | None:
@@ -417,18 +417,18 @@ def _given_up(history: History) -> _Cause | None:
         # A rejected message is quoted as the rule that was broken, and need not be quoted twice.
         is_news = said.text and reason_for(said.text) not in _QUOTED_AS_RULES
         sentence = f"The host reports: {_sentence(said.text)}" if is_news else "The host gave up."
-        is_missing = bool(history.recent_violation) or not said.text or "incomplete" in said.text
+        lacks_reason = bool(history.recent_violation) or not said.text or "incomplete" in said.text
         evidence = [said, *history.stderr.evidence()]
-        return _Cause(rules.FAILED, sentence, evidence, is_missing=is_missing)
+        return _Cause(rules.FAILED, sentence, evidence, lacks_reason=lacks_reason)
     if history.has_opened or history.was_stopped or not history.is_last:
         return None
     if history.ended_by is CLIENT and history.opening and history.unanswered is history.opening:
         sentence = "The connection closed before initialize was answered."
         evidence = [Evidence(history.end_line, ""), *history.stderr.evidence()]
-        return _Cause(rules.FAILED, sentence, evidence, is_missing=True)
+        return _Cause(rules.FAILED, sentence, evidence, lacks_reason=True)
     absent = history.notes.get(NoteKind.NOT_CONNECTED)
     if absent and not history.is_launch_seen:
-        return _Cause(rules.FAILED, "The server was not connected.", [absent], is_missing=True)
+        return _Cause(rules.FAILED, "The server was not connected.", [absent], lacks_reason=True)
     return None
 
 
@@ -441,4 +441,4 @@ def _ends_in_error(history: History) -> _Cause | None:
         return None
     rule = rules.SERVER_EXIT if history.certainty is Certainty.CERTAIN else rules.FAILED
     sentence = f"The log ends with an error, and nothing works after it: {_sentence(stderr.text)}"
-    return _Cause(rule, sentence, stderr.evidence(), is_foreseen=True)
+    return _Cause(rule, sentence, stderr.evidence(), is_cut_short=True)

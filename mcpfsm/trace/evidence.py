@@ -105,7 +105,7 @@ def is_error(text: str) -> bool:
     return _weight(text[:_LONGEST_QUOTE]) == _ERROR
 
 
-def is_telling(text: str) -> bool:
+def may_matter(text: str) -> bool:
     """Whether a line that nobody marked as stderr could change what `Stderr` makes of the rest."""
     start = text[:_LONGEST_QUOTE]
     is_sign = _RUNNING.search(start) or _DYING.match(start) or _CANNOT_START.match(start)

@@ -21,13 +21,13 @@ from ..core.vocabulary import (
     member,
 )
 from ..core.wire import quote
+from ..monitor.messages import CANCELLED, DISCOVER, INITIALIZED, LISTEN
 from ..monitor.note import Certainty, Note, NoteKind
 from ..monitor.record import Record
 from .evidence import Evidence, Stderr, quotable
 from .notes import Reason, reason_for, status_in
 from .rules import MESSAGE_REJECTED
 
-_PROBE = "server/discover"
 #: Where a log hides the reason for a cancel, one that comes this late is Claude Desktop's timeout.
 _TIMEOUT_SECONDS = 59
 #: An error that names the step at which it came shows how far the connection got.
@@ -128,7 +128,7 @@ class History:
     def unanswered(self) -> Asked | None:
         """The client's oldest request that should have an answer."""
         requests = self.pending.values()
-        return next((r for r in requests if r.method not in (_PROBE, "subscriptions/listen")), None)
+        return next((r for r in requests if r.method not in (DISCOVER, LISTEN)), None)
 
     def follow(self, record: Record) -> list[Violation]:
         """Take in a start, an end or a note."""
@@ -210,15 +210,15 @@ class History:
             asked = Asked(method, request_id, record.line, record.time, violation)
             self.pending[request_id] = asked
         self.last_asked, self.last_exchange = asked, record.exchange
-        self.only_probed = method == _PROBE and (self.only_probed or not self.has_sent_more)
+        self.only_probed = method == DISCOVER and (self.only_probed or not self.has_sent_more)
         if method == "initialize" and asked:
             self.opening, self.offered = asked, member(message, "params").get("protocolVersion")
             self.reached = self.reached if self.has_opened else ConnectionState.INITIALIZING
-        elif method == "notifications/cancelled":
+        elif method == CANCELLED:
             self._follow_cancel(member(message, "params"), record)
-        elif method != _PROBE:
+        elif method != DISCOVER:
             self.has_sent_more = True
-            self.is_confirmed |= method == "notifications/initialized"
+            self.is_confirmed |= method == INITIALIZED
 
     def _follow_cancel(self, params: Json, record: Record) -> None:
         target, pending = params.get("requestId"), self.pending

@@ -66,7 +66,8 @@ async def test_a_session_over_http(tmp_path):
     assert records[-1].detail == Exit(how="stopped")
     issued = next(record.detail.headers for record in records if record.kind == "reply")
     *_, last = (record.detail.headers for record in records if record.kind == "head")
-    assert last == dict.fromkeys(SECRETS, "***") | {"mcp-session-id": issued["mcp-session-id"]}
+    assert last.pop("mcp-session-id") == issued["mcp-session-id"]
+    assert last == {"host": "localhost:80", **dict.fromkeys(SECRETS, "***")}
     assert "hunter2" not in path.read_text()
     assert session["mcp-session-id"] not in path.read_text()
 
@@ -74,7 +75,7 @@ async def test_a_session_over_http(tmp_path):
 @virtual
 async def test_requests_with_no_session_over_http(tmp_path):
     async with serving(trace=(path := tmp_path / "trace")) as web:
-        await web.modern(request("tools/list"), SECRETS | {"origin": None})
+        await web.modern(request("tools/list"), SECRETS)
         held = web.modern(with_progress(call("hold", steps=1)))
         await settle()
         held.hang_up()

@@ -395,8 +395,7 @@ class Endpoint:
         if exchange.wants_body:
             exchange.abandon_body()
         if self._state.tracer_for:
-            traced = refusal.for_trace(exchange.verb, exchange.headers)
-            self._state.tracer_for(None).refusal(traced, exchange.number)
+            self._state.tracer_for(None).refusal(exchange, refusal)
         request_id = exchange.request_id
         if request_id is None and exchange.verb == "POST":
             request_id = _request_id_in(exchange.body)

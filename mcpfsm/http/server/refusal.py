@@ -4,13 +4,7 @@ from collections.abc import Sequence
 
 from ...core.vocabulary import Json, RequestId
 from ...core.wire import encode
-from ..headers import METHOD, NAME, PARAM_PREFIX, SESSION_ID, VERSION, Headers
 from ..rules import HttpRule
-
-_TRACED_HEADERS = {"host", "origin", "accept", "content-type", "content-length"} | {
-    name.lower() for name in (VERSION, METHOD, NAME)
-}
-_TRACED_CHARACTERS = 200
 
 
 class Refusal(Exception):
@@ -37,23 +31,6 @@ class Refusal(Exception):
 
     def body(self, request_id: RequestId | None = None) -> bytes:
         return error_body(self.error, request_id)
-
-    def for_trace(self, verb: str, headers: Headers) -> Json:
-        """What a trace keeps of it: no credential, and of a session id only that there was one."""
-        kept = {
-            name[:_TRACED_CHARACTERS]: value[:_TRACED_CHARACTERS]
-            for name, value in headers.items()
-            if name in _TRACED_HEADERS or name.startswith(PARAM_PREFIX.lower())
-        }
-        if SESSION_ID in headers:
-            kept[SESSION_ID.lower()] = "(hidden)"
-        return {
-            "verb": verb[:_TRACED_CHARACTERS],
-            "status": self.status,
-            "rule": self.rule.id,
-            "cause": self.cause,
-            "headers": kept,
-        }
 
 
 def error_body(error: Json, request_id: RequestId | None = None) -> bytes:

@@ -2,9 +2,10 @@
 
 from typing import Protocol
 
-from ...core.vocabulary import Json, Side
+from ...core.vocabulary import Side
 from ..headers import Headers
 from .exchange import Exchange
+from .refusal import Refusal
 from .scheduler import Scheduler
 
 
@@ -23,7 +24,7 @@ class Tracer(Protocol):
 
     def hang_up(self, exchange: Exchange) -> None: ...
 
-    def refusal(self, refusal: Json, exchange: int) -> None: ...
+    def refusal(self, exchange: Exchange, refusal: Refusal) -> None: ...
 
 
 class TracedExchange(Exchange):

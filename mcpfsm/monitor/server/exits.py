@@ -15,7 +15,7 @@ from ..session import SeenSession
 class Exits:
     def __init__(self, session: SeenSession) -> None:
         self._session, self._run = session, session.run
-        self._asked = session.requests[CLIENT]
+        self._requests = session.requests[CLIENT]
         self._opening_probe: SeenRequest | None = None
 
     def note_request(self, request: SeenRequest) -> None:
@@ -26,15 +26,9 @@ class Exits:
         session = self._session
         session.exit = exit
         if CLIENT not in session.ended:
-            if not (self._has_failed_to_agree() or (exit.is_expiry and self._blames_others())):
-                # No client could connect to a server that loses each session at once.
-                is_served = (
-                    self._asked.latest_answered
-                    and self._asked.latest_answered.method != "initialize"
-                )
-                is_orderly = exit.is_expiry or not (exit.failed or self._leaves_request())
-                is_orderly = is_orderly and bool(is_served or not exit.is_expiry)
-                self._judge_crash(exit, "while the client was still connected", is_orderly)
+            if self._has_failed_to_agree() or (exit.is_expiry and self._judge_disturbed_expiry()):
+                return
+            self._judge_crash(exit, "while the client was still connected", self._is_orderly(exit))
         elif not self._run.is_http:
             self._run.judged.add(rules.EXIT_ON_EOF)
             if exit.failed:
@@ -42,8 +36,14 @@ class Exits:
         elif exit.failed:
             self._judge_crash(exit, "once this client had left", is_advice=False)
 
-    def _blames_others(self) -> bool:
-        """For a session that the server has ended, whether something else may be the cause."""
+    def _is_orderly(self, exit: Exit) -> bool:
+        if exit.is_expiry:  # No client could connect to a server that loses each session at once.
+            last = self._requests.latest_answered
+            return last is not None and last.method != "initialize"
+        return not (exit.failed or self._reacts_to_request())
+
+    def _judge_disturbed_expiry(self) -> bool:
+        """Blame a session's end on a dropped connection or another client, if there was one."""
         steps, number = self._run.steps, self._session.number
         causes = [i for i, step in enumerate(steps) if step.client != number or step.disruption]
         if not causes:
@@ -57,25 +57,25 @@ class Exits:
 
     def _has_failed_to_agree(self) -> bool:
         """Whether the last thing that the server did was to turn down the offered version."""
-        last = self._asked.latest_answered
+        last = self._requests.latest_answered
         if last is None or last.method != "initialize":
             return False
         return last.result.get("protocolVersion") != last.params.get("protocolVersion")
 
-    def _leaves_request(self) -> bool:
+    def _reacts_to_request(self) -> bool:
         """A server may exit in good order at any time, but not as its reaction to a request."""
-        first_unread = self._asked.last_answered_step + 1
-        owed = (each.step for each in self._asked.awaited if each.is_owed)
+        first_unread = self._requests.last_answered_step + 1
+        owed = (each.step for each in self._requests.awaited if each.is_owed)
         is_left = first_unread in owed and not self._run.steps[first_unread].is_plain
         return is_left or self._probe is not None
 
     @property
     def _probe(self) -> SeenRequest | None:
-        """That with which the client opened, unless the server has since agreed on a version."""
+        """The probe with which the client opened, unless a version has since been agreed."""
         return None if self._session.agreement else self._opening_probe
 
     def _judge_crash(self, exit: Exit, when: str, is_advice: bool) -> None:
-        awaited, signature = self._asked.awaited, f"{exit.how} {exit.first_error}"
+        awaited, signature = self._requests.awaited, f"{exit.how} {exit.first_error}"
         revision = awaited[0].revision if awaited else None
         complaint = Complaint(f"The server {exit.how} {when}.", is_advice, signature, exit.stderr)
         if self._probe is not None:

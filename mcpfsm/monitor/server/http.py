@@ -30,7 +30,7 @@ from .streams import Streams
 class Exchanges:
     def __init__(self, session: SeenSession, sessions: Mapping[str | None, SeenSession]) -> None:
         self._session, self._run = session, session.run
-        self._asked = session.requests[CLIENT]
+        self._requests = session.requests[CLIENT]
         #: Every client's session, this one included.
         self._sessions = sessions
         self.by_label: dict[object, SeenExchange] = {}
@@ -64,7 +64,7 @@ class Exchanges:
             self._session.unended[request] = None
 
     def _on_head(self, exchange: SeenExchange, head: HttpHead) -> None:
-        if exchange.has_head:  # It has had a head, so this is a GET that resumes it.
+        if exchange.has_head:  # A second head is that of a GET that resumes the stream.
             exchange.is_resumed = True
             return
         exchange.note_head(head)
@@ -102,7 +102,7 @@ class Exchanges:
         self._session.lists = Lists()
 
     def _on_get_reply(self, exchange: SeenExchange, reply: HttpReply) -> None:
-        latest, session = self._asked.latest, self._session
+        latest, session = self._requests.latest, self._session
         is_reopening = latest is not None and latest.sent_as.disruption in REOPENINGS
         self._run.judged.update([rules.REOPEN] * is_reopening)
         if reply.is_open:
@@ -115,7 +115,7 @@ class Exchanges:
             if is_reopening and not reply.is_stream and reply.status != 405:
                 session.refused_get = latest
 
-    def _judge_joining(self, exchange: SeenExchange, request: SeenRequest) -> None:
+    def _judge_further_client(self, exchange: SeenExchange, request: SeenRequest) -> None:
         """For the `initialize` of a client that is not the first."""
         session, others = self._session, self._sessions.values()
         offered = request.params.get("protocolVersion")
@@ -141,27 +141,27 @@ class Exchanges:
             self._on_get_reply(exchange, reply)
         for request in exchange.requests if self._session.number else ():
             if request.method == "initialize" and request.is_legal:
-                self._judge_joining(exchange, request)
+                self._judge_further_client(exchange, request)
         if exchange.step is not None and exchange.subject is not None and exchange.status >= 400:
             self._run.refused_steps.add(exchange.subject)
         for request in unanswered:
             if request.in_batch and request.is_owed and reply.status == 400:
                 complaint = Complaint("Refused a batch with 400.")
                 self._session.judge(rules.BATCH_RECEIVE, complaint, SERVER, request)
-        is_spoken = exchange.revision not in MODERN_VERSIONS or self._session.speaks_modern
-        if is_spoken or exchange.status == 500:
+        speaks_revision = exchange.revision not in MODERN_VERSIONS or self._session.speaks_modern
+        if speaks_revision or exchange.status == 500:
             is_owed = all(
                 each.is_owed and each.cancel_step is None and not each.is_dropped
                 for each in unanswered
             )
-            is_owed &= CLIENT not in self._session.ended  # It has deleted the session.
+            is_owed &= CLIENT not in self._session.ended  # The client has deleted the session.
             exchange.is_owed = is_owed and exchange.step is not None and not exchange.step.padding
             revision = exchange.revision or HANDSHAKE_VERSIONS[-1]
             judge_exchange(REPLY_ROWS, exchange, self._session, SERVER, revision)
 
     def _close(self, exchange: SeenExchange) -> list[SeenRequest]:
-        """Returns the requests that it leaves unanswered."""
-        unanswered = [request for request in exchange.requests if request in self._asked.open]
+        """Returns the requests that the exchange leaves unanswered."""
+        unanswered = [request for request in exchange.requests if request in self._requests.open]
         for request in unanswered:
-            self._asked.close(request)
+            self._requests.close(request)
         return unanswered

@@ -35,7 +35,7 @@ from .strays import Strays
 
 _CANCEL_STOP, _CANCEL_SILENCE = RULES["cancel-stop"], RULES["cancel-silence"]
 _ANSWER_ONCE = RULES["answer-once"]
-_ALWAYS_CROSS = rules.rules_named("shutting-down", "cancel-race")
+_MAY_ALWAYS_CROSS = rules.rules_named("shutting-down", "cancel-race")
 _LABELS = {str(number) for number in range(1, MOST_CLIENTS)}
 
 
@@ -47,11 +47,11 @@ class ServerJudge(VerifierJudge):
         self._judges: dict[str | None, ServerJudge] = {None: self}
         if first is not None:
             self._judges, self._steps, self.sessions = first._judges, first._steps, first.sessions
-        self._asked = session.requests[CLIENT]
+        self._requests = session.requests[CLIENT]
         self._exchanges = Exchanges(session, self.sessions)
         self._streams = self._exchanges.streams
         self._strays, self._exits = Strays(session), Exits(session)
-        #: By progress token: the latest request with it, and a cancelled one that had it before.
+        #: By progress token: the latest request with that token, and an earlier, cancelled one.
         self._with_token: dict[object, SeenRequest] = {}
         self._cancelled_with_token: dict[object, SeenRequest] = {}
         self._is_reacting_to_cancel = self._is_replay = False
@@ -99,12 +99,12 @@ class ServerJudge(VerifierJudge):
             if "method" not in message:
                 self._streams.note_response(carrier, message)
             elif "id" not in message:
-                about = self._reported_on(message) or self._tagged_on(message)
+                about = self._request_of_progress(message) or self._listen_of(message)
                 self._streams.note_notification(carrier, message, about)
             elif message["method"] in ("sampling/createMessage", "elicitation/create"):
                 self._streams.note_question(carrier)
-                if not self._asked.open:
-                    self._blame_others(rules.ISOLATION, "a question", ("tools/call",))
+                if not self._requests.open:
+                    self._judge_leak(rules.ISOLATION, "a question", ("tools/call",))
         super()._on_member(seen, observation)
 
     def _finish(self, seen: SeenRecord) -> None:
@@ -122,7 +122,7 @@ class ServerJudge(VerifierJudge):
             super()._on_request(seen, request)
             return
         session = self.session
-        seen.mistakes += [excuses.REUSE] * self._reuses(request)
+        seen.mistakes += [excuses.REUSE] * self._reuses_id_or_token(request)
         super()._on_request(seen, request)
         self._exits.note_request(request)
         if is_id(request.token):
@@ -136,28 +136,28 @@ class ServerJudge(VerifierJudge):
         session.changes.note_request(request)
         # Over HTTP the notification needs a stream, which a server need not offer.
         has_stream = session.id and self._streams.open_gets and not self._streams.has_gap
-        can_be_told = not request.is_modern and (has_stream or not self.run.is_http)
-        if request.is_legal and session.is_ready and can_be_told:
+        can_be_notified = not request.is_modern and (has_stream or not self.run.is_http)
+        if request.is_legal and session.is_ready and can_be_notified:
             session.lists.note_request(request, member(session.agreement or {}, "capabilities"))
 
-    def _reuses(self, request: SeenRequest) -> bool:
+    def _reuses_id_or_token(self, request: SeenRequest) -> bool:
         """A cancel, which the server may ignore, does not by itself free an id or a token."""
         other = self._with_token.get(request.token) if is_id(request.token) else None
-        if other is not None and other in self._asked.open and other.cancel_step is not None:
+        if other is not None and other in self._requests.open and other.cancel_step is not None:
             if other.cancel_read_at is None:
                 return True
             self._cancelled_with_token.setdefault(request.token, other)
-        return bool(self._asked.with_id(request.id))
+        return bool(self._requests.with_id(request.id))
 
     def _on_notification(self, seen: SeenRecord, message: Json) -> None:
         super()._on_notification(seen, message)
         session, method = self.session, str(message["method"])
         if seen.sender is SERVER:
-            session.changes.note_notification(message, self._tagged_on(message))
+            session.changes.note_notification(message, self._listen_of(message))
             session.lists.note_notification(method)
-            reported = self._reported_on(message)
+            reported = self._request_of_progress(message)
             if reported is not None and reported.cancel_step is not None:
-                is_late = self._asked.last_answered_step > reported.cancel_step
+                is_late = self._requests.last_answered_step > reported.cancel_step
                 reported.has_progress_after_cancel |= is_late
         elif method == CANCELLED:
             self._strays.note_cancel(params_of(message).get("requestId"))
@@ -172,11 +172,10 @@ class ServerJudge(VerifierJudge):
         if isinstance(step.message, list) and step.members:
             self._strays.note_batch(seen.step)
         if step.message is None:  # From here on, the server may refuse whatever is still open.
-            run.unclear_steps.update(request.step for request in self._asked.open)
+            run.unclear_steps.update(request.step for request in self._requests.open)
         elif seen.record.exchange is not None:
-            self._exchanges.by_label[seen.record.exchange] = SeenExchange(
-                step, seen.step, seen.requests
-            )
+            exchange = SeenExchange(step, seen.step, seen.requests)
+            self._exchanges.by_label[seen.record.exchange] = exchange
 
     # The server's responses.
 
@@ -187,7 +186,7 @@ class ServerJudge(VerifierJudge):
         is_on_post = exchange is not None and exchange.step is not None
         if exchange is not None:
             exchange.has_response = True
-        return self._asked.find(response.get("id"), seen.record.exchange, only_there=is_on_post)
+        return self._requests.find(response.get("id"), seen.record.exchange, only_there=is_on_post)
 
     def _note_answer(self, request: SeenRequest) -> None:
         if request.sender is SERVER:
@@ -215,8 +214,8 @@ class ServerJudge(VerifierJudge):
         message = seen.record.message
         seen.violations = self._strays.on_output(message, seen.violations)
         for violation in seen.violations:
-            about = next(iter(seen.answered), None) or self._reported_on(message)
-            self._report(violation, about or self._tagged_on(message), seen.record.exchange)
+            about = next(iter(seen.answered), None) or self._request_of_progress(message)
+            self._report(violation, about or self._listen_of(message), seen.record.exchange)
         carrier = self._exchanges.by_label.get(seen.record.exchange)
         for breach in self.run.breaches:
             if self._is_reacting_to_cancel:
@@ -224,13 +223,13 @@ class ServerJudge(VerifierJudge):
             elif carrier and carrier.is_resumed and breach.rule in rules.STREAM_RULES:
                 breach.reacting_to = "a resumption"
 
-    def _reported_on(self, message: object) -> SeenRequest | None:
+    def _request_of_progress(self, message: object) -> SeenRequest | None:
         token = params_of(message).get("progressToken") if isinstance(message, dict) else None
         return self._with_token.get(token) if is_id(token) else None
 
-    def _tagged_on(self, message: object) -> SeenRequest | None:
+    def _listen_of(self, message: object) -> SeenRequest | None:
         tag = meta_of(message).get(META_SUBSCRIPTION) if isinstance(message, dict) else None
-        return next((each for each in self._asked.with_id(tag) if each.is_listen), None)
+        return next((each for each in self._requests.with_id(tag) if each.is_listen), None)
 
     def _report(self, violation: Violation, about: SeenRequest | None, exchange: object) -> None:
         """`about` is the request that the message answers or reports on."""
@@ -241,7 +240,7 @@ class ServerJudge(VerifierJudge):
             may_have_lagged = self.run.is_http and rule in excuses.SWITCHED_RULES
             self.run.report(violation, None, Complaint(cause, rests_on_timing=may_have_lagged))
             if may_have_lagged:
-                self._blame_others(rule, "a log or an update", SWITCHES)
+                self._judge_leak(rule, "a log or an update", SWITCHES)
             return
         is_progress = rule in excuses.PROGRESS_RULES and is_id(about.token)
         earlier = self._cancelled_with_token.get(about.token) if is_progress else None
@@ -253,8 +252,8 @@ class ServerJudge(VerifierJudge):
             complaint = Complaint(cause, rests_on_timing=True, relation=relation)
             self.session.judge(rule, complaint, SERVER, about)
 
-    def _blame_others(self, rule: Rule, what: str, causes: tuple[str, ...]) -> None:
-        """A server may send these of its own accord, but not for another client's `causes`."""
+    def _judge_leak(self, rule: Rule, what: str, causes: tuple[str, ...]) -> None:
+        """A server may send `what` unprompted, but not because of another client's `causes`."""
         steps, number = self.run.steps, self.session.number
         self.session.broken_unprompted.add(rule)
         others = (i for i, step in enumerate(steps) if step.client != number)
@@ -274,16 +273,16 @@ class ServerJudge(VerifierJudge):
         if rule is _CANCEL_STOP:
             return about is None or about.in_batch or about.cancel_read_at is None
         if rule is _CANCEL_SILENCE:
-            cancelled = self._asked.cancelled
+            cancelled = self._requests.cancelled
             return not cancelled or any(each.cancel_read_at is None for each in cancelled)
-        if rule is _ANSWER_ONCE:  # It may be the answer to a request whose id looks alike.
-            return self._asked.has_had_ambiguous if about is None else not about.in_batch
-        if rule is server_waits:  # It may belong to a cancelled 2026-07-28 request.
+        if rule is _ANSWER_ONCE:  # The answer may be for a request whose id looks alike.
+            return self._requests.has_had_ambiguous if about is None else not about.in_batch
+        if rule is server_waits:  # The message may be for a cancelled 2026-07-28 request.
             return self.session.has_mixed_eras and self.session.agreement is None
-        return rule in _ALWAYS_CROSS
+        return rule in _MAY_ALWAYS_CROSS
 
     def _is_long_after_cancel(self, request: SeenRequest) -> bool:
-        """Whether a notification for it is too late to have been on its way at the cancel.
+        """Whether a notification for `request` is too late to have been on its way at the cancel.
 
         For a listen, the client has since waited for one answer and then asked for something more.
         """
@@ -292,7 +291,7 @@ class ServerJudge(VerifierJudge):
             return False
         if request.duration:
             return self.run.now - read_at > 0.2 * request.duration
-        latest = self._asked.latest
+        latest = self._requests.latest
         return request.is_listen and latest is not None and latest.sent_at > read_at
 
     # Exits, waits and HTTP.
@@ -311,5 +310,5 @@ class ServerJudge(VerifierJudge):
         """An exit that is a crash has been judged as one, whatever it left unanswered."""
         exit = self.session.exit
         is_orderly = CLIENT in self.session.ended and not (exit and exit.failed)
-        if is_orderly and not self.run.is_http and any(r.is_owed for r in self._asked.awaited):
+        if is_orderly and not self.run.is_http and any(r.is_owed for r in self._requests.awaited):
             super()._finish(seen)

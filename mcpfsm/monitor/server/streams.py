@@ -51,7 +51,7 @@ class Streams:
             return False
         if switch is None:
             return True
-        # A GET may lag, so there nothing from before the switch may be left to come.
+        # A GET stream may lag, so it counts only if no call was running at the switch.
         causes = carrier.requests or (self._calls[-1:] if self._was_quiet_at_switch else [])
         return any(switch.answered_at < each.sent_at for each in causes)
 
@@ -68,7 +68,7 @@ class Streams:
             self._session.judge(rules.EVENT_ID, complaint, SERVER, carrier.subject)
 
     def is_replay(self, carrier: SeenExchange) -> bool:
-        """Whether the message at hand has come before, which is then all that is wrong with it."""
+        """Whether the current message has come before. If so, no other fault is found in it."""
         earlier, carrier.replays = carrier.replays, None
         if earlier is not None:
             what = "that the client had had" if earlier is carrier else "of another stream"
@@ -95,14 +95,14 @@ class Streams:
             token is not None and any(each.token == token for each in carrier.requests)
         )
         if carrier.step is None and not about.is_modern:
-            about.has_news_on_get = True  # That is the one way if its POST gets plain JSON.
+            about.has_news_on_get = True  # A fault only if its POST turns out to be a stream.
             return
         cause = f"Sent {message['method']} on {_name_of(carrier)}."
         rule = rules.OWN_STREAM if about.is_modern else rules.RELATED_STREAM
         self._session.judge(rule, unless(is_own, cause), SERVER, about)
 
     def note_question(self, carrier: SeenExchange) -> None:
-        """For one that asks for a sample or a form, which only a call has reason to."""
+        """For a request for a sample or a form, which only a tool call has reason to make."""
         running = self._session.requests[CLIENT].running
         if carrier.step is None and running == self._calls == running[:1] and running:
             running[0].has_news_on_get |= not may_begin_task(running[0].message)

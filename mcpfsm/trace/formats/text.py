@@ -19,7 +19,7 @@ from attrs import Factory, define, evolve
 
 from ...monitor.note import LONGEST_LINE, Certainty, NoteKind, shortened
 from ...monitor.record import Record, note_record
-from ..evidence import SERVING, is_error, is_telling
+from ..evidence import SERVING, is_error, may_matter
 from ..notes import Reason, reason_for
 from .contents import stderr
 from .jsonrpc import Found, Traffic, messages_among
@@ -220,7 +220,7 @@ class _Reader:
             r"(?i)fail|error|cannot|unable|could not", text[:LONGEST_LINE]
         ):
             return (lines if self._may_be_from_server(server) else host_error(text)), []
-        return [], lines if server.has_stderr or is_telling(text) else []
+        return [], lines if server.has_stderr or may_matter(text) else []
 
     def _may_be_from_server(self, server: _Server) -> bool:
         has_answered = server.traffic.has_answer
