@@ -25,6 +25,8 @@ HIDDEN = {
     r'"{\"client_secret\":\"hunter\"}"': r'"{\"client_secret\":\"***\"}"',
     "Invalid API key: hunter": "Invalid API key: ***",
     "bad token: hunter2.": "bad token: ***.",
+    "token=hunter": "token=***",
+    '{"token": "hunter"}': '{"token": "***"}',
     "oven --api-key hunter --fast": "oven --api-key *** --fast",
     "login with password hunter2, refused": "login with password ***, refused",
     "the password is 'hunter two'": "the password is '***'",
