@@ -220,7 +220,8 @@ HOSTILE = st.lists(
     st.sampled_from(
         ["\n", "\r", ";", "#", "<b>", "%%", "$$", "```", "end", ":", "\u2028", "\ud83d"]
     )
-    | st.text(max_size=2),
+    | st.integers(0, 0x7F).map(chr)
+    | st.integers(0, 0x10FFFF).map(chr),
     max_size=6,
 ).map("".join)
 LINE = re.compile(

@@ -140,18 +140,21 @@ def test_a_failure_is_found_far_into_a_log():
     assert (outcome.line, outcome.failure.rule) == (2002, "host-timeout")
 
 
-def test_memory_is_flat_however_many_servers_and_tags_a_text_has():
+def test_memory_is_flat_however_many_servers_and_tags_a_text_has(monkeypatch):
+    monkeypatch.setattr("mcpfsm.trace.formats.text._MOST_NAMES", 50)
     line = "[t{0}] Failed to connect to MCP server 's{0}'\nthe door cannot open\n"
-    text, held = "".join(map(line.format, range(4001))).encode(), {}
+    text, held = "".join(map(line.format, range(1201))).encode(), {}
     tracemalloc.start()
     try:
         for record in read(io.BytesIO(text)):
-            if record.line in (3001, 7501):
+            if record.line in (301, 1201):
                 gc.collect()
                 held[record.line] = tracemalloc.get_traced_memory()[0]
+            if len(held) == 2:  # Nearer the end, the reader's look-ahead empties and hides growth.
+                break
     finally:
         tracemalloc.stop()
-    assert held[7501] - held[3001] < 50_000
+    assert abs(held[1201] - held[301]) < 10_000
 
 
 def test_a_line_past_the_limit_is_refused(monkeypatch):

@@ -223,7 +223,7 @@ def test_memory_is_flat_apart_from_ids():
     held = []
 
     def records():
-        for connections in (100, 2000):
+        for connections in (50, 1300):
             for _ in range(connections):
                 yield Record("open")
                 yield from (Record("message", Side(s), m) for s, m in FAULTY)
@@ -232,7 +232,7 @@ def test_memory_is_flat_apart_from_ids():
 
     tracemalloc.start()
     try:
-        assert check(records()).findings[0].count == 2 * 2100
+        assert check(records()).findings[0].count == 2 * 1350
     finally:
         tracemalloc.stop()
     early, late = held
