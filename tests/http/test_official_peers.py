@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mcpfsm.aio import Client
-from tests.http import node
+from tests.http import node, official_client
 from tests.http.harness import LEGACY, MODERN, real
 from tests.http.processes import running, serve
 
@@ -29,9 +29,10 @@ def check(output, version):
 
 
 @pytest.mark.parametrize(("mode", "version"), [("legacy", LEGACY), ("auto", MODERN)])
-def test_the_python_client(url, mode, version):
-    command = [sys.executable, HERE / "official_client.py", url, mode]
-    check(subprocess.check_output(command, timeout=60), version)
+@real
+async def test_the_python_client(url, mode, version, capsys):
+    await official_client.main(url, mode)
+    check(capsys.readouterr().out, version)
 
 
 @pytest.mark.parametrize(
