@@ -42,7 +42,8 @@ class PipeOutput:
         """A slow reader gets everything. One that takes nothing for `timeout` is given up on."""
         with suppress(TimeoutError):
             while self._pipe.backlog_bytes:
-                await asyncio.wait_for(self._next_progress(), timeout)
+                async with asyncio.timeout(timeout):
+                    await self._next_progress()
 
     def end(self) -> None:
         """Close the pipe once what was written has gone out."""
