@@ -192,7 +192,10 @@ class HttpApp:
                 ),
             )
             runner: EndpointRunner = EndpointRunner(server, endpoint, store)
-            if store is not None:
+            if store is None:
+                server.change_logs.add(endpoint.log_change_for)
+                stack.callback(server.change_logs.discard, endpoint.log_change_for)
+            else:
                 stack.push_async_callback(_cancel, asyncio.create_task(store.run(runner)))
             server.audiences.add(runner.announce)
             stack.callback(server.audiences.discard, runner.announce)

@@ -102,6 +102,8 @@ class BaseServer:
         self.closes_sessionless = False
         self.watchers: list[Watcher] = []
         self.audiences: set[Audience] = set()
+        #: Given a session's id and a change, in case its GET stream misses it. Not with Redis.
+        self.change_logs: set[Callable[[str, str, Json], None]] = set()
         self.peer_finders: set[Callable[[str], Peer | None]] = set()
         #: How each transport counts the sessions that it has here.
         self.session_counters: set[Callable[[], int]] = set()

@@ -20,6 +20,8 @@ class Change(NamedTuple):
     uri: str | None = None
     #: Whose sessions may hear of it, if not everybody's.
     principal: str | None = None
+    #: The `Session.id` of the one session that it is for, as when a proxy passes it on.
+    session_id: str | None = None
 
 
 class ChangeLog:

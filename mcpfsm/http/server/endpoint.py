@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import count
 
@@ -10,6 +11,7 @@ from ...core.config import ServerConfig
 from ...core.methods import LISTEN_FILTERS, RESOURCE_UPDATED
 from ...core.receipts import Outcome
 from ...core.subscriptions import check_announcement
+from ...core.violation import LocalProtocolError
 from ...core.vocabulary import INTERNAL_ERROR, Json, RequestId, is_id
 from ...core.wire import Malformed, decode
 from .. import rules
@@ -226,14 +228,25 @@ class Endpoint:
 
     def announce_to_sessions(self, method: str, params: Json | None, principal: str | None) -> None:
         if method in LISTEN_FILTERS:
-            log = self._state.changes
-            if not self._sessions.is_shared:
-                log.advance(log.position + 1)
-            uri = params["uri"] if params and method == RESOURCE_UPDATED else None
-            log.add(Change(method, uri, principal))
+            self._log_change(method, params, principal, None)
         for session in self._sessions.live.values():
             if session.stream is not None:
                 session.announce(method, params, principal, session.stream)
+
+    def log_change_for(self, session_id: str, method: str, params: Json) -> None:
+        """Note a change that is for one `Session.id`, in case no stream of its carries it now."""
+        with suppress(LocalProtocolError, ValueError):  # The change is another server's.
+            check_announcement(self.config, method, params)
+            self._log_change(method, params, None, session_id)
+
+    def _log_change(
+        self, method: str, params: Json | None, principal: str | None, session_id: str | None
+    ) -> None:
+        log = self._state.changes
+        if not self._sessions.is_shared:
+            log.advance(log.position + 1)
+        uri = params["uri"] if params and method == RESOURCE_UPDATED else None
+        log.add(Change(method, uri, principal, session_id))
 
     def count_sessions(self) -> int:
         """With a shared store, an idle session is no worker's, so only the others are counted."""

@@ -365,9 +365,9 @@ class LiveSession(Channel):
         if self.stream is not stream:
             return
         missed = log.between(replica.told_until, opened_at)
-        for method, uri, principal in self._every_change() if missed is None else missed:
+        for method, uri, principal, key in self._every_change() if missed is None else missed:
             params = None if uri is None else {"uri": uri}
-            if replica.wants(method, params):
+            if key in (None, self.key) and replica.wants(method, params):
                 super().announce(method, params, principal, stream)
         self._has_caught_up = True
 
