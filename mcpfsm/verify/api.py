@@ -128,7 +128,7 @@ def _opener(
     if isinstance(target, str):
         # Importing httpx2 takes a while.
         from ..aio.http.remote import Remote
-        from .transports.http import HttpTransport
+        from .transports.http.transport import HttpTransport
 
         try:
             remote = Remote.parse(target, headers or {})

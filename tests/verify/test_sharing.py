@@ -16,7 +16,7 @@ from mcpfsm.verify.play.as_client import fixed_pass
 from mcpfsm.verify.play.as_client.player import ClientPlayer
 from mcpfsm.verify.play.as_client.profile import ServerProfile
 from mcpfsm.verify.play.as_client.role import ClientRole
-from mcpfsm.verify.transports.http import HttpTransport
+from mcpfsm.verify.transports.http.transport import HttpTransport
 from tests.verify.shared_server import CALLS, RESULTS, VERSION, Server
 from tests.verify.targets import above_advice, agreed_by_check
 

@@ -13,7 +13,8 @@ import traceback
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from mcpfsm.verify.transports.process import _UNREAD_SECONDS, exit_with
+from mcpfsm.verify.transports.base import UNREAD_SECONDS
+from mcpfsm.verify.transports.process import exit_with
 from mcpfsm.verify.transports.stream import StreamTransport
 from tests.verify import faulty_server
 
@@ -79,7 +80,7 @@ class FaultyServerTransport(StreamTransport):
     def __init__(self, command):
         super().__init__()
         faults = command[command.index(faulty_server.__file__) + 1 :]
-        self._server = faulty_server.Server(faults, self._print, self._loop.time)
+        self._server = faulty_server.Server(faults, self._print, self.loop.time)
         self._has_exited, self._timer, self._room = False, None, math.inf
 
     def send(self, step, exchange):
@@ -89,7 +90,7 @@ class FaultyServerTransport(StreamTransport):
     def _print(self, line):
         self._room -= len(line) + 1
         if self._room < 0:  # The write blocks until the verifier reads on.
-            self._loop.clock.now, self._room = self._loop.clock.now + _UNREAD_SECONDS, math.inf
+            self.loop.clock.now, self._room = self.loop.clock.now + UNREAD_SECONDS, math.inf
         self._read(f"{line}\n".encode())
 
     def close(self):
@@ -119,11 +120,11 @@ class FaultyServerTransport(StreamTransport):
             if "outlives-eof" not in server.faults:
                 self._exit(0, "")
         elif server.due() < faulty_server.NEVER:
-            self._timer = self._loop.call_at(server.due(), self._run, server.tick)
+            self._timer = self.loop.call_at(server.due(), self._run, server.tick)
 
     def _exit(self, status, stderr):
         self._has_exited = True
-        self._arrive(exit_with(status, stderr))
+        self.arrive(exit_with(status, stderr))
 
 
 @contextlib.contextmanager

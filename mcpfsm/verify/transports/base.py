@@ -16,6 +16,8 @@ from ...monitor.record import Record
 from ...monitor.steps import Step
 
 LIMITS = Limits(nesting=512)
+#: How long a step that `delays_reading` leaves the peer's output unread.
+UNREAD_SECONDS = 0.2
 
 _LOOPS: MutableMapping[threading.Thread, asyncio.AbstractEventLoop] = weakref.WeakKeyDictionary()
 
@@ -51,7 +53,7 @@ class Transport(ABC):
     is_instant = False
 
     def __init__(self) -> None:
-        self._loop = thread_loop()
+        self.loop = thread_loop()
         #: How much longer the run may take. A transport that has to block looks at this.
         self.seconds_left: Callable[[], float] = lambda: math.inf
         self._arrivals: list[Arrival] = []
@@ -69,9 +71,9 @@ class Transport(ABC):
     def poll(self, seconds: float) -> list[Arrival]:
         """Wait until something has arrived, but no longer than this, and take it."""
         if not (self.is_instant or any(each._arrivals for each in self._clients)):
-            self._woken = self._loop.create_future()
-            timer = self._loop.call_later(seconds, self._wake)
-            self._loop.run_until_complete(self._woken)
+            self._woken = self.loop.create_future()
+            timer = self.loop.call_later(seconds, self.wake)
+            self.loop.run_until_complete(self._woken)
             timer.cancel()
         return self.take_arrivals()
 
@@ -91,12 +93,12 @@ class Transport(ABC):
         """Whether any process of the peer's still runs, or `None` if that cannot be seen."""
         return None
 
-    def _arrive(self, arrival: Arrival) -> None:
+    def arrive(self, arrival: Arrival) -> None:
         self._arrivals.append(arrival)
         for each in self._clients:
-            each._wake()
+            each.wake()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         if self._woken is not None and not self._woken.done():
             self._woken.set_result(None)
 

@@ -25,7 +25,7 @@ class ServerTransport(StreamTransport):
         super().__init__()
         self._principal, self._headers = principal, headers
         self._exit = AsyncExitStack()
-        self._loop.run_until_complete(self._open(server))
+        self.loop.run_until_complete(self._open(server))
 
     async def _open(self, server: BaseServer) -> None:
         await self._exit.enter_async_context(server.running())
@@ -33,11 +33,11 @@ class ServerTransport(StreamTransport):
             server, self._read, principal=self._principal, headers=self._headers
         )
         self._serving = asyncio.create_task(self._driver.serve())
-        self._serving.add_done_callback(lambda _: self._arrive(Exit(how="closed")))
+        self._serving.add_done_callback(lambda _: self.arrive(Exit(how="closed")))
         await asyncio.sleep(0)
 
     def close(self) -> None:
-        self._loop.run_until_complete(self._close())
+        self.loop.run_until_complete(self._close())
 
     async def _close(self) -> None:
         async with self._exit:
@@ -46,7 +46,7 @@ class ServerTransport(StreamTransport):
 
     def _write(self, data: bytes) -> None:
         # Handlers can start inside this call, and they need a loop that is running.
-        self._loop.call_soon(self._driver.receive_bytes, data)
+        self.loop.call_soon(self._driver.receive_bytes, data)
 
     def _end_output(self) -> None:
         self._write(b"")
@@ -72,10 +72,10 @@ class FunctionTransport(StreamTransport):
         except Exception as error:
             self._feed = None
             how = f"raised {type(error).__name__}"
-            self._arrive(exit_of(how, traceback.format_exc(), failed=True))
+            self.arrive(exit_of(how, traceback.format_exc(), failed=True))
 
     def _end_output(self) -> None:
         self._write(b"")
         if self._feed is not None:
             self._feed = None
-            self._arrive(Exit(how="closed"))
+            self.arrive(Exit(how="closed"))

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from ...aio.process import ServerProcess
 from ...monitor.details import Exit
 from ..errors import Unreachable
+from .base import UNREAD_SECONDS
 from .stderr import exit_of
 from .stream import StreamTransport
 
-_BETWEEN_PIECES, _UNREAD_SECONDS = 0.01, 0.2
+_BETWEEN_PIECES = 0.01
 #: For each of the two stages of stopping a process: the end of its input, and then a signal.
 _EXIT_SECONDS = 0.25
 _STDERR_BYTES = 256 * 1024
@@ -29,12 +30,12 @@ class ProcessTransport(StreamTransport):
         self._stderr = bytearray()
         starting = ServerProcess.start(command, self._read, self._on_end, on_stderr=self._on_stderr)
         try:
-            self._process = self._loop.run_until_complete(starting)
+            self._process = self.loop.run_until_complete(starting)
         except OSError as error:
             raise Unreachable(f"cannot run {command[0]}: {error.strerror}") from None
 
     def close(self) -> None:
-        self._loop.run_until_complete(self._process.stop(_EXIT_SECONDS))
+        self.loop.run_until_complete(self._process.stop(_EXIT_SECONDS))
 
     def has_processes(self) -> bool:
         return self._process.has_descendants
@@ -45,14 +46,14 @@ class ProcessTransport(StreamTransport):
 
     def _on_end(self) -> None:
         self._read(b"\n")
-        self._arrive(exit_with(self._process.exit_status, self._stderr.decode(errors="replace")))
+        self.arrive(exit_with(self._process.exit_status, self._stderr.decode(errors="replace")))
 
     def _pause(self) -> None:
-        self._loop.run_until_complete(asyncio.sleep(_BETWEEN_PIECES))
+        self.loop.run_until_complete(asyncio.sleep(_BETWEEN_PIECES))
 
     def _delay_reading(self) -> None:
         self._process.pause_reading()
-        self._loop.run_until_complete(asyncio.sleep(_UNREAD_SECONDS))
+        self.loop.run_until_complete(asyncio.sleep(UNREAD_SECONDS))
         self._process.resume_reading()
 
     def _write(self, data: bytes) -> None:

@@ -58,7 +58,7 @@ class StreamTransport(Transport):
     def _read(self, data: bytes) -> None:
         self._start += data[: _START_BYTES - len(self._start)]
         for line in self._lines.feed(data):
-            self._arrive(Output(line))
+            self.arrive(Output(line))
 
     def _pause(self) -> None:
         """Let the peer read one piece before the next is written."""
