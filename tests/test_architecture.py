@@ -130,7 +130,9 @@ def test_the_fixed_pass_makes_only_the_moves_of_the_search(role):
     while more := {name for name in methods if attributes_in(methods[name]) & sending} - sending:
         sending |= more
     moves = {each.play.__name__ for each in moves_of(player)}
-    used = attributes_in(ast.parse(Path(module.__file__).with_name("fixed_pass.py").read_text()))
+    folder = Path(module.__file__).parent
+    paths = [*folder.glob("fixed_pass.py"), *folder.glob("fixed_pass/*.py")]
+    used = {name for path in paths for name in attributes_in(ast.parse(path.read_text()))}
     assert len(used & moves) > 10
     assert used & sending <= moves
 

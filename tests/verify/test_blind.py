@@ -9,7 +9,7 @@ import pytest
 
 from mcpfsm.verify.api import _role
 from mcpfsm.verify.budget import Budget
-from mcpfsm.verify.play.as_client import fixed_pass
+from mcpfsm.verify.play.as_client.fixed_pass import features
 from mcpfsm.verify.play.as_client.player import ClientPlayer
 from mcpfsm.verify.play.as_client.profile import ServerProfile
 from tests.verify.blind_acceptance import SERVER
@@ -22,7 +22,7 @@ def rules_broken(target, ordering, is_modern=False):
     with role.connect(Budget(math.inf), lambda _: True) as connection:
         player = ClientPlayer(connection, is_modern=is_modern)
         player.open()
-        getattr(fixed_pass, ordering)(player)
+        getattr(features, ordering)(player)
         connection.finish()
         connection.end_input()
     evidence = connection.transcript.evidence.values()
@@ -32,8 +32,8 @@ def rules_broken(target, ordering, is_modern=False):
 @pytest.mark.parametrize(
     ("fault", "ordering", "rule"),
     [
-        ("last-page-repeats-cursor", "_follow_cursors", "pagination"),
-        ("long-line-split", "_vary_size", "long-message"),
+        ("last-page-repeats-cursor", "follow_cursors", "pagination"),
+        ("long-line-split", "vary_size", "long-message"),
     ],
 )
 def test_a_fault_on_stdio_shows_and_the_healthy_server_is_clean(fault, ordering, rule):
@@ -56,6 +56,6 @@ def test_a_fault_on_http_shows_and_the_healthy_server_is_clean(
         import faults
         import over_http
     url = virtual_time.serve(over_http.serve_connection)
-    assert rules_broken(url, "_send_wrong_meta_and_headers", is_modern) == set()
+    assert rules_broken(url, "send_wrong_meta_and_headers", is_modern) == set()
     faults.chosen = fault
-    assert rules_broken(url, "_send_wrong_meta_and_headers", is_modern) == {rule}
+    assert rules_broken(url, "send_wrong_meta_and_headers", is_modern) == {rule}

@@ -20,7 +20,7 @@ from mcpfsm.verify.transports.http.transport import HttpTransport
 from tests.verify.shared_server import CALLS, RESULTS, VERSION, Server
 from tests.verify.targets import above_advice, agreed_by_check
 
-ORDERINGS = {each.__name__.lstrip("_"): each for each in fixed_pass.STREAMS + fixed_pass.SHARING}
+ORDERINGS = {each.__name__: each for each in fixed_pass.STREAMS + fixed_pass.SHARING}
 
 
 def role_at(url):

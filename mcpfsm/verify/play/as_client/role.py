@@ -19,7 +19,7 @@ from ...transports.base import Transport
 from ..connection import WaitsInFull
 from ..role import Description, PlayedRole, Visit
 from .connection import ClientConnection
-from .fixed_pass import cancel_under_way
+from .fixed_pass.load import cancel_under_way
 from .machine import ClientMachine
 from .player import ClientPlayer
 from .profile import ServerProfile

@@ -30,6 +30,9 @@ from . import diagnosis, fixed_pass
 from .composer import LISTS, NEWEST_HANDSHAKE
 from .connection import ClientConnection
 from .fixed_pass import Ordering
+from .fixed_pass.features import call_before_initialized, skip_handshake
+from .fixed_pass.load import leave_everything_open
+from .fixed_pass.routines import call_quick_tools
 from .player import ClientPlayer
 from .profile import ServerProfile
 
@@ -90,7 +93,7 @@ class ServerSurvey:
         """These connections get little else, since a server may exit after a counter-offer."""
         if self._profile.handshake_versions:
             forms_only: Json = {"elicitation": {}, "sampling": {}}
-            self._run(UNKNOWN_VERSION, [fixed_pass.call_quick_tools], capabilities=forms_only)
+            self._run(UNKNOWN_VERSION, [call_quick_tools], capabilities=forms_only)
             self._run(FUTURE_VERSION, [], calls_early=True)
 
     def finish_fixed_pass(self) -> None:
@@ -110,7 +113,7 @@ class ServerSurvey:
             self._run(version, [*fixed_pass.LOAD, *fixed_pass.MISTAKES], capabilities={})
         if profile.handshake_versions:
             with self._visit() as connection:
-                fixed_pass.skip_handshake(ClientPlayer(connection))
+                skip_handshake(ClientPlayer(connection))
                 connection.finish()
             future = self._answers.get(FUTURE_VERSION)
             if profile.calls and not (future and future.result):
@@ -138,9 +141,9 @@ class ServerSurvey:
             self._run(version, orderings())
             if self._profile.handshake_versions:
                 self._share([version], fixed_pass.STREAMS)
-                self._run(version, main, fixed_pass.leave_everything_open)
+                self._run(version, main, leave_everything_open)
         else:
-            self._run(version, chain(orderings(), main), fixed_pass.leave_everything_open)
+            self._run(version, chain(orderings(), main), leave_everything_open)
 
     def _try_read_only_tools(self) -> Iterator[Ordering]:
         """Each is called. A few stay for all the other orderings, whose cost grows with each."""
@@ -190,7 +193,7 @@ class ServerSurvey:
                 if not (self._discover if player.is_modern else self._handshake)(player, version):
                     return
                 if calls_early:
-                    fixed_pass.call_before_initialized(player)
+                    call_before_initialized(player)
                 if not player.is_modern:
                     player.send_initialized()
                 while upcoming and player.may_request and not connection.is_over:
