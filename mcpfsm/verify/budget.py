@@ -11,14 +11,15 @@ from .errors import Stopped
 _SEARCH_SHARE, _HARD_SHARE = 0.95, 1.1
 #: No peer can be started and surveyed in less, so a smaller budget means "no random search".
 _LEAST_SECONDS = 1.0
-#: That of a run for which none was given, and what its findings share once it is spent.
-DEFAULT_SECONDS, _OVERTIME_SECONDS = 60.0, 30.0
+DEFAULT_SECONDS = 60.0
+#: What the findings of a run with no given budget share, once the default has been spent.
+_OVERTIME_SECONDS = 30.0
 
 
 class Budget:
     """Every wait calls `check`, so no part of a run can outlast the budget.
 
-    With `None` it is the default, which holds only from `enforce` on.
+    With `None` for `seconds`, the default applies, but `check` ignores it until `enforce`.
     """
 
     def __init__(self, seconds: float | None = math.inf) -> None:

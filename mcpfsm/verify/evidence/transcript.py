@@ -8,7 +8,7 @@ from attrs import evolve
 from ...core.rules.base import Rule
 from ...core.table import Edge
 from ...core.violation import Level
-from ...core.vocabulary import PEER, Json, member
+from ...core.vocabulary import Json, member
 from ...monitor import Monitor
 from ...monitor.details import Known, Setup
 from ...monitor.judge import SeenRecord
@@ -28,7 +28,7 @@ class Learning(Protocol):
 
 class Transcript:
     def __init__(self, setup: Setup, profile: Learning, clock: Callable[[], float]) -> None:
-        self._profile, self._clock, self._played = profile, clock, PEER[setup.tested]
+        self._profile, self._clock = profile, clock
         self.monitor = Monitor()
         opening = Record("open", detail=evolve(setup, known=profile.known))
         self.monitor.feed(opening)
@@ -39,7 +39,7 @@ class Transcript:
         self.script: Script = self.run.steps
         self.features: list[Features] = []
         self.inputs: list[PeerInput | None] = []
-        #: The first of each rule, level and kind.
+        #: The first evidence for each rule and level, with a relation and without.
         self.evidence: dict[tuple[Rule, Level, bool], BreachEvidence] = {}
         self.edges: set[Edge] = set()
 
@@ -60,9 +60,8 @@ class Transcript:
         self._keep(found)
         return seen
 
-    def add_step(self, step: Step, features: Features, record: Record | None = None) -> SeenRecord:
-        """`record` says where the step goes. With no message, a step is the end of our output."""
-        record = record or Record("message" if step.message is not None else "eof", self._played)
+    def add_step(self, step: Step, features: Features, record: Record) -> SeenRecord:
+        """`record` says where the step goes."""
         record.message, record.step = step.message, step
         self.features.append(features)
         self.inputs.append(None)

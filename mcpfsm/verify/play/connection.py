@@ -95,7 +95,7 @@ class PlayedConnection(ABC):
     def record_wait(
         self, awaited: Awaited, since: float, session: str | None = None, **wait: Any
     ) -> None:
-        """Say that we have stopped waiting. `wait` are members of a `Wait`."""
+        """Record that we have stopped waiting. `wait` holds further members of the `Wait`."""
         detail = Wait(awaited=awaited, seconds=round(self.now - since, 3), **wait)
         self.transcript.add(Record("wait", self._tested, session=session, detail=detail))
 
@@ -105,7 +105,7 @@ class PlayedConnection(ABC):
         self.transcript.add(Record("exit", self._tested, detail=gone))
 
     def is_worth_full_wait(self, debts: Iterable[Debt]) -> bool:
-        """Not for a rule that this connection has already seen broken."""
+        """A rule that this connection has already seen broken gets only a short wait."""
         broken = {rule for rule, level, _ in self.transcript.evidence if level is not Level.ADVICE}
         return any(self.waits_in_full(debt.rule) for debt in debts if debt.rule not in broken)
 

@@ -11,11 +11,12 @@ from functools import partial
 from typing import Any
 
 from attrs import frozen
-from hypothesis import reject
+from hypothesis import assume, reject
 from hypothesis import strategies as st
 from hypothesis.errors import HypothesisException
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from ...core.vocabulary import Json
 from ..errors import Stopped, Unreachable
 from .connection import PlayedConnection
 from .moves import Move, moves_of
@@ -30,7 +31,7 @@ class MachineContext:
     role: Any
     connect: Callable[[], Any]
     is_late: Callable[[], bool]
-    #: The orderings that its earlier connections have tried.
+    #: The orderings that the run's earlier connections have tried.
     history: TriedOrderings
     #: Told of each connection once it has closed, and of a failure in a subclass's own code.
     on_close: Callable[[PlayedConnection, TriedOrderings, Exception | None], None]
@@ -51,7 +52,18 @@ class MoveMachine(RuleBasedStateMachine):
         # renamed, its own choice applies again, which finds less but is just as sound.
         self._rules_strategy = _steered_rules(self)  # type: ignore[assignment]
 
-    def _connect(self) -> Any:
+    @property
+    def trace(self) -> list[Json]:
+        """The records of this connection so far."""
+        return self._connection.transcript.trace if self._connection else []
+
+    def _connect(self, is_drawn: int, mixes_builtin_moves: bool) -> Any:
+        """Where a subclass has rules of its own, they run alone unless `mixes_builtin_moves`."""
+        # Hypothesis begins with examples in which nearly every draw is the simplest. They make the
+        # same move over and over, and are not worth a process.
+        assume(is_drawn)
+        has_own_rules = len(self.rules) > len(self._run.role.machine.setup_state().rules)
+        self._makes_builtin_moves = mixes_builtin_moves or not has_own_rules
         self._connection = self._run.connect()
         return self._connection
 

@@ -39,7 +39,7 @@ class Report:
     warnings: list[str] = Factory(list)
     #: The rules that were put to the test.
     judged: list[str] = Factory(list)
-    #: Those that were not, and those that this peer cannot break, each with the reason.
+    #: The rules that went untested, and the rules that this peer cannot break, with the reasons.
     not_judged: Mapping[str, str] = Factory(dict)
     not_applicable: Mapping[str, str] = Factory(dict)
     #: The names of the tools that were run, or `None` if there were none to run.
@@ -47,7 +47,7 @@ class Report:
     tested: Side = SERVER
     #: The name and version of the peer under test, as it gives them.
     server: str = ""
-    #: The revisions that it speaks.
+    #: The revisions that the peer speaks.
     versions: list[str] = Factory(list)
     seed: int | None = None
     seconds: float = 0.0

@@ -3,7 +3,7 @@
 from attrs import Factory, define
 
 from ...core.violation import Level
-from ...monitor.rules import is_timed
+from ...monitor.rules import is_fatal, is_timed
 from ..evidence.evidence import BreachEvidence
 from ..evidence.features import Pattern, contains, in_either_era, pattern_of
 
@@ -13,9 +13,9 @@ LONGEST_PATTERN = 12
 
 @define(eq=False)
 class Case:
-    #: As it was first seen.
+    #: The evidence as it was first seen.
     first: BreachEvidence
-    #: The shortest that has been seen since.
+    #: The shortest evidence that has been seen since.
     best: BreachEvidence = Factory(lambda self: self.first, takes_self=True)
     #: The server answered 503 on the first evidence's connection, so an outage may be the cause.
     has_met_503: bool = False
@@ -24,7 +24,7 @@ class Case:
     hits: int = 0
     #: The shrinker came to its end, and was not stopped for want of time.
     is_minimal: bool = False
-    #: For a timed rule, whether it also showed after a full wait. `None` if there was no time.
+    #: For a timed rule, whether the fault showed after a full wait. `None` if there was no time.
     outlasted_timeout: bool | None = None
     #: For evidence with a relation, whether the second run bore it out.
     is_borne_out: bool = False
@@ -52,6 +52,21 @@ class Case:
 
     def is_contained_in(self, evidence: BreachEvidence) -> bool:
         return any(contains(evidence.features, in_either_era(each)) for each in self.patterns)
+
+    def stands_for(self, evidence: BreachEvidence) -> bool:
+        """Whether evidence of this case's rule, and no graver, is most likely the same fault.
+
+        If the fault leaves the connection alive, it is, unless the two are equally grave, above
+        advice, and worded differently. A crash or a hang ends the connection, so the search has to
+        learn each way to it in order to avoid them all. Such evidence is the same fault only if it
+        has this case's steps, or if this case has no steps worth avoiding.
+        """
+        is_same = self.best.fingerprint == evidence.fingerprint
+        if not is_fatal(evidence.rule):
+            return is_same or evidence.level is Level.ADVICE or evidence.level is not self.level
+        if is_same and (not self.patterns or self.level is Level.ADVICE):
+            return True
+        return (is_same or is_timed(evidence.rule)) and self.is_contained_in(evidence)
 
     @property
     def standing(self) -> BreachEvidence | None:

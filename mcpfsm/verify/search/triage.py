@@ -37,10 +37,6 @@ class _ShareSpent(Exception):
     pass
 
 
-def _never(rule: Rule) -> bool:
-    return False
-
-
 class Triage:
     def __init__(
         self, role: PlayedRole[Any], connect: Connect, budget: Budget, ignore: Collection[str]
@@ -48,9 +44,9 @@ class Triage:
         self._role, self._connect, self._budget, self._ignore = role, connect, budget, ignore
         # These lists are replaced and never changed, so any thread may read them.
         self.cases: list[Case] = []
-        #: Those that have yet to be looked into, or that the end of the run interrupted.
+        #: The cases that have yet to be looked into, or that the end of the run interrupted.
         self.pending: list[Case] = []
-        #: Those that repeated after short waits, with no time left for a full one.
+        #: The cases that repeated after short waits, with no time left for a full one.
         self.undecided: list[Case] = []
         self._attempts: Counter[tuple[str, Level]] = Counter()
         self._adding, self._working = threading.Lock(), threading.Lock()
@@ -94,32 +90,16 @@ class Triage:
         """Whether to drop this evidence, since it would most likely end as a case that we have.
 
         Shrinking costs dozens of connections, and most evidence is an old fault met again. Only a
-        case of the same rule that is at least as grave can stand for it. If the fault leaves the
-        connection alive, it does so unless the two are equally grave, above advice, and worded
-        differently. A crash or a hang ends the connection, so the search has to learn each way to
-        it in order to avoid them all. There the evidence is known only if it has the steps of the
-        case, or if the case has no steps worth avoiding. After a few attempts at one fingerprint,
-        any case of the rule will do.
+        case of the same rule that is at least as grave can stand for the evidence. After a few
+        attempts at one fingerprint, any such case will do.
         """
-        attempts = self._attempts[evidence.fingerprint, evidence.level]
         if evidence.rule.id in self._ignore:
             return True
-        for case in self.cases:
-            if case.best.rule is not evidence.rule or case.level.rank < evidence.level.rank:
-                continue
-            is_same = case.best.fingerprint == evidence.fingerprint
-            if not is_fatal(evidence.rule):
-                # One report of a lesser breach is enough.
-                if is_same or evidence.level is Level.ADVICE or evidence.level is not case.level:
-                    return True
-            # Another way to a fatal fault is worth knowing, in order to avoid it.
-            elif (is_same and (not case.patterns or case.level is Level.ADVICE)) or (
-                (is_same or is_timed(evidence.rule)) and case.is_contained_in(evidence)
-            ):
-                return True
-        return attempts >= _MOST_ATTEMPTS and any(
-            case.best.rule is evidence.rule and case.level.rank >= evidence.level.rank
+        is_given_up = self._attempts[evidence.fingerprint, evidence.level] >= _MOST_ATTEMPTS
+        return any(
+            is_given_up or case.stands_for(evidence)
             for case in self.cases
+            if case.best.rule is evidence.rule and case.level.rank >= evidence.level.rank
         )
 
     def _shrink_and_confirm(self, case: Case) -> None:
@@ -132,7 +112,7 @@ class Triage:
         rivals = {c.first.fingerprint for c in self.pending if c.level.rank >= first.level.rank}
         shares = 2 * len(rivals) + 4 if first.level is Level.ADVICE else len(rivals) + 1
         share = min(self._budget.left_to_share / max(shares, 2), _LONGEST_SHARE)
-        if first.breach.after_short_wait:  # It is worth nothing without a full wait.
+        if first.breach.after_short_wait:  # The evidence is worth nothing without a full wait.
             share = min(share, (self._budget.left - self._full_wait) / 2)
         start = self._budget.elapsed
         self._shrink(case, start + 0.7 * share, tries=1)
@@ -155,7 +135,7 @@ class Triage:
         return 1.1 * self._role.timeout + 2 * self._role.startup
 
     def _bears_out(self, evidence: BreachEvidence) -> bool:
-        return self._role.bears_out(evidence, partial(self._connect, _never))
+        return self._role.bears_out(evidence, partial(self._connect, lambda rule: False))
 
     def _reproduce(
         self, script: Script, like: BreachEvidence, *, in_full: bool = False

@@ -30,7 +30,7 @@ class Output:
     exchange: int | str | None = None
 
 
-#: A `Record` is one of HTTP's: the head of a request, its reply, or our hanging up on it.
+#: Only HTTP gives a `Record`: the head of a request, its reply, or our hanging up on it.
 Arrival: TypeAlias = Output | Exit | Record
 
 
@@ -57,7 +57,7 @@ class Transport(ABC):
         #: How much longer the run may take. A transport that has to block looks at this.
         self.seconds_left: Callable[[], float] = lambda: math.inf
         self._arrivals: list[Arrival] = []
-        #: This and the other clients of its server. What arrives for one ends a `poll` of any.
+        #: Every client of the server, this one included. An arrival for one ends a `poll` of any.
         self._clients: list[Transport] = [self]
         self._woken: asyncio.Future[None] | None = None
 
@@ -82,7 +82,7 @@ class Transport(ABC):
         return arrivals
 
     def another(self) -> "Transport | None":
-        """One more client of the same server, if that can have several."""
+        """One more client of the same server, if the transport allows several."""
         return None
 
     def diagnose(self) -> str | None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable
 
 from attrs import evolve, frozen
-from hypothesis import assume
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
@@ -34,8 +33,7 @@ class ClientPlan:
     clients: int
     #: End the input without waiting for what is owed.
     ends_abruptly: bool
-    #: Where a subclass has rules of its own, whether the built-in ones are mixed with them.
-    makes_builtin_moves: bool
+    mixes_builtin_moves: bool
 
 
 # Draws are repeated to weight them. 2025-03-26 comes often because it alone has batches.
@@ -51,7 +49,7 @@ _plans = st.builds(
     makes_slow_calls=st.booleans(),
     clients=st.sampled_from((1, 2, 2, 3)),
     ends_abruptly=st.booleans(),
-    makes_builtin_moves=st.booleans(),
+    mixes_builtin_moves=st.booleans(),
 )
 
 
@@ -76,11 +74,6 @@ class ClientMachine(MoveMachine):
         """The revision that the next request belongs to, if there is one yet."""
         return self._player.version if self._connection else None
 
-    @property
-    def trace(self) -> list[Json]:
-        """The records of this connection so far."""
-        return self._connection.transcript.trace if self._connection else []
-
     def request(
         self, method: str, params: Json | None = None, manner: Manner | None = None
     ) -> Json | None:
@@ -103,16 +96,12 @@ class ClientMachine(MoveMachine):
 
     @initialize(plan=_plans, is_drawn=st.integers(0, 255))
     def connect(self, plan: ClientPlan, is_drawn: int) -> None:
-        # Hypothesis begins with examples in which nearly every draw is the simplest. They make the
-        # same move over and over, and are not worth a process.
-        assume(is_drawn)
-        connection = self._connect()
+        connection = self._connect(is_drawn, plan.mixes_builtin_moves)
         profile = connection.profile
         is_modern = profile.speaks_modern and (
             plan.prefers_modern or not profile.handshake_versions
         )
-        has_own_rules = len(self.rules) > len(ClientMachine.setup_state().rules)
-        self._plan, self._makes_builtin_moves = plan, plan.makes_builtin_moves or not has_own_rules
+        self._plan = plan
         self._player = player = ClientPlayer(
             connection, is_modern=is_modern, capabilities=plan.capabilities
         )

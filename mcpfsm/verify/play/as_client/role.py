@@ -35,7 +35,7 @@ class ClientRole(PlayedRole[ClientConnection]):
     ) -> None:
         self._open_transport, self._profile, self._is_http = open_transport, profile, is_http
         self.timeout, self._is_replay = profile.timeout, False
-        #: Each call as it went under another id, by its work and era. `None` if that told nothing.
+        #: By work and era, a call that was cancelled under another id. `None` if the run failed.
         self._cancelled: dict[tuple[str, bool], SeenRequest | None] = {}
 
     @property
@@ -75,7 +75,7 @@ class ClientRole(PlayedRole[ClientConnection]):
             self._profile.take_over(each)
 
     def same_fault_as(self, rule: Rule) -> Set[Rule]:
-        # If it goes unanswered outside a batch as well, then batches were not the trouble.
+        # If the request goes unanswered outside a batch as well, then batches were not the trouble.
         return {rule, HANG} if rule is BATCH_RECEIVE else {rule}
 
     def bears_out(self, evidence: BreachEvidence, visit: Visit[ClientConnection]) -> bool:

@@ -74,7 +74,7 @@ class ServerSurvey:
             if not (self._profile.handshake_versions or is_ruled_out):
                 self._survey_revision(version)
         if refusal and refusal.error and self._profile.handshake_versions:
-            self._run(NEWEST_HANDSHAKE, [])  # Only now is it known that it had one to offer.
+            self._run(NEWEST_HANDSHAKE, [])  # Only now is a counter-offer known to be due.
         if not self._profile.capabilities:
             assert self._first is not None
             raise VerifyError(diagnosis.why_unusable(self._first))
@@ -100,7 +100,7 @@ class ServerSurvey:
         profile = self._profile
         newest = [*profile.handshake_versions[-1:], *[MODERN] * profile.speaks_modern]
         self.try_unknown_versions()
-        # Only now is it known which versions it supports, and so should have echoed.
+        # Only now is it known which versions the server supports, and so should have echoed.
         for version in sorted(self._answers.keys() & profile.known.claimed_versions):
             if self._answers[version].result.get("protocolVersion", version) != version:
                 self._run(version, [])
@@ -146,7 +146,7 @@ class ServerSurvey:
             self._run(version, chain(orderings(), main), leave_everything_open)
 
     def _try_read_only_tools(self) -> Iterator[Ordering]:
-        """Each is called. A few stay for all the other orderings, whose cost grows with each."""
+        """Call each read-only tool, and keep only a few, since each slows every later ordering."""
         profile, named = self._profile, self._profile.calls
         if not profile.calls_read_only or self._has_tried_read_only:
             return
@@ -180,7 +180,7 @@ class ServerSurvey:
     ) -> None:
         """Open in this version and play the orderings, on as many connections as that takes.
 
-        Each is taken from `wanted` only once the one before has been played.
+        Each ordering is taken from `wanted` only once the one before has been played.
         """
         remaining = iter(wanted)
         upcoming = next(remaining, None)
@@ -265,7 +265,7 @@ class ServerSurvey:
 
 
 def _is_due_second_run(connection: ClientConnection) -> bool:
-    """Whether it has shown something that counts only if the budget leaves time for one."""
+    """Whether some evidence counts only after a second run, which the budget might cut off."""
     found = connection.transcript.evidence.values()
     is_needed = any(each.relation and each.level is not Level.ADVICE for each in found)
     return is_needed and math.isfinite(connection.budget.left)

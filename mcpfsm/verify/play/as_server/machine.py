@@ -7,13 +7,10 @@ neither and leaves it unanswered for good. Once it is no longer held, the next i
 from collections.abc import Callable
 
 from attrs import frozen
-from hypothesis import assume
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
-from ....core.vocabulary import (
-    Json,
-)
+from ....core.vocabulary import Json
 from ....monitor.acts import HTTP_SETTINGS, OBSTACLE, Act
 from ....monitor.steps import JsonLayout, Pace, Step
 from ...messages import notification
@@ -30,8 +27,7 @@ class ServerPlan:
     prefers_handshake: bool
     settings: frozenset[Act]
     obstacle_at: float | None
-    #: Where a subclass has rules of its own, whether the built-in ones are mixed with them.
-    makes_builtin_moves: bool
+    mixes_builtin_moves: bool
 
 
 # Draws are repeated to weight them.
@@ -40,7 +36,7 @@ _plans = st.builds(
     prefers_handshake=st.booleans(),
     settings=st.frozensets(st.sampled_from((Act.ANSWERS_LATE, *HTTP_SETTINGS))),
     obstacle_at=st.sampled_from((None, None, None, None, 0, 0, 0.3, 0.5, 0.7, 0.9)),
-    makes_builtin_moves=st.booleans(),
+    mixes_builtin_moves=st.booleans(),
 )
 _manners = st.builds(
     Step,
@@ -72,11 +68,6 @@ class ServerMachine(MoveMachine):
         """The revision that the pending request belongs to, if there is one yet."""
         return self._player.request.version if self.pending else None
 
-    @property
-    def trace(self) -> list[Json]:
-        """The records of this run so far."""
-        return self._connection.transcript.trace if self._connection else []
-
     def respond(self, result: Json | None = None, *, may_stop_client: bool = False) -> None:
         """Answer the pending request, by default with the plain result, and wait for the next.
 
@@ -101,10 +92,7 @@ class ServerMachine(MoveMachine):
 
     @initialize(plan=_plans, is_drawn=st.integers(0, 255))
     def connect(self, plan: ServerPlan, is_drawn: int) -> None:
-        assume(is_drawn)  # Hypothesis's first, simplest examples are not worth a process.
-        self._player = player = ServerPlayer(self._connect())
-        has_own_rules = len(self.rules) > len(ServerMachine.setup_state().rules)
-        self._makes_builtin_moves = plan.makes_builtin_moves or not has_own_rules
+        self._player = player = ServerPlayer(self._connect(is_drawn, plan.mixes_builtin_moves))
         player.obstacle_at = plan.obstacle_at
         if player.connection.advance():
             for setting in sorted(plan.settings):

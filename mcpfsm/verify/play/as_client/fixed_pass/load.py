@@ -15,7 +15,7 @@ _LONGEST_LINE = 1_100_000
 #: Enough long answers to fill a pipe, and enough short ones to fill a queue behind it.
 _LONG_ANSWERS, _QUEUED_ANSWERS = 10, 140
 _OVERLAPPING_CALLS, _CANCELLED_CALLS = 40, 10
-#: How often each kind of request is repeated on one connection. It is less often over HTTP, where
+#: How often each kind of request is repeated on one connection. Fewer are sent over HTTP, where
 #: each costs far more, and in the second era of a server that has both.
 _REPEATS, _FEWER_REPEATS, _AT_ONCE = 120, 20, 70
 
@@ -57,7 +57,7 @@ def cancel_repeatedly(player: ClientPlayer) -> None:
 
 
 def cancel_id_zero(player: ClientPlayer) -> None:
-    """It needs a connection on which 0 has not been used."""
+    """This has to come first, while the id 0 is unused."""
     for call in player.slow_calls()[:1]:
         cancel_under_way(player, player.with_manner(id=0).call(call))
 

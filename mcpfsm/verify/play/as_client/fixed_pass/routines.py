@@ -19,7 +19,7 @@ def make_request(player: ClientPlayer, request: Request) -> SeenRequest | None:
 
 
 def call_quick_tools(player: ClientPlayer, **manner: object) -> None:
-    """This is how a change is brought about, or a log, to see who is told of it."""
+    """The calls may cause a change or a log, which shows who is told of such things."""
     for call in player.quick_calls():
         player.with_manner(**manner).call(call)
         player.connection.settle()

@@ -27,7 +27,7 @@ def collide(player: ClientPlayer) -> None:
     for request in (*quick, *((method, None) for method in player.lists()[:1])):
         player.collide(other, request, request)
         other.collide(player, request, plain)
-    for method in player.lists():  # Another's reading of a list is not to move this one's place.
+    for method in player.lists():  # One client's paging must not move the other's place.
         for cursor in read_list(player, method, 1):
             read_list(other, method)
             player.follow_cursor((method, cursor))
@@ -110,7 +110,7 @@ def drop_requests(player: ClientPlayer) -> None:
         for request in (*filter(player.unasking_requests().__contains__, calls), plain):
             player.with_manner(token="new").drop_request(request, how)
             player.send_plain_request()
-    for call in player.slow_calls()[:1]:  # It outlasts those that were abandoned.
+    for call in player.slow_calls()[:1]:  # This call outlasts the abandoned ones.
         player.call(call)
 
 
