@@ -79,9 +79,9 @@ class FaultyServerTransport(StreamTransport):
 
     def __init__(self, command):
         super().__init__()
+        self._has_exited, self._timer, self._room = False, None, math.inf
         faults = command[command.index(faulty_server.__file__) + 1 :]
         self._server = faulty_server.Server(faults, self._print, self.loop.time)
-        self._has_exited, self._timer, self._room = False, None, math.inf
 
     def send(self, step, exchange):
         self._room = _PIPE_BYTES if step.delays_reading else math.inf
