@@ -9,13 +9,21 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ..aio import ConnectionClosed, Proxy
+from ..aio import ConnectionClosed, Proxy, TaskOptions
 from ..core.vocabulary import VERSIONS
 from ..http.headers import TOKEN
 from ..system import fork_if_init
 from ..system.environment import command_environment
 from . import serving
-from .common import CLEAN, UsageError, add_server_options, headers_in, seconds, server_in
+from .common import (
+    CLEAN,
+    UsageError,
+    add_server_options,
+    headers_in,
+    require_extra,
+    seconds,
+    server_in,
+)
 
 EXAMPLES = """\
   mcpfsm proxy -- node server.js
@@ -35,6 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     http = serving.add_arguments(parser)
     http.add_argument("--share", action="store_true", help="the server keeps nothing for a client")
     http.add_argument(
+        "--redis", metavar="URL", dest="task_redis", help="remember tasks' owners after a restart"
+    )
+    http.add_argument(
         "--principal-header", metavar="NAME", help="the header in which a gateway names the caller"
     )
 
@@ -44,6 +55,10 @@ def run(options: argparse.Namespace) -> int:
     for name in ("share", "principal_header"):
         if options.http is None and getattr(options, name) not in (None, False):
             raise UsageError(f"--{name.replace('_', '-')} needs --http PORT")
+    if options.task_redis is not None:
+        if options.http is None:
+            raise UsageError("--redis needs --http PORT")
+        require_extra("redis", "redis")
     header = options.principal_header
     if header is not None and not TOKEN.fullmatch(header):
         raise UsageError(f"--principal-header takes the name of a header, not {header!r}")
@@ -51,6 +66,7 @@ def run(options: argparse.Namespace) -> int:
     serving.prepare(options)
     env = command_environment()
     given = {name: getattr(options, name) for name in _OPTIONS if getattr(options, name)}
+    given["task_options"] = TaskOptions(redis=options.task_redis)
     versions = [options.revision] if options.revision else VERSIONS
     try:
         proxy = Proxy(server, headers=headers, env=env, server_versions=versions, **given)

@@ -1,7 +1,8 @@
-"""This process's stdin and stdout."""
+"""This process's standard streams."""
 
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 
 from . import set_binary
@@ -22,3 +23,9 @@ def claim_standard_streams() -> tuple[int, int]:
     sys.stdout.flush()  # After the switch, so that an earlier print still buffered is saved too.
     sys.stdout = sys.stderr
     return streams
+
+
+def write_to_stderr(data: bytes) -> None:
+    with suppress(OSError):
+        sys.stderr.buffer.write(data)
+        sys.stderr.buffer.flush()

@@ -4,7 +4,6 @@ import asyncio
 import secrets
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 from ...core.events import Notification
 from ...core.methods import INPUT_METHODS, MAY_NEED_INPUT, METHODS, lacking_for_input
@@ -13,6 +12,7 @@ from ...core.violation import LocalProtocolError
 from ...core.vocabulary import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
+    META_CAPABILITIES,
     META_LOG_LEVEL,
     METHOD_NOT_FOUND,
     MODERN,
@@ -22,16 +22,18 @@ from ...core.vocabulary import (
 )
 from ..client.client import demands_tasks
 from ..client.requests import READS
+from ..client.tasks import declaring_tasks
 from ..driver import logger
 from ..errors import ConnectionClosed, RequestTimeout, RpcError, retry_after
 from ..server.call import Call
 from ..server.peer import Peer
+from ..server.questions import asking_failed
 from . import translate
 from .upstream import Upstream
 
 #: These only read, so they are sent once more if the server dies before it answers.
 _REPEATABLE = READS | {"tasks/result"}
-Sink: TypeAlias = Callable[[Call, Notification], None]
+Sink = Callable[[Call, Notification], None]
 NOT_SENT = {"outcome": "not sent"}
 
 
@@ -41,7 +43,7 @@ class ForwardedCall:
     def __init__(self, call: Call, upstream: Upstream, timeout: float, on_streamed: Sink) -> None:
         self.call, self._upstream, self._timeout = call, upstream, timeout
         self._on_streamed = None if call.method in METHODS else partial(on_streamed, call)
-        self.session_id = call.session.id
+        self.log_level = member(call.params, "_meta").get(META_LOG_LEVEL)
         #: The server has been sent it and has not answered, so it may yet ask about it.
         self.is_running = False
         #: The questions that the host has yet to answer.
@@ -57,8 +59,7 @@ class ForwardedCall:
         )
 
     def hears_log(self, level: object) -> bool:
-        wanted = member(self.call.params, "_meta").get(META_LOG_LEVEL)
-        return self.call.version != MODERN or reaches(str(level), wanted)
+        return self.call.version != MODERN or reaches(str(level), self.log_level)
 
     # From the host to the server.
 
@@ -74,8 +75,10 @@ class ForwardedCall:
                 return await self._send_once(log_level, progress_token)
             except (ConnectionClosed, RequestTimeout) as error:
                 may_have_run |= error.may_have_run
-                is_in_vain = isinstance(error, RequestTimeout) or retry_after(error) is not None
-                if not (may_repeat and self.is_running) or is_in_vain:
+                must_not_repeat = (
+                    isinstance(error, RequestTimeout) or retry_after(error) is not None
+                )
+                if not (may_repeat and self.is_running) or must_not_repeat:
                     raise failure_for_host(call, error, may_have_run) from None
                 may_repeat = False
 
@@ -123,7 +126,8 @@ class ForwardedCall:
             except RpcError as error:
                 if call.method != "tools/call" or not demands_tasks(error):
                     raise
-            params = translate.declaring_tasks(call, params)
+            params = translate.without_meta(params, META_CAPABILITIES)
+            params = declaring_tasks(params, call.client_capabilities)
         return await request(call.method, params, answer=self._ask_for_new_server)
 
     # From the server to the host.
@@ -146,12 +150,12 @@ class ForwardedCall:
         return (await self.call.ask({name: translate.question_for_new_host(method, params)}))[name]
 
     async def _ask_for_new_server(self, method: str, params: Json) -> Json:
-        """Such a server takes only results for answers, so the host's error fails the call."""
+        """A new server takes only results for answers, so the host's error fails the call."""
         try:
             if (answer := await self.ask(method, params)) is None:
                 raise asyncio.CancelledError
         except RpcError as error:
-            raise RpcError(INTERNAL_ERROR, f"Asking the host for input failed: {error}") from None
+            raise asking_failed(error) from None
         return answer
 
 
@@ -166,8 +170,8 @@ async def ask_by_request(peer: Peer, method: str, params: Json, timeout: float) 
     except LocalProtocolError as error:
         cause = f"This cannot be passed on to the host. {error.violation.message}"
         # A server takes "method not found" for a capability that was declared in vain.
-        is_passing = error.violation.rule == shutting_down.id
-        raise RpcError(INTERNAL_ERROR if is_passing else METHOD_NOT_FOUND, cause) from None
+        is_temporary = error.violation.rule == shutting_down.id
+        raise RpcError(INTERNAL_ERROR if is_temporary else METHOD_NOT_FOUND, cause) from None
     except (ConnectionClosed, RequestTimeout) as error:
         raise RpcError(INTERNAL_ERROR, f"The host did not answer: {error}") from None
 

@@ -16,23 +16,15 @@ from attrs import Factory, define
 
 from ...core.events import Agreement, Notification
 from ...core.methods import LIST_KEYS, LISTEN_FILTERS, LOG, MAY_NEED_INPUT, PROGRESS, lacking
-from ...core.vocabulary import (
-    INTERNAL_ERROR,
-    LOG_LEVELS,
-    META_LOG_LEVEL,
-    META_SUBSCRIPTION,
-    MODERN,
-    Json,
-    member,
-)
+from ...core.vocabulary import INTERNAL_ERROR, LOG_LEVELS, META_SUBSCRIPTION, MODERN, Json, member
 from ..driver import logger
 from ..errors import RpcError
 from ..server.base import BaseServer
 from ..server.call import Call
 from ..server.peer import Peer
-from . import translate
 from .forwarded import ForwardedCall, ask_by_request
-from .target import Identity, Target
+from .target import Target
+from .translate import Identity, naming_request, without, without_meta
 from .upstream import Upstream
 
 #: How long a question waits for its host to complete the handshake, or to open a stream.
@@ -45,7 +37,7 @@ _DEFAULT_LOG_LEVEL = "info"
 
 
 @define(eq=False)
-class Subscriber:
+class Recipient:
     """Who is told of changes: a handshake-era session, or a listen, which has its own `peer`."""
 
     session_id: str
@@ -56,8 +48,8 @@ class Subscriber:
     expiry: asyncio.TimerHandle | None = None
 
 
-class Owner:
-    """`options` are further options of its `Client`."""
+class ProcessOwner:
+    """`offer` is the revision to open with, and `options` are further options of the `Client`."""
 
     # `Owners` sets these before the first call.
     principal: str | None = None
@@ -73,14 +65,14 @@ class Owner:
         self.last_used = self._loop.time()
         self.calls: dict[ForwardedCall, None] = {}
         #: By the session's id, or by that and the id of the listen.
-        self.subscribers: dict[Hashable, Subscriber] = {}
+        self.recipients: dict[Hashable, Recipient] = {}
         #: For each task that may still run, a stack to close when it no longer needs the session.
         self.running_tasks: dict[str, ExitStack] = {}
-        #: How many calls each session has open, and how many subscribers want each URI.
+        #: How many calls each session has open, and how many recipients want each URI.
         self._callers: dict[str, int] = {}
         self._uris: dict[str, int] = {}
-        #: In a crowd, up to two sessions that gave up a call about which the server may yet ask.
-        self._quitters: set[str] = set()
+        #: In a crowd, up to two sessions that cancelled a call about which the server may yet ask.
+        self._cancellers: set[str] = set()
         #: By the token that the server was given: the host's token, and the call or its session.
         self._progress: dict[int, tuple[object, Call | str]] = {}
         self._tokens = count(1)
@@ -95,9 +87,9 @@ class Owner:
         self.upstream.start()
 
     @property
-    def is_blank(self) -> bool:
+    def is_replaceable(self) -> bool:
         """Whether another process could take this one's place, and nothing be lost."""
-        return self._has_only_listed and not self.subscribers
+        return self._has_only_listed and not self.recipients
 
     @property
     def _is_one_session(self) -> bool:
@@ -116,20 +108,20 @@ class Owner:
     async def forward(self, call: Call, on_result: Callable[[Json], ExitStack | None]) -> Json:
         """If the call has become a task, `on_result` returns what is closed at that task's end."""
         forwarded = ForwardedCall(call, self.upstream, self._timeout, self._on_streamed)
-        session_id, meta = forwarded.session_id, member(call.params, "_meta")
+        session_id, meta = call.session.id, member(call.params, "_meta")
         self._has_only_listed &= call.method in LIST_KEYS
         if self._held:
             self.release_held(call.peer)
-        if META_LOG_LEVEL in meta and call.version == MODERN:
-            self._request_log_level = _lowest(self._request_log_level, meta[META_LOG_LEVEL])
+        if forwarded.log_level is not None and call.version == MODERN:
+            self._request_log_level = _lowest(self._request_log_level, forwarded.log_level)
             self.upstream.log_level = _lowest(self.upstream.log_level, self._request_log_level)
         if not self.is_one_host:
-            self._make_way_for(call)
+            self._prepare_to_share(call)
         token = task = None
         if meta.get("progressToken") is not None:
             token = next(self._tokens)
             self._progress[token] = meta["progressToken"], call
-        session = self.subscribers.get(session_id)
+        session = self.recipients.get(session_id)
         self.calls[forwarded] = None
         self._callers[session_id] = self._callers.get(session_id, 0) + 1
         try:
@@ -144,60 +136,60 @@ class Owner:
             del self.calls[forwarded]
             _count_down(self._callers, session_id)
             self.last_used = self._loop.time()
-            if self.is_crowd and forwarded.is_running and len(self._quitters) < 2:
-                self._quitters.add(session_id)
+            if self.is_crowd and forwarded.is_running and len(self._cancellers) < 2:
+                self._cancellers.add(session_id)
             elif self.upstream.is_modern and not forwarded.is_running:
-                self._quitters.clear()  # Such a server is silent about a call after its cancel.
+                self._cancellers.clear()  # A new server is silent about a cancelled call.
             if token is not None and task is not None:
                 self._progress[token] = meta["progressToken"], session_id
                 task.callback(self._progress.pop, token)
             elif token is not None:
                 del self._progress[token]
 
-    def _make_way_for(self, call: Call) -> None:
-        """Neither a slow host nor one that has given up may hold another back."""
+    def _prepare_to_share(self, call: Call) -> None:
+        """Undo another host's pause, and replace a process that may yet ask about its cancel."""
         if not self._serves_only(call.session.id):
             self.upstream.resume_server()
-        is_needed = call.method in MAY_NEED_INPUT and not (self.calls or self.upstream.is_modern)
-        if is_needed and self._quitters - {call.session.id}:
+        may_restart = call.method in MAY_NEED_INPUT and not (self.calls or self.upstream.is_modern)
+        if may_restart and self._cancellers - {call.session.id}:
             self.upstream.restart()
 
     def set_log_level(self, session_id: str, level: str) -> None:
-        self.subscribers[session_id].log_level = level
-        levels = (each.log_level for each in self.subscribers.values())
+        self.recipients[session_id].log_level = level
+        levels = (each.log_level for each in self.recipients.values())
         self.upstream.log_level = _lowest(self._request_log_level, *levels)
 
-    async def subscribe(self, subscriber: Subscriber, uri: str) -> None:
+    async def subscribe(self, recipient: Recipient, uri: str) -> None:
         """Raises if the server refuses."""
         if uri not in self._uris and len(self._uris) >= MOST_SUBSCRIPTIONS:
             raise RpcError(INTERNAL_ERROR, "The server has too many subscriptions already.")
-        is_new = uri not in subscriber.uris
-        subscriber.uris.add(uri)
+        is_new = uri not in recipient.uris
+        recipient.uris.add(uri)
         self._uris[uri] = self._uris.get(uri, 0) + is_new
         try:
             await self.upstream.hold(uri)
         except BaseException:
             if is_new:
-                self.unsubscribe(subscriber, uri)
+                self.unsubscribe(recipient, uri)
             raise
 
-    def unsubscribe(self, subscriber: Subscriber, uri: str) -> None:
-        if uri in subscriber.uris:
-            subscriber.uris.remove(uri)
+    def unsubscribe(self, recipient: Recipient, uri: str) -> None:
+        if uri in recipient.uris:
+            recipient.uris.remove(uri)
             if not _count_down(self._uris, uri):
                 self.upstream.let_go(uri)
 
-    def remove_subscriber(self, key: Hashable) -> None:
-        if subscriber := self.subscribers.pop(key, None):
+    def remove_recipient(self, key: Hashable) -> None:
+        if recipient := self.recipients.pop(key, None):
             self.last_used = self._loop.time()
-            for uri in sorted(subscriber.uris):
-                self.unsubscribe(subscriber, uri)
+            for uri in sorted(recipient.uris):
+                self.unsubscribe(recipient, uri)
 
     # From the server to the host.
 
     async def _on_request(self, method: str, params: Json) -> Json:
         self.last_used = self._loop.time()
-        if self.is_crowd and len(self._callers.keys() | self._quitters) > 1:
+        if self.is_crowd and len(self._callers.keys() | self._cancellers) > 1:
             raise RpcError(INTERNAL_ERROR, f"The proxy cannot tell which host {method} is for.")
         # Most likely it is about the newest call that has no question open yet.
         carriers = [each for each in reversed(self.calls) if each.can_carry(method, params)]
@@ -219,8 +211,10 @@ class Owner:
         if method == PROGRESS:
             self._pass_on_progress(params)
         elif method in LISTEN_FILTERS:
-            self._announce(method, translate.without_meta(params, META_SUBSCRIPTION))
-        elif event.request_id is not None or (self.is_crowd and self._quitters - {*self._callers}):
+            self._announce(method, without_meta(params, META_SUBSCRIPTION))
+        elif event.request_id is not None or (
+            self.is_crowd and self._cancellers - {*self._callers}
+        ):
             return  # It is about a listen of the proxy's own, or may be about a call that is over.
         elif peer := self._peer_for(event):
             self._pass_on(peer, method, params or None)
@@ -231,7 +225,7 @@ class Owner:
         if META_SUBSCRIPTION not in member(event.params, "_meta"):
             self._on_notification(event)
             return
-        call.peer.notify(event.method, translate.naming_request(call, event.params))
+        call.peer.notify(event.method, naming_request(call, event.params))
         self._apply_backpressure(call.peer)
 
     def _pass_on_progress(self, params: Json) -> None:
@@ -263,7 +257,7 @@ class Owner:
 
     def _serves_only(self, session_id: str) -> bool:
         return all(each == session_id for each in self._callers) and all(
-            each.session_id == session_id for each in self.subscribers.values()
+            each.session_id == session_id for each in self.recipients.values()
         )
 
     def _peer_for(self, event: Notification) -> Peer | None:
@@ -276,7 +270,7 @@ class Owner:
         return next(self.peers(), None) if self.is_one_host else None
 
     def peers(self) -> Iterator[Peer]:
-        for each in list(self.subscribers.values()):
+        for each in list(self.recipients.values()):
             if peer := each.peer or self._proxy.find_peer(each.session_id):
                 yield peer
 
@@ -301,23 +295,23 @@ class Owner:
             event = self._held.popleft()
             peer.notify(event.method, event.params or None)
 
-    # A new start.
+    # After a restart.
 
     def _on_open(self, agreement: Agreement) -> None:
         before, self._agreement = self._agreement, agreement
         self.upstream.is_modern = agreement.version == MODERN
         self.upstream.has_tasks = "tasks" in agreement.server_capabilities
-        self._quitters.clear()
+        self._cancellers.clear()
         if before is None:
             return
         declared = before.server_capabilities
         if before.version != agreement.version:  # Tasks are declared otherwise, and waited for.
-            declared = translate.without(declared, "tasks", "extensions")
+            declared = without(declared, "tasks", "extensions")
         if lost := lacking(agreement.server_capabilities, declared):
             self._end_sessions(f"the server has started again without the capabilities {lost!r}")
 
     def _end_sessions(self, reason: str) -> None:
-        for each in list(self.subscribers.values()):
+        for each in list(self.recipients.values()):
             logger.warning("Ending the session %s: %s.", each.session_id, reason)
             if each.peer:
                 each.peer.end_session(reason)

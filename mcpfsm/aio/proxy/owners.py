@@ -1,4 +1,4 @@
-"""The owners of one running proxy: whose each request is, and who makes room for whom."""
+"""The owners of one running proxy: which one a request belongs to, and which goes at the cap."""
 
 import asyncio
 import json
@@ -16,14 +16,14 @@ from ..errors import ConnectionClosed, RpcError
 from ..server.base import BaseServer
 from ..server.call import Call
 from .forwarded import NOT_SENT
-from .owner import Owner, Subscriber
-from .target import Identity, Target
+from .owner import ProcessOwner, Recipient
+from .target import Target
+from .translate import Identity
 
 #: At the cap, a process whose hosts have shown no sign of life for this long makes room.
 EVICT_SECONDS = 60.0
 #: A host whose calls all wait for its answers has this much longer.
 ANSWER_SECONDS = 600.0
-_SWEEPS_PER_IDLE_TIMEOUT = 10
 
 
 class Owners:
@@ -33,14 +33,14 @@ class Owners:
         self._proxy, self._target, self._share = proxy, target, share
         self._capacity, self._idle_timeout = capacity, idle_timeout
         self._loop = asyncio.get_running_loop()
-        #: By a session's id, or by a tuple that begins with a principal.
-        self._owners: dict[Hashable, Owner] = {}
-        self._of_session: dict[str, Owner] = {}
+        #: By a session's id for one host, and else by a tuple that begins with a principal.
+        self._owners: dict[Hashable, ProcessOwner] = {}
+        self._of_session: dict[str, ProcessOwner] = {}
         #: Sessions whose process has had to go, until their end has been carried out.
         self._ended: set[str] = set()
         self._stopping: set[asyncio.Task[object]] = set()
         #: The process that was started to probe the server. On stdio, the host takes it over.
-        self._probed: Owner | None = None
+        self._probed: ProcessOwner | None = None
         self._sweep_timer = self._loop.call_soon(self._sweep)
         self._is_closed = False
 
@@ -90,7 +90,7 @@ class Owners:
 
     async def _probe(self, identity: Identity, offer: str) -> Agreement:
         await self._stop_probed()  # Some servers cannot run twice at once.
-        self._probed = Owner(self._proxy, self._target, identity, offer)
+        self._probed = ProcessOwner(self._proxy, self._target, identity, offer)
         upstream = self._probed.upstream
         if not await asyncio.shield(upstream.first_start):
             await self._stop_probed()
@@ -99,20 +99,20 @@ class Owners:
         return upstream.client.agreement
 
     async def _stop_probed(self) -> None:
-        """Wait for its exit, and for that of any other process that is being stopped."""
+        """Stop the probe's process, and wait until every process that is being stopped exits."""
         if self._probed is not None:
             self._end(self._probed)
             self._probed = None
         await asyncio.gather(*self._stopping)
 
-    # Whose a request is.
+    # The owner of a request.
 
-    def of_call(self, call: Call) -> Owner:
+    def of_call(self, call: Call) -> ProcessOwner:
         if call.version != MODERN:
             return self._of_session.get(call.session.id) or self.join(call.session)
         principal, is_old = call.principal, self._target.newest != MODERN
         key: Hashable = (principal,) if principal or call.peer.is_on_http else call.session.id
-        if (owner := self._owners.get(key)) and not (is_old and owner.is_blank):
+        if (owner := self._owners.get(key)) and not (is_old and owner.is_replaceable):
             return owner
         identity = Identity.of_request(call.client_capabilities, call.client_info)
         if is_old and self._share:
@@ -125,15 +125,15 @@ class Owners:
         if is_old:
             cause = f"In front of this server, {MODERN} needs a principal, or a proxy that shares."
             raise RpcError(INTERNAL_ERROR, cause, NOT_SENT)
-        # Strangers may meet only in a server that keeps nothing for its client.
+        # Callers with no principal may share only a new server, which keeps no client's state.
         return self._add(key, None, Identity(), versions=[MODERN])
 
-    def of_session(self, session: Session) -> Owner | None:
-        """Whom a notification on that session is from, if they have a process."""
+    def of_session(self, session: Session) -> ProcessOwner | None:
+        """The owner that a notification on `session` comes from. None is made for it."""
         own = self._of_session.get(session.id) or self._owners.get(session.id)
         return own or (self._owners.get((session.principal,)) if session.principal else None)
 
-    def join(self, session: Session) -> Owner:
+    def join(self, session: Session) -> ProcessOwner:
         """Give a handshake-era session its owner, whose server starts at once."""
         agreed, key = session.agreement, session.id
         if agreed is None or session.id in self._ended:
@@ -143,28 +143,44 @@ class Owners:
             owner = self._shared(session.principal, identity)
         else:
             earlier = self._owners.get(key)  # The connection has made 2026-07-28 requests.
-            if earlier and not (earlier.calls or earlier.subscribers or earlier.running_tasks):
+            if earlier and not (earlier.calls or earlier.recipients or earlier.running_tasks):
                 self._stop(key)
             owner = self._owners.get(key) or self._add(key, session.principal, identity)
         self._of_session[key] = owner
-        owner.subscribers.setdefault(key, Subscriber(key))
+        owner.recipients.setdefault(key, Recipient(key))
         return owner
 
     def leave(self, session: Session) -> None:
         self._ended.discard(session.id)
-        owner = self._of_session.pop(session.id, None)
-        if session.id in self._owners:
-            self._stop(session.id)
-        elif owner is not None:
-            owner.remove_subscriber(session.id)
+        if owner := self._of_session.pop(session.id, None):
+            owner.remove_recipient(session.id)
+        if own := self._owners.get(session.id):
+            if own.principal and own.running_tasks and own.upstream.client.is_open:
+                self._keep_for_tasks((own.principal, session.id), self._owners.pop(session.id))
+            else:
+                self._stop(session.id)
 
-    def _shared(self, principal: str | None, identity: Identity) -> Owner:
+    def kept_for_tasks(self, principal: str | None, session_id: str) -> ProcessOwner | None:
+        return self._owners.get((principal, session_id))
+
+    def _keep_for_tasks(self, key: Hashable, owner: ProcessOwner) -> None:
+        """Its session has ended, but the principal can still ask for the tasks that run there."""
+
+        async def stop_when_lost() -> None:  # Another process would not have the tasks.
+            await owner.upstream.client.wait_closed()
+            if key in self._owners:
+                self._stop(key)
+
+        self._owners[key], owner.is_one_host = owner, False
+        owner.upstream.run_in_background("stop when lost", stop_when_lost)
+
+    def _shared(self, principal: str | None, identity: Identity) -> ProcessOwner:
         key = principal, identity.version, json.dumps(identity.capabilities, sort_keys=True)
         return self._owners.get(key) or self._add(key, principal, identity)
 
     def _add(
         self, key: Hashable, principal: str | None, identity: Identity, **options: Any
-    ) -> Owner:
+    ) -> ProcessOwner:
         if self._is_closed:  # Nobody would stop the process of a request that comes this late.
             raise RpcError(INTERNAL_ERROR, "The proxy has stopped.", NOT_SENT)
         if len(self._owners) >= self._capacity:
@@ -174,13 +190,13 @@ class Owners:
             if owner is not None:
                 self._end(owner)
             offer = self._target.offer_for(identity.version)
-            owner = Owner(self._proxy, self._target, identity, offer, **options)
+            owner = ProcessOwner(self._proxy, self._target, identity, offer, **options)
         owner.principal, owner.is_one_host = principal, isinstance(key, str)
         owner.is_crowd = principal is None and not owner.is_one_host
         self._owners[key] = owner
         return owner
 
-    # Who has to go.
+    # Stopping processes.
 
     def _make_room_for(self, principal: str | None) -> None:
         """The quietest process goes, or else one of whoever has more than their share.
@@ -197,8 +213,8 @@ class Owners:
             quiet = {key: quiet[key] for key in quiet if self._owners[key].principal == richest}
         self._stop(max(quiet, key=quiet.__getitem__), "its process had to make room for another")
 
-    def _quiet_for(self, owner: Owner) -> float:
-        """For how long none of its hosts has shown a sign of life. Negative while it has work."""
+    def _quiet_for(self, owner: ProcessOwner) -> float:
+        """The seconds since any host of `owner` was last active. Negative while it has work."""
         if owner.running_tasks or any(not each.questions for each in owner.calls):
             return -math.inf
         seconds = 0 if any(owner.peers()) else self._loop.time() - owner.last_used
@@ -207,23 +223,21 @@ class Owners:
     def _sweep(self) -> None:
         """A session's process is never idle. Its transport ends a session that is."""
         for key, owner in list(self._owners.items()):
-            is_unused = not (owner.is_one_host or owner.subscribers or owner.calls)
+            is_unused = not (owner.is_one_host or owner.recipients or owner.calls)
             if is_unused and self._quiet_for(owner) >= self._idle_timeout:
                 self._stop(key)
-        delay = self._idle_timeout / _SWEEPS_PER_IDLE_TIMEOUT
-        self._sweep_timer = self._loop.call_later(delay, self._sweep)
+        self._sweep_timer = self._loop.call_later(self._idle_timeout / 10, self._sweep)
 
     def _stop(self, key: Hashable, reason: str | None = None) -> None:
         owner = self._owners.pop(key)
-        for session_id in (each.session_id for each in owner.subscribers.values()):
+        for session_id in (each.session_id for each in owner.recipients.values()):
             if self._of_session.pop(session_id, None):
                 self._ended.add(session_id)
         self._end(owner, reason)
-        if reason is not None and isinstance(key, str) and not owner.subscribers:
+        if reason is not None and isinstance(key, str) and not owner.recipients:
             self._proxy.end_session(key, reason)
 
-    def _end(self, owner: Owner, reason: str | None = None) -> None:
+    def _end(self, owner: ProcessOwner, reason: str | None = None) -> None:
         owner.end(reason)
-        stopping: asyncio.Task[object] = self._loop.create_task(owner.upstream.stopped.wait())
-        self._stopping.add(stopping)
+        self._stopping.add(stopping := self._loop.create_task(owner.upstream.stopped.wait()))
         stopping.add_done_callback(self._stopping.discard)

@@ -6,7 +6,6 @@ import math
 import os
 import secrets
 import ssl
-import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -21,30 +20,33 @@ from ...core.methods import listened_uris
 from ...core.session import Session
 from ...core.violation import LocalProtocolError
 from ...core.vocabulary import METHOD_NOT_FOUND, MODERN, VERSIONS, Json
+from ...system.streams import write_to_stderr
 from ..client.client import Client
+from ..driver import CANCEL_GRACE
 from ..errors import ConnectionClosed, RequestError, RpcError
-from ..server.base import BaseServer, ServerOptions
-from ..server.call import Call
+from ..server.base import NotificationHandler, ServerOptions
+from ..server.call import Call, Handler
 from ..server.defaults import accept_uri
-from ..server.stdio import run_on_stdio, serve_on_stdio
-from . import translate
+from ..server.stdio import RunnableServer
+from ..server.tasks.claims import TaskClaims
+from ..server.tasks.options import TaskOptions
 from .forwarded import failure_for_host
-from .owner import Owner, Subscriber
+from .owner import ProcessOwner, Recipient
 from .owners import Owners
-from .target import Identity, Target
+from .target import Target
 from .tasks import Tasks
+from .translate import Identity, outcome_of_error, without, without_envelope
 
 if TYPE_CHECKING:
     import httpx2
 
     from ...core.workflows.workflow import Workflow
-    from ..server.tasks.options import TaskOptions
 
 #: How long the resources of a listen are held between their checks and its acknowledgement.
 _OPENING_LISTEN_SECONDS = 120.0
 
 
-class Proxy(BaseServer):
+class Proxy(RunnableServer):
     """`Proxy(["node", "server.js"]).run()`, or wherever else a `Server` goes.
 
     A command gets `env` and `cwd`, and a URL gets `headers`, `auth` and `ssl_context`. Starting up
@@ -74,7 +76,7 @@ class Proxy(BaseServer):
         state_lifetime: float = 600,
         exit_timeout: float = 2,
         on_stderr: Callable[[bytes], None] | None = None,
-        task_options: "TaskOptions | None" = None,
+        task_options: TaskOptions | None = None,
         workflows: "Iterable[Workflow]" = (),
         **options: Unpack[ServerOptions],
     ) -> None:
@@ -93,7 +95,7 @@ class Proxy(BaseServer):
             env=env,
             cwd=cwd,
             exit_timeout=exit_timeout,
-            on_stderr=on_stderr or _write_to_stderr,
+            on_stderr=on_stderr or write_to_stderr,
             tolerant=True,
             relay=True,
             limits=given.limits,
@@ -101,11 +103,11 @@ class Proxy(BaseServer):
             drain_timeout=0,
         )
         self._new_client()  # So that a bad command or URL is reported here.
-        self._server_versions = ClientConfig("", "", versions=server_versions).versions
-        self._call_timeout, self._idle_timeout = call_timeout, idle_timeout
-        self._share, self._max_processes = share, max_processes
+        versions = ClientConfig("", "", versions=server_versions).versions
+        self._new_target = partial(Target, self._new_client, versions, call_timeout)
+        self._share, self._max_processes, self._idle_timeout = share, max_processes, idle_timeout
         self._running = AsyncExitStack()
-        self._tasks = Tasks()
+        self._claims = TaskClaims(self.task_options, command_or_url)
         self._ticket_prefix = f"proxy.{secrets.token_hex(4)}."
         self._agreements: list[Agreement] = []
         self._expected: Identity | None = None
@@ -117,32 +119,24 @@ class Proxy(BaseServer):
         }
         self.preview = self._expect_host
         self.on_startup(self._start)
+        self.on_shutdown(partial(self._claims.close, CANCEL_GRACE))
         self.on_shutdown(self._running.aclose)
         self.on_ready(self._join)
         self.on_close(lambda session: self._owners.leave(session))
-
-    def run(self) -> None:
-        """Serve stdin and stdout until end of input, SIGTERM, SIGINT or SIGHUP, then drain."""
-        run_on_stdio(self)
-
-    async def serve_stdio(self) -> None:
-        """Like `run`, inside a loop that is already running."""
-        await serve_on_stdio(self)
 
     def counts(self) -> dict[str, int]:
         processes = self._owners.count_processes() if "_owners" in vars(self) else 0
         return super().counts() | {"processes": processes}
 
-    def handler_for(self, method: str) -> Callable[[Call], Coroutine[Any, Any, Json]]:
-        return self._handlers.get(method, self._forward)
+    def handler_for(self, method: str) -> Handler:
+        forward = self._tasks.serve if method.startswith("tasks/") else self._forward
+        return self._handlers.get(method, forward)
 
-    def notification_handler_for(
-        self, method: str, session: Session
-    ) -> Callable[[Json], Coroutine[Any, Any, None]]:
+    def notification_handler_for(self, method: str, session: Session) -> NotificationHandler:
         return partial(self._notify, session, method)
 
     def ticket_prefix(self, config: ServerConfig) -> str:
-        """The proxy has the server's name and passes its tickets on, and that may be a proxy."""
+        """Not derived from the name, which is the server's, whose own tickets pass through."""
         return self._ticket_prefix
 
     def complete_config(self, given: ServerConfig) -> ServerConfig:
@@ -161,7 +155,7 @@ class Proxy(BaseServer):
             given,
             name=str(info.get("name", given.name)),
             version=str(info.get("version", given.version)),
-            about=translate.without(info, "name", "version") | given.about,
+            about=without(info, "name", "version") | given.about,
             capabilities=capabilities | given.capabilities,
             instructions=given.instructions or first.instructions,
             _anonymous_needs_session=first.version != MODERN and not self._share,
@@ -184,12 +178,11 @@ class Proxy(BaseServer):
     async def _start(self) -> None:
         expected, self._expected = self._expected, None
         share, most = (self._share, self._max_processes) if expected is None else (False, 1)
-        places = asyncio.Semaphore(most)
-        target = Target(self._new_client, self._server_versions, self._call_timeout, places)
+        target = self._new_target(asyncio.Semaphore(most))
         self._owners = Owners(self, target, share, most, self._idle_timeout)
         self._running.push_async_callback(self._owners.close)
+        self._tasks = Tasks(self._owners, expected is not None, self._claims)
         self._running.callback(self._tasks.close)
-        self._tasks.has_one_host = expected is not None
         self._agreements = await self._owners.probe(expected)
         self.configure()
 
@@ -202,7 +195,6 @@ class Proxy(BaseServer):
     # Handlers.
 
     def _forward(self, call: Call) -> Coroutine[Any, Any, Json]:
-        self._tasks.require_own(call)
         owner = self._owners.of_call(call)
         return owner.forward(call, partial(self._tasks.note_result, owner, call))
 
@@ -210,7 +202,7 @@ class Proxy(BaseServer):
         if owner := self._owners.of_session(session):
             with suppress(RequestError, LocalProtocolError, ValueError):
                 await owner.upstream.ready()
-                owner.upstream.client.notify(method, translate.without_envelope(params) or None)
+                owner.upstream.client.notify(method, without_envelope(params) or None)
 
     async def _set_log_level(self, call: Call) -> Json:
         owner = self._owners.of_call(call)
@@ -226,59 +218,53 @@ class Proxy(BaseServer):
         await accept_uri(call)
         owner, uri = self._owners.of_call(call), call.params["uri"]
         if call.version == MODERN:
-            subscriber = _listener(owner, call, _OPENING_LISTEN_SECONDS)
+            recipient = _listener(owner, call, _OPENING_LISTEN_SECONDS)
         else:
-            subscriber = owner.subscribers[call.session.id]
+            recipient = owner.recipients[call.session.id]
         try:
             await owner.upstream.ready()
         except ConnectionClosed as error:
             if call.version != MODERN:  # A listen would take the error for a refusal.
                 raise failure_for_host(call, error) from None
         try:
-            await owner.subscribe(subscriber, uri)
+            await owner.subscribe(recipient, uri)
         except RpcError as error:
-            return translate.outcome_of_error(call, owner.upstream.is_modern, error)
+            return outcome_of_error(call, owner.upstream.is_modern, error)
         except LocalProtocolError as error:
             raise RpcError(METHOD_NOT_FOUND, error.violation.message) from None
         return {}
 
     async def _unsubscribe(self, call: Call) -> Json:
         owner = self._owners.of_call(call)
-        owner.unsubscribe(owner.subscribers[call.session.id], str(call.params.get("uri")))
+        owner.unsubscribe(owner.recipients[call.session.id], str(call.params.get("uri")))
         return await accept_uri(call)
 
     async def _listen(self, call: Call) -> Json:
-        """It has been acknowledged, and this runs until it is cancelled."""
+        """The listen has been acknowledged already. This holds its resources until it ends."""
         owner = self._owners.of_call(call)
-        subscriber = _listener(owner, call, None)
+        recipient = _listener(owner, call, None)
         try:
             granted = listened_uris(call.params)
-            for uri in sorted(subscriber.uris.difference(granted)):
-                owner.unsubscribe(subscriber, uri)
-            for uri in [uri for uri in granted if uri not in subscriber.uris]:
+            for uri in sorted(recipient.uris.difference(granted)):
+                owner.unsubscribe(recipient, uri)
+            for uri in [uri for uri in granted if uri not in recipient.uris]:
                 with suppress(RpcError, LocalProtocolError):
-                    await owner.subscribe(subscriber, uri)
+                    await owner.subscribe(recipient, uri)
             return await asyncio.Future()
         finally:
-            owner.remove_subscriber((call.session.id, call.id))
+            owner.remove_recipient((call.session.id, call.id))
 
 
-def _listener(owner: Owner, call: Call, seconds: float | None) -> Subscriber:
-    """The subscriber of the listen that `call` is or checks. It lasts `seconds` more, if given.
+def _listener(owner: ProcessOwner, call: Call, seconds: float | None) -> Recipient:
+    """The recipient of the listen that `call` is or checks. It lasts `seconds` more, if given.
 
     A listen's checks and its handler find the same one, so its resources are held throughout.
     """
     key = call.session.id, call.id
-    subscriber = owner.subscribers.setdefault(key, Subscriber(call.session.id, call.peer))
-    if subscriber.expiry is not None:
-        subscriber.expiry.cancel()
+    recipient = owner.recipients.setdefault(key, Recipient(call.session.id, call.peer))
+    if recipient.expiry is not None:
+        recipient.expiry.cancel()
     if seconds is not None:
         loop = asyncio.get_running_loop()
-        subscriber.expiry = loop.call_later(seconds, owner.remove_subscriber, key)
-    return subscriber
-
-
-def _write_to_stderr(data: bytes) -> None:
-    with suppress(OSError):
-        sys.stderr.buffer.write(data)
-        sys.stderr.buffer.flush()
+        recipient.expiry = loop.call_later(seconds, owner.remove_recipient, key)
+    return recipient

@@ -2,51 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
-from attrs import Factory, define, field, frozen
+from attrs import define
 
 from ... import __version__
 from ...core.events import Agreement
 from ...core.methods import TASKS_CAPABILITY, declares
-from ...core.vocabulary import (
-    HANDSHAKE_VERSIONS,
-    META_CAPABILITIES,
-    META_CLIENT_INFO,
-    MODERN,
-    TASKS_EXTENSION,
-    TASKS_VERSION,
-    Json,
-    member,
-)
+from ...core.vocabulary import HANDSHAKE_VERSIONS, MODERN, TASKS_VERSION
 from ..client.client import Client
-from .translate import without
-
-
-@frozen
-class Identity:
-    """The host that the proxy speaks for on a connection. By default, none."""
-
-    version: str = MODERN
-    capabilities: Json = Factory(dict)
-    info: Json = field(factory=dict, eq=False)
-
-    @classmethod
-    def in_first_message(cls, message: object) -> Self:
-        """What a host is going to agree on, as far as its first message tells."""
-        params = member(message, "params") if isinstance(message, dict) else {}
-        if (version := params.get("protocolVersion")) is not None:
-            version = version if version in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
-            return cls(version, member(params, "capabilities"), member(params, "clientInfo"))
-        meta = member(params, "_meta")
-        return cls.of_request(member(meta, META_CAPABILITIES), member(meta, META_CLIENT_INFO))
-
-    @classmethod
-    def of_request(cls, capabilities: Json, info: Json) -> Self:
-        """Hosts declare the tasks extension on some requests only, and no old server can use it."""
-        extensions = without(member(capabilities, "extensions"), TASKS_EXTENSION)
-        rest = without(capabilities, "extensions")
-        return cls(MODERN, {**rest, "extensions": extensions} if extensions else rest, info)
+from .translate import Identity, without
 
 
 @define(eq=False)

@@ -7,13 +7,15 @@ So a caller may reach only the tasks that the proxy has seen made for the same p
 import asyncio
 from contextlib import ExitStack
 
-from attrs import define
+from attrs import Factory, define
 
 from ...core.tasks.status import FINAL, created_task, ttl_key
 from ...core.vocabulary import INVALID_PARAMS, MODERN, Json
 from ..errors import RpcError
 from ..server.call import Call
-from .owner import Owner
+from ..server.tasks.claims import TaskClaims
+from .owner import ProcessOwner
+from .owners import Owners
 
 #: Of one principal. Past this, the one that was heard of longest ago is forgotten.
 MOST_TASKS = 10_000
@@ -25,49 +27,55 @@ _LONGEST_TTL_MS = 2**40
 @define
 class _Task:
     session_id: str
-    owner: Owner
+    owner: ProcessOwner
     expiry: asyncio.TimerHandle
+    #: False if two of the principal's processes gave this id, so it does not say which is meant.
+    is_unique: bool
 
 
+@define
 class Tasks:
-    def __init__(self) -> None:
-        self._by_principal: dict[str | None, dict[str, _Task]] = {}
-        #: On stdio every task is the one host's, even one from before the proxy started.
-        self.has_one_host = False
+    _owners: Owners
+    #: On stdio every task is the one host's, even one from before the proxy started.
+    _has_one_host: bool
+    _claims: TaskClaims
+    _by_principal: dict[str | None, dict[str, _Task]] = Factory(dict)
 
-    def require_own(self, call: Call) -> None:
-        """Another's task gets the same words as one that does not exist."""
-        names_task = call.method.startswith("tasks/") and call.method != "tasks/list"
-        if names_task and not (self.has_one_host or self._find(call, call.params.get("taskId"))):
+    async def serve(self, call: Call) -> Json:
+        """Pass on a `tasks/*` request. Another's task gets the same words as an unknown one."""
+        task_id = call.params.get("taskId")
+        if call.method != "tasks/list" and not await self._is_callers(call, task_id):
             raise RpcError(INVALID_PARAMS, "There is no such task.")
+        task, owners = self._find(call, task_id), self._owners
+        kept = task and task.is_unique and owners.kept_for_tasks(call.principal, task.session_id)
+        owner = kept or owners.of_call(call)
+        result = await owner.forward(call, lambda result: self._note_report(call, result))
+        if call.method == "tasks/list" and not self._has_one_host:
+            listed = result["tasks"] if isinstance(result.get("tasks"), list) else []
+            result["tasks"] = [each for each in listed if await self._may_list(call, each)]
+        return result
 
-    def note_result(self, owner: Owner, call: Call, result: Json) -> ExitStack | None:
-        """If `result` gives a new task, return what is closed when that has ended."""
-        if call.method == "tasks/list" and not self.has_one_host:
-            listed = result.get("tasks")
-            listed = listed if isinstance(listed, list) else []
-            result["tasks"] = [each for each in listed if self._may_list(call, each)]
-        elif call.method.startswith("tasks/"):
-            self._note_report(call, result)
-        elif (created := created_task(result, call.version)) and "taskId" in created:
-            return self._add(owner, call, str(created["taskId"]), created)
-        return None
+    def note_result(self, owner: ProcessOwner, call: Call, result: Json) -> ExitStack | None:
+        """If `result` gives a new task, return what is closed when that task has ended."""
+        if not (created := created_task(result, call.version)) or "taskId" not in created:
+            return None
+        task_id, seconds = str(created["taskId"]), _seconds_to_keep(call, created)
+        is_unique = not self._forget(call.principal, task_id)
+        tasks = self._by_principal.setdefault(call.principal, {})
+        expiry = self._expiry(call, task_id, seconds)
+        tasks[task_id] = _Task(call.session.id, owner, expiry, is_unique)
+        if len(tasks) > MOST_TASKS:
+            self._forget(call.principal, next(iter(tasks)))
+        self._claims.add(call, task_id, seconds)
+        running = owner.running_tasks[task_id] = ExitStack()
+        if call.version != MODERN:
+            running.callback(call.peer.keep_session_live())
+        return running
 
     def close(self) -> None:
         for principal, tasks in list(self._by_principal.items()):
             for task_id in list(tasks):
                 self._forget(principal, task_id)
-
-    def _add(self, owner: Owner, call: Call, task_id: str, created: Json) -> ExitStack:
-        self._forget(call.principal, task_id)
-        tasks = self._by_principal.setdefault(call.principal, {})
-        tasks[task_id] = _Task(call.session.id, owner, self._expiry(call, task_id, created))
-        if len(tasks) > MOST_TASKS:
-            self._forget(call.principal, next(iter(tasks)))
-        running = owner.running_tasks[task_id] = ExitStack()
-        if call.version != MODERN:
-            running.callback(call.peer.keep_session_live())
-        return running
 
     def _note_report(self, call: Call, result: Json) -> None:
         if task := self._find(call, task_id := call.params.get("taskId", "")):
@@ -75,29 +83,40 @@ class Tasks:
             tasks[task_id] = tasks.pop(task_id)
             if call.method == "tasks/get":
                 task.expiry.cancel()
-                task.expiry = self._expiry(call, task_id, result)
+                task.expiry = self._expiry(call, task_id, _seconds_to_keep(call, result))
             if call.method in ("tasks/result", "tasks/cancel") or result.get("status") in FINAL:
                 task.owner.running_tasks.pop(task_id, ExitStack()).close()
 
-    def _expiry(self, call: Call, task_id: str, report: Json) -> asyncio.TimerHandle:
-        ttl = report.get(ttl_key(call.version))
-        is_limited = isinstance(ttl, int | float) and ttl < _LONGEST_TTL_MS
-        seconds = ttl / 1000 if ttl and is_limited else _UNLIMITED_SECONDS
+    def _expiry(self, call: Call, task_id: str, seconds: float) -> asyncio.TimerHandle:
         return asyncio.get_running_loop().call_later(seconds, self._forget, call.principal, task_id)
 
     def _find(self, call: Call, task_id: object) -> _Task | None:
         tasks = self._by_principal.get(call.principal, {})
         return tasks.get(task_id) if isinstance(task_id, str) else None
 
-    def _may_list(self, call: Call, listed: object) -> bool:
-        """Callers with no principal can be told apart only by their sessions."""
-        task = self._find(call, listed.get("taskId")) if isinstance(listed, dict) else None
-        return task is not None and (bool(call.principal) or task.session_id == call.session.id)
+    async def _is_callers(self, call: Call, task_id: object) -> bool:
+        is_known = self._has_one_host or self._find(call, task_id) is not None
+        return is_known or await self._claims.has(call, task_id)
 
-    def _forget(self, principal: str | None, task_id: str) -> None:
+    async def _may_list(self, call: Call, listed: object) -> bool:
+        task_id = listed.get("taskId") if isinstance(listed, dict) else None
+        if call.principal:
+            return await self._is_callers(call, task_id)
+        task = self._find(call, task_id)  # Other callers can be told apart only by their sessions.
+        return task is not None and task.session_id == call.session.id
+
+    def _forget(self, principal: str | None, task_id: str) -> bool:
+        """Whether the task was known."""
         tasks = self._by_principal.get(principal, {})
         if task := tasks.pop(task_id, None):
             task.expiry.cancel()
             task.owner.running_tasks.pop(task_id, ExitStack()).close()
             if not tasks:
                 del self._by_principal[principal]
+        return task is not None
+
+
+def _seconds_to_keep(call: Call, report: Json) -> float:
+    ttl = report.get(ttl_key(call.version))
+    is_limited = isinstance(ttl, int | float) and 0 < ttl < _LONGEST_TTL_MS
+    return ttl / 1000 if ttl and is_limited else _UNLIMITED_SECONDS

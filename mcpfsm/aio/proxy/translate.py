@@ -2,9 +2,13 @@
 
 import json
 from contextlib import suppress
+from typing import Self
 
-from ...core.methods import MAY_NEED_INPUT, TASKS_CAPABILITY
+from attrs import Factory, field, frozen
+
+from ...core.methods import MAY_NEED_INPUT
 from ...core.vocabulary import (
+    HANDSHAKE_VERSIONS,
     HEADER_MISMATCH,
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -18,6 +22,7 @@ from ...core.vocabulary import (
     MISSING_CAPABILITY,
     MODERN,
     RESOURCE_NOT_FOUND,
+    TASKS_EXTENSION,
     TASKS_VERSION,
     UNSUPPORTED_VERSION,
     URL_ELICITATION_REQUIRED,
@@ -26,13 +31,38 @@ from ...core.vocabulary import (
     member,
     with_meta,
 )
-from ..capabilities import declaring, merged
 from ..errors import RpcError
 from ..server.call import Call
 
 _LISTS = ("tools/list", "prompts/list", "resources/list")
 _URL_QUESTION = "mcpfsm-url-"
 _MODERN_RESULT_KEYS = ("resultType", "ttlMs", "cacheScope", "inputRequests", "requestState")
+
+
+@frozen
+class Identity:
+    """The host that the proxy speaks for on a connection. By default, none."""
+
+    version: str = MODERN
+    capabilities: Json = Factory(dict)
+    info: Json = field(factory=dict, eq=False)
+
+    @classmethod
+    def in_first_message(cls, message: object) -> Self:
+        """What a host is going to agree on, as far as its first message tells."""
+        params = member(message, "params") if isinstance(message, dict) else {}
+        if (version := params.get("protocolVersion")) is not None:
+            version = version if version in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
+            return cls(version, member(params, "capabilities"), member(params, "clientInfo"))
+        meta = member(params, "_meta")
+        return cls.of_request(member(meta, META_CAPABILITIES), member(meta, META_CLIENT_INFO))
+
+    @classmethod
+    def of_request(cls, capabilities: Json, info: Json) -> Self:
+        """Hosts declare the tasks extension on some requests only, and no old server can use it."""
+        extensions = without(member(capabilities, "extensions"), TASKS_EXTENSION)
+        rest = without(capabilities, "extensions")
+        return cls(MODERN, {**rest, "extensions": extensions} if extensions else rest, info)
 
 
 def without(holder: Json, *keys: str) -> Json:
@@ -67,11 +97,6 @@ def params_for_server(call: Call, is_modern_server: bool, log_level: str) -> Jso
         # An old server would act on `task`, which means nothing in the host's revision.
         return without_envelope(without(call.params, "inputResponses", "requestState", "task"))
     return with_meta(call.params, {META_CLIENT_INFO: call.client_info, META_LOG_LEVEL: log_level})
-
-
-def declaring_tasks(call: Call, params: Json) -> Json:
-    capabilities = merged(declaring([TASKS_CAPABILITY]), call.client_capabilities)
-    return replacing_meta(params, META_CAPABILITIES, capabilities)
 
 
 def result_for_host(call: Call, is_modern_server: bool, result: Json) -> Json:

@@ -37,7 +37,7 @@ class Upstream:
         self.client, self._places = client, places
         self._loop = asyncio.get_running_loop()
         self.state = UPSTREAM.first
-        #: Of the latest connection. The owner notes these, as the client may renew by itself.
+        #: Of the latest connection. The owner sets these, since the client may reopen by itself.
         self.is_modern = self.has_tasks = False
         self._losses = 0
         #: Why the last process was lost.
@@ -48,7 +48,7 @@ class Upstream:
         self._work: asyncio.Task[None] | None = None
         #: Set, and replaced, when the requests that wait are to be sent or refused.
         self._verdict = asyncio.Event()
-        #: The outcome of the first start: whether it has succeeded.
+        #: Whether the first start has succeeded.
         self.first_start: asyncio.Future[bool] = self._loop.create_future()
         self.stopped = asyncio.Event()
         #: The least severe level that the owner wants, and the last that the client was given.
@@ -168,9 +168,7 @@ class Upstream:
 
     async def _disconnect(self, abandoned: "asyncio.Task[None] | None", state: State) -> None:
         assert abandoned is not None
-        if (
-            state is State.STARTING
-        ):  # It may have yet to make a process, which `close` would then miss.
+        if state is State.STARTING:  # The start could make a process after `close` has looked.
             abandoned.cancel()
         await self.client.close()
         await asyncio.wait([abandoned])

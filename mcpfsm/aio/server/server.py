@@ -12,10 +12,10 @@ from ...core.session import Session
 from ...core.vocabulary import SERVER, Json
 from ..capabilities import declaring, merged
 from ..errors import RpcError
-from .base import BaseServer, NotificationHandler, ServerOptions
+from .base import NotificationHandler, ServerOptions
 from .call import Call, Handler, Result, copy_of
 from .defaults import default_handler, method_not_found
-from .stdio import run_on_stdio, serve_on_stdio
+from .stdio import RunnableServer
 
 if TYPE_CHECKING:  # Only a server that has tasks pays for importing them.
     from ...core.tasks.requests import TaskSupport
@@ -38,7 +38,7 @@ ANSWERED_BY_THE_DISPATCHER = (
 _READ_AGAIN = ("resources/subscribe", "resources/unsubscribe")
 
 
-class Server(BaseServer):
+class Server(RunnableServer):
     """Register a handler for each method, and the capabilities follow.
 
     What no handler implies is an option: `logging`, `list_changed` (any of "tools", "prompts" and
@@ -134,14 +134,6 @@ class Server(BaseServer):
         if self._tasks is None:
             raise RuntimeError("This server has no tasks. Give its tools/call handler as_task.")
         return await self._tasks.finish(task_id, outcome)
-
-    def run(self) -> None:
-        """Serve stdin and stdout until end of input, SIGTERM, SIGINT or SIGHUP, then drain."""
-        run_on_stdio(self)
-
-    async def serve_stdio(self) -> None:
-        """Like `run`, inside a loop that is already running."""
-        await serve_on_stdio(self)
 
     def handler_for(self, method: str) -> Handler:
         return self._handlers.get(method) or self._default_handlers.get(method, method_not_found)

@@ -26,6 +26,16 @@ if TYPE_CHECKING:  # Only --trace needs the trace package, which takes a while t
     from ..tracing import StreamTracer
 
 
+class RunnableServer(BaseServer):
+    def run(self) -> None:
+        """Serve stdin and stdout until end of input, SIGTERM, SIGINT or SIGHUP, then drain."""
+        run_on_stdio(self)
+
+    async def serve_stdio(self) -> None:
+        """Like `run`, inside a loop that is already running."""
+        await serve_on_stdio(self)
+
+
 def run_on_stdio(server: BaseServer, tracer: "StreamTracer | None" = None) -> None:
     """Serve stdin and stdout until end of input, SIGTERM, SIGINT or SIGHUP, then drain."""
 
