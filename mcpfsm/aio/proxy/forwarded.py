@@ -63,7 +63,7 @@ class ForwardedCall:
 
     # From the host to the server.
 
-    async def send(self, log_level: str, progress_token: int | None) -> Json:
+    async def send(self, log_level: str | None, progress_token: int | None) -> Json:
         """`progress_token` stands in for the host's, which another host may be using too."""
         call, upstream = self.call, self._upstream
         may_repeat, may_have_run = call.method in _REPEATABLE, False
@@ -82,7 +82,7 @@ class ForwardedCall:
                     raise failure_for_host(call, error, may_have_run) from None
                 may_repeat = False
 
-    async def _send_once(self, log_level: str, progress_token: int | None) -> Json:
+    async def _send_once(self, log_level: str | None, progress_token: int | None) -> Json:
         call, upstream = self.call, self._upstream
         if call.method.startswith("tasks/") and (call.version == MODERN) != upstream.is_modern:
             # Tasks have another form in each era, so the host was given none of this server's.

@@ -9,7 +9,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 from attrs import Factory, define
@@ -32,8 +32,6 @@ REACH_SECONDS = 5.0
 _POLL_SECONDS = 0.02
 _HELD_NOTIFICATIONS = 64
 MOST_SUBSCRIPTIONS = 1024
-#: What a 2026-07-28 server is asked for on behalf of a host that has set no level.
-_DEFAULT_LOG_LEVEL = "info"
 
 
 @define(eq=False)
@@ -125,8 +123,7 @@ class ProcessOwner:
         self.calls[forwarded] = None
         self._callers[session_id] = self._callers.get(session_id, 0) + 1
         try:
-            log_level = (session and session.log_level) or _DEFAULT_LOG_LEVEL
-            result = await forwarded.send(log_level, token)
+            result = await forwarded.send(session.log_level if session else None, token)
             task = on_result(result)
             return result
         finally:
@@ -240,7 +237,10 @@ class ProcessOwner:
         for peer in peers.values():
             peer.notify(method, params or None)
             self._apply_backpressure(peer)
-        if not peers and self._is_one_session:
+        sessions = [each.session_id for each in self.recipients.values() if each.peer is None]
+        for log_change, session_id in product(self._proxy.change_logs, sessions):
+            log_change(session_id, method, params)
+        if not (peers or self._proxy.change_logs) and self._is_one_session:
             self._hold(Notification(method, params))
 
     def _pass_on(self, peer: Peer, method: str, params: Json | None) -> None:

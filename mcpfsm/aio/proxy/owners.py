@@ -107,7 +107,10 @@ class Owners:
 
     # The owner of a request.
 
-    def of_call(self, call: Call) -> ProcessOwner:
+    def of_call(self, call: Call, task_session_id: str | None = None) -> ProcessOwner:
+        """For a request about a task, `task_session_id` names the session that began the task."""
+        if task_session_id and (kept := self._owners.get((call.principal, task_session_id))):
+            return kept
         if call.version != MODERN:
             return self._of_session.get(call.session.id) or self.join(call.session)
         principal, is_old = call.principal, self._target.newest != MODERN
@@ -159,9 +162,6 @@ class Owners:
                 self._keep_for_tasks((own.principal, session.id), self._owners.pop(session.id))
             else:
                 self._stop(session.id)
-
-    def kept_for_tasks(self, principal: str | None, session_id: str) -> ProcessOwner | None:
-        return self._owners.get((principal, session_id))
 
     def _keep_for_tasks(self, key: Hashable, owner: ProcessOwner) -> None:
         """Its session has ended, but the principal can still ask for the tasks that run there."""

@@ -46,9 +46,8 @@ class Tasks:
         task_id = call.params.get("taskId")
         if call.method != "tasks/list" and not await self._is_callers(call, task_id):
             raise RpcError(INVALID_PARAMS, "There is no such task.")
-        task, owners = self._find(call, task_id), self._owners
-        kept = task and task.is_unique and owners.kept_for_tasks(call.principal, task.session_id)
-        owner = kept or owners.of_call(call)
+        task = self._find(call, task_id)
+        owner = self._owners.of_call(call, task.session_id if task and task.is_unique else None)
         result = await owner.forward(call, lambda result: self._note_report(call, result))
         if call.method == "tasks/list" and not self._has_one_host:
             listed = result["tasks"] if isinstance(result.get("tasks"), list) else []

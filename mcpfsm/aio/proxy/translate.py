@@ -84,7 +84,7 @@ def replacing_meta(holder: Json, key: str, value: object) -> Json:
     return {**holder, "_meta": {**member(holder, "_meta"), key: value}}
 
 
-def params_for_server(call: Call, is_modern_server: bool, log_level: str) -> Json:
+def params_for_server(call: Call, is_modern_server: bool, log_level: str | None) -> Json:
     """`log_level` is what a handshake-era host has set, which a new server needs each time."""
     if call.version < TASKS_VERSION and not is_modern_server and "task" in call.params:
         return without(call.params, "task")  # The server may speak a revision that acts on it.
@@ -96,7 +96,8 @@ def params_for_server(call: Call, is_modern_server: bool, log_level: str) -> Jso
             raise RpcError(INVALID_PARAMS, cause)  # An old server would run the call from the top.
         # An old server would act on `task`, which means nothing in the host's revision.
         return without_envelope(without(call.params, "inputResponses", "requestState", "task"))
-    return with_meta(call.params, {META_CLIENT_INFO: call.client_info, META_LOG_LEVEL: log_level})
+    meta = {META_CLIENT_INFO: call.client_info, META_LOG_LEVEL: log_level or "info"}
+    return with_meta(call.params, meta)
 
 
 def result_for_host(call: Call, is_modern_server: bool, result: Json) -> Json:

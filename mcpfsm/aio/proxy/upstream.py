@@ -42,7 +42,7 @@ class Upstream:
         self._losses = 0
         #: Why the last process was lost.
         self.error = ConnectionClosed("it has not been started")
-        self._has_place = False
+        self._has_place = self._is_stalled = False
         self._timer: asyncio.TimerHandle | None = None
         #: The start, the sync or the ending that is under way. Only this task gives inputs.
         self._work: asyncio.Task[None] | None = None
@@ -57,7 +57,6 @@ class Upstream:
         #: For each URI that is held, and `None` for the lists, its refusal or else `None`.
         self._grants: dict[str | None, asyncio.Future[Exception | None]] = {}
         self._background: dict[object, asyncio.Task[object]] = {}
-        self._is_stalled = False
 
     def start(self) -> None:
         self._step(NEED)
