@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ..aio.server.base import PRINCIPAL
 from .seams import ENDPOINT, Internals, token_identity
 
-#: The request being served, and by whom: a tool may use another wrapped server in memory.
+#: The request being served, and its server, since a tool may call another server in memory.
 _serving: ContextVar["tuple[HttpSide, Scope] | None"] = ContextVar("mcpfsm.sdk.http", default=None)
 
 

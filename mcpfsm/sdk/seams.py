@@ -136,12 +136,12 @@ class Internals:
         wrapped.call_tool = call_and_report
 
     def capabilities(self) -> tuple[Json, Json]:
-        """What it declares in a handshake, and what in 2026-07-28."""
+        """What the server declares in a handshake, and what it declares in 2026-07-28."""
         in_handshake = self.lowlevel.create_initialization_options().capabilities
         return dump(in_handshake), dump(self.lowlevel.get_capabilities(protocol_version=MODERN))
 
     def bus(self) -> SubscriptionBus | None:
-        """Where it publishes its changes, if it serves `subscriptions/listen`."""
+        """Where the server publishes its changes, if it serves `subscriptions/listen`."""
         entry = self.lowlevel.get_request_handler("subscriptions/listen")
         if entry is None:
             return None
@@ -153,7 +153,7 @@ class Internals:
         return entry.handler._bus
 
     def http_app(self) -> "tuple[Starlette, list[Middleware]]":
-        """Its own application, and the middleware in that which authenticates."""
+        """The SDK's own ASGI application, and those of its middleware that authenticate."""
         wrapped, options = self._wrapped, self._auth_options
         if self._is_fastmcp:
             return wrapped.http_app(ENDPOINT), wrapped.auth.get_middleware() if wrapped.auth else []

@@ -71,7 +71,7 @@ class HostedSession:
 
 
 class HostedSessions:
-    """One entry for each open session, so the limits on sessions bound it. See `IDLE_SECONDS`."""
+    """The limits on sessions, and `IDLE_SECONDS`, bound how many there are."""
 
     def __init__(self, server: BaseServer, new_runner: Callable[[Connection], Runner]) -> None:
         self._server, self._new_runner = server, new_runner

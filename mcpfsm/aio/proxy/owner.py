@@ -71,7 +71,7 @@ class ProcessOwner:
         self._uris: dict[str, int] = {}
         #: In a crowd, up to two sessions that cancelled a call about which the server may yet ask.
         self._cancellers: set[str] = set()
-        #: By the token that the server was given: the host's token, and the call or its session.
+        #: By the server's progress token: the host's token, and the call or its task's session.
         self._progress: dict[int, tuple[object, Call | str]] = {}
         self._tokens = count(1)
         #: The least severe level that a 2026-07-28 request has asked for.
@@ -188,7 +188,7 @@ class ProcessOwner:
         self.last_used = self._loop.time()
         if self.is_crowd and len(self._callers.keys() | self._cancellers) > 1:
             raise RpcError(INTERNAL_ERROR, f"The proxy cannot tell which host {method} is for.")
-        # Most likely it is about the newest call that has no question open yet.
+        # Most likely the question is about the newest call that has none open yet.
         carriers = [each for each in reversed(self.calls) if each.can_carry(method, params)]
         for carrier in sorted(carriers, key=lambda each: bool(each.questions)):
             if carrier not in self.calls:

@@ -18,7 +18,7 @@ from .translate import Identity, without
 class Target:
     """`new_client` is `Client`, with the command or URL and the user's options filled in.
 
-    What the probe learns decides how a connection begins. Each finds out its era for itself.
+    The probe decides which revision a connection is offered. Each still agrees on its own era.
     """
 
     new_client: Callable[..., Client]

@@ -44,7 +44,7 @@ class Upstream:
         self.error = ConnectionClosed("it has not been started")
         self._has_place = self._is_stalled = False
         self._timer: asyncio.TimerHandle | None = None
-        #: The start, the sync or the ending that is under way. Only this task gives inputs.
+        #: The start, sync or disconnect that is under way. Earlier ones must give no inputs.
         self._work: asyncio.Task[None] | None = None
         #: Set, and replaced, when the requests that wait are to be sent or refused.
         self._verdict = asyncio.Event()
@@ -54,7 +54,7 @@ class Upstream:
         #: The least severe level that the owner wants, and the last that the client was given.
         self.log_level: str | None = None
         self._told_log_level: str | None = None
-        #: For each URI that is held, and `None` for the lists, its refusal or else `None`.
+        #: By URI, or by `None` for the lists: the server's refusal, or `None` once granted.
         self._grants: dict[str | None, asyncio.Future[Exception | None]] = {}
         self._background: dict[object, asyncio.Task[object]] = {}
 
@@ -151,7 +151,7 @@ class Upstream:
                 self._step(Input.OPENED)
 
     async def _sync(self) -> None:
-        """The client has renewed what it held before. This adds the rest, and waits for the end."""
+        """Set the log level and listen for list changes, then wait for the connection to end."""
         await self._tell_log_level()
         features = self.client.agreement.server_capabilities.values()
         if any(isinstance(each, dict) and each.get("listChanged") for each in features):
@@ -234,7 +234,7 @@ class Upstream:
     def pause_host(self, host: Peer) -> None:
         """The server has no room for a request of `host`'s. Raise if it has had none for long.
 
-        A host that is not read cannot be heard to cancel or to leave, so that lasts only a while.
+        While a host is not read, its cancels and its exit go unnoticed, so the pause is short.
         """
         if self._is_stalled:
             raise _unsent("the server is not reading its input")

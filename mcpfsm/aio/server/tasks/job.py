@@ -64,7 +64,7 @@ class Jobs:
         return is_created
 
     async def drain(self, timeout: float) -> None:
-        """Wait for the jobs, once before each `stop`, if another worker can give their outcomes."""
+        """Wait for the jobs if the store outlasts this worker. Only the first call waits."""
         was_drained, self._is_drained = self._is_drained, True
         if self._running and self.keeper.store.is_shared and not was_drained:
             await asyncio.wait(self._running.values(), timeout=timeout)
@@ -130,7 +130,7 @@ class Job:
                 await self._store_once(self._task.id)
 
     async def _keep_in_step(self) -> None:
-        """Return once the task has ended, expired or been handed over, and the handler too."""
+        """Store and read the task until it ends, expires or is handed over."""
         assert self._task is not None
         keeper, task_id = self._keeper, self._task.id
         keeper.leased.add(task_id)
@@ -159,7 +159,7 @@ class Job:
             receipt.is_kept = is_kept
 
     def _report(self, receipt: Receipt, task: Task) -> None:
-        """What is stored counts. If the outcome could not be stored, the handler's own does."""
+        """Report the stored outcome, or the handler's own if that could not be stored."""
         if task.has_ended and not self._is_stopped:
             _report_stored(receipt, task)
         elif self._outcome is None:
@@ -177,7 +177,7 @@ class Job:
         try:
             return await self._keeper.change(task_id, self._write, keeps_lease=keeps_lease)
         except TooLarge as error:
-            self._give_up_largest(TASK_LIMIT.error(str(error)))
+            self._fail_for_size(TASK_LIMIT.error(str(error)))
             return await self._store_once(task_id)
 
     def _write(self, task: Task | None) -> Task | None:
@@ -212,8 +212,8 @@ class Job:
             elif answer is not None:
                 waiting.set_result(answer["result"])
 
-    def _give_up_largest(self, error: Json) -> None:
-        """The task would be too large. Open questions fail if they can, and else the task does."""
+    def _fail_for_size(self, error: Json) -> None:
+        """The task would be too large. Fail its open questions if it has any, or else the task."""
         if not self._fail_questions(RpcError(**error)):
             fields = log_fields(self._call.session, self._call._request._pending.message)
             logger.warning("A task failed: %s", error["message"], extra=fields)
@@ -240,7 +240,7 @@ def _report_stored(receipt: Receipt, task: Task | None) -> None:
 
 
 async def _report_at_end(keeper: TaskKeeper, receipt: Receipt, task_id: str) -> None:
-    """Any process may end a task that was handed over, so the one with the receipt watches it."""
+    """Any worker may end a task that was handed over, so the worker with the receipt watches."""
     try:
         _report_stored(receipt, await keeper.wait_for_end(task_id, keeper.options.ttl))
     finally:

@@ -35,8 +35,8 @@ Write: TypeAlias = Callable[[], Awaitable[bool | None]]
 POLL_SECONDS = 0.2
 _ID_BYTES = 16
 _ID = re.compile(f"[0-9a-f]{{{2 * _ID_BYTES}}}")
-#: The machine with no callbacks. A user's callbacks are for the tasks that a client can see.
-_STOCK = TaskLifecycle()
+#: For parked calls, since a user's callbacks are for the tasks that a client can see.
+_NO_CALLBACKS = TaskLifecycle()
 
 
 class TooLarge(Exception):
@@ -52,7 +52,7 @@ def is_task_id(value: object) -> bool:
 
 
 class StoreKeeper:
-    """A store, with this worker's leases in it and its waits for changes.
+    """A store, with the leases that this worker holds there and the changes that it waits for.
 
     A call that cannot reach the store raises `ConnectionError`. `redis` gives the URL in which a
     transport keeps its sessions, if one does.
@@ -62,7 +62,7 @@ class StoreKeeper:
         self, options: TaskOptions, server_name: str, redis: Callable[[], str | None]
     ) -> None:
         self.options, self._server_name, self._redis = options, server_name, redis
-        #: The tasks that this worker runs. Each has to be watched too, for as long as it is here.
+        #: The ids of the tasks that this worker runs. A lease is renewed only while `watching`.
         self.leased: set[str] = set()
         self._watchers: dict[str, dict[asyncio.Event, None]] = {}
         self._poller: asyncio.Task[None] | None = None
@@ -152,7 +152,7 @@ class StoreKeeper:
 class TaskKeeper(StoreKeeper):
     @property
     def lifecycle(self) -> TaskLifecycle:
-        return self.options.lifecycle or _STOCK
+        return self.options.lifecycle or _NO_CALLBACKS
 
     async def create(self, task: Task, owner: Owner, params_bytes: int) -> bool:
         text, is_remembered = self._within_limit(task), not isinstance(task, ParkedCall)
@@ -165,7 +165,7 @@ class TaskKeeper(StoreKeeper):
     async def change(
         self, task_id: str, apply: Callable[[Task | None], T], *, keeps_lease: bool = True
     ) -> T:
-        """Store what `apply` makes of the task, and return what it returns. It may run twice."""
+        """Let `apply` change the task, again if another write came first. Return its result."""
 
         def revise(stored: Stored | None) -> tuple[T, Write | None]:
             if stored is None:
@@ -189,7 +189,7 @@ class TaskKeeper(StoreKeeper):
                 is_evictable=_is_evictable(task),
             )
             # Shielded, so that a change that is stored has its callbacks run.
-            return outcome, lambda: asyncio.shield(self._swap_or_settle_later(task, change))
+            return outcome, lambda: asyncio.shield(self._swap_or_resend_later(task, change))
 
         return await self._change(task_id, revise)
 
@@ -208,11 +208,11 @@ class TaskKeeper(StoreKeeper):
         return self._lifecycle_of(task)._fire(trigger, task, argument, time.time())
 
     def abandon(self, task: Task | None, reason: str) -> None:
-        """For use inside `change`. A parked call fails only by its handler's own error."""
+        """For use inside `change`. A task fails. A parked call is cancelled, as if it expired."""
         self.fire("cancel" if isinstance(task, ParkedCall) else "abandon", task, reason)
 
     def _lifecycle_of(self, task: Task) -> TaskLifecycle:
-        return _STOCK if isinstance(task, ParkedCall) else self.lifecycle
+        return _NO_CALLBACKS if isinstance(task, ParkedCall) else self.lifecycle
 
     def _within_limit(self, task: Task) -> str:
         text, limit = dump(task), self.options.max_task_bytes
@@ -220,14 +220,14 @@ class TaskKeeper(StoreKeeper):
             raise TooLarge(f"The task would take {len(text)} bytes, and may take {limit}.")
         return text
 
-    async def _swap_or_settle_later(self, task: Task, change: Change) -> bool:
+    async def _swap_or_resend_later(self, task: Task, change: Change) -> bool:
         swap = partial(self._swap_and_run_callbacks, task, change)
         try:
             return await swap()
         except ConnectionError:
             # The store may have made the change and lost only its reply. No later reader could
             # tell that the callbacks are still due, so send the change until there is a reply.
-            if task._due and self._lifecycle_of(task) is not _STOCK:
+            if task._due and self._lifecycle_of(task) is not _NO_CALLBACKS:
                 self.in_background(despite_outage(swap, seconds_left(task)))
             raise
 

@@ -103,7 +103,7 @@ class ParkedJob(Job):
                 self._room.set()
             await asyncio.wait([self.handler])
         elif self._task is not None:
-            self._is_stopped = True  # The request is answered with the outcome, as if never asked.
+            self._is_stopped = True  # The call was stored, but its request never got the question.
             await self.abandon()
 
     async def _park(self) -> None:
@@ -147,11 +147,11 @@ class ParkedJob(Job):
             return task
         questions_before = set(task.questions)
         super()._write(task)
-        is_news = task.has_ended or not task.questions.keys() <= questions_before
-        if is_news and not self._is_stopped:
+        has_news = task.has_ended or not task.questions.keys() <= questions_before
+        if has_news and not self._is_stopped:
             keep_for(task, self._lifetime)
         # Progress and logs must not fall behind a later question or outcome, so both are stored.
-        if is_news or not task.notifications:
+        if has_news or not task.notifications:
             stored = task.notifications_sent + len(task.notifications)
             task.notifications += self._notifications[stored - self._notifications_stored :]
         return task

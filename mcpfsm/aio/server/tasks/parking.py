@@ -65,6 +65,7 @@ class Retry:
             raise RpcError(INVALID_PARAMS, _GONE)
         self._task_id, self._ticket_number = ticket[1], int(ticket[2])
         self._answers = answers_in(call.params)
+        #: By which the stored call says whether this retry is still the latest.
         self._name = secrets.token_hex(8)
         #: How many of the call's notifications have been sent, by this retry or before it.
         self._notifications_sent = 0
@@ -77,7 +78,7 @@ class Retry:
                 # An error would end the call at the client, and lose what its user has answered.
                 parked = await despite_outage(spend, self._lifetime)
                 if parked is not None and self._call._receipt is not None:
-                    self._call._receipt.discard()  # The call that it has reached gives the record.
+                    self._call._receipt.discard()  # The parked call gives the one `Finished`.
                 while parked is not None:
                     if unsent := parked.notifications if parked.retry == self._name else []:
                         await self._send(unsent)
@@ -134,7 +135,7 @@ class Retry:
         if not isinstance(parked, ParkedCall):
             raise RpcError(INVALID_PARAMS, _GONE)
         if parked.ticket_number != self._ticket_number + 1:
-            raise RpcError(INVALID_PARAMS, _SPENT)  # The client has gone on from a repeat's reply.
+            raise RpcError(INVALID_PARAMS, _SPENT)  # A repeat got the reply and moved on.
         if (sent := self._notifications_sent - parked.notifications_sent) > 0:
             del parked.notifications[:sent]
             parked.notifications_sent += sent

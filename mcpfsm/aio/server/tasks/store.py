@@ -92,7 +92,7 @@ class _Entry:
 
 
 class MemoryTaskStore:
-    """Has the calls of `SharedTaskStore` except `poll`: with no other worker, there is no lease."""
+    """Like `SharedTaskStore`, without `poll`: with no other worker, there is no lease."""
 
     is_shared: Literal[False] = False
 

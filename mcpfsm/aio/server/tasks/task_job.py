@@ -76,7 +76,7 @@ class TaskJob(Job):
         self.is_handed_over = True
 
     def progress(self, report: Json) -> None:
-        """The extension has no progress, so in both forms the message is the task's, too."""
+        """The message also becomes the task's status message: the extension has no progress."""
         pending = self._call._request._pending
         if self._task is not None and pending.ending is Ending.TASK and not self._is_stopped:
             params = related_to(self._task.id, {"progressToken": pending.token, **report})

@@ -1,4 +1,4 @@
-"""The instances of one workflow, in a task store of their own, so with shares of their own."""
+"""The instances of one workflow. They have a task store of their own, and so their own limits."""
 
 import asyncio
 import hashlib
@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 #: An instance does not expire under a call, unless the call takes longer than this.
 LONGEST_TURN_SECONDS = 24 * 3600.0
-#: The least that a store can keep something for.
-_MOMENT = 0.001
+#: The shortest time to live that a store takes.
+_SHORTEST_TTL = 0.001
 
 
 def key_of(principal: str | None, handle: str | None) -> str:
@@ -55,7 +55,7 @@ class InstanceKeeper(StoreKeeper):
         self, key: str, instance: StoredInstance, owner: Owner, *, replaces: str | None = None
     ) -> bool:
         """False if there is no room. An instance that has that key already stays as it is."""
-        ttl = max(instance.expires_at - time.time(), _MOMENT)
+        ttl = max(instance.expires_at - time.time(), _SHORTEST_TTL)
         new = NewTask(key, instance.dump(), ttl, owner, is_leased=False, replaces=replaces)
         return await self.store.create(new)
 
@@ -86,7 +86,7 @@ class InstanceKeeper(StoreKeeper):
                 name=secrets.token_hex(6),
                 keeps_lease=is_taken,
                 takes_lease=is_taken,
-                ttl=max(ttl, _MOMENT) + is_taken * LONGEST_TURN_SECONDS,
+                ttl=max(ttl, _SHORTEST_TTL) + is_taken * LONGEST_TURN_SECONDS,
                 is_evictable=not is_taken and (ttl <= 0 or self._is_finished(instance)),
             )
             swap = partial(self._swap, change)
@@ -107,7 +107,7 @@ class InstanceKeeper(StoreKeeper):
                 del self._queued[key], self._queues[key]
 
     def _is_finished(self, instance: StoredInstance) -> bool:
-        """Whether it may be deleted for room. Never with `per`: that would reset a quota."""
+        """Whether no tool can follow. With `per` that never counts: eviction resets a quota."""
         workflow = self.workflow
         is_known = instance.state in workflow.states
         return workflow.per is None and is_known and not workflow._tools_in(instance.state)

@@ -84,9 +84,9 @@ class WorkflowService:
         if method == "tools/call" and isinstance(tool, str) and tool in self._workflows_of_tool:
             return partial(self._call_tool, handle)
         if method == "tools/list" and not self._has_checked_tools:
-            return partial(self._list_tools, handle)
+            return partial(self._check_tool_names, handle)
         if method.startswith("tasks/") and self._in_foreign_tasks:
-            return partial(self._overhear_task, handle)
+            return partial(self._note_task_report, handle)
         return handle
 
     async def close(self) -> None:
@@ -165,7 +165,7 @@ class WorkflowService:
         )
         self._in_foreign_tasks[key] = _ForeignTask(steps, timer)
 
-    async def _overhear_task(self, handle: Handler, call: Call) -> Json:
+    async def _note_task_report(self, handle: Handler, call: Call) -> Json:
         reply, key = await handle(call), (call.principal, str(call.params.get("taskId")))
         if task := self._in_foreign_tasks.get(key):
             result = reply if call.method == "tasks/result" else reply.get("result")
@@ -187,7 +187,7 @@ class WorkflowService:
         task.timer.cancel()
         return _end_soon(task.steps, outcome, result)
 
-    async def _list_tools(self, handle: Handler, call: Call) -> Json:
+    async def _check_tool_names(self, handle: Handler, call: Call) -> Json:
         """A misspelt trigger would leave its tool unguarded. Only a list of tools shows that."""
         page = await handle(call)
         is_whole = isinstance(page, dict) and "nextCursor" not in page
@@ -215,7 +215,7 @@ def _end_soon(
 
 
 async def _wait_until_stored(outcome: TurnInput, endings: _Endings) -> None:
-    """Only a success has to be stored before it is answered. A cancel ends the wait alone."""
+    """Only a success has to be stored before it is answered. A cancel does not stop the storing."""
     if outcome is TurnInput.succeeded:
         await asyncio.wait(endings)
         for failure in filter(None, (ending.result() for ending in endings)):

@@ -50,11 +50,11 @@ class WorkflowStep:
         self._tool: str = call.params["name"]
         #: The tool whose outcome is to be stored. In settling, it is the interrupted one.
         self._firing_tool = self._tool
-        # A caller with no principal is known by nothing in 2026-07-28, and so in neither era.
+        # An instance outlasts a session, so callers with no principal share one pool in both eras.
         self._owner = Owner("anonymous", None) if call.principal is None else owner_of(call)
 
     async def begin(self) -> None:
-        """Whether or not this returns, `end` follows."""
+        """`end` is called afterwards, even if this raises."""
         raise NotImplementedError
 
     async def end(self, outcome: TurnInput, result: Json) -> None:
