@@ -97,7 +97,7 @@ def test_checks_exit_status(words, stdin, status, in_process):
 
 def test_check_reads_like_a_compiler_and_goes_on_past_a_bad_file(tmp_path, in_process):
     (tmp_path / "a.jsonl").write_bytes(FAULTY)
-    status, out, _ = mcpfsm("check", "missing", "a.jsonl", cwd=tmp_path)
+    status, out, _ = in_process("check", "missing", "a.jsonl")
     assert status == 2
     assert out.splitlines()[1].startswith("a.jsonl:4: must [declare-capability] server: ")
     assert "server/utilities/logging#capabilities" in out
@@ -108,7 +108,7 @@ def test_check_reads_like_a_compiler_and_goes_on_past_a_bad_file(tmp_path, in_pr
 
 def test_diagram_draws_states_or_traffic(tmp_path, in_process, monkeypatch):
     assert in_process("diagram")[1].startswith("stateDiagram-v2")
-    assert mcpfsm("diagram", "-", stdin=FAULTY)[1].startswith("sequenceDiagram")
+    assert in_process("diagram", "-", stdin=FAULTY)[1].startswith("sequenceDiagram")
     in_process("diagram", "-o", tmp_path / "a.dot")
     assert (tmp_path / "a.dot").read_text().startswith("digraph")
     monkeypatch.setenv("PATH", "")

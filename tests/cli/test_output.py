@@ -64,7 +64,8 @@ def test_inspect_is_masked(flags, tmp_path):
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
-def test_verify_is_masked(flags, tmp_path):
+def test_verify_is_masked(flags, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "oven.py").write_text(TALKATIVE)
     (tmp_path / "t").write_text(trace(OPENING))
     words = [
@@ -82,8 +83,8 @@ def test_verify_is_masked(flags, tmp_path):
         sys.executable,
         "oven.py",
     ]
-    done = subprocess.run([*MCPFSM, *words], cwd=tmp_path, capture_output=True, text=True)
-    assert is_masked(done.stdout), done
+    main(words)
+    assert is_masked(capfd.readouterr().out)
     assert is_masked((tmp_path / "j").read_text())
     assert is_masked((tmp_path / "h").read_text("utf-8"))
 

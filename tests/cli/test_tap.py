@@ -19,6 +19,14 @@ CAT = python(ECHO)
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
 
 
+@pytest.fixture(autouse=True)
+def as_in_the_base_install(tmp_path_factory, monkeypatch):
+    """No test here is about a message's shape, and `mcp_types` triples the cost of each tap."""
+    folder = tmp_path_factory.mktemp("hidden")
+    (folder / "mcp_types.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
 def tap(path, *command):
     return [*MCPFSM, "tap", "-o", str(path), "--", *command]
 

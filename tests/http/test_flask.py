@@ -43,6 +43,7 @@ def test_official_clients_call_it_from_several_threads(url, mode, version):
         list(threads.map(echo, "abc"))
 
 
+@pytest.mark.slow
 def test_the_verifier_finds_nothing(url):
     done = mcpfsm("verify", "--url", url, "--json", "--budget", "0", "--timeout", "60")
     assert done.returncode == 0, done.stdout + done.stderr
@@ -54,6 +55,7 @@ def test_the_endpoint_refuses_other_methods_itself(url):
     assert (reply.status_code, reply.json()["error"]["data"]["rule"]) == (405, "http-verb")
 
 
+@pytest.mark.slow
 def test_uploads_that_are_cut_off_leave_room_for_the_next(url):
     size, port = 31 * 2**20, httpx2.URL(url).port
     head = f"POST /mcp HTTP/1.1\r\nHost: localhost\r\nMCP-Protocol-Version: {MODERN}\r\n"

@@ -1,5 +1,7 @@
 """The shipped server, client and observer do what the Promela model does, on every edge."""
 
+from functools import cache
+
 import pytest
 from attrs import evolve
 
@@ -8,7 +10,7 @@ from mcpfsm.core.table import EDGES
 from models import graph, lockstep
 from models.mutations import machine_for
 
-GRAPHS = graph.load()
+graphs = cache(graph.load)
 # States and edges. A model that shrinks by accident would still agree with the code.
 SIZES = {
     "eras-client": (212, 5_030),
@@ -26,22 +28,22 @@ SIZES = {
 }
 QUICK = ("handshake-client", "handshake-server", "requests-client", "requests-server")
 each_graph = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in GRAPHS]
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in SIZES]
 )
 
 
 def test_the_graphs_have_their_known_sizes():
     sizes = {
         name: (len(each.states), sum(len(state.edges) for state in each.states))
-        for name, each in GRAPHS.items()
+        for name, each in graphs().items()
     }
     assert sizes == SIZES
 
 
 @each_graph
 def test_the_runs_take_every_edge(name):
-    states, taken = GRAPHS[name].states, set()
-    for run in lockstep.runs(GRAPHS[name]):
+    states, taken = graphs()[name].states, set()
+    for run in lockstep.runs(graphs()[name]):
         here = 0
         for given in run:
             taken.add((here, given))
@@ -51,7 +53,7 @@ def test_the_runs_take_every_edge(name):
 
 @each_graph
 def test_model_and_code_agree(name):
-    if disagreement := lockstep.walk(GRAPHS[name]):
+    if disagreement := lockstep.walk(graphs()[name]):
         pytest.fail(str(disagreement), pytrace=False)
 
 
@@ -61,7 +63,7 @@ def test_a_disagreement_comes_with_only_the_inputs_that_it_needs(monkeypatch):
         for edge in EDGES
     ]
     monkeypatch.setattr(lifecycle, "STOCK", machine_for(lax))
-    found = lockstep.walk(GRAPHS["requests-observer"])
+    found = lockstep.walk(graphs()["requests-observer"])
     assert found.what == "the model has dropped [progress-increases], and the code seen []"
     assert [given.kind for given in found.run[:3]] == ["initialize", "result", "initialized"]
     assert [given.kind for given in found.run[4:]] == ["progress", "progress"]

@@ -8,7 +8,6 @@ import asyncio
 import importlib
 import inspect
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -287,15 +286,15 @@ def test_json_of_inspect():
     assert {key: report[key] for key in released} == released
 
 
-def test_json_and_rule_ids_of_verify(tmp_path):
+def test_json_and_rule_ids_of_verify(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
     listed = support.stored(RELEASES[0], "rules.json")
     others = {*listed["rules"], *listed["verify"]} - {"answer-once"}
-    command = [sys.executable, "-m", "mcpfsm", "verify", "--json", "--timeout", "60"]
+    command = ["verify", "--json", "--timeout", "60"]
     command += [*ignoring(others), "--replay", STORED / "answer-once.jsonl"]
     command += ["--", *support.SHOP, "--faulty"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1, done.stderr
-    report = json.loads(done.stdout)
+    assert main(list(map(str, command))) == 1
+    report = json.loads(capfd.readouterr().out)
     assert report.keys() >= {
         *("findings", "known", "not_seen", "ignored", "warnings", "not_judged"),
         *("connections", "messages", "edges", "pairs", "cut_short"),

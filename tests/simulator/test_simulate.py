@@ -108,6 +108,7 @@ def test_the_mended_server_is_spared(either_way, options):
     assert ["lupa" in each for each in report.warnings] == [True] * (not trial.can_share_state())
 
 
+@pytest.mark.slow
 def test_a_quota_that_each_worker_keeps_for_itself_is_found(either_way):
     served = []
 
@@ -200,6 +201,7 @@ def never_shipped_and_refunded(server):
     assert not any(tool == "refund" and (order, "ship") in DONE_TO for order, tool in DONE_TO)
 
 
+@pytest.mark.slow
 def test_handles_are_passed_along_a_workflow_s_edges():
     build = orders([*EDGES, ["refund", "*", None]])
     [finding] = run(build, never_shipped_and_refunded, calls=(), workers=1).findings
