@@ -160,11 +160,11 @@ class Internals:
         if wrapped is self.lowlevel and "token_verifier" not in options:
             raise ValueError(
                 "A low-level Server does not hold its own auth, so on HTTP it could end up open. "
-                "Serve mcpfsm.sdk.wrap(server, auth=..., token_verifier=...), with what you gave "
-                "streamable_http_app. If the SDK is to check no token, pass token_verifier=None."
+                "Give mcpfsm.sdk.wrap the auth and token_verifier that streamable_http_app takes. "
+                "If the SDK is to check no token, pass None as token_verifier."
             )
         if options.get("token_verifier") and not options.get("auth"):
-            raise ValueError("token_verifier needs auth=AuthSettings(...) beside it.")
+            raise ValueError("token_verifier needs auth, an AuthSettings, beside it.")
         with _expecting_seams_of("mcp"):
             manager = self.lowlevel._session_manager  # The owner may be serving natively as well.
             app = wrapped.streamable_http_app(streamable_http_path=ENDPOINT, **options)

@@ -64,7 +64,7 @@ def test_a_low_level_server_is_open_on_http_only_if_its_owner_says_so():
         HttpApp(wrap(build("lowlevel")))
     with pytest.raises(ValueError, match="could end up open"):
         HttpApp(wrap(build("lowlevel"), auth=support.AUTH))
-    with pytest.raises(ValueError, match="needs auth="):
+    with pytest.raises(ValueError, match="needs auth"):
         HttpApp(wrap(build("lowlevel"), token_verifier=support.Tokens()))
     assert wrap(build("lowlevel"), token_verifier=None).http_routes() == []
 
