@@ -13,7 +13,7 @@ from mcpfsm.verify.simulator.runs import run_seed
 from tests.simulator.support import can_run, needs_lupa
 from tests.wire import ROOT
 
-SEEDS = [seed for seed in range(40) if can_run(seed)]
+SEEDS = [seed for seed in range(160) if can_run(seed)]
 
 
 def test_the_invariants_hold_and_have_something_to_judge(tmp_path):
