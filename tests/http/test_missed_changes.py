@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import pytest
 
 from mcpfsm.aio import RpcError
+from mcpfsm.http.server.change_log import Audience, Change, ChangeLog
 from tests.http.harness import TOOLS_CHANGED, UPDATED, Tools, request, serving, settle, virtual
 from tests.http.in_memory_redis import redis_in_memory, snapshots_in
 
@@ -14,11 +15,20 @@ on_one_worker_and_two = pytest.mark.parametrize("count", [1, 2])
 EVERYTHING = [TOOLS_CHANGED, "a:1", "a:2"]
 
 
+async def allow(call):
+    if call.params["uri"].endswith("secret"):
+        raise RpcError(-32002, "There is no such resource.")
+    if call.params["uri"].endswith("slow"):
+        await asyncio.sleep(3)
+    return {}
+
+
 class Site:
     """A session of ada's that has subscribed to a:1 and a:2."""
 
     def __init__(self, stack, redis):
         self._stack, self.redis, self.workers = stack, redis, []
+        self.allow = allow
 
     async def start(self):
         tools = Tools()
@@ -32,11 +42,7 @@ class Site:
             await self.workers[0].post(request("resources/subscribe", {"uri": uri}), self.session)
 
     async def _allow(self, call):
-        if call.params["uri"].endswith("secret"):
-            raise RpcError(-32002, "There is no such resource.")
-        if call.params["uri"].endswith("slow"):
-            await asyncio.sleep(3)
-        return {}
+        return await self.allow(call)
 
     async def announce(self, *changes, principal=None):
         for change in changes:
@@ -151,6 +157,56 @@ async def test_past_the_bound_everything_is_said_to_have_changed(count, others):
         assert heard(await site.get()) == EVERYTHING
 
 
+@on_one_worker_and_two
+@pytest.mark.parametrize("others", [[f"b:{n}" for n in range(1025)], ["b:" + "x" * 2**20]])
+@virtual
+async def test_changes_for_one_principal_do_not_push_out_those_for_another(count, others):
+    async with site_of(count) as site:
+        await site.announce("a:1/ada's", principal="ada")
+        await site.announce("a:2/part")
+        await site.announce(*others, principal="bob")
+        assert heard(await site.get()) == ["a:2/part", "a:1/ada's"]
+
+
+def test_changes_for_one_session_do_not_push_out_those_for_another():
+    log = ChangeLog()
+    log.advance(0)
+    log.advance(1)
+    log.add(Change(UPDATED, "a:1"), Audience(session_id="quiet"))
+    for number in range(10_000):
+        log.add(Change(UPDATED, f"b:{number}"), Audience(session_id="busy"))
+    assert log.between(0, 1, None, "quiet") == [Change(UPDATED, "a:1")]
+    assert log.between(0, 1, None, "busy") is None
+
+
+@pytest.mark.parametrize("uri", ["a:1", "a:" + "x" * 2**20], ids=["kept", "too long to keep"])
+def test_past_its_bound_the_log_forgets_the_principal_whose_last_change_is_oldest(uri):
+    log = ChangeLog()
+    log.advance(0)
+    for position in range(1, 8194):
+        log.advance(position)
+        log.add(Change(UPDATED, uri), Audience(principal=str(position)))
+    assert log.between(0, log.position, "1", "id") is None
+    assert log.between(0, log.position, "ada", "id") is None
+    assert log.between(1, log.position, "ada", "id") == []
+
+
+@virtual
+async def test_an_update_that_passes_its_check_as_the_stream_is_replaced_is_sent_once():
+    async with site_of(2) as site:
+        first, endpoint = await site.get(0), site.workers[0].app._runner.endpoint
+        (session,) = endpoint.channels()
+
+        async def allow_as_another_worker_takes_the_stream(call):
+            asyncio.get_running_loop().call_soon(endpoint.on_note, session.key, b"s")
+            return {}
+
+        site.allow = allow_as_another_worker_takes_the_stream
+        await site.announce("a:1/part")
+        site.allow = allow
+        assert heard(first) + heard(await site.get()) == ["a:1/part"]
+
+
 @pytest.mark.parametrize(("changes", "expected"), [([], []), (["a:1"], EVERYTHING)])
 @virtual
 async def test_a_worker_that_started_later_knows_whether_anything_was_announced(changes, expected):
@@ -170,6 +226,19 @@ async def test_the_stream_after_lost_announcements_is_told_that_everything_has_c
         assert heard(await site.get()) == EVERYTHING
         await site.open_session()
         assert heard(await site.get()) == []
+
+
+@virtual
+async def test_a_worker_whose_last_read_reaches_redis_after_its_sign_off_is_not_taken_for_dead():
+    async with site_of(2) as site:
+        stream, commands = await site.get(), []
+        site.redis.loses_reply = commands.extend
+        async with serving(redis=site.redis.url):
+            await settle()
+        (sign_off,) = [each for each in commands if each[-1] == b"sign_off"]
+        site.redis.execute(*sign_off[:-1], "acknowledge")
+        await asyncio.sleep(70)
+        assert not stream.complete
 
 
 @virtual

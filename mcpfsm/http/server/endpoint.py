@@ -18,7 +18,7 @@ from .. import rules
 from ..headers import SESSION_ID, VERSION, Headers
 from .access import AccessDenied, refusal_for
 from .budget import SMALL_BODY_BYTES, MemoryBudget
-from .change_log import Change
+from .change_log import Audience, Change
 from .channel import Channel, Delivery, EndpointState
 from .data_losses import DataUse
 from .exchange import Exchange
@@ -228,7 +228,7 @@ class Endpoint:
 
     def announce_to_sessions(self, method: str, params: Json | None, principal: str | None) -> None:
         if method in LISTEN_FILTERS:
-            self._log_change(method, params, principal, None)
+            self._log_change(method, params, Audience(principal=principal))
         for session in self._sessions.live.values():
             if session.stream is not None:
                 session.announce(method, params, principal, session.stream)
@@ -237,16 +237,14 @@ class Endpoint:
         """Note a change that is for one `Session.id`, in case no stream of its carries it now."""
         with suppress(LocalProtocolError, ValueError):  # The change is another server's.
             check_announcement(self.config, method, params)
-            self._log_change(method, params, None, session_id)
+            self._log_change(method, params, Audience(session_id=session_id))
 
-    def _log_change(
-        self, method: str, params: Json | None, principal: str | None, session_id: str | None
-    ) -> None:
+    def _log_change(self, method: str, params: Json | None, audience: Audience) -> None:
         log = self._state.changes
         if not self._sessions.is_shared:
             log.advance(log.position + 1)
         uri = params["uri"] if params and method == RESOURCE_UPDATED else None
-        log.add(Change(method, uri, principal, session_id))
+        log.add(Change(method, uri), audience)
 
     def count_sessions(self) -> int:
         """With a shared store, an idle session is no worker's, so only the others are counted."""

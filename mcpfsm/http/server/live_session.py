@@ -352,24 +352,29 @@ class LiveSession(Channel):
         """If in doubt, note nothing: a change that is told twice only costs the client a read."""
         replica, has_caught_up, self._has_caught_up = self.dispatcher, self._has_caught_up, False
         if has_caught_up and self.stream is not None and replica.state is _READY:
+            self.flush()  # An update may have passed its check since the last flush.
             is_waiting = self._waiting_updates or replica._checks_of_updates()
             if not (is_waiting or self.stream.has_lost_output):
                 replica.told_until = max(replica.told_until, self.endpoint_state.changes.position)
 
     def _announce_missed(self, stream: Exchange, opened_at: int) -> Steps[None]:
-        replica, log = self.dispatcher, self.endpoint_state.changes
-        if replica.worker and log.between(replica.told_until, opened_at) != []:
+        replica = self.dispatcher
+        if replica.worker and self._missed_until(opened_at):
             yield from self.endpoint_state.scheduler.wait(_HANDOVER_SECONDS, stream.answered)
             if self._refreshed is not None:
                 yield self._refreshed
         if self.stream is not stream:
             return
-        missed = log.between(replica.told_until, opened_at)
-        for method, uri, principal, key in self._every_change() if missed is None else missed:
+        for method, uri in self._missed_until(opened_at):
             params = None if uri is None else {"uri": uri}
-            if key in (None, self.key) and replica.wants(method, params):
-                super().announce(method, params, principal, stream)
+            if replica.wants(method, params):
+                super().announce(method, params, None, stream)
         self._has_caught_up = True
+
+    def _missed_until(self, position: int) -> list[Change]:
+        replica, log = self.dispatcher, self.endpoint_state.changes
+        missed = log.between(replica.told_until, position, replica.session.principal, self.key)
+        return self._every_change() if missed is None else missed
 
     def _every_change(self) -> list[Change]:
         capabilities, changes = self.endpoint_state.config.capabilities, list[Change]()

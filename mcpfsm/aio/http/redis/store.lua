@@ -11,7 +11,7 @@
 --   announcements      a stream that every worker reads. Each entry names the one before it
 --   announcements:state
 --   announcers         the workers that may have announcements to send, by when each was last seen
---   receipt:...        what an action that ended sessions returned
+--   receipt:...        what an action that ended sessions returned, or that a worker signed off
 --
 -- A worker that loses its connection cannot tell whether its last action ran, and sends it again.
 -- So each action is safe to repeat. Those that hand a session's last snapshot to one worker only
@@ -22,6 +22,7 @@
 local index, announcements, announcements_state = KEYS[1], KEYS[2], KEYS[3]
 local prefix, worker, idle_ms, action = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 local announcers = prefix .. 'announcers'
+local signed_off = prefix .. 'receipt:' .. worker .. ':signed-off'
 
 -- How long an expired session's snapshot waits for a worker to collect it.
 local GRACE_MS = 60 * 60 * 1000
@@ -213,8 +214,10 @@ function actions.announce(batch)
     keep_announcements()
 end
 
--- This worker stops, and all its announcements are in the stream.
+-- This worker stops, and all its announcements are in the stream. Its last `acknowledge` is on
+-- another connection, and may still arrive. The receipt keeps that from listing the worker again.
 function actions.sign_off()
+    call('SET', signed_off, 1, 'PX', RECEIPT_MS)
     call('ZREM', announcers, worker)
 end
 
@@ -224,7 +227,7 @@ local function report_dead_workers()
     local has_been_reachable = times[2] and now - times[1] <= OUTAGE_MS
     local since = has_been_reachable and tonumber(times[2]) or now
     call('HSET', announcements_state, 'reached', now, 'reachable_since', since)
-    call('ZADD', announcers, now, worker)
+    if call('EXISTS', signed_off) == 0 then call('ZADD', announcers, now, worker) end
     call('PEXPIRE', announcers, GRACE_MS)
     local silent_since = now - SILENCE_MS
     if since <= silent_since and call('ZREMRANGEBYSCORE', announcers, '-inf', silent_since) > 0 then
