@@ -74,7 +74,8 @@ class Exchanges(RuleBasedStateMachine):
         self.redis = self.stack.enter_context(redis_in_memory(self.runner.get_loop().time))
         # The model has no turns, which can hold a tool's first call back for a moment.
         self.stack.enter_context(patch("mcpfsm.http.server.post._TOOLS_REMEMBERED", 0))
-        self.stack.enter_context(patch("mcpfsm.http.server.live_session._HANDOVER_SECONDS", 0.0005))
+        handover = "mcpfsm.http.server.streaming_channel._HANDOVER_SECONDS"
+        self.stack.enter_context(patch(handover, 0.0005))
         # Hours pass here, and most of the test's time would go to polling.
         for pause in (
             "reader.BLOCK_SECONDS",
