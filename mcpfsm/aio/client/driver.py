@@ -88,7 +88,10 @@ class ClientDriver(Driver[ClientDispatcher]):
         return False
 
     async def may_have_expired(self) -> bool:
-        """Wait for the transport's check, if one is under way. One that fails proves nothing."""
+        """Whether the connection has expired, or the transport's check of that has failed.
+
+        It waits for a check that is under way.
+        """
         return False
 
     @property

@@ -70,7 +70,7 @@ class SessionStream:
             self._step(Input.REFUSE, exchange)
 
     def retry_if_refused(self) -> None:
-        """The refusal may have been that of an expired connection, and a check could not tell."""
+        """The check of the connection has failed, so a refusal may only mean a change of era."""
         if self.state is State.REFUSED:
             self.refusal = None
             self._step(Input.WANT)

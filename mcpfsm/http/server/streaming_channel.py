@@ -10,7 +10,7 @@ from .channel import Channel
 from .exchange import Exchange
 from .scheduler import Signal, Steps
 
-#: How long the worker that had a session's previous stream has to store how far that one got.
+#: How long a new stream waits for the previous stream's worker to store `told_until`.
 _HANDOVER_SECONDS = 1.0
 #: How many updates may wait for one refresh. Past this, the session's stream is ended.
 _WAITING_UPDATES = 10_000
@@ -58,20 +58,23 @@ class StreamingChannel(Channel):
             self.end_stream()
 
     def end_stream(self) -> None:
-        self._note_how_far_told()
+        self._advance_told_until()
         super().end_stream()
 
     def end_stream_with_loss(self) -> None:
-        """The client may have missed changes, so its next stream starts where this one did."""
+        """The client may have missed changes, so `told_until` stays where it is."""
         self._has_caught_up = False
         self.end_stream()
 
     def shutdown(self, reason: str, drain: float | None = None) -> None:
-        self._note_how_far_told()  # First, since the shutdown drops the updates that still wait.
+        self._advance_told_until()  # First, since the shutdown drops the updates that still wait.
         super().shutdown(reason, drain)
 
-    def _note_how_far_told(self) -> None:
-        """If in doubt, note nothing: a change that is told twice only costs the client a read."""
+    def _advance_told_until(self) -> None:
+        """As the stream ends, count every change so far as sent, if the stream carried them all.
+
+        Otherwise the next stream repeats some, which only costs the client a read.
+        """
         replica, has_caught_up, self._has_caught_up = self.dispatcher, self._has_caught_up, False
         if has_caught_up and self.stream is not None and replica.state is ConnectionState.READY:
             self.flush()  # An update may have passed its check since the last flush.
@@ -83,7 +86,7 @@ class StreamingChannel(Channel):
         replica = self.dispatcher
         if replica.worker and self._missed_until(opened_at):
             yield from self.endpoint_state.scheduler.wait(_HANDOVER_SECONDS, stream.answered)
-            if self._refreshed is not None:
+            if self._refreshed is not None:  # It may bring the new `told_until`.
                 yield self._refreshed
         if self.stream is not stream:
             return

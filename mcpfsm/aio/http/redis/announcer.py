@@ -40,7 +40,7 @@ class Announcer:
             self._sender = asyncio.create_task(self._send_queue())
 
     async def close(self, seconds: float) -> None:
-        """Give what is queued `seconds` to reach Redis. If it does not, the others will notice."""
+        """Send the queue and sign off, within `seconds`. Otherwise Redis later reports a loss."""
         with suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(seconds):
                 if self._sender is not None:

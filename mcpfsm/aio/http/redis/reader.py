@@ -41,7 +41,7 @@ class Listener(Protocol):
         """Another worker has swapped or deleted a session that this one uses, or may have."""
 
     def on_position(self, position: int) -> None:
-        """Where the announcements or the loss that come next lie, in an order that all share."""
+        """The `ChangeLog` position of the announcements, or the loss, that are reported next."""
 
     def on_announcement(self, method: str, params: Json | None, principal: str | None) -> None: ...
 
@@ -103,9 +103,11 @@ class Reader:
             # Clients may have been listening since we started, even if Redis was out of reach.
             elapsed = asyncio.get_running_loop().time() - self._started
             self._position = (now - int(elapsed * 1000) - 1, 0)
+            # The log starts where the other workers' logs stand, unless that skips unread entries.
             self._report_position(min(self._position, max(newest, _start_of(epoch))))
         elif has_lost_data:
             self._position = newest
+            # The log's position has to pass every lost entry, or a session could seem up to date.
             lost_until = _start_of(epoch) if epoch != self._epoch else (now - 1, 0)
             self._report_position(max(newest, lost_until))
             tell(self._listener.on_announcements_lost)

@@ -223,9 +223,10 @@ end
 
 -- A dead worker may have had announcements waiting, so every other is told that some were lost.
 local function report_dead_workers()
-    local times = call('HMGET', announcements_state, 'reached', 'reachable_since')
-    local has_been_reachable = times[2] and now - times[1] <= OUTAGE_MS
-    local since = has_been_reachable and tonumber(times[2]) or now
+    local reached, since = unpack(call('HMGET', announcements_state, 'reached', 'reachable_since'))
+    -- Every worker is silent during an outage, so silence counts only from the outage's end.
+    local is_after_outage = not since or now - reached > OUTAGE_MS
+    since = is_after_outage and now or tonumber(since)
     call('HSET', announcements_state, 'reached', now, 'reachable_since', since)
     if call('EXISTS', signed_off) == 0 then call('ZADD', announcers, now, worker) end
     call('PEXPIRE', announcers, GRACE_MS)
