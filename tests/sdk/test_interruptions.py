@@ -56,6 +56,13 @@ def while_handling(earlier, error):
     return error
 
 
+def refused_by_every_address():
+    """As anyio raises it: the cause comes from another task, and so has no context."""
+    error = OSError("All connection attempts failed")
+    error.__cause__ = ConnectionRefusedError()
+    return error
+
+
 async def runs_of_two_calls(kind, work, version=R5, **tool_options):
     runs = []
 
@@ -85,6 +92,9 @@ async def runs_of_two_calls(kind, work, version=R5, **tool_options):
         (lambda: type("OperationalError", (Exception,), {})(), 1),
         (lambda: MCPError(CONNECTION_CLOSED, "Connection closed"), 1),
         (lambda: while_handling(ConnectionRefusedError(), httpx2.ReadError("")), 1),
+        (lambda: while_handling(httpx2.ReadTimeout(""), httpx2.ConnectError("")), 1),
+        (lambda: ConnectionError(while_handling(TimeoutError(), refused_by_every_address())), 1),
+        (lambda: httpx2.ConnectTimeout(TimeoutError()), 2),
         (lambda: ConnectionError(OSError(ConnectionRefusedError())), 2),
         (lambda: httpx2.ConnectError(""), 2),
         (lambda: sqlite3.OperationalError(), 2),

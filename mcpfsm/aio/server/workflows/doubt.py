@@ -27,12 +27,11 @@ def may_have_acted(error: BaseException) -> bool:
     """Frameworks wrap what a tool raises, so the errors behind `error` count too."""
     errors = [error]
     for each in errors:  # The list grows as it is walked.
-        if (verdict := _verdict_of(each)) is None:
-            group = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
-            behind = each.__cause__ or each.__context__, *group
-            errors += [cause for cause in behind if cause is not None and cause not in errors]
-        elif verdict:
+        if verdict := _verdict_of(each):
             return True
+        group = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        behind = [each.__cause__, each.__context__, *group] if verdict is None else _before(each)
+        errors += [cause for cause in behind if cause is not None and cause not in errors]
     return False
 
 
@@ -49,6 +48,17 @@ def _verdict_of(error: BaseException) -> bool | None:
     if _is_named(_NO_ANSWER, error):
         return not any(_is_named(_NOTHING_SENT, each) for each in _wrapped_by(error))
     return None
+
+
+def _before(error: BaseException) -> list[BaseException | None]:
+    """What was being handled when a request failed to connect, such as its first attempt's timeout.
+
+    What `error` wraps is left out, since a failure to connect often wraps a plain `TimeoutError`.
+    So is what `raise ... from None` has hidden.
+    """
+    own = [error, *_wrapped_by(error)]
+    unhidden = (each for each in own if each.__cause__ or not each.__suppress_context__)
+    return [each.__context__ for each in unhidden if each.__context__ not in own]
 
 
 def _wrapped_by(error: BaseException) -> list[BaseException]:
