@@ -60,10 +60,22 @@ async def test_a_tool_may_return_a_handle_of_its_own(sim, workers):
         await ada.new_order("tea", own_id=7)
         await bob.new_order("jam", own_id=7)
         assert (await ada("pay", "7"))["items"] == ["tea"]
-        await ada.new_order(own_id=7)  # Opening it again does not put it back.
-        assert "is paid" in await ada("pay", 7)
         assert (await bob("pay", 7))["items"] == ["jam"]
+
+
+@stores
+@simulated
+async def test_a_reused_handle_neither_inherits_a_state_nor_undoes_it(sim, workers, caplog):
+    shop = await Shop(sim, orders(max_instances_per_principal=2)).open(workers)
+    async with shop.caller() as ada:
+        await ada.new_order(own_id=7)
+        await ada.new_order("tea", own_id=7)  # There is nothing to inherit yet.
+        await ada("pay", 7)
+        with pytest.raises(RpcError, match="the order could not be stored"):
+            await ada.new_order(own_id=7)
+        assert "is paid" in await ada("pay", 7)
         assert await ada.new_order(own_id=8) == 8
+    assert "order_id already names an earlier order" in caplog.text
 
 
 @pytest.mark.parametrize("end", ["tool error", "error"])

@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from mcpfsm.aio import Client, Proxy, RpcError, Server
+from mcpfsm.aio import Client, Proxy, RequestTimeout, RpcError, Server
 from tests.aio.support import both_eras
 from tests.simulator.support import simulated
 from tests.wire import FORM, R4, R5
 from tests.workflows.shop import orders
 
 
-def host(sim, version, server_version, ran, as_task=None):
+def host(sim, version, server_version, ran, as_task=None, result=None):
     def build():
         server = Server("shop", "1", versions=[server_version])
 
@@ -25,7 +25,7 @@ def host(sim, version, server_version, ran, as_task=None):
             ran.append(call.params["name"])
             await call.ask({"sure": {"method": "elicitation/create", "params": FORM}})
             await asyncio.sleep(2)
-            return {"content": [], "structuredContent": {"order_id": 1}}
+            return result or {"content": [], "structuredContent": {"order_id": 1}}
 
         return server
 
@@ -77,3 +77,15 @@ async def test_a_crash_of_the_server_leaves_the_order_unsettled(sim, version):
             await paying
         refusal = await client.request("tools/call", params("pay"))
     assert refusal["_meta"]["mcpfsm/workflow"]["unsettled"] == "pay"
+
+
+@both_eras
+@simulated
+async def test_asking_a_task_again_does_not_get_a_reused_handle(sim, version, caplog):
+    as_text = {"content": [{"type": "text", "text": '{"order_id": 1}'}]}
+    async with host(sim, version, version, [], "required", as_text) as client:
+        for tool in ("create_order", "pay"):
+            assert not (await client.request("tools/call", params(tool))).get("isError")
+        with pytest.raises(RpcError if version == R5 else RequestTimeout):
+            await client.request("tools/call", params("create_order"), timeout=20)
+    assert "order_id already names an earlier order" in caplog.text

@@ -176,7 +176,13 @@ class WorkflowService:
                 outcome = _outcome_of(result)
             elif outcome is None or (outcome is TurnInput.succeeded and needs_result):
                 return reply
-            await _wait_until_stored(outcome, self._end_foreign_task(key, outcome, result))
+            try:
+                await _wait_until_stored(outcome, self._end_foreign_task(key, outcome, result))
+            except RpcError:
+                # The caller asks again after this error, and must not get the handle that way.
+                if opening := [step for step in task.steps if _opens_instance([step])]:
+                    self._begin_foreign_task(call, call.params, opening)
+                raise
         return reply
 
     def _end_foreign_task(
@@ -203,6 +209,8 @@ def _end_soon(
     steps: list[WorkflowStep], outcome: TurnInput, result: Json | None = None
 ) -> _Endings:
     """In the background, since a step has to end even if its call is cancelled."""
+    if result and outcome is TurnInput.succeeded and _opens_instance(steps):
+        result = _with_structured_content(result)  # A task's result comes here as it was made.
 
     async def end(step: WorkflowStep) -> RpcError | None:
         try:

@@ -112,6 +112,26 @@ class OpeningStep(WorkflowStep):
         create = partial(self.keeper.create, key, stored, self._owner, replaces=self._reservation)
         if not await despite_outage(create, OUTAGE_SECONDS):
             raise self._unstored("The store cannot be reached.")
+        if handle != stored.id:
+            await self._require_new(key, stored)
+
+    async def _require_new(self, key: str, new: StoredInstance) -> None:
+        """A handle of the tool's own may name an earlier instance, which the store has kept.
+
+        Nothing says whether the tool has opened that one again, or another under the same handle.
+        To replace it could let a paid order be paid twice, and to go on could ship an unpaid one.
+        """
+
+        def is_as_new(found: StoredInstance) -> bool:
+            progress = found.state, found.data, found.turn
+            return found.id == new.id or progress == (new.state, new.data, new.turn)
+
+        is_new = await despite_outage(partial(self.keeper.change, key, is_as_new), OUTAGE_SECONDS)
+        if is_new is None:
+            raise self._unstored("The store cannot be reached.")
+        if not is_new:
+            workflow = self.workflow
+            raise self._unstored(f"Its {workflow.handle} already names an earlier {workflow.name}.")
 
 
 class TurnStep(WorkflowStep):
