@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from mcpfsm.aio import RpcError, TaskOptions
+from mcpfsm.aio import Client, Proxy, RpcError, TaskOptions
 from mcpfsm.cli import main, serving
-from tests.proxy.deployed import NEW, OLD, Deployment
+from tests.proxy.deployed import NEW, OLD, Deployment, work
 from tests.simulator.support import needs_lupa, simulated
 
 
@@ -27,6 +27,37 @@ async def test_a_task_outlasts_its_session_for_its_principal(sim, is_remote):
         assert result["content"][0]["text"] == '["production", "a"]'
     await asyncio.sleep(15)
     assert shop.alive == []
+
+
+@simulated
+async def test_a_host_that_left_its_session_open_finds_its_task_from_another(sim):
+    shop = await Deployment(sim, OLD).on_http()
+    async with shop.host(OLD, "ann") as before, shop.host(OLD, "ann") as after:
+        await work(before, use="staging")
+        task = await before.start_task({"name": "render", "arguments": {"seconds": 9, "ask": "a"}})
+        result = await (await after.find_task(task.id)).result()
+        assert result["content"][0]["text"] == '["staging", "a"]'
+        assert await work(after) == ("production", None)
+
+
+@simulated
+async def test_with_no_principal_a_task_does_not_lead_into_another_sessions_process(sim):
+    shop = await Deployment(sim, OLD).on_http()
+    async with shop.host(OLD) as one, shop.host(OLD) as other:
+        task = await one.start_task({"name": "render"})
+        with pytest.raises(RpcError, match="no task"):
+            await other.find_task(task.id)
+
+
+@pytest.mark.parametrize("names", [("ann", "bob"), (None, None)])
+@simulated
+async def test_a_list_of_tasks_gives_away_no_id_as_its_cursor(sim, names):
+    shop = await Deployment(sim, OLD).with_remote_server()
+    await shop.on_http(headers={"x-user": "the-proxy"})
+    async with shop.host(OLD, names[0]) as one, shop.host(OLD, names[1]) as other:
+        ids = {(await one.start_task({"name": "render"})).id for _ in range(51)}  # Two pages.
+        assert await other.request("tasks/list") == {"tasks": []}
+        assert {each["taskId"] for each in (await one.request("tasks/list"))["tasks"]} == ids
 
 
 @pytest.mark.parametrize("name", ["ann", None])
@@ -61,6 +92,25 @@ async def test_with_redis_a_task_is_still_its_principals_after_a_restart(sim, er
             lists = [(await each.request("tasks/list"))["tasks"] for each in (ann, bob)]
             assert [len(each) for each in lists] == [1, 0]
         assert "production" in str(await (await ann.find_task(task.id)).result())
+
+
+@needs_lupa
+@simulated
+async def test_claims_pile_up_neither_in_redis_nor_in_an_outage(sim):
+    shop = await Deployment(sim, OLD).with_remote_server()
+    options = TaskOptions(redis=sim.redis.url, max_tasks_per_principal=3)
+    proxy = Proxy(shop.remote.url, task_options=options)
+    async with Client(proxy, versions=[OLD], principal="ann") as ann:
+        await ann.start_task({"name": "render"})  # Its claim keeps the index from expiring.
+        for _ in range(5):
+            await ann.start_task({"name": "render", "task": {"ttl": 1000}})
+            await asyncio.sleep(2)
+        [index] = [key for key in sim.redis.keyspace._values if b"tasks-of" in key]
+        assert len(sim.redis.execute("ZRANGE", index, 0, -1)) == 2
+        sim.redis.stop()
+        for _ in range(5):
+            await ann.start_task({"name": "render"})
+        assert len(proxy._claims._background) == 3
 
 
 def test_the_commands_redis_is_for_tasks_and_not_for_sessions(monkeypatch):

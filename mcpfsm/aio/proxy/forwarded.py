@@ -75,10 +75,8 @@ class ForwardedCall:
                 return await self._send_once(log_level, progress_token)
             except (ConnectionClosed, RequestTimeout) as error:
                 may_have_run |= error.may_have_run
-                must_not_repeat = (
-                    isinstance(error, RequestTimeout) or retry_after(error) is not None
-                )
-                if not (may_repeat and self.is_running) or must_not_repeat:
+                may_repeat &= not isinstance(error, RequestTimeout) and retry_after(error) is None
+                if not (may_repeat and self.is_running):
                     raise failure_for_host(call, error, may_have_run) from None
                 may_repeat = False
 

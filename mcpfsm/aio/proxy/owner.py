@@ -209,9 +209,7 @@ class ProcessOwner:
             self._pass_on_progress(params)
         elif method in LISTEN_FILTERS:
             self._announce(method, without_meta(params, META_SUBSCRIPTION))
-        elif event.request_id is not None or (
-            self.is_crowd and self._cancellers - {*self._callers}
-        ):
+        elif event.request_id is not None or not self._cancellers <= self._callers.keys():
             return  # It is about a listen of the proxy's own, or may be about a call that is over.
         elif peer := self._peer_for(event):
             self._pass_on(peer, method, params or None)

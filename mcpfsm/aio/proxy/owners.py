@@ -33,7 +33,7 @@ class Owners:
         self._proxy, self._target, self._share = proxy, target, share
         self._capacity, self._idle_timeout = capacity, idle_timeout
         self._loop = asyncio.get_running_loop()
-        #: By a session's id for one host, and else by a tuple that begins with a principal.
+        #: By the id of the session that it was started for, or a tuple with a principal first.
         self._owners: dict[Hashable, ProcessOwner] = {}
         self._of_session: dict[str, ProcessOwner] = {}
         #: Sessions whose process has had to go, until their end has been carried out.
@@ -109,8 +109,8 @@ class Owners:
 
     def of_call(self, call: Call, task_session_id: str | None = None) -> ProcessOwner:
         """For a request about a task, `task_session_id` names the session that began the task."""
-        if task_session_id and (kept := self._owners.get((call.principal, task_session_id))):
-            return kept
+        if call.principal and (owner := self._owners.get(task_session_id)):
+            return owner  # Whether that session goes on, has ended or has lost its host.
         if call.version != MODERN:
             return self._of_session.get(call.session.id) or self.join(call.session)
         principal, is_old = call.principal, self._target.newest != MODERN
@@ -159,19 +159,19 @@ class Owners:
             owner.remove_recipient(session.id)
         if own := self._owners.get(session.id):
             if own.principal and own.running_tasks and own.upstream.client.is_open:
-                self._keep_for_tasks((own.principal, session.id), self._owners.pop(session.id))
+                self._keep_for_tasks(session.id, own)
             else:
                 self._stop(session.id)
 
-    def _keep_for_tasks(self, key: Hashable, owner: ProcessOwner) -> None:
-        """Its session has ended, but the principal can still ask for the tasks that run there."""
+    def _keep_for_tasks(self, key: str, owner: ProcessOwner) -> None:
+        """The owner's session has ended, but its principal can still ask for its tasks."""
 
         async def stop_when_lost() -> None:  # Another process would not have the tasks.
             await owner.upstream.client.wait_closed()
             if key in self._owners:
                 self._stop(key)
 
-        self._owners[key], owner.is_one_host = owner, False
+        owner.is_one_host = False
         owner.upstream.run_in_background("stop when lost", stop_when_lost)
 
     def _shared(self, principal: str | None, identity: Identity) -> ProcessOwner:
@@ -221,7 +221,7 @@ class Owners:
         return seconds - (ANSWER_SECONDS if owner.calls else 0)
 
     def _sweep(self) -> None:
-        """A session's process is never idle. Its transport ends a session that is."""
+        """Stop idle processes, but no session's: the transport ends a session that is idle."""
         for key, owner in list(self._owners.items()):
             is_unused = not (owner.is_one_host or owner.recipients or owner.calls)
             if is_unused and self._quiet_for(owner) >= self._idle_timeout:
@@ -234,8 +234,8 @@ class Owners:
             if self._of_session.pop(session_id, None):
                 self._ended.add(session_id)
         self._end(owner, reason)
-        if reason is not None and isinstance(key, str) and not owner.recipients:
-            self._proxy.end_session(key, reason)
+        if reason is not None and owner.is_one_host and not owner.recipients:
+            self._proxy.end_session(str(key), reason)
 
     def _end(self, owner: ProcessOwner, reason: str | None = None) -> None:
         owner.end(reason)

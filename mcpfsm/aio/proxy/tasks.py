@@ -10,18 +10,19 @@ from contextlib import ExitStack
 from attrs import Factory, define
 
 from ...core.tasks.status import FINAL, created_task, ttl_key
-from ...core.vocabulary import INVALID_PARAMS, MODERN, Json
+from ...core.vocabulary import INTERNAL_ERROR, INVALID_PARAMS, MODERN, Json
 from ..errors import RpcError
 from ..server.call import Call
 from ..server.tasks.claims import TaskClaims
 from .owner import ProcessOwner
 from .owners import Owners
 
-#: Of one principal. Past this, the one that was heard of longest ago is forgotten.
+#: For each principal. Past this, the task that was heard of longest ago is forgotten.
 MOST_TASKS = 10_000
 #: How long a task that names no `ttl` is remembered after it was last heard of.
 _UNLIMITED_SECONDS = 24 * 3600
 _LONGEST_TTL_MS = 2**40
+_MOST_PAGES = 1000
 
 
 @define
@@ -43,16 +44,13 @@ class Tasks:
 
     async def serve(self, call: Call) -> Json:
         """Pass on a `tasks/*` request. Another's task gets the same words as an unknown one."""
-        task_id = call.params.get("taskId")
-        if call.method != "tasks/list" and not await self._is_callers(call, task_id):
-            raise RpcError(INVALID_PARAMS, "There is no such task.")
-        task = self._find(call, task_id)
-        owner = self._owners.of_call(call, task.session_id if task and task.is_unique else None)
-        result = await owner.forward(call, lambda result: self._note_report(call, result))
         if call.method == "tasks/list" and not self._has_one_host:
-            listed = result["tasks"] if isinstance(result.get("tasks"), list) else []
-            result["tasks"] = [each for each in listed if await self._may_list(call, each)]
-        return result
+            return await self._list(call)
+        task = self._find(call, task_id := call.params.get("taskId"))
+        if not (task or self._has_one_host or await self._claims.has(call, task_id)):
+            raise RpcError(INVALID_PARAMS, "There is no such task.")
+        owner = self._owners.of_call(call, task.session_id if task and task.is_unique else None)
+        return await owner.forward(call, lambda result: self._note_report(call, result))
 
     def note_result(self, owner: ProcessOwner, call: Call, result: Json) -> ExitStack | None:
         """If `result` gives a new task, return what is closed when that task has ended."""
@@ -93,16 +91,23 @@ class Tasks:
         tasks = self._by_principal.get(call.principal, {})
         return tasks.get(task_id) if isinstance(task_id, str) else None
 
-    async def _is_callers(self, call: Call, task_id: object) -> bool:
-        is_known = self._has_one_host or self._find(call, task_id) is not None
-        return is_known or await self._claims.has(call, task_id)
+    async def _list(self, call: Call) -> Json:
+        """All of the server's pages as one, since a cursor may be the id of another's task."""
+        owner, visible = self._owners.of_call(call), list[Json]()
+        for _ in range(_MOST_PAGES):
+            page = await owner.forward(call, lambda page: None)
+            listed = page["tasks"] if isinstance(page.get("tasks"), list) else []
+            visible += [each for each in listed if await self._may_list(call, each)]
+            if page.get("nextCursor") is None:
+                return page | {"tasks": visible}
+            call.params = call.params | {"cursor": page["nextCursor"]}
+        raise RpcError(INTERNAL_ERROR, f"The server lists more than {_MOST_PAGES} pages of tasks.")
 
     async def _may_list(self, call: Call, listed: object) -> bool:
         task_id = listed.get("taskId") if isinstance(listed, dict) else None
-        if call.principal:
-            return await self._is_callers(call, task_id)
-        task = self._find(call, task_id)  # Other callers can be told apart only by their sessions.
-        return task is not None and task.session_id == call.session.id
+        if task := self._find(call, task_id):  # With no principal, only a session tells whose.
+            return bool(call.principal) or task.session_id == call.session.id
+        return bool(call.principal) and await self._claims.has(call, task_id)
 
     def _forget(self, principal: str | None, task_id: str) -> bool:
         """Whether the task was known."""

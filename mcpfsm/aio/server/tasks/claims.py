@@ -1,4 +1,4 @@
-"""Notes in Redis of whose tasks another server's tasks are, so that a proxy's next run knows."""
+"""A claim says in Redis that a proxied task is a principal's, for the proxy's next run."""
 
 from functools import partial
 
@@ -9,27 +9,39 @@ from ..questions import digest
 from .job import owner_of
 from .keeper import StoreKeeper, despite_outage
 from .options import TaskOptions
+from .shares import Shares
 from .store import NewTask
+
+#: Not empty: Redis keeps no account of an empty task, and so would never take it out of its index.
+_TEXT = "claimed"
 
 
 class TaskClaims(StoreKeeper):
-    """`server` is the command or URL. Two servers may have one name, and give the same ids.
+    """`server` is the command or URL, and not the name, which two servers may have in common.
 
-    Without a Redis it notes nothing, since no later run could read it.
+    Without a Redis no claim is stored, since no later run could read it.
     """
 
     def __init__(self, options: TaskOptions, server: object) -> None:
         super().__init__(options, f"proxied:{digest(str(server))}", lambda: None)
+        #: The claims that Redis has yet to take. In an outage, they would pile up without limit.
+        self._waiting = Shares(options)
 
     def add(self, call: Call, task_id: str, seconds: float) -> None:
         """In the background, since the task exists already and its id must reach the caller."""
-        if self.store.is_shared:
-            key = digest([call.principal, task_id])
-            claim = NewTask(key, "", seconds, owner_of(call), is_leased=False)
-            self.in_background(despite_outage(partial(self.store.create, claim), seconds))
+        owner, waiting = owner_of(call), self._waiting
+        if self.store.is_shared and waiting.owner_has_room(owner) and waiting.pool_has_room(owner):
+            claim = NewTask(_key_of(call, task_id), _TEXT, seconds, owner, is_leased=False)
+            storing = self.in_background(despite_outage(partial(self.store.create, claim), seconds))
+            waiting.add(owner, 1, 0)
+            storing.add_done_callback(lambda _: waiting.add(owner, -1, 0))
 
     async def has(self, call: Call, task_id: object) -> bool:
         try:
-            return await self.store.load(digest([call.principal, task_id])) is not None
+            return await self.store.load(_key_of(call, task_id)) is not None
         except ConnectionError as error:
             raise RpcError(INTERNAL_ERROR, str(error)) from error
+
+
+def _key_of(call: Call, task_id: object) -> str:
+    return digest([call.principal, task_id])
