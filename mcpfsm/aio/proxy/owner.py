@@ -144,7 +144,7 @@ class ProcessOwner:
                 del self._progress[token]
 
     def _prepare_to_share(self, call: Call) -> None:
-        """Undo another host's pause, and replace a process that may yet ask about its cancel."""
+        """Undo another host's pause. Replace a process that may ask about its cancelled call."""
         if not self._serves_only(call.session.id):
             self.upstream.resume_server()
         may_restart = call.method in MAY_NEED_INPUT and not (self.calls or self.upstream.is_modern)
@@ -210,7 +210,7 @@ class ProcessOwner:
         elif method in LISTEN_FILTERS:
             self._announce(method, without_meta(params, META_SUBSCRIPTION))
         elif event.request_id is not None or not self._cancellers <= self._callers.keys():
-            return  # It is about a listen of the proxy's own, or may be about a call that is over.
+            return  # It is for the proxy's own listen, or may be for another's cancelled call.
         elif peer := self._peer_for(event):
             self._pass_on(peer, method, params or None)
         elif self._is_one_session:

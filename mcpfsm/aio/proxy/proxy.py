@@ -136,7 +136,7 @@ class Proxy(RunnableServer):
         return partial(self._notify, session, method)
 
     def ticket_prefix(self, config: ServerConfig) -> str:
-        """Not derived from the name, which is the server's, whose own tickets pass through."""
+        """Random: the proxy takes the server's name, and must tell their tickets apart."""
         return self._ticket_prefix
 
     def complete_config(self, given: ServerConfig) -> ServerConfig:

@@ -31,7 +31,7 @@ _TAKES_REQUESTS = (State.UP, State.STEADY)
 
 
 class Upstream:
-    """It holds one of `places` from its first start until its last process has ended."""
+    """`places` caps the processes. An upstream holds one from its start until it has stopped."""
 
     def __init__(self, client: Client, places: asyncio.Semaphore) -> None:
         self.client, self._places = client, places

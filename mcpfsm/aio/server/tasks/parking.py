@@ -96,6 +96,7 @@ class Retry:
         raise RpcError(INTERNAL_ERROR, _OUTAGE)
 
     def _must_move(self) -> bool:
+        """Whether this worker is stopping, and another runs the call's handler."""
         is_stopping = self._call.session.state is ConnectionState.SHUTDOWN
         return is_stopping and self._task_id not in self._keeper.leased
 

@@ -32,7 +32,7 @@ _OUTCOME_OF_STATUS = {
 _Endings: TypeAlias = list[asyncio.Task[RpcError | None]]
 
 
-class _ForeignTask(NamedTuple):
+class _ProxiedTask(NamedTuple):
     steps: list[WorkflowStep]
     timer: asyncio.TimerHandle
 
@@ -60,7 +60,7 @@ class WorkflowService:
         #: Every call takes its turns in this one order, so no two can wait for each other.
         self._workflows_of_tool: dict[str, list[Workflow]] = {}
         #: The calls that became tasks of the server behind a proxy, by principal and task id.
-        self._in_foreign_tasks: dict[tuple[str | None, str], _ForeignTask] = {}
+        self._proxied_tasks: dict[tuple[str | None, str], _ProxiedTask] = {}
         self._has_checked_tools = False
         for workflow in workflows:
             if not isinstance(workflow, Workflow):
@@ -85,13 +85,13 @@ class WorkflowService:
             return partial(self._call_tool, handle)
         if method == "tools/list" and not self._has_checked_tools:
             return partial(self._check_tool_names, handle)
-        if method.startswith("tasks/") and self._in_foreign_tasks:
+        if method.startswith("tasks/") and self._proxied_tasks:
             return partial(self._note_task_report, handle)
         return handle
 
     async def close(self) -> None:
-        for key in list(self._in_foreign_tasks):
-            self._end_foreign_task(key, TurnInput.interrupted)
+        for key in list(self._proxied_tasks):
+            self._end_proxied_task(key, TurnInput.interrupted)
         await asyncio.gather(*(keeper.close(CANCEL_GRACE) for keeper in self.keepers.values()))
 
     async def _call_tool(self, handle: Handler, call: Call) -> Json:
@@ -118,7 +118,7 @@ class WorkflowService:
             self._server.jobs.keeper.in_background(self._end_with_task(steps, str(call.task_id)))
             return result
         if isinstance(result, dict) and (task := created_task(result, call.version)):
-            self._begin_foreign_task(call, task, steps)
+            self._begin_proxied_task(call, task, steps)
             return result
         outcome = _outcome_of(result)
         if outcome is TurnInput.succeeded and _opens_instance(steps):
@@ -156,18 +156,18 @@ class WorkflowService:
         finally:
             _end_soon(steps, outcome, result)
 
-    def _begin_foreign_task(self, call: Call, task: Json, steps: list[WorkflowStep]) -> None:
+    def _begin_proxied_task(self, call: Call, task: Json, steps: list[WorkflowStep]) -> None:
         """The turn lasts until the caller hears how the task ended, or for the tasks' `ttl`."""
         key = call.principal, str(task.get("taskId"))
-        self._end_foreign_task(key, TurnInput.interrupted)  # A server may reuse an id.
+        self._end_proxied_task(key, TurnInput.interrupted)  # A server may reuse an id.
         timer = asyncio.get_running_loop().call_later(
-            self._server.task_options.ttl, self._end_foreign_task, key, TurnInput.interrupted
+            self._server.task_options.ttl, self._end_proxied_task, key, TurnInput.interrupted
         )
-        self._in_foreign_tasks[key] = _ForeignTask(steps, timer)
+        self._proxied_tasks[key] = _ProxiedTask(steps, timer)
 
     async def _note_task_report(self, handle: Handler, call: Call) -> Json:
         reply, key = await handle(call), (call.principal, str(call.params.get("taskId")))
-        if task := self._in_foreign_tasks.get(key):
+        if task := self._proxied_tasks.get(key):
             result = reply if call.method == "tasks/result" else reply.get("result")
             # In 2025-11-25 a status comes with no result, and a new instance needs its handle.
             needs_result = _opens_instance(task.steps)
@@ -177,18 +177,18 @@ class WorkflowService:
             elif outcome is None or (outcome is TurnInput.succeeded and needs_result):
                 return reply
             try:
-                await _wait_until_stored(outcome, self._end_foreign_task(key, outcome, result))
+                await _wait_until_stored(outcome, self._end_proxied_task(key, outcome, result))
             except RpcError:
                 # The caller asks again after this error, and must not get the handle that way.
                 if opening := [step for step in task.steps if _opens_instance([step])]:
-                    self._begin_foreign_task(call, call.params, opening)
+                    self._begin_proxied_task(call, call.params, opening)
                 raise
         return reply
 
-    def _end_foreign_task(
+    def _end_proxied_task(
         self, key: tuple[str | None, str], outcome: TurnInput, result: Json | None = None
     ) -> _Endings:
-        if (task := self._in_foreign_tasks.pop(key, None)) is None:
+        if (task := self._proxied_tasks.pop(key, None)) is None:
             return []
         task.timer.cancel()
         return _end_soon(task.steps, outcome, result)
