@@ -36,7 +36,7 @@ class Format:
     name: str
     #: The number of the first line that only this form has.
     find: Callable[[Sequence[Line]], int | None]
-    read: Callable[[Iterator[Line]], Iterable[Record]]
+    read: Callable[[Iterator[Line]], Iterator[Record]]
 
 
 def first_with(words: str) -> Callable[[Sequence[Line]], int | None]:
