@@ -1,9 +1,7 @@
 """The general reading, of text whose form has no reader."""
 
-import gc
 import io
 import json
-import tracemalloc
 
 import pytest
 
@@ -11,6 +9,7 @@ from mcpfsm.cli import main
 from mcpfsm.trace import TraceError, read, reader
 from tests.trace import hosts
 from tests.trace.hosts import OPENING, VSCODE_START, http, report
+from tests.trace.memory import bytes_held_by
 from tests.trace.other_hosts import FAILURES, HEALTHY, UNRELATED, access, server_stderr
 from tests.trace.test_outcomes import PASTES, grave, printed
 
@@ -143,18 +142,13 @@ def test_a_failure_is_found_far_into_a_log():
 def test_memory_is_flat_however_many_servers_and_tags_a_text_has(monkeypatch):
     monkeypatch.setattr("mcpfsm.trace.formats.text._MOST_NAMES", 50)
     line = "[t{0}] Failed to connect to MCP server 's{0}'\nthe door cannot open\n"
-    text, held = "".join(map(line.format, range(1201))).encode(), {}
-    tracemalloc.start()
-    try:
-        for record in read(io.BytesIO(text)):
-            if record.line in (301, 1201):
-                gc.collect()
-                held[record.line] = tracemalloc.get_traced_memory()[0]
-            if len(held) == 2:  # Nearer the end, the reader's look-ahead empties and hides growth.
-                break
-    finally:
-        tracemalloc.stop()
-    assert abs(held[1201] - held[301]) < 10_000
+    records = read(io.BytesIO("".join(map(line.format, range(1201))).encode()))
+    held = []
+    for number in (301, 1201):  # Nearer the end, the reader's look-ahead empties and hides growth.
+        next(record for record in records if record.line == number)
+        held.append(bytes_held_by(records))
+    assert held[0] > 100_000
+    assert abs(held[1] - held[0]) < 10_000
 
 
 def test_a_line_past_the_limit_is_refused(monkeypatch):

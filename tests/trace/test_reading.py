@@ -1,15 +1,15 @@
 """Each form of file, written here as its host lays it out."""
 
-import gc
+import inspect
 import io
 import json
-import tracemalloc
 
 import pytest
 
 from mcpfsm import Side
 from mcpfsm.trace import Record, TraceError, check, read
 from tests.trace.hosts import CLOSE, LISTING, OPENING, START, desktop, report, trace, vscode
+from tests.trace.memory import bytes_held_by
 from tests.wire import (
     INITIALIZED,
     R4,
@@ -219,6 +219,10 @@ def test_the_released_trace_format_opens_whole():
     assert [record.to_json() for record in read(io.BytesIO(text.encode()))] == stored
 
 
+def in_package(frame):
+    return frame.f_globals["__name__"].startswith("mcpfsm.")
+
+
 def test_memory_is_flat_apart_from_ids():
     held = []
 
@@ -227,15 +231,12 @@ def test_memory_is_flat_apart_from_ids():
             for _ in range(connections):
                 yield Record("open")
                 yield from (Record("message", Side(s), m) for s, m in FAULTY)
-            gc.collect()  # This empties Python's free lists, which tracemalloc counts as in use.
-            held.append(tracemalloc.get_traced_memory()[0])
+            callers = [each for each in inspect.stack(0) if in_package(each.frame)]
+            held.append(bytes_held_by([dict(each.frame.f_locals) for each in callers]))
 
-    tracemalloc.start()
-    try:
-        assert check(records()).findings[0].count == 2 * 1350
-    finally:
-        tracemalloc.stop()
+    assert check(records()).findings[0].count == 2 * 1350
     early, late = held
+    assert early > 5_000
     assert late - early < 10_000  # Less than one pointer for each connection.
 
 
