@@ -54,6 +54,7 @@ FAULTS = {
     "refuses-batch": ("depth", "agrees to 2025-03-26, and answers a batch with one error"),
     "cancel-drops-batch": ("depth", "answers nothing in a batch once one member is cancelled"),
     "answers-idle-cancel": ("depth", "answers a cancel of no running request, under its id"),
+    "cancels-lookalike": ("depth", 'a cancel of 1 or "1" stops whichever of the two came last'),
     "counters-with-oldest": ("depth", "answers an unknown version with its oldest"),
     "logs-on-listen": ("depth", "sends a call's log on an open listen"),
     "throttles-changes": ("depth", "gains a tool at each touch, and announces one a second"),
@@ -274,6 +275,8 @@ class Server:
             self.trail += [method, "request"]
 
     def on_cancel(self, id):
+        if "cancels-lookalike" in self.faults:
+            id = next((each for each in reversed(self.pending) if str(each) == str(id)), id)
         request = self.pending.get(id) if is_id(id) else None
         if request is None and is_id(id) and "answers-idle-cancel" in self.faults:
             self.write(self.rejection(id, -32602, "No such request"))

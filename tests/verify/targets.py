@@ -71,9 +71,12 @@ SEPARATE_FAULTS = {
     "logs-on-listen": {"log-opt-in"},
     "throttles-changes": {"list-changed"},
 }
+#: This needs a slow call.
+CANCEL_FAULTS = {"cancels-lookalike": {"hang"}}
 #: This takes many messages to show, and then a full wait.
 SLOW_READER_FAULTS = {"drops-when-full": {"hang"}}
-FAULTS = PLAIN_FAULTS | ORDERING_FAULTS | DEPTH_FAULTS | SEPARATE_FAULTS | SLOW_READER_FAULTS
+FAULTS = PLAIN_FAULTS | ORDERING_FAULTS | DEPTH_FAULTS | SEPARATE_FAULTS
+FAULTS |= CANCEL_FAULTS | SLOW_READER_FAULTS
 
 
 def faulty(*faults):

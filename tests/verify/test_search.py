@@ -71,6 +71,14 @@ def test_the_fixed_pass_reports_a_fault_once(fault):
     assert client_messages(finding) <= 9
 
 
+@pytest.mark.usefixtures("virtual_time", "no_load")
+def test_the_fixed_pass_finds_a_cancel_that_stops_a_lookalike_id():
+    calls = {"sleep": FAULTY_CALLS["sleep"]}
+    [finding] = above_advice(search(faulty("cancels-lookalike"), 0, calls=calls))
+    assert (finding.rule, finding.level) == ("hang", "must")
+    assert client_messages(finding) <= 6
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("virtual_time")
 def test_an_answer_that_only_a_slow_reader_loses():

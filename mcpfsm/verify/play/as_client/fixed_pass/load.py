@@ -84,10 +84,14 @@ def overlap_calls(player: ClientPlayer) -> None:
 
 
 def use_lookalike_ids(player: ClientPlayer) -> None:
-    """Two pairs such as 1 and "1". One call of the first pair is cancelled."""
+    """Two pairs such as 1 and "1". In the first pair, the call with the string is cancelled.
+
+    A server that stops the wrong call then answers under the string. That cannot pass for the
+    answer to the number, since the server has already shown that it echoes a number as a number.
+    """
     for call in player.slow_calls()[:1]:
         number = 5000 + len(player.history.sent)
-        ids = number, str(number), number + 1, str(number + 1)
+        ids = str(number), number, number + 1, str(number + 1)
         first, *_ = [player.with_manner(id=each).call(call) for each in ids]
         cancel_under_way(player, first)
 
