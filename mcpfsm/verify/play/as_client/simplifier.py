@@ -60,7 +60,8 @@ class ClientSimplifier(Simplifier):
             yield {subject, *calls[-3:]} | switches | ends
         yield {subject - 1, subject, last} | cancels
         # A server that takes 1 and "1" for one id mixes up their answers and their cancels.
-        yield {subject} | {i for i in indices if _ids_as_text(script[i]) & spellings}
+        # The first step stays, since its answer shows that the server echoes an id unchanged.
+        yield {0, subject} | {i for i in indices if _ids_as_text(script[i]) & spellings}
         yield set(range(subject - 5, subject + 5)) | cancels
         # Or else whatever concerns the same feature, such as `resources/`, or switches one.
         features = [(step.method or "").partition("/")[0] for step in script]
