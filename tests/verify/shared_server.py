@@ -108,6 +108,8 @@ class Server:
                 call := session.calls.get(repr(params.get("requestId")))
             ):
                 call.cancel()
+                if self.has("cancel-kills-once") and not self.state.get("has-killed"):
+                    self.state["has-killed"] = self.sessions.pop(name)
             return 202
         if self.has("busy-beside-get") and session.gets:
             return 500

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from mcpfsm.aio.http.remote import Remote
+from mcpfsm.core.violation import Level
 from mcpfsm.monitor import Monitor
 from mcpfsm.monitor.details import Known
 from mcpfsm.monitor.messages import work_of
@@ -31,14 +32,14 @@ def role_at(url):
     return ClientRole(lambda: HttpTransport(remote, 5, lambda _: {}), profile, is_http=True)
 
 
-def play(role, ordering):
+def play(role, ordering, least="should"):
     with role.connect(Budget(math.inf), lambda _: True) as connection:
         player = ClientPlayer(connection)
         player.open()
         ORDERINGS[ordering](player)
         connection.finish()
     evidence = connection.transcript.evidence.values()
-    return {each.rule.id: each for each in evidence if each.level != "advice"}
+    return {each.rule.id: each for each in evidence if each.level.rank >= Level(least).rank}
 
 
 @pytest.mark.parametrize(
@@ -93,6 +94,13 @@ def test_a_fault_shows_and_its_recording_says_so(virtual_time, fault, ordering, 
     assert evidence.breach.violation in [breach.violation for breach in breaches]
     steps = [each.step for each in records if each.step and each.step.client]
     assert len(steps) == sum(bool(step.client) for step in evidence.script)
+
+
+def test_no_other_client_is_blamed_for_a_race_with_a_sessions_own_cancel(virtual_time):
+    role = role_at(virtual_time.serve(Server("cancel-kills-once").serve))
+    found = play(role, "collide", least="advice")
+    assert "http-isolation" not in found
+    assert "ended the session" in found["crash"].breach.violation.message
 
 
 @pytest.mark.parametrize("budget", [0, 600])

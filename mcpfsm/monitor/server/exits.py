@@ -6,10 +6,12 @@ from ...core.vocabulary import (
 )
 from .. import rules
 from ..details import Exit
+from ..messages import CANCELLED
 from ..relations import Undisturbed
 from ..requests import SeenRequest
 from ..run import Complaint
 from ..session import SeenSession
+from ..steps import Step
 
 
 class Exits:
@@ -43,10 +45,14 @@ class Exits:
         return not (exit.failed or self._reacts_to_request())
 
     def _judge_disturbed_expiry(self) -> bool:
-        """Blame a session's end on a dropped connection or another client, if there was one."""
+        """Blame a session's end on a dropped connection or another client, if there was one.
+
+        A cancel of the session's own races with its request, and that can end the session too.
+        One undisturbed run cannot rule out a race, so after a cancel nothing else is blamed.
+        """
         steps, number = self._run.steps, self._session.number
         causes = [i for i, step in enumerate(steps) if step.client != number or step.disruption]
-        if not causes:
+        if not causes or any(step.client == number and _has_cancel(step) for step in steps):
             return False
         is_own = steps[causes[-1]].client == number
         after = "one of its connections was dropped" if is_own else "another client had acted"
@@ -81,3 +87,7 @@ class Exits:
         if self._probe is not None:
             complaint = complaint.on_probe(self._probe.method)
         self._run.judge(rules.CRASH, complaint, SERVER, revision or self._session.observer.version)
+
+
+def _has_cancel(step: Step) -> bool:
+    return any(each.get("method") == CANCELLED for each in step.members)
