@@ -21,6 +21,7 @@ from tests.verify.targets import (
     client_messages,
     faulty,
 )
+from tests.verify.virtual import FaultyServerTransport
 
 QUICK_CALLS = {name: FAULTY_CALLS[name] for name in ("echo", "ask", "touch")}
 
@@ -108,6 +109,22 @@ def test_outliving_the_input_is_should_only_in_the_revision_that_says_so():
     [finding] = above_advice(search(faulty("outlives-eof"), 0))
     assert (finding.rule, finding.level) == ("exit-on-eof", "should")
     assert "2026-07-28" in finding.section
+
+
+@pytest.mark.usefixtures("no_load")
+def test_shrinking_that_took_a_slow_exit_for_none_is_done_again(virtual_time, monkeypatch):
+    exit = FaultyServerTransport._exit
+
+    def exit_late_or_never(transport, *how):
+        trail = transport._server.trail
+        if "resources/subscribe" not in trail:
+            is_warming_up = "initialize" in trail and trail.count("request") == 1
+            virtual_time.call_later(0.5 * is_warming_up, exit, transport, *how)
+
+    monkeypatch.setattr(FaultyServerTransport, "_exit", exit_late_or_never)
+    [finding] = search(faulty(), 0).findings
+    assert finding.rule == "exit-on-eof"
+    assert client_messages(finding) <= 4
 
 
 @pytest.mark.slow

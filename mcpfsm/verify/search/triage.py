@@ -127,7 +127,10 @@ class Triage:
             if case.best is not before:
                 self._count_hits(case, start + 2 * share)
         if is_timed(case.best.rule):
+            shrunk = case.best
             self._wait_in_full(case)
+            if len(case.best.chosen) > max(len(shrunk.chosen), LONGEST_PATTERN):
+                self._shrink_again(case, self._budget.elapsed + share)
 
     @property
     def _full_wait(self) -> float:
@@ -213,6 +216,16 @@ class Triage:
                     case.replays = case.hits = 1
                 case.best = again
                 return
+
+    def _shrink_again(self, case: Case, until: float) -> None:
+        """Clearing the shrunk script showed how slow the peer is, so short waits are longer now."""
+        if self._budget.left < 3 * self._full_wait:
+            return
+        again = Case(case.best)
+        self._shrink(again, until, tries=1)
+        if again.has_repeated:
+            found = self._reproduce(again.best.chosen_script, again.best, in_full=True)
+            case.best = found or case.best
 
     def _duplicate_of(self, new: Case) -> Case | None:
         """The case that stands already, if this is only another way to the same fault."""
