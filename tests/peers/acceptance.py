@@ -24,8 +24,8 @@ EVERYTHING_CALLS = {
     "trigger-elicitation-request": {},
 }
 DRAWN = ("python-1", "python-2", "typescript-1", "typescript-2")
-#: What a run may miss.
-RACES = {"python-1": {"answer-once"}}
+#: What a run may miss: races, and what only a random ordering shows.
+RACES = {"python-1": {"answer-once"}, "python-1-http": {"http-answer", "http-related-stream"}}
 
 
 def peers_in(folder):

@@ -149,6 +149,15 @@ def test_an_unknown_version_that_is_served_at_once_is_no_fault_of_an_sdk():
     assert sdks_with(ALL_RULES["version-reject"], Side.SERVER, [opening, *last]) == ()
 
 
+@pytest.mark.parametrize("peer", ["python-1", "python-1-http"])
+def test_only_the_sdks_own_undeclared_log_is_a_fault_of_the_sdk(peer):
+    text = (DOCS / f"replays/{peer}/declare-capability.jsonl").read_text("utf-8")
+    trace, rule = list(map(json.loads, text.splitlines())), ALL_RULES["declare-capability"]
+    assert sdks_with(rule, Side.SERVER, trace) == ("mcp 1.30.0",)
+    trace[-1]["message"]["params"]["logger"] = "a tool"
+    assert sdks_with(rule, Side.SERVER, trace) == ()
+
+
 @pytest.fixture
 def slow_to_start(virtual_time):
     def connect():

@@ -8,7 +8,7 @@ from ...core.rules.base import Rule
 from ...core.rules.modern import version_reject
 from ...core.table import RULES
 from ...core.vocabulary import CLIENT, META_VERSION, MODERN_VERSIONS, PEER, Json, Side
-from ...monitor.messages import LOG, members_of, meta_of
+from ...monitor.messages import members_of, meta_of, params_of
 from ...monitor.rules import BATCH_RECEIVE
 
 _DECLARES = RULES["declare-capability"]
@@ -26,8 +26,8 @@ def sdks_with(rule: Rule, by: Side, trace: list[Json]) -> tuple[str, ...]:
     if by is CLIENT or not sent:
         return ()
     last = next(iter(members_of(trace[-1].get("message"))), {})
-    if rule is _DECLARES and last.get("method") == LOG and isinstance(sent[-1], list):
-        return (_PYTHON_1,)  # It logs that it cannot read the batch.
+    if rule is _DECLARES and params_of(last).get("logger") == "mcp.server.exception_handler":
+        return (_PYTHON_1,)  # It logs that it cannot read a batch, or a POST that broke off.
     versions = [meta_of(each).get(META_VERSION) for each in members_of(sent[0])]
     if rule is version_reject and "result" in last and any(v in MODERN_VERSIONS for v in versions):
         return (_SERVER_2,)  # It checks the version of the first request only.
