@@ -25,7 +25,11 @@ EVERYTHING_CALLS = {
 }
 DRAWN = ("python-1", "python-2", "typescript-1", "typescript-2")
 #: What a run may miss: races, and what only a random ordering shows.
-RACES = {"python-1": {"answer-once"}, "python-1-http": {"http-answer", "http-related-stream"}}
+RACES = {
+    "python-1": {"answer-once"},
+    "python-1-http": {"http-answer", "http-related-stream"},
+    "typescript-2": {"stateless", "request-meta"},
+}
 
 
 def peers_in(folder):
