@@ -89,7 +89,9 @@ async def test_a_cancelled_task_cancels_and_a_death_fails_every_call(version):
         calls = [asyncio.create_task(wait(on_progress=progress.put_nowait)) for _ in range(2)]
         assert [(await progress.get())["progress"] for _ in calls] == [1, 1]
         calls[0].cancel()
-        await client.request("tools/list")
+        await asyncio.wait(calls[:1])
+        for _ in range(5):  # Turns of the server's loop, in which the handler hears its cancel.
+            await client.request("tools/list")
         for call in (client.request("tools/call", {"name": "die"}), calls[1], wait()):
             with pytest.raises(ConnectionClosed, match=r"cancelled\s+last words") as raised:
                 await call
