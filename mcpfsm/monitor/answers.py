@@ -184,10 +184,17 @@ def _omits_optional_member(request: SeenRequest, session: SeenSession) -> bool:
         and META_CAPABILITIES in request.meta
         and META_CLIENT_INFO not in request.meta
     )
-    if not lacks or names_unknown_version(request.message):
+    if not lacks or names_unknown_version(request.message) or _may_fail_anyway(request, session):
         return False
     work = work_of(request.method, {"arguments": {}, **params} if is_call else params)
     return session.run.known.serves(work, is_modern=request.is_modern)
+
+
+def _may_fail_anyway(request: SeenRequest, session: SeenSession) -> bool:
+    """Whether the client's answer to a question, its cancel or its leaving may explain an error."""
+    has_asked = session.requests[SERVER].count > request.questions_before
+    is_retry = "inputResponses" in request.params or "requestState" in request.params
+    return has_asked or is_retry or request.cancel_step is not None or CLIENT in session.ended
 
 
 def _served_without_it(request: SeenRequest, session: SeenSession) -> Complaint | None:

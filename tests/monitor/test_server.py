@@ -237,6 +237,24 @@ CASES = {
         [*OPENING, ask("0", "ping"), result(0)],
         {"must response-id"},
     ),
+    "a call with no arguments that is refused": (
+        [*OPENING, ask(1, "tools/call", name="sleep"), error(1, -32603)],
+        {"must optional-members"},
+    ),
+    "a call with no arguments that fails once its question is refused": (
+        [
+            *OPENING,
+            ask(1, "tools/call", name="sleep"),
+            ("server", {"id": 1, "method": "ping"}),
+            ("client", {"id": 1, "error": {"code": -1, "message": ""}}),
+            error(1, -32603),
+        ],
+        set(),
+    ),
+    "a retry with no arguments that is refused": (
+        [ask(1, "tools/call", name="sleep", requestState="old", _meta=META), error(1, -32602)],
+        set(),
+    ),
     "a rate limit": ([ask(1, "tools/list", _meta=META), error(1, 429)], set()),
     "the wrong error for a missing _meta field": (
         [ask(1, "tools/list", _meta=dict([*META.items()][:1])), error(1, -32600)],

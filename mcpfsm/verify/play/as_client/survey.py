@@ -272,11 +272,17 @@ def _is_due_second_run(connection: ClientConnection) -> bool:
 
 
 def _result_of(player: ClientPlayer, request: SeenRequest | None) -> Json:
-    """Wait for the result, and remember that a new connection serves this."""
+    """Wait for the result, and remember that a new connection serves this.
+
+    A call that asks does not count, since another client may be unable or unwilling to answer.
+    """
     player.connection.settle()
     if request is None:
         return {}
-    if "result" in (request.answer or {}) and not request.result.get("isError"):
+    has_asked = request.method == "tools/call" and (
+        player.history.has_asked_since(request) or request.work in player.profile.asking
+    )
+    if "result" in (request.answer or {}) and not (request.result.get("isError") or has_asked):
         era = "served_modern" if request.is_modern else "served_in_session"
         player.profile.learn(**{era: [request.work]})
     return request.result
